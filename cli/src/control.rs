@@ -1,0 +1,34 @@
+//! `stop`, `restart` and `cleanup`.
+
+use std::process::ExitCode;
+
+use codexd_proto::{client, socket};
+use serde_json::json;
+use tokio::io::{copy, sink};
+
+use crate::print::{self, text};
+use crate::{Daemon, Result, status};
+
+/// Returns when the daemon has exited.
+pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
+    // A connection that says nothing is closed only by the daemon's exit.
+    let mut witness =
+        socket::connect(&daemon.home.socket()).await.map_err(|_| client::Error::NotRunning)?;
+    let reply = daemon.call("codexd.stop", json!({})).await?;
+    let _ = copy(&mut witness, &mut sink()).await;
+    status::conclude(&reply, json)
+}
+
+pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
+    let reply = daemon.call("codexd.restart", json!({})).await?;
+    let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
+    Ok(if json { print::json(&reply) } else { print::line(&running) }?)
+}
+
+pub async fn cleanup(daemon: &Daemon, forget: bool, json: bool) -> Result<ExitCode> {
+    let reply = daemon.call("codexd.cleanup", json!({"forget": forget})).await?;
+    if !json && print::items(&reply["cleanup_pending"]).is_empty() {
+        print::line("No cleanup is pending.")?;
+    }
+    status::conclude(&reply, json)
+}

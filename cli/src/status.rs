@@ -1,0 +1,83 @@
+//! `status`.
+
+use std::io;
+use std::process::ExitCode;
+
+use codexd_proto::CLEANUP_PENDING;
+use serde_json::{Value, json};
+
+use crate::print::{self, age, items, text};
+use crate::{Daemon, Result, jobs};
+
+pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
+    let status = daemon.call("codexd.status", json!({})).await?;
+    if !json {
+        overview(&status)?;
+    }
+    conclude(&status, json)
+}
+
+/// Shows pending cleanup, or the whole reply as JSON, and gives the exit status that says so.
+pub fn conclude(reply: &Value, json: bool) -> Result<ExitCode> {
+    let cases = items(&reply["cleanup_pending"]);
+    if json { print::json(reply) } else { cases.iter().try_for_each(pending) }?;
+    Ok(if cases.is_empty() { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
+}
+
+fn overview(status: &Value) -> io::Result<()> {
+    let (daemon, queue) = (&status["daemon"], &status["queue"]);
+    print::line(&format!(
+        "codexd {}, pid {}, up {}{}\njobs: {} running, {} queued",
+        text(&daemon["version"]),
+        daemon["pid"],
+        age(&daemon["started_at"]),
+        if daemon["stopping"] == true { ", stopping" } else { "" },
+        queue["running"],
+        queue["queued"],
+    ))?;
+    section(&status["runtimes"], |runtimes| {
+        let row = |runtime: &Value| {
+            let [id, state, version, home] =
+                ["id", "state", "codex_version", "codex_home"].map(|name| text(&runtime[name]));
+            [
+                id,
+                state,
+                age(&runtime["started_at"]),
+                items(&runtime["jobs"]).len().to_string(),
+                version,
+                home,
+            ]
+        };
+        print::table(["RUNTIME", "STATE", "AGE", "JOBS", "CODEX", "HOME"], runtimes.iter().map(row))
+    })?;
+    section(&status["jobs"], jobs::table)?;
+    section(&status["exec_sessions"], |sessions| {
+        let row = |session: &Value| {
+            let [id, state, thread] =
+                ["session_id", "state", "upstream_session_id"].map(|name| text(&session[name]));
+            [id, state, age(&session["created_at"]), thread]
+        };
+        print::table(["EXEC SESSION", "STATE", "AGE", "THREAD"], sessions.iter().map(row))
+    })
+}
+
+fn section(rows: &Value, show: impl Fn(&[Value]) -> io::Result<()>) -> io::Result<()> {
+    if items(rows).is_empty() { Ok(()) } else { print::line("").and_then(|()| show(items(rows))) }
+}
+
+fn pending(case: &Value) -> io::Result<()> {
+    let closed: String = items(&case["workspaces"])
+        .iter()
+        .map(|path| format!("; {} is closed", text(path)))
+        .collect();
+    print::line(&format!(
+        "\nCleanup pending for {} (method: {}){closed}",
+        age(&case["since"]),
+        text(&case["method"])
+    ))?;
+    let row = |process: &Value| {
+        let age = print::span(process["age_seconds"].as_i64().unwrap_or(0));
+        [text(&process["pid"]), age, text(&process["command"])]
+    };
+    print::table(["PID", "AGE", "COMMAND"], items(&case["processes"]).iter().map(row))
+}

@@ -1,0 +1,291 @@
+//! The task that owns one Codex process, from the keeper's first report to confirmed cleanup.
+//!
+//! Its rule: fold reports, commit them with their position, and only then tell anyone, the keeper
+//! included. A crash at any point therefore loses nothing and repeats nothing.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use codexd_proto::keeper::order::Order;
+use codexd_proto::keeper::report::Report;
+use codexd_proto::keeper::{self, Empty};
+use codexd_proto::socket;
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::cleanup::Case;
+use super::handle::{Handle, Message};
+use super::listener::Listener;
+use super::supervisor::{PROCESSES, Record, Supervisor};
+use super::termination::Exit;
+use super::track::Track;
+use super::turn::Turn;
+use crate::fault;
+use crate::ids::WorkId;
+use crate::process::ProcessTable;
+use crate::process::link::{self, Link};
+use crate::process::sweep::{self, Method, Remains};
+use crate::time::{Backoff, if_some};
+
+/// How long output that nobody is waiting for may gather for one commit, and how much of it.
+const GATHER: Duration = Duration::from_millis(100);
+const GATHER_BYTES: usize = 2 << 20;
+/// How long killed processes may take to vanish before their cleanup counts as pending.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Attendant {
+    supervisor: Arc<Supervisor>,
+    listener: Listener,
+    messages: mpsc::UnboundedReceiver<Message>,
+    published: watch::Sender<Record>,
+    stopping: bool,
+    /// When the next commit is due, if there is anything to commit.
+    commit_at: Option<Instant>,
+    gathered: usize,
+}
+
+impl Attendant {
+    pub fn spawn(
+        supervisor: &Arc<Supervisor>,
+        record: Record,
+        turns: Vec<(WorkId, Turn)>,
+    ) -> Handle {
+        let (sender, messages) = mpsc::unbounded_channel();
+        let published = watch::Sender::new(record.clone());
+        let handle = Handle { messages: sender, record: published.subscribe() };
+        let listener = Listener::new(record, turns);
+        let turns =
+            listener.tracks.iter().map(|(work, track)| (work.clone(), track.stored.subscribe()));
+        supervisor.turns.lock().extend(turns);
+        supervisor.processes.send_modify(|all| _ = all.insert(handle.id(), handle.clone()));
+        let supervisor = supervisor.clone();
+        let stopping = listener.record.exit.is_some();
+        let attendant = Self {
+            supervisor,
+            listener,
+            messages,
+            published,
+            stopping,
+            commit_at: None,
+            gathered: 0,
+        };
+        tokio::spawn(attendant.run());
+        handle
+    }
+
+    async fn run(mut self) {
+        let (id, keeper) = (self.listener.record.id.clone(), self.listener.record.keeper.clone());
+        let mut backoff = Backoff::new(5, 1000);
+        let (method, link) = loop {
+            let position = self.listener.record.position;
+            let error = match Link::attach(&self.supervisor.home, &id, position).await {
+                Ok(mut link) => match self.serve(&mut link).await {
+                    Ok(method) => break (method, Some(link)),
+                    Err(error) => error,
+                },
+                Err(error) => error,
+            };
+            let unreachable =
+                socket::is_absent(&error) || error.kind() == io::ErrorKind::Unsupported;
+            if unreachable || matches!(keeper.find(), Ok(None)) {
+                tracing::warn!(process = %id, "lost the keeper: {error}");
+                break (self.sweep().await, None);
+            }
+            backoff.pause().await;
+        };
+        self.listener.cleaned(method);
+        self.commit(true).await;
+        self.messages.close();
+        while self.messages.try_recv().is_ok() {}
+        self.supervisor.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
+        if let Some(link) = &link {
+            link.order(Order::Dismiss(Empty {}));
+        }
+        let buried = tokio::spawn(async move { sweep::bury(&keeper).await });
+        if method != Method::Forgotten {
+            let _ = buried.await;
+        }
+        let _ = fs::remove_file(link::socket_path(&self.supervisor.home, &id));
+        self.supervisor.processes.send_modify(|all| _ = all.remove(&id));
+    }
+
+    /// Returns when no process is left, or when a person has written them off.
+    async fn serve(&mut self, link: &mut Link) -> io::Result<Method> {
+        link.order(Order::Go(Empty {}));
+        let mut overdue = None;
+        loop {
+            if self.commit_at.is_some_and(|due| due <= Instant::now()) {
+                self.commit(false).await;
+                link.order(Order::Stored(self.listener.record.position));
+            }
+            self.stopping |= self.listener.enforce_halts() || self.listener.record.exit.is_some();
+            self.listener.outbox.drain(..).for_each(|write| link.order(Order::Write(write)));
+            if self.stopping && overdue.is_none() {
+                link.order(Order::Stop(Empty {}));
+                overdue = Some(self.await_write_off());
+            }
+            tokio::select! {
+                report = link.report() => match report? {
+                    (_, Report::Clean(_)) => return Ok(Method::OF_KEEPER),
+                    (number, report) => self.take(number, report).await,
+                },
+                Some(message) = self.messages.recv() => match message {
+                    Message::Dismiss => link.order(Order::Dismiss(Empty {})),
+                    message => self.obey(message).await,
+                },
+                () = if_some(self.commit_at.map(sleep_until)) => {}
+                method = if_some(overdue.as_mut()) => {
+                    self.listener.exited(Exit::Stuck);
+                    return Ok(method);
+                }
+            }
+        }
+    }
+
+    async fn take(&mut self, number: u64, report: Report) {
+        if std::mem::replace(&mut self.listener.record.position, number) == 0 {
+            self.listener.announce("session.started", json!({}));
+        }
+        self.gathered += report.encoded_len();
+        let greeted = self.listener.record.version.is_some();
+        let mut gather = GATHER;
+        match report {
+            Report::Lines(lines) => self.listener.lines(&lines),
+            Report::Oversized(line) => self.listener.oversized(line),
+            Report::Stderr(bytes) => self.listener.record.capture.add_stderr(&bytes),
+            Report::Exit(keeper::Exit { exit }) => {
+                fault::point("exit seen").await;
+                self.listener.exited(exit.map_or(Exit::Code(-1), Exit::from));
+                // `Clean` usually follows at once, and both then take one commit.
+                return self.commit_within(Duration::from_millis(5));
+            }
+            Report::Protocol(_) | Report::Clean(_) => {}
+        }
+        if let Some(quota) = self.listener.quota.take() {
+            let home = self.listener.record.claimant.codex_home.clone();
+            self.supervisor.quotas.lock().insert(home, quota);
+        }
+        if self.gathered > GATHER_BYTES
+            || greeted != self.listener.record.version.is_some()
+            || self.listener.tracks.values().any(Track::is_urgent)
+        {
+            gather = Duration::ZERO;
+        }
+        self.commit_within(gather);
+    }
+
+    async fn obey(&mut self, message: Message) {
+        let listener = &mut self.listener;
+        match message {
+            Message::Unfollow { work, reply } => {
+                listener.tracks.remove(&work);
+                listener.record.works.remove(&work);
+                self.supervisor.turns.lock().remove(&work);
+                self.published.send_modify(|record| _ = record.works.remove(&work));
+                let _ = reply.send(());
+            }
+            // Dropping the message tells its sender.
+            _ if listener.record.exit.is_some() => {}
+            Message::Request { method, params, reply } => listener.request(method, params, reply),
+            Message::RequestOnce { work, key, method, params } => {
+                listener.request_once(&work, &key, method, params);
+            }
+            Message::Follow { work, turn, reply } => {
+                let mut track = Track::new(*turn);
+                track.record("session.started", json!({"thread_id": track.turn.thread}));
+                let stored = track.stored.subscribe();
+                listener.record.works.insert(work.clone());
+                listener.tracks.insert(work.clone(), track);
+                self.commit(false).await;
+                self.supervisor.turns.lock().insert(work, stored.clone());
+                let _ = reply.send(stored);
+            }
+            Message::Halt { work, why } => {
+                listener.halt(&work, why);
+                self.commit_within(Duration::ZERO);
+            }
+            Message::AwaitUnload { thread, reply } => listener.await_unload(thread, reply),
+            Message::Stop | Message::Dismiss => self.stopping = true,
+        }
+    }
+
+    fn commit_within(&mut self, wait: Duration) {
+        let due = Instant::now() + wait;
+        self.commit_at = Some(self.commit_at.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    async fn commit(&mut self, last: bool) {
+        (self.commit_at, self.gathered) = (None, 0);
+        let tracks = &mut self.listener.tracks;
+        let changes: Arc<[_]> =
+            tracks.iter_mut().filter_map(|(work, track)| track.take_change(work)).collect();
+        let (record, saving) = (self.listener.record.clone(), changes.clone());
+        let limits = (&*self.supervisor.settings).into();
+        let committed = self.supervisor.store.insist(move |txn| {
+            saving.iter().try_for_each(|change| change.save(txn, limits))?;
+            if last {
+                txn.remove(PROCESSES, &record.id)
+            } else {
+                txn.put(PROCESSES, &record.id, &record)
+            }
+        });
+        if let Err(error) = committed.await {
+            tracing::error!(process = %self.listener.record.id, "output was not stored: {error}");
+        }
+        fault::point("output committed").await;
+        for change in changes.iter() {
+            tracks[&change.work].stored.send_replace(change.turn.clone());
+        }
+        self.published.send_replace(self.listener.record.clone());
+    }
+
+    /// Lists what a living keeper has not managed to end in time. It goes on trying.
+    fn await_write_off(&self) -> Pin<Box<dyn Future<Output = Method> + Send>> {
+        let (supervisor, case) = (self.supervisor.clone(), self.case(Method::OF_KEEPER));
+        let keeper = self.listener.record.keeper.clone();
+        Box::pin(async move {
+            sleep(supervisor.settings.stop_grace + PATIENCE).await;
+            let look = || {
+                let keeper = keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
+                keeper.signal(Signal::CONT);
+                let left = ProcessTable::read()?.descendants(keeper.pid);
+                // Only the keeper's own word closes this case.
+                Ok(if left.is_empty() { vec![keeper] } else { left })
+            };
+            supervisor.cleanup.confirm(case, Duration::ZERO, look).await
+        })
+    }
+
+    /// Does a dead keeper's work.
+    async fn sweep(&mut self) -> Method {
+        let Record { keeper, mark, .. } = self.listener.record.clone();
+        let remains = Remains::of(keeper, mark);
+        let rebooted = remains.method == Method::Reboot;
+        self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
+        self.commit(false).await;
+        let supervisor = self.supervisor.clone();
+        let confirmed =
+            supervisor.cleanup.confirm(self.case(remains.method), PATIENCE, || remains.sweep());
+        tokio::pin!(confirmed);
+        loop {
+            tokio::select! {
+                method = &mut confirmed => return method,
+                Some(message) = self.messages.recv() => self.obey(message).await,
+            }
+        }
+    }
+
+    fn case(&self, method: Method) -> Case {
+        let Listener { record, tracks, .. } = &self.listener;
+        Case::new(
+            &record.id,
+            &record.claimant.subject,
+            method,
+            tracks.values().map(|track| &track.turn),
+        )
+    }
+}

@@ -1,0 +1,165 @@
+//! Cleanup that is taking too long: the list of such cases, and the admission that they close.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::turn::Turn;
+use crate::error::{Code, Result};
+use crate::ids::{self, ProcessId, Subject, ThreadId};
+use crate::process::Process;
+use crate::process::sweep::Method;
+use crate::text;
+use crate::time::{self, Backoff};
+
+#[derive(Default)]
+pub struct Cleanup {
+    cases: watch::Sender<BTreeMap<String, Case>>,
+    retry: Notify,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Case {
+    pub id: String,
+    runtime_id: ProcessId,
+    #[serde(skip)]
+    pub subject: Subject,
+    /// What is being tried.
+    method: Method,
+    since: Timestamp,
+    workspaces: Vec<PathBuf>,
+    threads: Vec<ThreadId>,
+    #[serde(serialize_with = "describe")]
+    processes: Vec<Process>,
+    #[serde(skip)]
+    written_off: CancellationToken,
+}
+
+impl Case {
+    pub fn new<'a>(
+        process: &ProcessId,
+        subject: &Subject,
+        method: Method,
+        turns: impl IntoIterator<Item = &'a Turn>,
+    ) -> Self {
+        let (mut workspaces, mut threads) = (Vec::new(), Vec::new());
+        for turn in turns {
+            workspaces.push(turn.workspace.clone());
+            threads.extend(turn.thread.clone());
+        }
+        workspaces.sort();
+        workspaces.dedup();
+        Self {
+            id: ids::random()[..8].to_owned(),
+            runtime_id: process.clone(),
+            subject: subject.clone(),
+            method,
+            since: time::now(),
+            workspaces,
+            threads,
+            processes: Vec::new(),
+            written_off: CancellationToken::new(),
+        }
+    }
+
+    fn concerns(&self, workspace: &Path, thread: Option<&ThreadId>) -> bool {
+        let overlaps = |ours: &PathBuf| ours.starts_with(workspace) || workspace.starts_with(ours);
+        self.workspaces.iter().any(overlaps) || thread.is_some_and(|id| self.threads.contains(id))
+    }
+}
+
+impl Cleanup {
+    /// Repeats `look` until it finds no process, and returns how the case was closed. After
+    /// `patience` the case is pending.
+    pub async fn confirm(
+        &self,
+        mut case: Case,
+        patience: Duration,
+        mut look: impl FnMut() -> io::Result<Vec<Process>>,
+    ) -> Method {
+        let _listed = Listed(self, case.id.clone());
+        // The kernel announces the end of a process to its parent alone, so this has to ask.
+        let (overdue, mut backoff) = (Instant::now() + patience, Backoff::new(2, 2000));
+        loop {
+            match tokio::task::block_in_place(&mut look) {
+                Ok(left) if left.is_empty() => return case.method,
+                Ok(left) => case.processes = left,
+                Err(error) => tracing::warn!("cannot list processes: {error}"),
+            }
+            if Instant::now() >= overdue {
+                self.cases.send_modify(|cases| {
+                    if cases.insert(case.id.clone(), case.clone()).is_none() {
+                        tracing::warn!(runtime = %case.runtime_id, "cleanup is pending");
+                    }
+                });
+            }
+            tokio::select! {
+                () = backoff.pause() => {}
+                () = self.retry.notified() => backoff = Backoff::new(2, 2000),
+                () = case.written_off.cancelled() => return Method::Forgotten,
+            }
+        }
+    }
+
+    pub fn pending(&self) -> Vec<Case> {
+        self.cases.borrow().values().cloned().collect()
+    }
+
+    /// Refuses new work where processes of earlier work may still be active.
+    pub fn admit(&self, workspace: &Path, thread: Option<&ThreadId>) -> Result<()> {
+        if !self.cases.borrow().values().any(|case| case.concerns(workspace, thread)) {
+            return Ok(());
+        }
+        Err(Code::CleanupPending.error(
+            "Processes of earlier work in this workspace or thread have not ended yet. It reopens \
+             when they have. `codexctl status` lists them, and `codexctl cleanup` tries again.",
+        ))
+    }
+
+    pub async fn admitted(&self, workspace: &Path, thread: Option<&ThreadId>) {
+        let mut cases = self.cases.subscribe();
+        let _ =
+            cases.wait_for(|all| !all.values().any(|case| case.concerns(workspace, thread))).await;
+    }
+
+    /// Tries every case again now, or writes them all off, and waits a moment for the outcome.
+    pub async fn retry(&self, forget: bool) {
+        if forget {
+            self.pending().iter().for_each(|case| case.written_off.cancel());
+        }
+        self.retry.notify_waiters();
+        let mut cases = self.cases.subscribe();
+        let _ =
+            tokio::time::timeout(Duration::from_secs(1), cases.wait_for(BTreeMap::is_empty)).await;
+    }
+}
+
+/// Takes a case off the list, however the wait for it ends.
+struct Listed<'a>(&'a Cleanup, String);
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        self.0.cases.send_if_modified(|cases| cases.remove(&self.1).is_some());
+    }
+}
+
+fn describe<S: serde::Serializer>(processes: &[Process], serializer: S) -> Result<S::Ok, S::Error> {
+    #[derive(Serialize)]
+    struct Description {
+        pid: i32,
+        age_seconds: u64,
+        command: String,
+    }
+    serializer.collect_seq(processes.iter().map(|process| Description {
+        pid: process.pid,
+        age_seconds: process.age().as_secs(),
+        command: text::preview(&process.command(), 200),
+    }))
+}

@@ -1,0 +1,99 @@
+//! What the rest of the daemon can ask of one Codex process.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot, watch};
+
+use super::supervisor::Record;
+use super::turn::{Halt, Turn};
+use crate::error::{Code, Result};
+use crate::ids::{ProcessId, ThreadId, WorkId};
+
+/// Codex answers most requests in milliseconds, but may wait for the user's MCP servers.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) enum Message {
+    Request { method: &'static str, params: Value, reply: oneshot::Sender<Result<Value>> },
+    RequestOnce { work: WorkId, key: String, method: &'static str, params: Value },
+    Follow { work: WorkId, turn: Box<Turn>, reply: oneshot::Sender<watch::Receiver<Turn>> },
+    Unfollow { work: WorkId, reply: oneshot::Sender<()> },
+    Halt { work: WorkId, why: Halt },
+    AwaitUnload { thread: ThreadId, reply: oneshot::Sender<()> },
+    Stop,
+    Dismiss,
+}
+
+/// The way to one Codex process. Its state belongs to its attendant.
+#[derive(Clone)]
+pub struct Handle {
+    pub(super) messages: mpsc::UnboundedSender<Message>,
+    pub record: watch::Receiver<Record>,
+}
+
+impl Handle {
+    pub fn id(&self) -> ProcessId {
+        self.record.borrow().id.clone()
+    }
+
+    /// Asks an App Server something that does no harm if a crash makes us ask again.
+    pub async fn request(&self, method: &'static str, params: Value) -> Result<Value> {
+        let answer = self.ask(|reply| Message::Request { method, params, reply });
+        tokio::time::timeout(REQUEST_TIMEOUT, answer).await.map_err(|_| {
+            Code::CodexFailed.error(format_args!("Codex did not answer {method} in two minutes"))
+        })??
+    }
+
+    /// Asks an App Server something exactly once, however often it is called with the same key,
+    /// by this daemon or a later one. The answer appears in the turn's `replies`.
+    pub fn request_once(&self, work: &WorkId, key: &str, method: &'static str, params: Value) {
+        let (work, key) = (work.clone(), key.to_owned());
+        let _ = self.messages.send(Message::RequestOnce { work, key, method, params });
+    }
+
+    /// Stores `turn`, and from then on folds what is said about its thread into it.
+    pub async fn follow(&self, work: &WorkId, turn: Turn) -> Result<watch::Receiver<Turn>> {
+        self.ask(|reply| Message::Follow { work: work.clone(), turn: Box::new(turn), reply }).await
+    }
+
+    /// Once this returns, the turn and its events are not written again.
+    pub async fn unfollow(&self, work: &WorkId) {
+        let _ = self.ask(|reply| Message::Unfollow { work: work.clone(), reply }).await;
+    }
+
+    /// Stores the wish to stop a turn, and sees to it.
+    pub fn halt(&self, work: &WorkId, why: Halt) {
+        let _ = self.messages.send(Message::Halt { work: work.clone(), why });
+    }
+
+    /// Returns when Codex has unloaded the thread.
+    pub async fn unloaded(&self, thread: &ThreadId) {
+        let _ = self.ask(|reply| Message::AwaitUnload { thread: thread.clone(), reply }).await;
+    }
+
+    /// Ends the process and all its descendants.
+    pub fn stop(&self) {
+        let _ = self.messages.send(Message::Stop);
+    }
+
+    /// Leaves a stop that is taking too long to the keeper, which then starts no new daemon.
+    pub fn dismiss(&self) {
+        let _ = self.messages.send(Message::Dismiss);
+    }
+
+    /// Returns when the process has exited.
+    pub async fn exited(&self) {
+        let _ = self.record.clone().wait_for(|record| record.exit.is_some()).await;
+    }
+
+    async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.messages.send(message(reply));
+        if let Ok(answer) = answer.await {
+            return Ok(answer);
+        }
+        self.exited().await;
+        let cause = self.record.borrow().termination().map(|end| end.to_string());
+        Err(Code::CodexFailed.error(cause.unwrap_or_else(|| "Codex has gone".to_owned())))
+    }
+}

@@ -1,0 +1,24 @@
+//! Codex: finding it, running it under keepers, and understanding what it says.
+
+mod attendant;
+pub mod cleanup;
+mod environment;
+pub mod exec;
+mod failure;
+mod handle;
+mod listener;
+pub mod pool;
+mod program;
+pub mod quota;
+mod rpc;
+pub mod seal;
+mod strays;
+pub mod supervisor;
+pub mod termination;
+mod track;
+pub mod turn;
+
+pub use self::environment::Environment;
+pub use self::failure::Failure;
+pub use self::handle::Handle;
+pub use self::program::Program;

@@ -1,0 +1,298 @@
+//! Warm runtimes: one `codex app-server` for all callers that would start the same one.
+
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::cleanup::Case;
+use super::supervisor::{Role, Supervisor};
+use super::turn::{self, Turn};
+use super::{Handle, Program, failure, rpc, strays};
+use crate::error::{Context, Result};
+use crate::ids::{self, ProcessId, Subject, ThreadId};
+use crate::process::Process;
+use crate::process::sweep::Method;
+use crate::store::claims::Claimant;
+
+/// Without the delay an unsubscribed thread is unloaded at once, which frees it for other writers.
+const ARGUMENTS: [&str; 3] = ["app-server", "-c", "thread_unload_delay_secs=0"];
+const SHORT_WAIT: Duration = Duration::from_secs(2);
+
+pub struct Pool {
+    supervisor: Arc<Supervisor>,
+    runtimes: Mutex<Vec<Arc<Runtime>>>,
+    /// App Servers that start together on a new Codex home can fail on its database.
+    starting: Arc<tokio::sync::Mutex<()>>,
+}
+
+pub struct Runtime {
+    pub process: Handle,
+    state: watch::Sender<State>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct State {
+    users: usize,
+    /// It gets no new work, and stops when its last user has left.
+    draining: bool,
+    /// Threads that an earlier daemon left loaded are gone.
+    tidy: bool,
+    logged_in: bool,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Idle,
+    Running,
+    Draining,
+    Stopping,
+}
+
+/// Keeps a runtime from being stopped as idle.
+pub struct Lease(Arc<Runtime>);
+
+impl Pool {
+    /// Takes over the runtimes of an earlier daemon.
+    pub fn recover(supervisor: Arc<Supervisor>) -> (Arc<Self>, Vec<Lease>) {
+        let processes = supervisor.processes();
+        let pool =
+            Arc::new(Self { supervisor, runtimes: Mutex::default(), starting: Arc::default() });
+        let runtimes =
+            processes.into_iter().filter(|process| process.record.borrow().role != Role::Exec);
+        let leases = runtimes.map(|process| pool.add(process, false)).collect();
+        (pool, leases)
+    }
+
+    pub async fn lease(self: &Arc<Self>, subject: &Subject, program: &Program) -> Result<Lease> {
+        let program =
+            Program { environment: program.environment.without_noise(), ..program.clone() };
+        let identity = [subject.as_ref().as_bytes(), program.path.as_os_str().as_bytes()];
+        let identity = identity.into_iter().map(Bytes::copy_from_slice);
+        let sharing = ids::digest(identity.chain(program.environment.entries()));
+        let role = Role::Runtime { sharing, generation: program.generation() };
+        let lease = match self.find(&role) {
+            Some(lease) => lease,
+            None => {
+                let claimant =
+                    Claimant { subject: subject.clone(), codex_home: program.codex_home.clone() };
+                // In a task, so that a runtime joins the pool even if its first caller gives up.
+                tokio::spawn(self.clone().start(role, claimant, program))
+                    .await
+                    .context("starting Codex")??
+            }
+        };
+        let _ = lease.state.subscribe().wait_for(|state| state.tidy).await;
+        Ok(lease)
+    }
+
+    /// The runtime that some work is already on.
+    pub fn lease_of(&self, process: &ProcessId) -> Option<Lease> {
+        self.runtimes.lock().iter().find(|runtime| runtime.process.id() == *process).map(Lease::new)
+    }
+
+    pub fn phase(&self, process: &ProcessId) -> Phase {
+        let runtimes = self.runtimes.lock();
+        let runtime = runtimes.iter().find(|runtime| runtime.process.id() == *process);
+        match runtime.map(|runtime| *runtime.state.borrow()) {
+            None => Phase::Stopping,
+            Some(State { draining: true, .. }) => Phase::Draining,
+            Some(State { users: 0, .. }) => Phase::Idle,
+            Some(State { .. }) => Phase::Running,
+        }
+    }
+
+    /// Unloads a finished turn's thread, and returns when none of its commands is left.
+    pub async fn clean_up(&self, lease: Lease, mut turn: watch::Receiver<Turn>) -> Method {
+        let ended = turn.borrow().clone();
+        let unloaded = match &ended.thread {
+            Some(thread) => lease.unload(thread).await,
+            None => true,
+        };
+        let (record, runtime) = (lease.process.record.borrow().clone(), lease.0.clone());
+        let by_attribution = async {
+            if ended.end.is_none() && !unloaded {
+                // Codex ignored the interrupt, so the turn may go on for as long as Codex does.
+                runtime.drain();
+                return std::future::pending().await;
+            }
+            if !ended.ran_commands && ended.halt.is_none() && record.exit.is_none() {
+                return Method::Attribution;
+            }
+            let case =
+                Case::new(&record.id, &record.claimant.subject, Method::Attribution, [&ended]);
+            let began = tokio::time::Instant::now();
+            let look = || {
+                let found = strays::find(&record.keeper, &ended)?;
+                found.commands.iter().for_each(Process::kill);
+                if !found.strays.is_empty() && began.elapsed() > SHORT_WAIT / 2 {
+                    runtime.drain();
+                }
+                Ok([found.commands, found.strays].concat())
+            };
+            self.supervisor.cleanup.confirm(case, SHORT_WAIT, look).await
+        };
+        drop(lease);
+        tokio::select! {
+            biased;
+            () = runtime.process.exited() => {}
+            method = by_attribution => return method,
+        }
+        turn::cleaned(&mut turn).await
+    }
+
+    /// Also drains the runtimes that a new binary or login has outdated.
+    fn find(&self, role: &Role) -> Option<Lease> {
+        let mut found = None;
+        for runtime in &*self.runtimes.lock() {
+            let record = runtime.process.record.borrow();
+            match (&record.role, role) {
+                _ if record.exit.is_some() || runtime.state.borrow().draining => {}
+                (theirs, ours) if theirs == ours => found = Some(Lease::new(runtime)),
+                (Role::Runtime { sharing: a, .. }, Role::Runtime { sharing: b, .. }) if a == b => {
+                    runtime.drain()
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    async fn start(
+        self: Arc<Self>,
+        role: Role,
+        claimant: Claimant,
+        program: Program,
+    ) -> Result<Lease> {
+        let turn = self.starting.clone().lock_owned().await;
+        if let Some(lease) = self.find(&role) {
+            return Ok(lease);
+        }
+        let launch = program.launch(&ARGUMENTS, &self.supervisor.home.empty(), rpc::handshake());
+        let id = ProcessId::random();
+        let process =
+            self.supervisor.launch(id, role, claimant, launch, Vec::new(), |_| Ok(())).await?;
+        let mut record = process.record.clone();
+        let lease = self.add(process, true);
+        let greeted = record.wait_for(|record| record.version.is_some() || record.exit.is_some());
+        let _ = timeout(SHORT_WAIT, greeted).await;
+        drop(turn);
+        Ok(lease)
+    }
+
+    fn add(self: &Arc<Self>, process: Handle, new: bool) -> Lease {
+        let state = watch::Sender::new(State { tidy: new, ..State::default() });
+        let runtime = Arc::new(Runtime { process, state });
+        let lease = Lease::new(&runtime);
+        self.runtimes.lock().push(runtime.clone());
+        let pool = self.clone();
+        tokio::spawn(async move {
+            if !new {
+                let _ = timeout(SHORT_WAIT, pool.unload_leftovers(&runtime)).await;
+                runtime.state.send_modify(|state| state.tidy = true);
+            }
+            tokio::select! {
+                () = pool.retire_when_idle(&runtime) => runtime.process.stop(),
+                () = runtime.process.exited() => {}
+            }
+            pool.runtimes.lock().retain(|other| !Arc::ptr_eq(other, &runtime));
+        });
+        lease
+    }
+
+    /// Threads that were opened for work that the crash kept from starting.
+    async fn unload_leftovers(&self, runtime: &Runtime) {
+        let works = runtime.process.record.borrow().works.clone();
+        let thread_of = |work| self.supervisor.turn(work).ok()??.borrow().thread.clone();
+        let followed: Vec<_> = works.iter().filter_map(thread_of).collect();
+        let loaded = runtime.process.request("thread/loaded/list", json!({})).await;
+        let loaded =
+            loaded.ok().and_then(|mut list| serde_json::from_value(list["data"].take()).ok());
+        let loaded: Vec<ThreadId> = loaded.unwrap_or_default();
+        for thread in loaded.iter().filter(|thread| !followed.contains(thread)) {
+            let _ =
+                runtime.process.request("thread/unsubscribe", json!({"threadId": thread})).await;
+        }
+    }
+
+    async fn retire_when_idle(&self, runtime: &Runtime) {
+        let mut state = runtime.state.subscribe();
+        loop {
+            let draining = state.wait_for(|state| state.users == 0).await.is_ok_and(|s| s.draining);
+            if draining
+                || timeout(self.supervisor.settings.idle_runtime, state.changed()).await.is_err()
+            {
+                // Leases are given out under this lock.
+                let _runtimes = self.runtimes.lock();
+                if runtime.state.borrow().users == 0 {
+                    return runtime.drain();
+                }
+            }
+        }
+    }
+}
+
+impl Runtime {
+    pub fn drain(&self) {
+        self.state.send_if_modified(|state| !std::mem::replace(&mut state.draining, true));
+    }
+
+    /// Fails if Codex needs a login and has none, rather than let it retry against the service.
+    pub async fn require_login(&self) -> Result<()> {
+        if self.state.borrow().logged_in {
+            return Ok(());
+        }
+        let account = self.process.request("account/read", json!({})).await?;
+        if account["requiresOpenaiAuth"] == true && account["account"].is_null() {
+            // A login in the system's keyring changes no file, so only a new runtime would see it.
+            self.drain();
+            return Err(failure::login_required("Codex is not logged in"));
+        }
+        self.state.send_modify(|state| state.logged_in = true);
+        Ok(())
+    }
+
+    /// Returns whether Codex has let go of the thread. Old versions take a minute over it.
+    pub async fn unload(&self, thread: &ThreadId) -> bool {
+        let closed = self.process.unloaded(thread);
+        let unsubscribe = async {
+            match self.process.request("thread/unsubscribe", json!({"threadId": thread})).await {
+                Ok(answer) if answer["status"] == "unsubscribed" => std::future::pending().await,
+                answer => answer.is_ok_and(|answer: Value| answer["status"] == "notLoaded"),
+            }
+        };
+        tokio::select! {
+            biased;
+            () = closed => true,
+            unloaded = timeout(SHORT_WAIT / 2, unsubscribe) => unloaded.unwrap_or(false),
+        }
+    }
+}
+
+impl Lease {
+    fn new(runtime: &Arc<Runtime>) -> Self {
+        runtime.state.send_modify(|state| state.users += 1);
+        Self(runtime.clone())
+    }
+}
+
+impl std::ops::Deref for Lease {
+    type Target = Runtime;
+
+    fn deref(&self) -> &Runtime {
+        &self.0
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.state.send_modify(|state| state.users -= 1);
+    }
+}

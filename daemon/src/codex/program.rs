@@ -1,0 +1,96 @@
+//! Which Codex a caller gets, and how to launch it.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use codexd_proto::keeper::Launch;
+
+use super::Environment;
+use crate::error::{Code, Result};
+use crate::ids;
+use crate::settings::Settings;
+
+#[derive(Clone)]
+pub struct Program {
+    pub path: PathBuf,
+    pub codex_home: PathBuf,
+    pub environment: Environment,
+}
+
+impl Program {
+    /// Searches the very `PATH` that Codex will get. A relative path starts at `workspace`.
+    pub fn locate(
+        settings: &Settings,
+        environment: &Environment,
+        workspace: &Path,
+    ) -> Result<Self> {
+        let find = |name: &OsStr| which::which_in(name, environment.get("PATH"), workspace).ok();
+        let name = settings.executable.as_os_str();
+        let path = find(name).map(|path| workspace.join(path)).ok_or_else(|| {
+            Code::CodexNotFound.error(format_args!(
+                "Codex was not found: `{}` is not a program in the caller's PATH. Install it with \
+                 `npm install -g @openai/codex`, or give its full path as `executable` in \
+                 codexd's config.toml.",
+                name.display()
+            ))
+        })?;
+        if let Some(interpreter) = interpreter(&path).filter(|name| find(name.as_ref()).is_none()) {
+            return Err(Code::CodexNotFound.error(format_args!(
+                "{} needs `{interpreter}`, which is not in the caller's PATH. Add the directory of \
+                 `{interpreter}` to PATH in the editor's settings for this MCP server.",
+                path.display()
+            )));
+        }
+        let mut environment = environment.clone();
+        let codex_home = match environment.get("CODEX_HOME").map(|home| workspace.join(home)) {
+            Some(home) => {
+                environment.set("CODEX_HOME", home.as_os_str());
+                home
+            }
+            None => {
+                let home = environment.get("HOME").map(PathBuf::from).or_else(std::env::home_dir);
+                home.unwrap_or_default().join(".codex")
+            }
+        };
+        let codex_home = codex_home.canonicalize().unwrap_or(codex_home);
+        Ok(Self { path, codex_home, environment })
+    }
+
+    /// Changes when the program is replaced or the login changes, which a running Codex misses.
+    pub fn generation(&self) -> String {
+        let file = fs::metadata(&self.path).map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec()));
+        let login = fs::read(self.codex_home.join("auth.json")).unwrap_or_default();
+        ids::digest([format!("{:?}", file.ok()).into_bytes(), login])
+    }
+
+    pub fn launch(
+        &self,
+        arguments: &[impl AsRef<OsStr>],
+        directory: &Path,
+        input: String,
+    ) -> Launch {
+        let bytes = |text: &OsStr| Bytes::copy_from_slice(text.as_bytes());
+        Launch {
+            program: bytes(self.path.as_os_str()),
+            arguments: arguments.iter().map(|argument| bytes(argument.as_ref())).collect(),
+            environment: self.environment.entries(),
+            directory: bytes(directory.as_os_str()),
+            input: input.into(),
+            ..Launch::default()
+        }
+    }
+}
+
+/// The program that a script, such as npm's launcher, has `env` look for.
+fn interpreter(script: &Path) -> Option<String> {
+    let mut head = [0; 128];
+    let length = File::open(script).and_then(|mut file| file.read(&mut head)).ok()?;
+    let head = String::from_utf8_lossy(&head[..length]);
+    let name = head.lines().next()?.strip_prefix("#!/usr/bin/env ")?.trim();
+    (!name.starts_with('-')).then(|| name.to_owned())
+}

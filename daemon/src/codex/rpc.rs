@@ -1,0 +1,74 @@
+//! The App Server's framing: JSON-RPC, one message a line, with no `jsonrpc` member.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::error::{Code, Error};
+
+/// The id of the handshake's request.
+pub const HANDSHAKE: &str = "initialize";
+
+#[derive(Deserialize)]
+pub struct Message {
+    pub id: Option<Value>,
+    pub method: Option<String>,
+    #[serde(default)]
+    pub params: Value,
+    #[serde(default)]
+    pub result: Value,
+    pub error: Option<Rejection>,
+}
+
+/// Codex's refusal of a request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    pub code: i64,
+    pub message: String,
+    #[serde(default)]
+    pub data: Value,
+}
+
+impl From<Rejection> for Error {
+    fn from(Rejection { code, message, data }: Rejection) -> Self {
+        let error = if data["input_error_code"] == "input_too_large" {
+            Code::InputTooLarge.error(message)
+        } else if code == -32601 || code == -32602 {
+            let advice = "This version of Codex may be too old or too new for codexd.";
+            Code::CliContractChanged.error(format_args!("Codex refused: {message}. {advice}"))
+        } else if message.contains("already has an active writer") {
+            // Codex gives this one no code of its own.
+            let advice = "Close the other Codex that has it open, and call again.";
+            Code::ThreadBusy.error(format_args!("Codex says: {message}. {advice}"))
+        } else {
+            Code::CodexFailed.error(format_args!("Codex refused: {message}"))
+        };
+        error.detail("rpc_code", code)
+    }
+}
+
+pub fn request(id: &str, method: &str, params: Value) -> String {
+    format!("{}\n", json!({"id": id, "method": method, "params": params}))
+}
+
+pub fn refusal(id: &Value) -> String {
+    let error = json!({"code": -32601, "message": "nobody is there to answer this request"});
+    format!("{}\n", json!({"id": id, "error": error}))
+}
+
+/// The first lines that an App Server reads.
+pub fn handshake() -> String {
+    let client = json!({"name": "codexd", "title": "codexd", "version": env!("CARGO_PKG_VERSION")});
+    request(HANDSHAKE, "initialize", json!({"clientInfo": client}))
+        + "{\"method\":\"initialized\"}\n"
+}
+
+/// From `codexd/0.177.4 (Debian 12; x86_64) …`.
+pub fn version(handshake: &Value) -> String {
+    let agent = handshake["userAgent"].as_str().unwrap_or_default();
+    agent.split(['/', ' ']).nth(1).unwrap_or("unknown").to_owned()
+}
+
+/// Parses a line, passing over terminal escapes or other noise in front of it.
+pub fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
+    serde_json::from_slice(&line[line.iter().position(|byte| *byte == b'{')?..]).ok()
+}

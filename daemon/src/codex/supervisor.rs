@@ -1,0 +1,210 @@
+//! All Codex processes: launching them, taking them over from an earlier daemon, and reaching them.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use codexd_proto::Home;
+use codexd_proto::keeper::{Empty, Launch, order};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{RwLock, watch};
+
+use super::Handle;
+use super::attendant::Attendant;
+use super::cleanup::Cleanup;
+use super::quota::Quota;
+use super::termination::{Capture, Exit, Termination};
+use super::turn::{TURNS, Turn};
+use crate::error::{Context, Error, Result};
+use crate::ids::{ProcessId, WorkId};
+use crate::process::link::{self, Link};
+use crate::process::{Identity, Mark, sweep};
+use crate::settings::Settings;
+use crate::store::claims::Claimant;
+use crate::store::{Read, Store, Table, Txn};
+use crate::{fault, time};
+
+/// A record lasts until its process's cleanup is confirmed.
+pub(super) const PROCESSES: Table<Record> = Table::new("processes");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Record {
+    pub id: ProcessId,
+    pub role: Role,
+    pub claimant: Claimant,
+    pub keeper: Identity,
+    pub(super) mark: Mark,
+    pub started_at: Timestamp,
+    /// The number of the last report that has taken effect.
+    pub(super) position: u64,
+    pub works: BTreeSet<WorkId>,
+    /// Known once an App Server has answered the handshake.
+    pub version: Option<String>,
+    pub(super) capture: Capture,
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// One `codex exec`, with one turn.
+    Exec,
+    /// A `codex app-server`. Callers with the same `sharing` use the newest `generation`.
+    Runtime { sharing: String, generation: String },
+}
+
+impl Record {
+    pub fn termination(&self) -> Option<Termination> {
+        Some(Termination { exit: self.exit.clone()?, capture: self.capture.clone() })
+    }
+}
+
+pub struct Supervisor {
+    pub(super) home: Home,
+    pub(super) settings: Arc<Settings>,
+    pub(super) store: Store,
+    pub cleanup: Cleanup,
+    pub(super) processes: watch::Sender<BTreeMap<ProcessId, Handle>>,
+    pub(super) turns: Mutex<HashMap<WorkId, watch::Receiver<Turn>>>,
+    /// By Codex home.
+    pub(super) quotas: Mutex<HashMap<PathBuf, Quota>>,
+    /// Held shared by each launch. It turns false when no more are wanted.
+    open: RwLock<bool>,
+}
+
+impl Supervisor {
+    /// Takes over the keepers of earlier daemons.
+    pub fn recover(home: Home, settings: Arc<Settings>, store: Store) -> Result<Arc<Self>> {
+        let snapshot = store.read()?;
+        let supervisor = Arc::new(Self {
+            home,
+            settings,
+            store,
+            cleanup: Cleanup::default(),
+            processes: watch::Sender::default(),
+            turns: Mutex::default(),
+            quotas: Mutex::default(),
+            open: RwLock::new(true),
+        });
+        let records = snapshot.all(PROCESSES)?;
+        records.iter().for_each(|record| sweep::adopt(&record.keeper));
+        for socket in fs::read_dir(supervisor.home.keepers()).context("listing keepers")?.flatten()
+        {
+            let id = ProcessId(socket.file_name().to_string_lossy().into_owned());
+            if records.iter().all(|record| record.id != id) {
+                tokio::spawn(dismiss(supervisor.home.clone(), id));
+            }
+        }
+        for record in records {
+            let stored = |work: &WorkId| Some((work.clone(), snapshot.get(TURNS, work).ok()??));
+            let turns = record.works.iter().filter_map(stored).collect();
+            Attendant::spawn(&supervisor, record, turns);
+        }
+        Ok(supervisor)
+    }
+
+    /// Starts a process at most once: it is on record, in one commit with its turns and with
+    /// `also`, before its keeper is told to go. Dropping the future does not stop it half way.
+    pub async fn launch(
+        self: &Arc<Self>,
+        id: ProcessId,
+        role: Role,
+        claimant: Claimant,
+        launch: Launch,
+        turns: Vec<(WorkId, Turn)>,
+        also: impl FnOnce(&Txn) -> Result<()> + Send + 'static,
+    ) -> Result<Handle> {
+        let this = self.clone();
+        let launch = Launch {
+            interactive: role != Role::Exec,
+            grace_ms: self.settings.stop_grace.as_millis() as u64,
+            abandon_after_ms: self.settings.abandon_after.as_millis() as u64,
+            max_line_bytes: self.settings.max_line_bytes.get() as u64,
+            ..launch
+        };
+        let task = tokio::spawn(async move {
+            let open = this.open.read().await;
+            if !*open {
+                return Err(Error::stopping());
+            }
+            let mark = Mark::new(&this.home);
+            let keeper = link::spawn(&this.home, &id, mark, &launch).await;
+            let record = Record {
+                id: id.clone(),
+                role,
+                claimant,
+                keeper: keeper.context("starting a keeper")?,
+                mark,
+                started_at: time::now(),
+                position: 0,
+                works: turns.iter().map(|(work, _)| work.clone()).collect(),
+                version: None,
+                capture: Capture::default(),
+                exit: None,
+            };
+            fault::point("keeper spawned").await;
+            let intent = (record.clone(), turns.clone());
+            let committed = this.store.write(move |txn| {
+                also(txn)?;
+                intent.1.iter().try_for_each(|(work, turn)| txn.put(TURNS, work, turn))?;
+                txn.put(PROCESSES, &intent.0.id, &intent.0)
+            });
+            if let Err(error) = committed.await {
+                dismiss(this.home.clone(), id).await;
+                sweep::bury(&record.keeper).await;
+                return Err(error);
+            }
+            fault::point("launch committed").await;
+            Ok(Attendant::spawn(&this, record, turns))
+        });
+        task.await.context("launching Codex")?
+    }
+
+    pub fn process(&self, id: &ProcessId) -> Option<Handle> {
+        self.processes.borrow().get(id).cloned()
+    }
+
+    pub fn processes(&self) -> Vec<Handle> {
+        self.processes.borrow().values().cloned().collect()
+    }
+
+    /// The turn of some work, as it goes on or as it ended.
+    pub fn turn(&self, work: &WorkId) -> Result<Option<watch::Receiver<Turn>>> {
+        if let Some(live) = self.turns.lock().get(work) {
+            return Ok(Some(live.clone()));
+        }
+        Ok(self.store.read()?.get(TURNS, work)?.map(|turn| watch::channel(turn).1))
+    }
+
+    pub fn quota(&self, claimant: &Claimant) -> Option<Quota> {
+        self.quotas.lock().get(&claimant.codex_home).cloned().map(Quota::judged)
+    }
+
+    /// Waits for the launches under way, and refuses later ones.
+    pub async fn stop_launching(&self) {
+        *self.open.write().await = false;
+    }
+
+    /// Waits for the launches under way, and holds up later ones for as long as the guard lives.
+    pub async fn pause_launching(&self) -> impl Sized {
+        self.open.write().await
+    }
+
+    /// Stops every process, and returns once all of them are confirmed gone.
+    pub async fn stop_all(&self) {
+        self.processes().iter().for_each(Handle::stop);
+        let _ = self.processes.subscribe().wait_for(BTreeMap::is_empty).await;
+    }
+}
+
+/// Sends away a keeper that is not on record, and so has started nothing or has finished.
+async fn dismiss(home: Home, id: ProcessId) {
+    if let Ok(mut link) = Link::attach(&home, &id, u64::MAX).await {
+        link.order(order::Order::Dismiss(Empty {}));
+        while link.report().await.is_ok() {}
+    }
+    let _ = fs::remove_file(link::socket_path(&home, &id));
+}

@@ -1,0 +1,83 @@
+//! The end of a Codex process.
+
+use std::fmt;
+
+use codexd_proto::keeper::exit;
+use serde::{Deserialize, Serialize};
+
+use crate::text;
+
+/// How a process ended, and what of its output was not kept.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Termination {
+    pub exit: Exit,
+    #[serde(flatten)]
+    pub capture: Capture,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capture {
+    /// The end of standard error.
+    pub stderr: String,
+    pub stderr_dropped_bytes: u64,
+    pub stdout_dropped_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    NotStarted(String),
+    Mute,
+    Stuck,
+    Abandoned,
+    KeeperLost,
+    Reboot,
+}
+
+impl Capture {
+    const STDERR_BYTES: usize = 16 << 10;
+
+    pub fn add_stderr(&mut self, bytes: &[u8]) {
+        self.stderr.push_str(&String::from_utf8_lossy(bytes));
+        let excess = self.stderr.len().saturating_sub(Self::STDERR_BYTES);
+        let excess = self.stderr.ceil_char_boundary(excess);
+        self.stderr.drain(..excess);
+        self.stderr_dropped_bytes += excess as u64;
+    }
+}
+
+impl From<exit::Exit> for Exit {
+    fn from(exit: exit::Exit) -> Self {
+        match exit {
+            exit::Exit::Code(code) => Self::Code(code),
+            exit::Exit::Signal(signal) => Self::Signal(signal),
+            exit::Exit::NotStarted(cause) => Self::NotStarted(cause),
+            exit::Exit::Mute(_) => Self::Mute,
+            exit::Exit::Stuck(_) => Self::Stuck,
+            exit::Exit::Abandoned(_) => Self::Abandoned,
+        }
+    }
+}
+
+impl fmt::Display for Termination {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match &self.exit {
+            Exit::Code(code) => {
+                write!(f, "Codex exited with status {code}")?;
+                let mut lines = self.capture.stderr.lines().filter(|line| !line.trim().is_empty());
+                let error = lines.clone().rfind(|line| line.to_lowercase().starts_with("error"));
+                let cause = error.or(lines.next_back());
+                cause.map_or(Ok(()), |cause| write!(f, ": {}", text::preview(cause, 500)))
+            }
+            Exit::Signal(signal) => write!(f, "Codex was killed by signal {signal}"),
+            Exit::NotStarted(cause) => write!(f, "Codex could not be started: {cause}"),
+            Exit::Mute => f.write_str("Codex closed its output and was stopped"),
+            Exit::Stuck => f.write_str("Codex was told to stop and has not exited"),
+            Exit::Abandoned => f.write_str("Codex was stopped because codexd did not come back"),
+            Exit::KeeperLost => f.write_str("the keeper of this Codex process was killed"),
+            Exit::Reboot => f.write_str("the machine was restarted"),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The daemon's parts, put together from what is in the store.
+
+use std::sync::Arc;
+
+use codexd_proto::Home;
+use jiff::Timestamp;
+use tokio::sync::{mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::codex::pool::Pool;
+use crate::codex::supervisor::Supervisor;
+use crate::error::{Error, Result};
+use crate::ids::RequestId;
+use crate::jobs::Jobs;
+use crate::jobs::record::JOBS;
+use crate::settings::Settings;
+use crate::store::expiry::{self, Due, Kind};
+use crate::store::receipts::{RECEIPTS, TOMBSTONES};
+use crate::store::{Read, Store, Txn};
+use crate::work::callers::{Callers, Environments};
+use crate::work::{Activity, Core, Writers};
+use crate::{exec, fault, time};
+
+/// A wish to hand over, and the way to say why it failed.
+pub type Restart = (Option<RequestId>, oneshot::Sender<Error>);
+
+pub struct Daemon {
+    pub core: Arc<Core>,
+    pub jobs: Arc<Jobs>,
+    pub started_at: Timestamp,
+    /// The `codexctl restart` that this daemon is the outcome of.
+    pub restarted_by: Option<RequestId>,
+    /// The calls whose replies have not arrived yet.
+    pub replies: TaskTracker,
+    /// A stop has done all it can.
+    pub stopped: CancellationToken,
+    restarts: mpsc::UnboundedSender<Restart>,
+}
+
+impl Daemon {
+    pub async fn recover(
+        home: Home,
+        settings: Settings,
+        environments: Environments,
+        restarted_by: Option<RequestId>,
+        restarts: mpsc::UnboundedSender<Restart>,
+    ) -> Result<Arc<Self>> {
+        let (settings, store) = (Arc::new(settings), Store::open(&home.state.join("store.redb"))?);
+        let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
+        fault::point("recovering").await;
+        // Held until the work on each runtime has leases of its own.
+        let (pool, _leases) = Pool::recover(supervisor.clone());
+        tokio::spawn(expiry::run(store.clone(), expire));
+        let core = Arc::new(Core {
+            home,
+            settings,
+            store,
+            supervisor,
+            pool,
+            callers: Callers::new(&environments),
+            writers: Writers::default(),
+            stopping: CancellationToken::new(),
+            activity: Activity::default(),
+        });
+        exec::recover(&core)?;
+        Ok(Arc::new(Self {
+            jobs: Jobs::recover(core.clone())?,
+            core,
+            started_at: time::now(),
+            restarted_by,
+            replies: TaskTracker::new(),
+            stopped: CancellationToken::new(),
+            restarts,
+        }))
+    }
+
+    /// Returns only if the hand-over did not happen.
+    pub async fn restart(&self, request: Option<RequestId>) -> Error {
+        let (reply, failure) = oneshot::channel();
+        let _ = self.restarts.send((request, reply));
+        failure.await.unwrap_or_else(|_| Error::stopping())
+    }
+}
+
+fn expire(txn: &Txn, due: &Due) -> Result<()> {
+    match due.kind {
+        Kind::Job => txn.get(JOBS, &due.key)?.map_or(Ok(()), |job| job.delete(txn)),
+        Kind::Receipt => txn.remove(RECEIPTS, &due.key),
+        Kind::Tombstone => txn.remove(TOMBSTONES, &due.key),
+    }
+}

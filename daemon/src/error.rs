@@ -1,0 +1,184 @@
+//! The one error type. Serialized, it is the `error` member of a failed tool result.
+
+use std::fmt::{self, Display};
+use std::ops::Deref;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    InvalidArguments,
+    InvalidWorkspaceRoot,
+    InputTooLarge,
+    PermissionDenied,
+    NestedCall,
+    ProviderDisabled,
+    QueueFull,
+    CleanupPending,
+    DaemonStopped,
+    StoreUnavailable,
+    InternalError,
+
+    CodexNotFound,
+    CodexAuthRequired,
+    CodexRateLimited,
+    CodexFailed,
+    UserConfigRejected,
+    CliContractChanged,
+    ThreadBusy,
+
+    IdempotencyConflict,
+    IdempotencyResultUnavailable,
+    JobNotFound,
+    JobRunning,
+    JobFailed,
+    JobCancelled,
+    JobTimeout,
+    JobNotSteerable,
+    JobResultIncompatible,
+
+    #[serde(rename = "codex.exec.session_unknown")]
+    ExecSessionUnknown,
+    #[serde(rename = "codex.exec.not_finished")]
+    ExecNotFinished,
+    #[serde(rename = "codex.exec.already_finished")]
+    ExecAlreadyFinished,
+    #[serde(rename = "codex.exec.cleanup_unconfirmed")]
+    ExecCleanupUnconfirmed,
+    #[serde(rename = "codex.exec.session_limit")]
+    ExecSessionLimit,
+    #[serde(rename = "codex.exec.stopped")]
+    ExecStopped,
+    #[serde(rename = "codex.exec.launch_failed")]
+    ExecLaunchFailed,
+    #[serde(rename = "codex.exec.non_zero_exit")]
+    ExecNonZeroExit,
+    #[serde(rename = "codex.exec.resume_target_not_found")]
+    ExecResumeTargetNotFound,
+    #[serde(rename = "codex.exec.output_capture_limit")]
+    ExecOutputCaptureLimit,
+}
+
+impl Code {
+    /// Whether the same call may succeed later with nothing changed.
+    fn is_temporary(self) -> bool {
+        use Code::*;
+        matches!(
+            self,
+            QueueFull
+                | CleanupPending
+                | DaemonStopped
+                | StoreUnavailable
+                | CodexRateLimited
+                | ThreadBusy
+                | JobRunning
+                | ExecNotFinished
+                | ExecCleanupUnconfirmed
+                | ExecSessionLimit
+        )
+    }
+
+    /// The message says what failed, on what, and what to do next.
+    pub fn error(self, message: impl Display) -> Error {
+        Error(Box::new(Body {
+            code: self,
+            message: message.to_string(),
+            temporary: self.is_temporary(),
+            retry_after_ms: None,
+            details: Map::new(),
+            repair: None,
+        }))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Error(Box<Body>);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Body {
+    pub code: Code,
+    pub message: String,
+    temporary: bool,
+    retry_after_ms: Option<u64>,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    details: Map<String, Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    repair: Option<NextCall>,
+}
+
+/// A tool call, ready to be made.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NextCall {
+    pub tool: String,
+    pub arguments: Value,
+}
+
+impl NextCall {
+    pub fn new(tool: &str, arguments: Value) -> Self {
+        Self { tool: tool.to_owned(), arguments }
+    }
+}
+
+impl Error {
+    pub fn internal(cause: impl Display) -> Self {
+        Code::InternalError.error(cause)
+    }
+
+    pub fn stopping() -> Self {
+        Code::DaemonStopped.error("codexd was stopped. The next call starts it again.")
+    }
+
+    /// Whether Codex refused a request, as opposed to never answering it.
+    pub fn is_rejection(&self) -> bool {
+        self.details.contains_key("rpc_code")
+    }
+
+    /// Adds a member to `details`, unless its value is null.
+    pub fn detail(mut self, name: &str, value: impl Serialize) -> Self {
+        let value = json!(value);
+        if !value.is_null() {
+            self.0.details.insert(name.to_owned(), value);
+        }
+        self
+    }
+
+    pub fn repair(mut self, tool: &str, arguments: Value) -> Self {
+        self.0.repair = Some(NextCall::new(tool, arguments));
+        self
+    }
+
+    pub fn retry_after(mut self, wait: Option<Duration>) -> Self {
+        self.0.retry_after_ms = wait.map(|wait| wait.as_millis() as u64);
+        self
+    }
+}
+
+impl Deref for Error {
+    type Target = Body;
+
+    fn deref(&self) -> &Body {
+        &self.0
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+/// Names what was being done when a library call failed.
+pub trait Context<T> {
+    fn context(self, doing: impl Display) -> Result<T>;
+}
+
+impl<T, E: Display> Context<T> for Result<T, E> {
+    fn context(self, doing: impl Display) -> Result<T> {
+        self.map_err(|cause| Error::internal(format_args!("{doing}: {cause}")))
+    }
+}

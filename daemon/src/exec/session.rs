@@ -1,0 +1,148 @@
+//! A session as it is stored, and as callers see it. All that changes is in its turn.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::codex::termination::Exit;
+use crate::codex::turn::{End, Halt, TURNS, Turn};
+use crate::error::{Code, Error, Result};
+use crate::ids::{Subject, ThreadId, WorkId};
+use crate::process::sweep::Method;
+use crate::store::receipts::{self, RESEND_WINDOW};
+use crate::store::{Read, Table, Txn, events};
+use crate::work::callers::Tether;
+
+pub const SESSIONS: Table<Session> = Table::new("exec_sessions");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub id: WorkId,
+    pub tether: Tether,
+    pub operation: Operation,
+    pub created_at: Timestamp,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Operation {
+    Start,
+    Resume,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Running,
+    CancellationRequested,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Serialize)]
+pub struct View {
+    session_id: WorkId,
+    operation: Operation,
+    state: State,
+    cancellation_requested: bool,
+    cleanup_confirmed: bool,
+    cleanup_method: Option<Method>,
+    upstream_session_id: Option<ThreadId>,
+    model: Option<String>,
+    created_at: Timestamp,
+    updated_at: Timestamp,
+}
+
+impl Session {
+    /// Another subject's session is as good as none.
+    pub fn load(store: &impl Read, subject: &Subject, id: &WorkId) -> Result<(Self, Turn)> {
+        let session = store.get(SESSIONS, id)?.filter(|session| session.tether.subject == *subject);
+        session.zip(store.get(TURNS, id)?).ok_or_else(|| {
+            Code::ExecSessionUnknown
+                .error("There is no such session. It may have been released or evicted.")
+                .repair("codex_exec_list", json!({}))
+        })
+    }
+
+    /// Oldest first.
+    pub fn all_of(store: &impl Read, subject: &Subject) -> Result<Vec<(Self, Turn)>> {
+        let mut sessions = store.all(SESSIONS)?;
+        sessions.sort_by_key(|session| session.created_at);
+        Ok(sessions
+            .iter()
+            .filter_map(|session| Self::load(store, subject, &session.id).ok())
+            .collect())
+    }
+
+    /// Makes room if need be, by evicting the oldest sessions that have been cleaned up.
+    pub fn insert(&self, txn: &Txn, limit: usize) -> Result<()> {
+        let sessions = Self::all_of(txn, &self.tether.subject)?;
+        let mut evictable = sessions.iter().filter(|(_, turn)| turn.cleanup.is_some());
+        for _ in limit..=sessions.len() {
+            let (oldest, _) = evictable.next().ok_or_else(|| {
+                let message =
+                    format!("All {limit} exec sessions are in use. Wait for one, or cancel one.");
+                Code::ExecSessionLimit.error(message).repair("codex_exec_list", json!({}))
+            })?;
+            oldest.delete(txn)?;
+        }
+        txn.put(SESSIONS, &self.id, self)
+    }
+
+    pub fn delete(&self, txn: &Txn) -> Result<()> {
+        receipts::bury(txn, &self.id, "", RESEND_WINDOW)?;
+        events::remove(txn, &self.id)?;
+        txn.remove(TURNS, &self.id)?;
+        txn.remove(SESSIONS, &self.id)
+    }
+
+    /// As it was when the wish to cancel it was stored.
+    pub fn cancelling(&self, turn: &Turn) -> View {
+        let state = State::CancellationRequested;
+        View { state, cleanup_confirmed: false, cleanup_method: None, ..self.view(turn) }
+    }
+
+    pub fn view(&self, turn: &Turn) -> View {
+        View {
+            session_id: self.id.clone(),
+            operation: self.operation,
+            state: state(turn),
+            cancellation_requested: turn.halt.is_some(),
+            cleanup_confirmed: turn.cleanup.is_some_and(Method::confirms),
+            cleanup_method: turn.cleanup,
+            upstream_session_id: turn.thread.clone(),
+            model: turn.model.clone(),
+            created_at: self.created_at,
+            updated_at: turn.heard_at,
+        }
+    }
+}
+
+fn state(turn: &Turn) -> State {
+    match (&turn.end, turn.halt) {
+        (None, None) => State::Running,
+        (None, Some(_)) => State::CancellationRequested,
+        (Some(End::Completed), _) => State::Completed,
+        (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => State::Cancelled,
+        (Some(_), Some(Halt::Deadline | Halt::Shutdown) | None) => State::Failed,
+    }
+}
+
+/// What went wrong with a session that has ended.
+pub fn error(turn: &Turn) -> Option<Error> {
+    let termination = turn.termination.as_ref()?;
+    let stopped = |why| Code::ExecStopped.error(format_args!("The session was stopped: {why}."));
+    Some(match (turn.end.as_ref()?, turn.halt, &termination.exit) {
+        (End::Completed, ..) if termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
+            .error("Codex printed a line over `max_line_bytes`, so final_message may be an earlier message."),
+        (End::Completed, ..) | (_, Some(Halt::Cancel), _) => return None,
+        (_, Some(Halt::Disconnect), _) => stopped("its editor went away (--on-disconnect)".to_owned()),
+        (_, Some(Halt::Deadline), _) => stopped("it ran for 24 hours".to_owned()),
+        (_, Some(Halt::Shutdown), _) => stopped("codexd was stopped".to_owned()),
+        (End::Failed(failure), None, _) => Code::ExecNonZeroExit.error(format_args!("Codex failed: {}", failure.message)),
+        (_, None, Exit::NotStarted(_)) => Code::ExecLaunchFailed.error(termination),
+        (_, None, Exit::Code(_) | Exit::Signal(_)) => Code::ExecNonZeroExit.error(termination),
+        (_, None, _) => stopped(termination.to_string()),
+    })
+}

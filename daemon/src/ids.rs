@@ -1,0 +1,89 @@
+//! Identifiers, and the digests that some of them are made from.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident,)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub String);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str(&self.0)
+            }
+        }
+
+        impl AsRef<str> for $name {
+            fn as_ref(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "pattern": "^[ -~]{1,200}$"})
+            }
+        }
+    )*};
+}
+
+ids! {
+    /// A job or an exec session. It also names their turn and their events.
+    WorkId,
+    /// A keeper and the Codex process behind it.
+    ProcessId,
+    /// Codex's own id of a thread.
+    ThreadId,
+    /// One shim or `codexctl`, across its reconnects.
+    ConnectionId,
+    /// One call, across its resends.
+    RequestId,
+    /// A caller's own name for a job that must start only once.
+    IdempotencyKey,
+    /// Whose work something is.
+    Subject,
+}
+
+impl WorkId {
+    /// The same seed gives the same id, which is what makes a repeated start find its work.
+    pub fn derive(subject: &Subject, kind: &str, seed: &str) -> Self {
+        Self(digest([subject.as_ref(), kind, seed])[..20].to_owned())
+    }
+}
+
+impl ProcessId {
+    pub fn random() -> Self {
+        Self(random()[..12].to_owned())
+    }
+}
+
+impl Subject {
+    pub fn local() -> Self {
+        Self("local".to_owned())
+    }
+}
+
+/// 32 hexadecimal digits.
+pub fn random() -> String {
+    uuid::Uuid::new_v4().simple().to_string()
+}
+
+/// SHA-256 of a list, in hexadecimal. Lengths are included, so that parts can't run together.
+pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
+    let mut hash = Sha256::new();
+    for part in parts {
+        hash.update((part.as_ref().len() as u64).to_le_bytes());
+        hash.update(part);
+    }
+    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,163 @@
+//! The two ways in which a job reaches Codex: a warm runtime, or a `codex exec` of its own.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::answer::Answer;
+use super::record::{Isolation, Job};
+use crate::codex::exec::Options;
+use crate::codex::pool::Lease;
+use crate::codex::supervisor::Role;
+use crate::codex::turn::{End, START, Turn};
+use crate::codex::{Environment, Failure, Handle, Program, seal};
+use crate::error::{Context, Result};
+use crate::ids::{self, ProcessId};
+use crate::store::claims::Claimant;
+use crate::work::Core;
+
+/// A job's turn, on record.
+pub struct Launched {
+    pub turn: watch::Receiver<Turn>,
+    /// Nothing if it ended while no daemon ran.
+    pub process: Option<Handle>,
+    pub lease: Option<Lease>,
+}
+
+/// A job that lacks only the last step, after which Codex has its prompt.
+pub enum Prepared {
+    Thread(Lease, Box<Turn>),
+    Exec(Program, Claimant),
+}
+
+impl Prepared {
+    /// Does nothing that a crash would leave half done.
+    pub async fn new(core: &Core, job: &Job, environment: &Environment) -> Result<Self> {
+        let (subject, cwd) = (&job.tether.subject, &job.workspace.path);
+        let program = Program::locate(&core.settings, environment, cwd)?;
+        let claimant =
+            Claimant { subject: subject.clone(), codex_home: program.codex_home.clone() };
+        if let Some(thread) = &job.thread {
+            claimant.owns(&core.store.read()?, thread)?;
+        }
+        if job.options.isolation != Isolation::Inherit {
+            return Ok(Self::Exec(program, claimant));
+        }
+        let lease = core.pool.lease(subject, &program).await?;
+        let model = job.options.model.as_deref();
+        let thread = seal::open(&lease, &core.home, cwd, model, job.thread.as_ref()).await?;
+        let mut turn = Turn::new(lease.process.id(), claimant, cwd.clone());
+        (turn.thread, turn.model, turn.warnings) = (Some(thread.id), thread.model, thread.warnings);
+        Ok(Self::Thread(lease, Box::new(turn)))
+    }
+
+    pub async fn launch(self, core: &Core, job: &Job, prompt: &str) -> Result<Launched> {
+        match self {
+            Self::Thread(lease, turn) => {
+                let turn = lease.process.follow(&job.id, *turn).await?;
+                Ok(Launched { turn, process: Some(lease.process.clone()), lease: Some(lease) })
+            }
+            Self::Exec(program, claimant) => exec(core, job, prompt, program, claimant).await,
+        }
+    }
+
+    pub async fn discard(self) {
+        if let Self::Thread(lease, turn) = self
+            && let Some(thread) = &turn.thread
+        {
+            lease.unload(thread).await;
+        }
+    }
+}
+
+impl Launched {
+    /// The turn that an earlier daemon put on record, if it got that far.
+    pub fn find(core: &Core, job: &Job) -> Result<Option<Self>> {
+        Ok(core.supervisor.turn(&job.id)?.map(|turn| {
+            let process = turn.borrow().process.clone();
+            Self {
+                turn,
+                process: core.supervisor.process(&process),
+                lease: core.pool.lease_of(&process),
+            }
+        }))
+    }
+
+    /// Gives a runtime the prompt, unless it has had it already.
+    pub fn start(&self, job: &Job, prompt: &str) {
+        if let Some(lease) = &self.lease {
+            let params = json!({
+                "threadId": self.turn.borrow().thread,
+                "input": input(prompt),
+                "model": job.options.model,
+                "effort": job.options.reasoning_effort,
+                "outputSchema": Answer::schema(),
+                "approvalPolicy": "never",
+                "sandboxPolicy": seal::turn_policy(),
+            });
+            lease.process.request_once(&job.id, START, "turn/start", params);
+        }
+    }
+}
+
+pub fn input(text: &str) -> Value {
+    json!([{"type": "text", "text": text}])
+}
+
+async fn exec(
+    core: &Core,
+    job: &Job,
+    prompt: &str,
+    program: Program,
+    claimant: Claimant,
+) -> Result<Launched> {
+    let schema = Answer::schema().to_string();
+    let schema_file = core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
+    if fs::read_to_string(&schema_file).ok().as_ref() != Some(&schema) {
+        let draft = schema_file.with_extension(job.id.as_ref());
+        fs::write(&draft, schema)
+            .and_then(|()| fs::rename(&draft, &schema_file))
+            .context(schema_file.display())?;
+    }
+    let ignore_rules = job.options.isolation == Isolation::IgnoreRules;
+    let effort = job.options.reasoning_effort.as_ref();
+    let mut config = seal::overrides(&core.home, !ignore_rules);
+    config.extend(
+        effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort))),
+    );
+    let options = Options {
+        config,
+        ignore_user_config: true,
+        ignore_rules,
+        skip_git_repo_check: true,
+        output_schema: Some(schema_file),
+        ..Options::default()
+    };
+    let cwd = &job.workspace.path;
+    let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
+    let id = ProcessId::random();
+    let mut turn = Turn::new(id.clone(), claimant.clone(), cwd.clone());
+    turn.model = job.options.model.clone();
+    turn.warnings =
+        vec!["This isolation runs through `codex exec`, so the job can't be steered.".to_owned()];
+    let launch = program.launch(&arguments, cwd, prompt.to_owned());
+    core.supervisor
+        .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
+        .await?;
+    Launched::find(core, job)?.ok_or("it is not on record").context("following the turn")
+}
+
+/// `codex exec` prints a failure as words only, but the thread's history has its type.
+pub async fn type_failure(core: &Core, turn: &mut Turn, environment: &Environment) -> Option<()> {
+    let Some(End::Failed(failure @ Failure { codex_error_info: Value::Null, .. })) = &mut turn.end
+    else {
+        return None;
+    };
+    let params = json!({"threadId": turn.thread.as_ref()?, "limit": 1, "itemsView": "notLoaded"});
+    let program = Program::locate(&core.settings, environment, &turn.workspace).ok()?;
+    let lease = core.pool.lease(&turn.claimant.subject, &program).await.ok()?;
+    let turns = lease.process.request("thread/turns/list", params).await.ok()?;
+    failure.codex_error_info = Failure::read(&turns["data"][0]["error"]).codex_error_info;
+    Some(())
+}

@@ -1,0 +1,230 @@
+//! Jobs: durable work on a sealed thread, from acceptance to expiry.
+
+pub mod answer;
+mod launch;
+pub mod outcome;
+pub mod page;
+mod queue;
+pub mod record;
+mod run;
+pub mod state;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::launch::Launched;
+use self::queue::Queue;
+use self::record::{JOBS, Job, UNFINISHED, Unfinished};
+use self::run::Run;
+use crate::codex::turn::Turn;
+use crate::codex::{Environment, Program};
+use crate::error::{Code, Error, Result};
+use crate::fault;
+use crate::ids::{RequestId, WorkId};
+use crate::store::Read;
+use crate::store::receipts::TOMBSTONES;
+use crate::work::Core;
+
+pub struct Jobs {
+    core: Arc<Core>,
+    queue: Queue,
+    live: Mutex<HashMap<WorkId, Arc<Live>>>,
+    /// Held from the look for an earlier job with an id to the commit of a new one.
+    accepting: tokio::sync::Mutex<()>,
+}
+
+/// What callers share with the task of an unfinished job. Its facts are in the store.
+#[derive(Default)]
+struct Live {
+    progress: watch::Sender<Progress>,
+    cancel: CancellationToken,
+}
+
+#[derive(Clone, Default)]
+pub struct Progress {
+    pub stage: Stage,
+    pub activity: String,
+}
+
+/// How far a job's task has come. Each stage is reached after its commit.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+pub enum Stage {
+    #[default]
+    Accepted,
+    /// It has had to wait for something.
+    Queued,
+    Running,
+    Ended,
+    /// Its cleanup is over too.
+    Closed,
+}
+
+impl Live {
+    fn advance(&self, stage: Stage) {
+        self.progress.send_modify(|progress| progress.stage = stage);
+    }
+
+    fn tell(&self, activity: &str) {
+        self.progress.send_if_modified(|progress| {
+            activity != std::mem::replace(&mut progress.activity, activity.to_owned())
+        });
+    }
+}
+
+pub enum Accepted {
+    New,
+    /// The same call has been made before.
+    Again,
+}
+
+impl Jobs {
+    /// Takes up every job that an earlier daemon left unfinished.
+    pub fn recover(core: Arc<Core>) -> Result<Arc<Self>> {
+        let (queue, snapshot) =
+            (Queue::new(core.settings.max_running_jobs.get()), core.store.read()?);
+        let jobs =
+            Arc::new(Self { core, queue, live: Mutex::default(), accepting: Default::default() });
+        let mut unfinished = snapshot.all(UNFINISHED)?;
+        unfinished.sort_by_key(|unfinished| unfinished.job.created_at);
+        let mut runs = Vec::new();
+        for Unfinished { mut job, prompt } in unfinished {
+            let consumed =
+                job.state.after(state::Event::Ended(job.created_at, state::Ending::Answered));
+            job.state =
+                snapshot.get(JOBS, &job.id).ok().flatten().map_or(consumed, |job| job.state);
+            let launched = Launched::find(&jobs.core, &job).unwrap_or(None);
+            let environment = jobs.core.callers.environment(&job.tether.connection);
+            let mut run = jobs.enter(job, prompt, environment);
+            if run.job.state.ended().is_some() {
+                run.live.advance(Stage::Ended);
+            }
+            if let Some(launched) = &launched {
+                run.place = run.job.state.ended().is_none().then(|| jobs.queue.occupy());
+                run.writer = launched
+                    .turn
+                    .borrow()
+                    .thread
+                    .as_ref()
+                    .and_then(|id| jobs.core.writers.take(id));
+            }
+            runs.push(run.run(launched));
+        }
+        // Only now that the running jobs hold their places and threads.
+        runs.into_iter().for_each(|run| jobs.core.activity.spawn(run));
+        Ok(jobs)
+    }
+
+    /// Returns once the job is on disk.
+    pub async fn accept(
+        self: &Arc<Self>,
+        job: Job,
+        prompt: String,
+        environment: Arc<Environment>,
+    ) -> Result<Accepted> {
+        let _accepting = self.accepting.lock().await;
+        if self.is_repeat(&job)? {
+            return Ok(Accepted::Again);
+        }
+        let (core, settings) = (&self.core, &self.core.settings);
+        Program::locate(settings, &environment, &job.workspace.path)?;
+        core.supervisor.cleanup.admit(&job.workspace.path, job.thread.as_ref())?;
+        let (running, queued) = self.load();
+        if running + queued
+            >= settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get())
+        {
+            let message =
+                format!("{queued} jobs are queued already. Wait for some, or cancel them.");
+            return Err(Code::QueueFull
+                .error(message)
+                .repair("codex_job_list", json!({"status": "queued"})));
+        }
+        let unfinished = Unfinished { job: job.clone(), prompt: prompt.clone() };
+        let run = self.enter(job, prompt, Some(environment));
+        fault::point("job offered").await;
+        let stored = core.store.write(move |txn| {
+            unfinished.job.save(txn)?;
+            txn.put(UNFINISHED, &unfinished.job.id, &unfinished)
+        });
+        stored.await.inspect_err(|_| _ = self.live.lock().remove(&run.job.id))?;
+        fault::point("job committed").await;
+        core.activity.spawn(run.run(None));
+        Ok(Accepted::New)
+    }
+
+    /// Whether this very job was accepted before. Fails if its id was used otherwise.
+    pub fn is_repeat(&self, job: &Job) -> Result<bool> {
+        let snapshot = self.core.store.read()?;
+        let stored = snapshot.get(JOBS, &job.id)?.map(|earlier| earlier.arguments);
+        match (stored, snapshot.get(TOMBSTONES, &job.id)?) {
+            (None, None) => Ok(false),
+            (Some(arguments), _) if arguments == job.arguments => Ok(true),
+            (None, Some(arguments)) if arguments == job.arguments => Err(Code::IdempotencyResultUnavailable
+                .error("This job has run, and its result was consumed or has expired. Use a new key to run it again.")),
+            _ => Err(Code::IdempotencyConflict.error("That idempotency_key was used with other arguments. Use a new key.")),
+        }
+    }
+
+    /// Changes while the job's task lives. Afterwards the stage is `Closed`.
+    pub fn progress(&self, id: &WorkId) -> watch::Receiver<Progress> {
+        let closed = || watch::channel(Progress { stage: Stage::Closed, ..Progress::default() }).1;
+        self.live.lock().get(id).map_or_else(closed, |live| live.progress.subscribe())
+    }
+
+    pub fn cancel(&self, id: &WorkId) {
+        self.live.lock().get(id).inspect(|live| live.cancel.cancel());
+    }
+
+    /// Adds a message to a job's turn, once for each request. False if the turn ended first.
+    pub async fn steer(&self, job: &Job, request: &RequestId, message: &str) -> Result<bool> {
+        let Some(Launched { mut turn, process: Some(process), .. }) =
+            Launched::find(&self.core, job)?
+        else {
+            return Ok(false);
+        };
+        let begun = turn.wait_for(|turn| turn.id.is_some() || turn.end.is_some()).await;
+        let params = begun.ok().filter(|turn| turn.end.is_none() && turn.halt.is_none()).map(|turn| {
+            json!({"threadId": turn.thread, "expectedTurnId": turn.id, "input": launch::input(message)})
+        });
+        let key = request.as_ref();
+        let answered = |turn: &Turn| turn.replies.get(key).cloned();
+        if let Some(params) = params {
+            process.request_once(&job.id, key, "turn/steer", params);
+            let _ =
+                turn.wait_for(|turn| answered(turn).is_some() || turn.termination.is_some()).await;
+        }
+        let answer = answered(&turn.borrow());
+        match answer.map(|refusal| refusal.map(Error::from)) {
+            Some(None) => Ok(true),
+            Some(Some(error)) if error.code == Code::InputTooLarge => Err(error),
+            Some(Some(_)) | None => Ok(false),
+        }
+    }
+
+    /// How many jobs run, and how many wait to.
+    pub fn load(&self) -> (usize, usize) {
+        let stages: Vec<_> =
+            self.live.lock().values().map(|live| live.progress.borrow().stage).collect();
+        let count = |wanted: fn(&&Stage) -> bool| stages.iter().filter(wanted).count();
+        (count(|stage| **stage == Stage::Running), count(|stage| **stage < Stage::Running))
+    }
+
+    pub fn unfinished(&self) -> Vec<WorkId> {
+        self.live.lock().keys().cloned().collect()
+    }
+
+    fn enter(
+        self: &Arc<Self>,
+        job: Job,
+        prompt: String,
+        environment: Option<Arc<Environment>>,
+    ) -> Run {
+        let live = Arc::new(Live::default());
+        self.live.lock().insert(job.id.clone(), live.clone());
+        Run { jobs: self.clone(), live, job, prompt, environment, place: None, writer: None }
+    }
+}

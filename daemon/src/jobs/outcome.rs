@@ -1,0 +1,179 @@
+//! What a job comes to: its report, or the error that stands in for one.
+
+use std::ops::ControlFlow;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::answer::Answer;
+use super::record::{Isolation, Job};
+use super::state::Ending;
+use crate::codex::quota::Quota;
+use crate::codex::turn::{End, Halt, Turn, Usage};
+use crate::error::{Code, Error, Result};
+use crate::ids::{ThreadId, WorkId};
+use crate::store::{Read, Table, Txn, events};
+use crate::time;
+use crate::work::workspace::Source;
+
+/// Kept as plain JSON, so that one of a later format can be told from a damaged one.
+pub const OUTCOMES: Table<Value> = Table::new("job_outcomes");
+const FORMAT: u64 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Outcome {
+    format: u64,
+    pub ending: Ending,
+    /// The model's last message, or as much of it as had come.
+    pub text: String,
+    pub answer: Result<Answer>,
+    pub meta: Meta,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Meta {
+    job_id: WorkId,
+    pub session_id: Option<ThreadId>,
+    cwd: PathBuf,
+    workspace_source: Source,
+    workspace_warning: Option<String>,
+    tier: String,
+    sandbox: String,
+    pub model: Option<String>,
+    isolation: Isolation,
+    timeout_seconds: u64,
+    elapsed_ms: u64,
+    pub usage: Option<Usage>,
+    rate_limit: Option<Quota>,
+    compat_warnings: Vec<String>,
+}
+
+impl Outcome {
+    /// Of a job that Codex was never given.
+    pub fn unstarted(job: &Job, error: Error) -> Self {
+        use Code::*;
+        let (ending, error) = match error.code {
+            CodexAuthRequired | UserConfigRejected | ThreadBusy => (Ending::Refused, error),
+            cause => {
+                let (ending, failure) = failed(error.message.trim_end_matches('.'));
+                (ending, failure.detail("cause", cause))
+            }
+        };
+        Self::of(job, None, ending, Err(error))
+    }
+
+    pub fn halted(job: &Job, halt: Halt) -> Self {
+        let (ending, error) = halted(job, halt);
+        Self::of(job, None, ending, Err(error))
+    }
+
+    pub fn of_turn(job: &Job, turn: &Turn, quota: Option<Quota>, store: &impl Read) -> Self {
+        let last_message = turn.answer.as_deref().unwrap_or_default().to_owned();
+        let refused = |error| (Ending::Refused, Err(error));
+        let cut_short = |(ending, error)| (ending, Err(error));
+        let (ending, answer) = match (&turn.end, turn.halt) {
+            (Some(End::Completed), _) => {
+                (Ending::Answered, Ok(Answer::read(&last_message, &job.workspace.path)))
+            }
+            (_, Some(halt)) => cut_short(halted(job, halt)),
+            (Some(End::Failed(failure)), None) => refused(failure.to_error(quota.as_ref())),
+            (Some(End::Rejected(rejection)), None) => refused(rejection.clone().into()),
+            (Some(End::Interrupted), None) => cut_short(failed("Codex interrupted the turn")),
+            (Some(End::Lost) | None, None) => {
+                let cause = turn.termination.as_ref().map(ToString::to_string);
+                cut_short(failed(cause.as_deref().unwrap_or("Codex has gone")))
+            }
+        };
+        let draft =
+            answer.is_err().then(|| draft(store, &job.id)).filter(|draft| !draft.is_empty());
+        let mut outcome = Self::of(job, Some(turn), ending, answer);
+        (outcome.text, outcome.meta.rate_limit) = (draft.unwrap_or(last_message), quota);
+        outcome
+    }
+
+    fn of(job: &Job, turn: Option<&Turn>, ending: Ending, answer: Result<Answer>) -> Self {
+        let session_id = turn.and_then(|turn| turn.thread.clone()).or(job.thread.clone());
+        let resumable = session_id.is_some() && ending != Ending::Refused;
+        let answer = answer.map_err(|error| match resumable {
+            true => error.repair("codex_job_reply", json!({"job_id": job.id, "message": "Go on."})),
+            false => error,
+        });
+        // `codex exec` counts for the whole thread.
+        let earlier = if job.options.isolation == Isolation::Inherit {
+            Usage::default()
+        } else {
+            job.thread_usage
+        };
+        let meta = Meta {
+            job_id: job.id.clone(),
+            session_id,
+            cwd: job.workspace.path.clone(),
+            workspace_source: job.workspace.source,
+            workspace_warning: job.workspace.warning().map(str::to_owned),
+            tier: "consult".to_owned(),
+            sandbox: "read-only".to_owned(),
+            model: turn.and_then(|turn| turn.model.clone()),
+            isolation: job.options.isolation,
+            timeout_seconds: job.options.timeout_seconds,
+            elapsed_ms: turn.map_or(0, |turn| time::millis_between(turn.began_at, time::now())),
+            usage: turn.and_then(|turn| turn.usage).map(|usage| usage.since(earlier)),
+            rate_limit: None,
+            compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
+        };
+        Self { format: FORMAT, ending, text: String::new(), answer, meta }
+    }
+
+    pub fn save(&self, txn: &Txn) -> Result<()> {
+        txn.put(OUTCOMES, &self.meta.job_id, &json!(self))
+    }
+
+    pub fn load(store: &impl Read, id: &WorkId) -> Result<Self> {
+        let stored = store.get(OUTCOMES, id)?.unwrap_or_default();
+        if stored["format"].as_u64().is_some_and(|format| format > FORMAT) {
+            return Err(Code::JobResultIncompatible.error(
+                "This result was stored by a newer codexd. It is kept: upgrade to read it.",
+            ));
+        }
+        Self::deserialize(stored)
+            .map_err(|_| Error::internal("The stored result is damaged. It is kept."))
+    }
+}
+
+fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
+    match halt {
+        Halt::Cancel => (Ending::Cancelled, Code::JobCancelled.error("The job was cancelled.")),
+        Halt::Disconnect => {
+            let message = "The job was cancelled because its editor went away (--on-disconnect).";
+            (Ending::Cancelled, Code::JobCancelled.error(message))
+        }
+        Halt::Deadline => {
+            let seconds = job.options.timeout_seconds;
+            let message =
+                format!("The job was stopped at its deadline of {seconds} s (timeout_seconds).");
+            (Ending::TimedOut, Code::JobTimeout.error(message))
+        }
+        Halt::Shutdown => failed("codexd was stopped"),
+    }
+}
+
+fn failed(cause: &str) -> (Ending, Error) {
+    (Ending::Failed, Code::JobFailed.error(format_args!("The job failed: {cause}.")))
+}
+
+/// The message that the model was still writing.
+fn draft(store: &impl Read, job: &WorkId) -> String {
+    let mut pieces = Vec::new();
+    let _ = events::rewind(store, job, |event| {
+        let event: Value = serde_json::from_str(event.payload.get()).unwrap_or_default();
+        match event["method"].as_str() {
+            Some("item/agentMessage/delta") => {
+                pieces.extend(event["params"]["delta"].as_str().map(str::to_owned))
+            }
+            Some("item/started" | "item/completed") => return ControlFlow::Break(()),
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    pieces.into_iter().rev().collect()
+}

@@ -1,0 +1,253 @@
+//! The task that takes one job from the queue to its confirmed cleanup.
+//!
+//! A new daemon runs it again for every unfinished job. It skips the steps that are on record.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::launch::{self, Launched, Prepared};
+use super::outcome::Outcome;
+use super::queue::Place;
+use super::record::{Isolation, Job, UNFINISHED};
+use super::state::{Ending, Event};
+use super::{Jobs, Live, Stage};
+use crate::codex::Environment;
+use crate::codex::turn::{self, Halt, START, TURNS, Turn};
+use crate::error::{Code, Result};
+use crate::fault;
+use crate::process::sweep::Method;
+use crate::store::events;
+use crate::time::{self, if_some};
+use crate::work::{Core, Writer};
+
+/// How long Codex may take to interrupt a turn before the job ends without its word.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
+
+pub struct Run {
+    pub jobs: Arc<Jobs>,
+    pub live: Arc<Live>,
+    pub job: Job,
+    pub prompt: String,
+    /// Missing after a crash, until the caller is back.
+    pub environment: Option<Arc<Environment>>,
+    pub place: Option<Place>,
+    pub writer: Option<Writer>,
+}
+
+impl Run {
+    pub async fn run(mut self, launched: Option<Launched>) {
+        let launched = match launched {
+            None if self.job.state.ended().is_none() => self.launch().await,
+            launched => launched,
+        };
+        let mut method = Method::NeverStarted;
+        if let Some(mut launched) = launched {
+            if self.job.state.ended().is_none() {
+                let outcome = self.follow(&mut launched).await;
+                self.finish(outcome, Some(&launched)).await;
+            }
+            method = self.clean_up(launched).await;
+        }
+        fault::point("cleaned up").await;
+        let id = self.job.id.clone();
+        let closed = self.core().store.insist(move |txn| {
+            if !Job::update(txn, &id, |job| job.cleanup = Some(method))? {
+                events::remove(txn, &id)?;
+            }
+            txn.remove(TURNS, &id)?;
+            txn.remove(UNFINISHED, &id)
+        });
+        self.log(closed.await);
+        self.jobs.live.lock().remove(&self.job.id);
+        self.live.advance(Stage::Closed);
+    }
+
+    /// Nothing if the job ended first.
+    async fn launch(&mut self) -> Option<Launched> {
+        let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
+        let (core, mut halted) = (&jobs.core, Box::pin(live.halted(&jobs.core, &job, None)));
+        let environment = tokio::select! {
+            biased;
+            halt = &mut halted => Err(Outcome::halted(&job, halt)),
+            admitted = self.wait_in_line() => admitted.map_err(|error| Outcome::unstarted(&job, error)),
+        };
+        let outcome = match environment {
+            Err(outcome) => outcome,
+            Ok(environment) => {
+                let mut preparing = Box::pin(Prepared::new(core, &job, &environment));
+                let prepared = tokio::select! {
+                    biased;
+                    halt = &mut halted => {
+                        self.finish(Outcome::halted(&job, halt), None).await;
+                        // A thread that opens late must not stay loaded.
+                        preparing.await.ok()?.discard().await;
+                        return None;
+                    }
+                    prepared = &mut preparing => prepared,
+                };
+                fault::point("thread opened").await;
+                match async { prepared?.launch(core, &job, &self.prompt).await }.await {
+                    Ok(launched) => return Some(launched),
+                    Err(error) => Outcome::unstarted(&job, error),
+                }
+            }
+        };
+        self.finish(outcome, None).await;
+        None
+    }
+
+    async fn wait_in_line(&mut self) -> Result<Arc<Environment>> {
+        let (core, job) = (&self.jobs.core, &self.job);
+        if self.environment.is_none() {
+            self.live.tell("waiting for its caller to reconnect");
+            self.environment = core.callers.await_return(&job.tether.connection).await;
+        }
+        let environment = self.environment.clone().ok_or_else(|| {
+            Code::JobFailed.error(
+                "codexd went down before the job started, and its caller, whose environment it \
+                 needs, did not come back. Nothing ran, so it can simply be asked again",
+            )
+        })?;
+        if let Some(thread) = &job.thread {
+            let writer = core.writers.acquire(thread);
+            self.writer = Some(self.live.queue_for("the thread's earlier job", writer).await);
+        }
+        let admitted = core.supervisor.cleanup.admitted(&job.workspace.path, job.thread.as_ref());
+        self.live.queue_for("pending cleanup", admitted).await;
+        let place = self.jobs.queue.join(&job.tether.connection);
+        self.place = self.live.queue_for("a free place", place).await.ok();
+        self.live.tell("starting Codex");
+        Ok(environment)
+    }
+
+    async fn follow(&mut self, launched: &mut Launched) -> Outcome {
+        fault::point("turn committed").await;
+        launched.start(&self.job, &self.prompt);
+        self.prompt = String::new();
+        let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
+        let began_at = launched.turn.borrow().began_at;
+        let mut halted =
+            Box::pin(live.halted(&jobs.core, &job, Some(began_at + job.deadline())).fuse());
+        let (mut give_up_at, mut recorded) = (None, None);
+        let mut turn = loop {
+            let turn = launched.turn.borrow_and_update().clone();
+            if turn.end.is_some() {
+                break turn;
+            }
+            if recorded.as_ref() != Some(&turn.thread) {
+                recorded = Some(turn.thread.clone());
+                self.record_start(&turn).await;
+            }
+            live.tell(&turn.activity);
+            if turn.halt.is_some() {
+                give_up_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
+            }
+            tokio::select! {
+                changed = launched.turn.changed() => if changed.is_err() { break turn },
+                halt = &mut halted => launched.process.iter().for_each(|process| process.halt(&job.id, halt)),
+                () = if_some(give_up_at.map(sleep_until)) => break turn,
+            }
+        };
+        fault::point("turn ended").await;
+        let core = &jobs.core;
+        if let Some(environment) =
+            self.environment.as_ref().filter(|_| job.options.isolation != Isolation::Inherit)
+        {
+            let _ =
+                timeout(INTERRUPT_GRACE, launch::type_failure(core, &mut turn, environment)).await;
+        }
+        let quota = core.supervisor.quota(&turn.claimant);
+        Outcome::of_turn(&job, &turn, quota, &core.store)
+    }
+
+    async fn record_start(&mut self, turn: &Turn) {
+        if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
+            self.writer = self.core().writers.take(thread);
+        }
+        let (id, thread, began_at) = (self.job.id.clone(), turn.thread.clone(), turn.began_at);
+        let recorded = self.core().store.insist(move |txn| {
+            Job::update(txn, &id, |job| {
+                job.state = job.state.after(Event::Began(began_at));
+                job.thread = thread.clone().or(job.thread.take());
+            })
+        });
+        self.log(recorded.await);
+        self.live.advance(Stage::Running);
+    }
+
+    async fn finish(&mut self, outcome: Outcome, launched: Option<&Launched>) {
+        let turn = launched.map(|launched| launched.turn.borrow().clone());
+        let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
+        let settings = &self.core().settings;
+        let keep =
+            if ending == Ending::Answered { settings.keep_unread_jobs } else { settings.keep_jobs };
+        let stored = self.core().store.insist(move |txn| {
+            outcome.save(txn)?;
+            Job::update(txn, &id, |job| {
+                if let Some(turn) = &turn {
+                    let reached = turn
+                        .replies
+                        .iter()
+                        .filter(|(key, refusal)| *key != START && refusal.is_none());
+                    job.steered_by = reached.map(|(key, _)| key.clone()).collect();
+                    job.state = job.state.after(Event::Began(turn.began_at));
+                    job.thread_usage = turn.usage.unwrap_or(job.thread_usage);
+                }
+                job.state = job.state.after(Event::Ended(now, ending));
+                job.thread = outcome.meta.session_id.clone();
+                job.expires_at = Some(now + keep);
+            })
+        });
+        self.log(stored.await);
+        tracing::info!(job = %self.job.id, ?ending, "job ended");
+        fault::point("result committed").await;
+        self.place = None;
+        self.live.advance(Stage::Ended);
+    }
+
+    async fn clean_up(&self, Launched { mut turn, process, lease }: Launched) -> Method {
+        let method = match lease {
+            Some(lease) => self.core().pool.clean_up(lease, turn).await,
+            None => turn::cleaned(&mut turn).await,
+        };
+        if let Some(process) = process {
+            process.unfollow(&self.job.id).await;
+        }
+        method
+    }
+
+    fn core(&self) -> &Core {
+        &self.jobs.core
+    }
+
+    fn log<T>(&self, stored: Result<T>) {
+        if let Err(error) = stored {
+            tracing::error!(job = %self.job.id, "{error}");
+        }
+    }
+}
+
+impl Live {
+    /// Returns when the job must stop, and why.
+    async fn halted(&self, core: &Core, job: &Job, deadline: Option<jiff::Timestamp>) -> Halt {
+        tokio::select! {
+            biased;
+            () = self.cancel.cancelled() => Halt::Cancel,
+            halt = core.limit(&job.tether, deadline) => halt,
+        }
+    }
+
+    /// Says what the job is waiting for, if it has to wait at all.
+    async fn queue_for<T>(&self, what: &str, wait: impl Future<Output = T>) -> T {
+        tokio::pin!(wait);
+        if let Some(ready) = (&mut wait).now_or_never() {
+            return ready;
+        }
+        self.tell(&format!("waiting for {what}"));
+        self.advance(Stage::Queued);
+        wait.await
+    }
+}

@@ -1,0 +1,128 @@
+//! The states of a job, and the only ways between them.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Codex has not been given the prompt.
+    Queued,
+    Running {
+        since: Timestamp,
+    },
+    Ended {
+        since: Option<Timestamp>,
+        at: Timestamp,
+        ending: Ending,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Answered,
+    /// Codex itself gave an error.
+    Refused,
+    Failed,
+    Cancelled,
+    TimedOut,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event {
+    Began(Timestamp),
+    Ended(Timestamp, Ending),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Queued,
+    Running,
+    Waiting,
+    Done,
+    Failed,
+    Cancelled,
+    Timeout,
+}
+
+impl State {
+    /// An event may come again after a crash, and then changes nothing.
+    pub fn after(self, event: Event) -> Self {
+        match (self, event) {
+            (Self::Queued, Event::Began(since)) => Self::Running { since },
+            (Self::Queued, Event::Ended(at, ending)) => Self::Ended { since: None, at, ending },
+            (Self::Running { since }, Event::Ended(at, ending)) => {
+                Self::Ended { since: Some(since), at, ending }
+            }
+            (Self::Running { .. }, Event::Began(_)) | (Self::Ended { .. }, _) => self,
+        }
+    }
+
+    pub fn status(self) -> Status {
+        match self {
+            Self::Queued => Status::Queued,
+            Self::Running { .. } => Status::Running,
+            Self::Ended { ending, .. } => match ending {
+                Ending::Answered | Ending::Refused => Status::Done,
+                Ending::Failed => Status::Failed,
+                Ending::Cancelled => Status::Cancelled,
+                Ending::TimedOut => Status::Timeout,
+            },
+        }
+    }
+
+    pub fn started_at(self) -> Option<Timestamp> {
+        match self {
+            Self::Queued => None,
+            Self::Running { since } => Some(since),
+            Self::Ended { since, .. } => since,
+        }
+    }
+
+    pub fn ended(self) -> Option<(Timestamp, Ending)> {
+        match self {
+            Self::Ended { at, ending, .. } => Some((at, ending)),
+            Self::Queued | Self::Running { .. } => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::{collection, option, sample};
+
+    use super::Ending::*;
+    use super::*;
+
+    fn events() -> impl Strategy<Value = Vec<Event>> {
+        let ending =
+            option::of(sample::select(vec![Answered, Refused, Failed, Cancelled, TimedOut]));
+        let event = (0..100i64, ending).prop_map(|(second, ending)| {
+            let at = Timestamp::from_second(second).unwrap();
+            ending.map_or(Event::Began(at), |ending| Event::Ended(at, ending))
+        });
+        collection::vec(event, 0..8)
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn the_first_ending_stands_and_a_job_starts_once(events in events()) {
+            let state = events.iter().copied().fold(State::Queued, State::after);
+            let first_ending = events.iter().find_map(|event| match *event {
+                Event::Ended(at, ending) => Some((at, ending)),
+                Event::Began(_) => None,
+            });
+            let start = match events.first() {
+                Some(Event::Began(at)) => Some(*at),
+                _ => None,
+            };
+            prop_assert_eq!((state.started_at(), state.ended()), (start, first_ending));
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The codexd daemon. Dependencies point one way:
+//!
+//! ```text
+//! lifecycle → transport → operations → jobs, exec → work → codex → process, store
+//! ```
+
+mod codex;
+mod daemon;
+mod error;
+mod exec;
+mod fault;
+mod ids;
+mod jobs;
+mod lifecycle;
+mod operations;
+mod process;
+mod settings;
+mod store;
+mod text;
+mod time;
+mod transport;
+mod work;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use codexd_proto::Home;
+use tokio::runtime::Builder;
+
+use self::daemon::Daemon;
+use self::error::{Context, Result};
+use self::lifecycle::{Origin, handover, launcher};
+use self::settings::Settings;
+
+/// The daemon that owns Codex processes. Its clients start it when they need it.
+#[derive(Parser)]
+#[command(name = "codexd", version)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run in the foreground (the default). TERM and INT stop all work; HUP restarts in place.
+    Run {
+        #[arg(long, hide = true, default_value = "foreground")]
+        origin: Origin,
+    },
+    /// Start in the background, unless a daemon is running.
+    Start,
+    /// Check the settings file.
+    Check,
+    #[command(hide = true)]
+    Keeper { id: String },
+    #[command(hide = true)]
+    Relay,
+}
+
+pub fn main() -> ExitCode {
+    let command = Arguments::parse().command.unwrap_or(Command::Run { origin: Origin::Foreground });
+    execute(command).unwrap_or_else(|error| {
+        eprintln!("codexd: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn execute(command: Command) -> Result<ExitCode> {
+    let home = Home::locate().context("finding codexd's files")?;
+    // Remembers where this program lies, before an upgrade can replace it.
+    process::codexd();
+    let mut runtime = match command {
+        Command::Run { .. } => Builder::new_multi_thread(),
+        _ => Builder::new_current_thread(),
+    };
+    let runtime = runtime.worker_threads(2).enable_all().build().context("starting")?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Run { origin } => return lifecycle::run(home, origin).await,
+            Command::Start => launcher::start(&home).await?,
+            Command::Check => drop(Settings::load(&home.settings)?),
+            Command::Keeper { id } => {
+                process::keeper::run(home, ids::ProcessId(id)).await.context("keeper")?
+            }
+            Command::Relay => handover::relay().context("relay")?,
+        }
+        Ok(ExitCode::SUCCESS)
+    });
+    // Dropping the tasks would close connections one by one, while the process still lives.
+    std::mem::forget(runtime);
+    outcome
+}
+
+/// The same cases on every run.
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

@@ -1,0 +1,89 @@
+//! Replacing the daemon by the `codexd` that is installed now, in the same process.
+//!
+//! Running work needs nothing for that, since it survives even a crash. Queued work needs its
+//! callers' environments, which are never on disk: a small relay process holds them meanwhile.
+
+use std::io::{self, BufRead, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use serde::{Deserialize, Serialize};
+
+use super::launcher;
+use crate::Daemon;
+use crate::error::{Context, Error, Result};
+use crate::ids::RequestId;
+use crate::process::{self, Identity, Process, sweep};
+use crate::work::callers::Environments;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Handover {
+    pub environments: Environments,
+    pub request: Option<RequestId>,
+    relay: Option<Identity>,
+}
+
+impl Handover {
+    /// For a daemon that holds the lock: with the relay gone, launchers are free to go on.
+    pub async fn receive() -> Self {
+        let mut line = String::new();
+        let _ = io::stdin().lock().read_line(&mut line);
+        let handover: Self = serde_json::from_str(&line).unwrap_or_default();
+        if let Some(relay) = &handover.relay {
+            relay.find().ok().flatten().inspect(Process::kill);
+            sweep::bury(relay).await;
+        }
+        handover
+    }
+}
+
+/// Returns only if this daemon has to go on, and says why.
+pub async fn hand_over(daemon: &Daemon, request: Option<RequestId>) -> Error {
+    let Err(error) = replace(daemon, request).await;
+    Error::internal(format_args!("codexd was not restarted, and goes on as it was: {error}"))
+}
+
+async fn replace(daemon: &Daemon, request: Option<RequestId>) -> Result<std::convert::Infallible> {
+    let check = tokio::process::Command::from(process::codexd()).arg("check").output().await;
+    let check = check.context("running the installed codexd")?;
+    if !check.status.success() {
+        return Err(Error::internal(
+            String::from_utf8_lossy(&check.stderr).trim().trim_start_matches("codexd: "),
+        ));
+    }
+    let core = &daemon.core;
+    let _launches = core.supervisor.pause_launching().await;
+    let _writes = core.store.pause().await;
+    let turn = launcher::take_turn(&core.home)?;
+    let mut relay = process::codexd();
+    // The relay's copy of the launchers' lock keeps them from starting a second daemon in the gap.
+    let relay =
+        relay.arg("relay").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(turn).spawn();
+    let mut relay = relay.context("starting the relay")?;
+    let identity = Process::find(relay.id() as i32).ok().flatten().map(|relay| relay.identity());
+    let handover = Handover { environments: core.callers.environments(), request, relay: identity };
+    let sent =
+        relay.stdin.take().map(|input| serde_json::to_writer(io::BufWriter::new(input), &handover));
+    let error = match (sent, relay.stdout.take()) {
+        (Some(Ok(())), Some(output)) => {
+            tracing::info!("handing over");
+            process::codexd().args(["run", "--origin=handover"]).stdin(output).exec()
+        }
+        _ => io::ErrorKind::BrokenPipe.into(),
+    };
+    let _ = relay.kill().and_then(|()| relay.wait());
+    Err(error).context("running the installed codexd")
+}
+
+/// The relay: takes all of its input, passes it on, and stays until the new daemon ends it.
+pub fn relay() -> io::Result<()> {
+    let mut handover = Vec::new();
+    io::stdin().read_to_end(&mut handover)?;
+    handover.push(b'\n');
+    io::stdout().write_all(&handover)?;
+    // The pipe reports an error once nobody is left to read it, should the new daemon die.
+    let output = io::stdout();
+    poll(&mut [PollFd::new(&output, PollFlags::HUP)], None)?;
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! `codexd start`: sees to it that a daemon listens, and exits.
+//!
+//! Because it exits, the daemon is no descendant of the editor that wanted it.
+
+use std::fs::File;
+use std::io::Read;
+use std::process::Stdio;
+use std::time::{Duration, Instant};
+
+use codexd_proto::{Home, socket};
+
+use super::{lock, lock_file, prepare};
+use crate::error::{Context, Error, Result};
+use crate::process;
+use crate::time::Backoff;
+
+/// How long a daemon may hold its lock without listening, as it does while it starts or stops.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The daemon outlives this client, and so gets nothing else of its environment.
+const INHERITED: [&str; 2] = ["HOME", "PATH"];
+
+pub async fn start(home: &Home) -> Result<()> {
+    prepare(home)?;
+    let _turn = take_turn(home)?;
+    let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
+    while socket::connect(&home.socket()).await.is_err_and(|error| socket::is_absent(&error)) {
+        if lock(home)?.is_some() {
+            return spawn(home);
+        }
+        if began.elapsed() > PATIENCE {
+            let (lock, log) = (home.lock(), home.log());
+            let (lock, log) = (lock.display(), log.display());
+            return Err(Error::internal(format_args!(
+                "a daemon holds {lock} and does not listen; see {log}"
+            )));
+        }
+        backoff.pause().await;
+    }
+    Ok(())
+}
+
+/// Launchers go one at a time, so that all but the first find a daemon.
+pub fn take_turn(home: &Home) -> Result<File> {
+    let turn = lock_file(&home.state.join("launch.lock"))?;
+    turn.lock().context("waiting for another launcher")?;
+    Ok(turn)
+}
+
+fn spawn(home: &Home) -> Result<()> {
+    // An editor's stray descriptors would stay open for as long as the daemon lives.
+    close_fds::set_fds_cloexec(3, &[]);
+    let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut command = process::codexd();
+    command.args(["run", "--origin=launcher"]).current_dir("/").env_clear().envs(inherited);
+    command
+        .envs(home.chosen().map(|path| ("CODEXD_HOME", path)))
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped());
+    let mut complaint = String::new();
+    let daemon = command.spawn().context("starting the daemon")?;
+    daemon.stderr.map(|mut errors| errors.read_to_string(&mut complaint));
+    match complaint.trim().trim_start_matches("codexd: ") {
+        "" => Ok(()),
+        complaint => Err(Error::internal(complaint)),
+    }
+}

@@ -1,0 +1,144 @@
+//! The daemon as a process: its start, its signals and its end.
+
+pub mod handover;
+pub mod launcher;
+mod logs;
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use codexd_proto::{CLEANUP_PENDING, Home, socket};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+use tokio::time::timeout;
+
+use self::handover::Handover;
+use crate::codex::Handle;
+use crate::error::{Code, Context, Error, Result};
+use crate::process::{self, Process, peer};
+use crate::settings::Settings;
+use crate::{Daemon, transport};
+
+/// How long a stop waits for work to end by itself, before it stops the processes under it.
+const WORK_GRACE: Duration = Duration::from_secs(6);
+/// How long it waits for those, on top of `stop_grace`.
+const CLEANUP_GRACE: Duration = Duration::from_secs(4);
+
+/// How the daemon came to be started.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Origin {
+    /// By a person or a service manager.
+    Foreground,
+    /// By `codexd start`, which waits for standard error to close.
+    Launcher,
+    /// By the daemon before it, whose hand-over is on standard input.
+    Handover,
+}
+
+pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
+    // First of all: until its handler is set, a signal would end the daemon in disorder.
+    let listen_for = |kind| signal(kind).context("handling signals");
+    let mut hangup = listen_for(SignalKind::hangup())?;
+    let (mut terminate, mut interrupt) =
+        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    if origin == Origin::Launcher {
+        rustix::process::setsid().context("leaving the client's session")?;
+    }
+    prepare(&home)?;
+    let _lock =
+        lock(&home)?.ok_or_else(|| Error::internal("another codexd is running for this home"))?;
+    let handover =
+        if origin == Origin::Handover { Handover::receive().await } else { Handover::default() };
+    let settings = Settings::load(&home.settings)?;
+    logs::init(&home);
+    process::adopt_orphans().context("becoming a subreaper")?;
+    let (restarts, mut wishes) = mpsc::unbounded_channel();
+    let daemon =
+        Daemon::recover(home.clone(), settings, handover.environments, handover.request, restarts)
+            .await?;
+    let listener = socket::listen(&home.socket()).context(home.socket().display())?;
+    tokio::spawn(transport::serve(daemon.clone(), listener));
+    tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
+    if origin == Origin::Launcher {
+        logs::detach_stderr()?;
+    }
+
+    let core = &daemon.core;
+    let cause = loop {
+        tokio::select! {
+                   _ = terminate.recv() => break "TERM",
+                   _ = interrupt.recv() => break "INT",
+                   () = core.stopping.cancelled() => break "codexctl",
+                   () = core.activity.idle_for(core.settings.idle_exit), if core.settings.idle_exit > Duration::ZERO => break "idle",
+                   _ = hangup.recv() => tracing::error!("{}", handover::hand_over(&daemon, None).await),
+                   Some((request, reply)) = wishes.recv() => {
+        let _ = reply.send(handover::hand_over(&daemon, request).await);
+        }
+               }
+    };
+    tracing::info!(cause, "stopping");
+    drop(wishes);
+    let clean = stop(&daemon).await;
+    let _ = fs::remove_file(home.socket());
+    daemon.stopped.cancel();
+    daemon.replies.close();
+    let _ = timeout(Duration::from_secs(1), daemon.replies.wait()).await;
+    std::mem::forget(core.store.pause().await);
+    tracing::info!(clean, "stopped");
+    Ok(if clean { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
+}
+
+/// Ends all work, and returns whether every process is confirmed gone.
+async fn stop(daemon: &Daemon) -> bool {
+    let core = &daemon.core;
+    core.stopping.cancel();
+    core.supervisor.stop_launching().await;
+    let _ = timeout(WORK_GRACE, core.activity.idle_for(Duration::ZERO)).await;
+    let everything = async {
+        core.supervisor.stop_all().await;
+        core.activity.idle_for(Duration::ZERO).await;
+    };
+    let _ = timeout(core.settings.stop_grace + CLEANUP_GRACE, everything).await;
+    let left = core.supervisor.processes();
+    left.iter().for_each(Handle::dismiss);
+    left.is_empty()
+}
+
+/// Makes the private directories.
+fn prepare(home: &Home) -> Result<()> {
+    if peer::is_nested(home, &Process::this().context("reading this process")?) {
+        return Err(Code::NestedCall.error("a Codex that codexd runs can't start codexd"));
+    }
+    for directory in [&home.state, &home.keepers(), &home.empty()] {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(directory)
+            .context(directory.display())?;
+    }
+    let state = fs::metadata(&home.state).context(home.state.display())?;
+    if state.uid() != rustix::process::geteuid().as_raw() {
+        return Err(Error::internal(format_args!(
+            "{} belongs to another user",
+            home.state.display()
+        )));
+    }
+    fs::set_permissions(&home.state, fs::Permissions::from_mode(0o700))
+        .context(home.state.display())
+}
+
+/// The lock that makes a daemon the only one. Nothing, if another process holds it.
+fn lock(home: &Home) -> Result<Option<File>> {
+    let file = lock_file(&home.lock())?;
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Ok(None),
+        locked => locked.map(|()| Some(file)).context(home.lock().display()),
+    }
+}
+
+fn lock_file(path: &Path) -> Result<File> {
+    File::options().append(true).create(true).mode(0o600).open(path).context(path.display())
+}

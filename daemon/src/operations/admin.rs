@@ -1,0 +1,135 @@
+//! What only the person at the command line can do.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::status::Queue;
+use super::{Call, Entry, Operation, Risk, Set, entry, job};
+use crate::codex::supervisor::Role;
+use crate::codex::turn::TURNS;
+use crate::error::Result;
+use crate::exec::session::{SESSIONS, Session};
+use crate::jobs::record::JOBS;
+use crate::process::sweep::Method;
+use crate::store::Read;
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Overview>(), entry::<Stop>(), entry::<Restart>(), entry::<Cleanup>()]
+}
+
+/// The daemon, its runtimes, the work under way and pending cleanup. Starts no Codex.
+#[derive(Deserialize, JsonSchema)]
+struct Overview {}
+
+/// Stop all work, confirm its cleanup, and exit.
+#[derive(Deserialize, JsonSchema)]
+struct Stop {}
+
+/// Hand over to the codexd that is installed now. Work is not touched.
+#[derive(Deserialize, JsonSchema)]
+struct Restart {}
+
+/// Try pending cleanup again now.
+#[derive(Deserialize, JsonSchema)]
+struct Cleanup {
+    /// Write the pending cases off instead, unconfirmed.
+    #[serde(default)]
+    forget: bool,
+}
+
+impl Operation for Overview {
+    const NAME: &str = "codexd.status";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (core, snapshot) = (call.core(), call.core().store.read()?);
+        let (mut runtimes, mut sessions) = (Vec::new(), Vec::new());
+        for process in core.supervisor.processes() {
+            let record = process.record.borrow().clone();
+            if record.role == Role::Exec {
+                let view = |work| {
+                    Some(Session::view(
+                        &snapshot.get(SESSIONS, work).ok()??,
+                        &snapshot.get(TURNS, work).ok()??,
+                    ))
+                };
+                sessions.extend(record.works.iter().filter_map(view));
+                continue;
+            }
+            runtimes.push(json!({
+                "id": record.id,
+                "state": core.pool.phase(&record.id),
+                "subject": record.claimant.subject,
+                "keeper_pid": record.keeper.pid,
+                "codex_version": record.version,
+                "codex_home": record.claimant.codex_home,
+                "started_at": record.started_at,
+                "jobs": record.works,
+            }));
+        }
+        let unfinished = call.daemon.jobs.unfinished();
+        let mut jobs: Vec<_> =
+            unfinished.iter().filter_map(|id| snapshot.get(JOBS, id).ok()?).collect();
+        jobs.sort_by_key(|job| job.created_at);
+        Ok(json!({
+            "daemon": {
+                "pid": std::process::id(),
+                "version": env!("CARGO_PKG_VERSION"),
+                "started_at": call.daemon.started_at,
+                "stopping": core.stopping.is_cancelled(),
+                "connections": core.callers.count(),
+                "state_directory": core.home.state.to_string_lossy(),
+                "cleanup_method": Method::OF_KEEPER,
+            },
+            "queue": Queue::of(call),
+            "runtimes": runtimes,
+            "jobs": jobs.iter().map(|job| job::status::brief(call, job)).collect::<Vec<_>>(),
+            "exec_sessions": sessions,
+            "cleanup_pending": core.supervisor.cleanup.pending(),
+        }))
+    }
+}
+
+impl Operation for Stop {
+    const NAME: &str = "codexd.stop";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        call.core().stopping.cancel();
+        call.daemon.stopped.cancelled().await;
+        Ok(json!({"cleanup_pending": call.core().supervisor.cleanup.pending()}))
+    }
+}
+
+impl Operation for Restart {
+    const NAME: &str = "codexd.restart";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    /// It is the new daemon that replies, when the client sends the call again.
+    async fn run(self, call: &Call) -> Result<Value> {
+        if call.daemon.restarted_by.as_ref() != Some(&call.request) {
+            return Err(call.daemon.restart(Some(call.request.clone())).await);
+        }
+        Ok(json!({"pid": std::process::id(), "version": env!("CARGO_PKG_VERSION")}))
+    }
+}
+
+impl Operation for Cleanup {
+    const NAME: &str = "codexd.cleanup";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let cleanup = &call.core().supervisor.cleanup;
+        cleanup.retry(self.forget).await;
+        Ok(json!({"cleanup_pending": cleanup.pending()}))
+    }
+}

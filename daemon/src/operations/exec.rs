@@ -1,0 +1,315 @@
+//! `codex.exec.*`: sessions of `codex exec`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::codex::exec::Options;
+use crate::codex::turn::{Halt, Turn};
+use crate::error::{Code, Error, Result};
+use crate::exec::session::{self, Session, View};
+use crate::ids::{ThreadId, WorkId};
+use crate::store::events::{self, Page};
+use crate::work::workspace::{self, Source};
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        entry::<Start>(),
+        entry::<Resume>(),
+        entry::<List>(),
+        entry::<Events>(),
+        entry::<GetResult>(),
+        entry::<Cancel>(),
+        entry::<Release>(),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Setup {
+    #[schemars(regex(pattern = "^[!-~]{1,200}$"))]
+    model: Option<String>,
+    #[serde(default)]
+    options: Options,
+    /// Absolute path. Default: the editor's project.
+    workspace_root: Option<PathBuf>,
+}
+
+/// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
+/// Returns the session at once; codex_exec_result waits for it.
+#[derive(Deserialize, JsonSchema)]
+struct Start {
+    #[schemars(length(min = 1))]
+    prompt: String,
+    #[serde(flatten)]
+    setup: Setup,
+}
+
+/// Start a new exec session that continues a Codex thread.
+#[derive(Deserialize, JsonSchema)]
+struct Resume {
+    /// The thread's id, a UUID.
+    upstream_session_id: ThreadId,
+    /// Default: "Continue."
+    prompt: Option<String>,
+    #[serde(flatten)]
+    setup: Setup,
+}
+
+/// The exec sessions that are kept, oldest first.
+#[derive(Deserialize, JsonSchema)]
+struct List {}
+
+/// A page of an exec session's events. Reading consumes nothing.
+#[derive(Deserialize, JsonSchema)]
+struct Events {
+    session_id: WorkId,
+    /// The next_cursor of the page before.
+    #[serde(default)]
+    after_cursor: u64,
+    /// Default 100.
+    #[schemars(range(min = 1, max = 1000))]
+    max_results: Option<usize>,
+    /// How long to wait for a first event.
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+}
+
+/// The final message and exit of an exec session, as often as you like.
+#[derive(Deserialize, JsonSchema)]
+struct GetResult {
+    session_id: WorkId,
+    /// How long to wait for the session to end.
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+}
+
+/// Stop an exec session and all that it started. cleanup_confirmed turns true when nothing is left.
+#[derive(Deserialize, JsonSchema)]
+struct Cancel {
+    session_id: WorkId,
+}
+
+/// Forget a finished exec session, its result and its events. Codex's own history stays.
+#[derive(Deserialize, JsonSchema)]
+struct Release {
+    session_id: WorkId,
+}
+
+impl Setup {
+    async fn start(
+        self,
+        call: &Call,
+        resume: Option<ThreadId>,
+        prompt: Option<String>,
+    ) -> Result<View> {
+        let Self { model, options, workspace_root } = self;
+        let workspace = call.workspace(workspace_root.as_deref())?;
+        if workspace.source == Source::None
+            && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
+        {
+            return Err(
+                Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root.")
+            );
+        }
+        let cwd = workspace.path.join(options.cwd.clone().unwrap_or_default());
+        let id = call.work_id();
+        let start = crate::exec::Start {
+            id: id.clone(),
+            tether: call.caller.tether(),
+            environment: call.caller.environment.clone(),
+            cwd: workspace::directory(&cwd, "options.cwd")?,
+            workspace: workspace.path,
+            input: options.input(prompt.as_deref()),
+            resume,
+            model,
+            options,
+        };
+        crate::exec::start(call.core(), start).await?;
+        let (session, turn) = load(call, &id)?;
+        if call.cancelled.is_cancelled() {
+            halt(call, &id, &turn);
+        }
+        Ok(session.view(&turn))
+    }
+}
+
+impl Operation for Start {
+    const NAME: &str = "codex.exec.start";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::FullShell;
+    type Output = View;
+
+    async fn run(self, call: &Call) -> Result<View> {
+        self.setup.start(call, None, Some(self.prompt)).await
+    }
+}
+
+impl Operation for Resume {
+    const NAME: &str = "codex.exec.resume";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::FullShell;
+    type Output = View;
+
+    async fn run(self, call: &Call) -> Result<View> {
+        self.setup.start(call, Some(self.upstream_session_id), self.prompt).await
+    }
+}
+
+impl Operation for List {
+    const NAME: &str = "codex.exec.list";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let sessions = Session::all_of(&call.core().store.read()?, call.subject())?;
+        let sessions: Vec<_> = sessions.iter().map(|(session, turn)| session.view(turn)).collect();
+        Ok(json!({"sessions": sessions, "max_sessions": call.core().settings.max_exec_sessions}))
+    }
+}
+
+impl Operation for Events {
+    const NAME: &str = "codex.exec.events";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Page;
+
+    async fn run(self, call: &Call) -> Result<Page> {
+        let (id, store) = (&self.session_id, &call.core().store);
+        let page = |max| events::page(&store.read()?, id, self.after_cursor, max);
+        let has_news = |turn: &Turn| {
+            turn.cleanup.is_some() || !page(1).is_ok_and(|page| page.events.is_empty())
+        };
+        wait_until(call, id, self.wait_seconds, has_news).await?;
+        page(self.max_results.unwrap_or(100))
+    }
+}
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    session: View,
+    final_message: Option<Arc<str>>,
+    termination: Value,
+    error: Option<Error>,
+    output_capture: Value,
+}
+
+impl Operation for GetResult {
+    const NAME: &str = "codex.exec.result";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Report;
+
+    async fn run(self, call: &Call) -> Result<Report> {
+        let id = &self.session_id;
+        let (session, turn) =
+            wait_until(call, id, self.wait_seconds, |turn| turn.end.is_some()).await?;
+        let termination = turn.termination.as_ref().ok_or_else(|| not_finished(id))?;
+        let capture = &termination.capture;
+        Ok(Report {
+            session: session.view(&turn),
+            final_message: turn.answer.clone(),
+            termination: json!({"exit": termination.exit, "stderr": capture.stderr}),
+            error: session::error(&turn),
+            output_capture: json!({
+                "complete": capture.stdout_dropped_bytes + capture.stderr_dropped_bytes == 0,
+                "stdout_dropped_bytes": capture.stdout_dropped_bytes,
+                "stderr_dropped_bytes": capture.stderr_dropped_bytes,
+            }),
+        })
+    }
+}
+
+impl Operation for Cancel {
+    const NAME: &str = "codex.exec.cancel";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::Destructive;
+    type Output = View;
+
+    async fn run(self, call: &Call) -> Result<View> {
+        let id = &self.session_id;
+        let (session, before) = load(call, id)?;
+        halt(call, id, &before);
+        let (_, turn) =
+            wait_until(call, id, 30, |turn| turn.halt.is_some() || turn.end.is_some()).await?;
+        // Cancelling twice is no error: the first reply may have been lost.
+        if turn.halt.is_none() && turn.end.is_some() {
+            return Err(Code::ExecAlreadyFinished
+                .error("The session has already finished.")
+                .repair("codex_exec_result", json!({"session_id": id})));
+        }
+        // The reply is the state that this call brought about, however soon the next one follows.
+        Ok(if before.end.is_none() { session.cancelling(&turn) } else { session.view(&turn) })
+    }
+}
+
+impl Operation for Release {
+    const NAME: &str = "codex.exec.release";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (id, store, receipt) = (&self.session_id, &call.core().store, call.receipt());
+        if let Some(reply) = receipt.find(store)? {
+            return Ok(reply);
+        }
+        let (session, turn) =
+            wait_until(call, id, 1, |turn| turn.end.is_none() || turn.cleanup.is_some()).await?;
+        if turn.end.is_none() {
+            return Err(not_finished(id));
+        }
+        if turn.cleanup.is_none() {
+            return Err(Code::ExecCleanupUnconfirmed.error(
+                "Some of the session's processes have not ended yet. `codexctl status` lists them.",
+            ));
+        }
+        let reply = json!({"session_id": id, "released": true});
+        store
+            .write(move |txn| {
+                session.delete(txn)?;
+                receipt.keep(txn, &reply).map(|()| reply)
+            })
+            .await
+    }
+}
+
+fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
+    Session::load(&call.core().store.read()?, call.subject(), id)
+}
+
+/// The session as it is when `done` holds for it, or when the wait is over.
+async fn wait_until(
+    call: &Call,
+    id: &WorkId,
+    seconds: u64,
+    done: impl Fn(&Turn) -> bool,
+) -> Result<(Session, Turn)> {
+    let found = load(call, id)?;
+    let Some(mut turn) = call.core().supervisor.turn(id)?.filter(|_| seconds > 0) else {
+        return Ok(found);
+    };
+    let wait = turn.wait_for(|turn| {
+        call.report(&turn.activity);
+        done(turn)
+    });
+    call.wait(seconds, async { wait.await.is_ok() }).await;
+    load(call, id)
+}
+
+fn halt(call: &Call, id: &WorkId, turn: &Turn) {
+    call.core().supervisor.process(&turn.process).inspect(|process| process.halt(id, Halt::Cancel));
+}
+
+fn not_finished(id: &WorkId) -> Error {
+    Code::ExecNotFinished
+        .error("The session has not finished. Wait for its result, or cancel it.")
+        .repair("codex_exec_result", json!({"session_id": id, "wait_seconds": 50}))
+}

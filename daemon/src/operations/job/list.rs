@@ -1,0 +1,49 @@
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::status::{self, JobStatus};
+use crate::error::Result;
+use crate::jobs::record::{Filter, Job};
+use crate::jobs::state::Status;
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::work::workspace::Source;
+
+/// The workspace's jobs, newest first, also those from before the editor was restarted.
+#[derive(Deserialize, JsonSchema)]
+pub struct List {
+    status: Option<Status>,
+    /// Default 20.
+    #[schemars(range(min = 1, max = 1000))]
+    limit: Option<usize>,
+    #[schemars(regex(pattern = "^[0-9]{17}-[0-9a-f]+$"))]
+    cursor: Option<String>,
+    #[serde(default)]
+    all_workspaces: bool,
+    workspace_root: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    jobs: Vec<JobStatus>,
+    next_cursor: Option<String>,
+}
+
+impl Operation for List {
+    const NAME: &str = "codex_job_list";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Listed;
+
+    async fn run(self, call: &Call) -> Result<Listed> {
+        let workspace =
+            (!self.all_workspaces).then(|| call.workspace(self.workspace_root.as_deref()));
+        let workspace = workspace.transpose()?.filter(|workspace| workspace.source != Source::None);
+        let workspace = workspace.as_ref().map(|workspace| workspace.path.as_path());
+        let filter = Filter { subject: call.subject(), workspace, status: self.status };
+        let (snapshot, limit) = (call.core().store.read()?, self.limit.unwrap_or(20));
+        let (jobs, next_cursor) = Job::list(&snapshot, filter, self.cursor.as_deref(), limit)?;
+        Ok(Listed { jobs: jobs.iter().map(|job| status::brief(call, job)).collect(), next_cursor })
+    }
+}

@@ -1,0 +1,61 @@
+//! Starting and following jobs.
+
+mod cancel;
+mod list;
+mod reply;
+mod result;
+pub mod start;
+pub mod status;
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Call, Entry, entry};
+use crate::error::Result;
+use crate::ids::WorkId;
+use crate::jobs::Stage;
+use crate::jobs::record::Job;
+
+/// Below the minute after which many clients give up on a call.
+const DEFAULT_WAIT: u64 = 50;
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        entry::<reply::Reply>(),
+        entry::<status::GetStatus>(),
+        entry::<result::GetResult>(),
+        entry::<result::Consume>(),
+        entry::<cancel::Cancel>(),
+        entry::<list::List>(),
+    ]
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Which {
+    job_id: WorkId,
+    /// Not needed: a job id works from any workspace.
+    #[expect(dead_code, reason = "other bridges need it, so their callers send it")]
+    workspace_root: Option<PathBuf>,
+}
+
+impl Which {
+    fn load(&self, call: &Call) -> Result<Job> {
+        load(call, &self.job_id)
+    }
+}
+
+fn load(call: &Call, id: &WorkId) -> Result<Job> {
+    Job::load(&call.core().store, call.subject(), id)
+}
+
+/// Returns when the job has come as far as `stage`, and meanwhile reports what it is doing.
+async fn reached(call: &Call, id: &WorkId, stage: Stage) {
+    let mut progress = call.daemon.jobs.progress(id);
+    let there = progress.wait_for(|progress| {
+        call.report(&progress.activity);
+        progress.stage >= stage
+    });
+    let _ = there.await;
+}

@@ -1,0 +1,84 @@
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::result::Detail;
+use super::start::{self, Request};
+use super::{DEFAULT_WAIT, Which, reached};
+use crate::error::{Code, Result};
+use crate::jobs::Stage;
+use crate::jobs::record::{Isolation, JOBS, Job};
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::store::Read;
+
+/// Say more to a job. A running one is steered. After a finished one, a new job continues the same
+/// conversation, with the same settings.
+#[derive(Deserialize, JsonSchema)]
+pub struct Reply {
+    #[serde(flatten)]
+    which: Which,
+    #[schemars(length(min = 1))]
+    message: String,
+    /// Default 50.
+    #[schemars(range(max = 3600))]
+    wait_seconds: Option<u64>,
+    detail: Option<Detail>,
+}
+
+impl Operation for Reply {
+    const NAME: &str = "codex_job_reply";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::ReadOnly;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        call.core().check_prompt(&self.message)?;
+        // If this call was resent, its follow-up may be there and the earlier job gone.
+        let earlier = match call.core().store.get(JOBS, call.work_id())? {
+            Some(follow_up) => follow_up,
+            None if self.steer(call).await? => {
+                return start::conclude(call, &self.which.job_id, self.wait_seconds, self.detail)
+                    .await;
+            }
+            None => self.which.load(call)?,
+        };
+        let thread = earlier.thread.ok_or_else(|| {
+            Code::JobNotSteerable
+                .error("That job ended before Codex had a thread for it. Start a new job.")
+        })?;
+        let request =
+            Request { kind: earlier.kind, asked: &self.message, prompt: self.message.clone() };
+        let job = request.job(call, earlier.workspace, earlier.options);
+        let job = Job { thread: Some(thread), thread_usage: earlier.thread_usage, ..job };
+        start::submit(call, job, request.prompt, self.wait_seconds, self.detail).await
+    }
+}
+
+impl Reply {
+    /// Whether the message has reached the job's own turn. If not, the job has ended.
+    async fn steer(&self, call: &Call) -> Result<bool> {
+        let job = self.which.load(call)?;
+        if job.state.ended().is_some() {
+            return Ok(job.steered_by.contains(&call.request.0));
+        }
+        let later = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
+        if job.options.isolation != Isolation::Inherit {
+            return Err(Code::JobNotSteerable
+                .error("A job with this isolation can't be steered. Reply when it has ended.")
+                .repair("codex_job_status", later));
+        }
+        let undelivered = || {
+            let message = "The job can't take a message yet, so this one was not delivered.";
+            Code::JobRunning.error(message).repair("codex_job_status", later.clone())
+        };
+        let patience = self.wait_seconds.unwrap_or(DEFAULT_WAIT).max(10);
+        call.wait(patience, reached(call, &job.id, Stage::Running))
+            .await
+            .ok_or_else(undelivered)?;
+        if call.daemon.jobs.steer(&job, &call.request, &self.message).await? {
+            return Ok(true);
+        }
+        call.wait(patience, reached(call, &job.id, Stage::Ended)).await.ok_or_else(undelivered)?;
+        Ok(self.which.load(call)?.steered_by.contains(&call.request.0))
+    }
+}

@@ -1,0 +1,160 @@
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{DEFAULT_WAIT, Which, reached};
+use crate::error::{Code, Result};
+use crate::jobs::outcome::Outcome;
+use crate::jobs::record::Job;
+use crate::jobs::state::Status;
+use crate::jobs::{Stage, page};
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::{fault, time};
+
+/// The members that are paged, in their order.
+const PAGED: [&str; 7] = [
+    "/summary",
+    "/findings",
+    "/questions",
+    "/assumptions",
+    "/next_steps",
+    "/partial_output",
+    "/raw_response/text",
+];
+/// What is left free on a page for the members that are added after the cut.
+const RESERVE_BYTES: usize = 300;
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Detail {
+    Summary,
+    Full,
+}
+
+/// A job's answer or its error, as often as you like. A long answer comes in pages: pass
+/// meta.next_cursor as cursor, and join the texts and lists.
+#[derive(Deserialize, JsonSchema)]
+pub struct GetResult {
+    #[serde(flatten)]
+    which: Which,
+    /// full adds the model's raw text.
+    detail: Option<Detail>,
+    cursor: Option<String>,
+    /// How long to wait for the job to end.
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+}
+
+/// Like codex_job_result, and deletes the job if this reply carries all of it (meta.consumed).
+#[derive(Deserialize, JsonSchema)]
+pub struct Consume {
+    #[serde(flatten)]
+    which: Which,
+    detail: Option<Detail>,
+}
+
+impl Operation for GetResult {
+    const NAME: &str = "codex_job_result";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let id = self.which.load(call)?.id;
+        call.wait(self.wait_seconds, reached(call, &id, Stage::Ended)).await;
+        deliver(call, &self.which.load(call)?, self.detail, self.cursor.as_deref())
+    }
+}
+
+impl Operation for Consume {
+    const NAME: &str = "codex_job_consume_result";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (store, receipt) = (&call.core().store, call.receipt());
+        if let Some(reply) = receipt.find(store)? {
+            return Ok(reply);
+        }
+        let job = self.which.load(call)?;
+        let mut kept = render(call, &job, self.detail, None)?;
+        kept["meta"]["consumed"] = false.into();
+        if job.state.status() != Status::Done || kept["meta"]["truncated"] == true {
+            return Ok(kept);
+        }
+        let mut consumed = kept.clone();
+        consumed["meta"]["consumed"] = true.into();
+        let deleted = store.write(move |txn| {
+            Job::load(txn, &job.tether.subject, &job.id)?.delete(txn)?;
+            receipt.keep(txn, &consumed).map(|()| consumed)
+        });
+        let deleted = deleted.await;
+        fault::point("consume committed").await;
+        deleted.or_else(|error| if error.code == Code::JobNotFound { Err(error) } else { Ok(kept) })
+    }
+}
+
+/// Renders a result for a caller. Once all of it has been read, the job is kept for less long.
+pub fn deliver(
+    call: &Call,
+    job: &Job,
+    detail: Option<Detail>,
+    cursor: Option<&str>,
+) -> Result<Value> {
+    let reply = render(call, job, detail, cursor)?;
+    if !job.read && reply["meta"]["truncated"] != true && !call.abandoned.is_cancelled() {
+        let (core, id) = (call.core().clone(), job.id.clone());
+        call.core().activity.spawn(async move {
+            let expires_at = time::now() + core.settings.keep_jobs;
+            let mark = move |job: &mut Job| (job.read, job.expires_at) = (true, Some(expires_at));
+            // If this fails, the job is only kept for longer.
+            let _ = core.store.write(move |txn| Job::update(txn, &id, mark)).await;
+        });
+    }
+    Ok(reply)
+}
+
+fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<Value> {
+    if job.state.ended().is_none() {
+        return Err(Code::JobRunning
+            .error("The job has not ended yet. Call again with wait_seconds.")
+            .detail("status", job.state.status())
+            .retry_after(Some(Duration::from_secs(1)))
+            .repair(GetResult::NAME, json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT})));
+    }
+    let snapshot = call.core().store.read()?;
+    // Another caller may have consumed it since it was loaded.
+    Job::load(&snapshot, call.subject(), &job.id)?;
+    let Outcome { text, answer, meta, .. } = Outcome::load(&snapshot, &job.id)?;
+    let mut reply = json!({"ok": answer.is_ok(), "tool": job.kind});
+    let body = match answer {
+        Ok(answer) => {
+            let text = Some(text).filter(|_| detail == Some(Detail::Full));
+            let mut body = json!(answer);
+            body["raw_response"] =
+                json!({"text": text, "session_id": meta.session_id, "model": meta.model});
+            body
+        }
+        Err(error) if text.is_empty() => json!({"error": error}),
+        Err(error) => json!({"error": error, "partial_output": text}),
+    };
+    if let (Some(reply), Value::Object(body)) = (reply.as_object_mut(), body) {
+        reply.extend(body);
+    }
+    reply["meta"] = json!(meta);
+    reply["meta"]["request_id"] = json!(call.request);
+    if let Some(meta) = reply["meta"].as_object_mut() {
+        meta.retain(|_, member| {
+            !member.is_null() && member.as_array().is_none_or(|items| !items.is_empty())
+        });
+    }
+    let budget = call.core().settings.result_page_bytes.get().saturating_sub(RESERVE_BYTES);
+    if let Some(next) = page::cut(&mut reply, &PAGED, cursor, budget)? {
+        (reply["meta"]["truncated"], reply["meta"]["next_cursor"]) = (true.into(), next.into());
+    }
+    Ok(reply)
+}

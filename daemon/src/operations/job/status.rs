@@ -1,0 +1,139 @@
+use std::path::PathBuf;
+
+use futures_util::future::select_all;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{DEFAULT_WAIT, load, reached};
+use crate::error::{Code, NextCall, Result};
+use crate::ids::{ThreadId, WorkId};
+use crate::jobs::Stage;
+use crate::jobs::record::{Job, Kind};
+use crate::jobs::state::{Ending, Status};
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::process::sweep::Method;
+use crate::time;
+
+/// A job's status and what Codex is doing. With wait_seconds it returns as soon as the job ends, so
+/// there is no need to poll.
+#[derive(Deserialize, JsonSchema)]
+pub struct GetStatus {
+    job_id: Option<WorkId>,
+    /// In place of job_id: wait for the first of these.
+    #[schemars(length(min = 1, max = 1000))]
+    job_ids: Option<Vec<WorkId>>,
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+    #[expect(dead_code, reason = "other bridges need it, so their callers send it")]
+    workspace_root: Option<PathBuf>,
+}
+
+#[derive(Serialize)]
+pub struct JobStatus {
+    job_id: WorkId,
+    kind: Kind,
+    status: Status,
+    prompt: String,
+    cwd: PathBuf,
+    created_at: Timestamp,
+    started_at: Option<Timestamp>,
+    elapsed_ms: u64,
+    deadline_seconds: u64,
+    expires_at: Option<Timestamp>,
+    poll_after_ms: Option<u64>,
+    result_available: bool,
+    result_ok: Option<bool>,
+    activity: Option<String>,
+    /// For how long Codex has been silent.
+    event_age_ms: Option<u64>,
+    pending: Vec<Value>,
+    cleanup_confirmed: bool,
+    cleanup_method: Option<Method>,
+    session_id: Option<ThreadId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    follow_up: Option<FollowUp>,
+    /// All that were asked about, if there were several.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    jobs: Vec<Value>,
+}
+
+#[derive(Serialize)]
+struct FollowUp {
+    #[serde(flatten)]
+    call: NextCall,
+    /// For callers that can wait in a background shell.
+    command: String,
+}
+
+impl Operation for GetStatus {
+    const NAME: &str = "codex_job_status";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = JobStatus;
+
+    async fn run(self, call: &Call) -> Result<JobStatus> {
+        let several = self.job_ids.is_some();
+        let ids = match (self.job_id, self.job_ids) {
+            (Some(id), None) => vec![id],
+            (None, Some(ids)) => ids,
+            _ => return Err(Code::InvalidArguments.error("Pass either job_id or job_ids.")),
+        };
+        let load_all = || ids.iter().map(|id| load(call, id)).collect::<Result<Vec<_>>>();
+        let mut jobs = load_all()?;
+        if self.wait_seconds > 0 {
+            let ends = ids.iter().map(|id| Box::pin(reached(call, id, Stage::Ended)));
+            call.wait(self.wait_seconds, select_all(ends)).await;
+            jobs = load_all()?;
+        }
+        let first_ended = jobs.iter().filter(|job| job.state.ended().is_some());
+        let first_ended = first_ended.min_by_key(|job| job.state.ended().map(|(at, _)| at));
+        let mut status = of(call, first_ended.unwrap_or(&jobs[0]));
+        if several {
+            let brief = |job: &Job| json!({"job_id": job.id, "status": job.state.status()});
+            status.jobs = jobs.iter().map(brief).collect();
+        }
+        Ok(status)
+    }
+}
+
+pub fn of(call: &Call, job: &Job) -> JobStatus {
+    let (now, ended, started_at) = (time::now(), job.state.ended(), job.state.started_at());
+    let live = ended.is_none();
+    let heard_at = || Some(call.core().supervisor.turn(&job.id).ok()??.borrow().heard_at);
+    let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
+    JobStatus {
+        job_id: job.id.clone(),
+        kind: job.kind,
+        status: job.state.status(),
+        prompt: job.preview.clone(),
+        cwd: job.workspace.path.clone(),
+        created_at: job.created_at,
+        started_at,
+        elapsed_ms: started_at
+            .map_or(0, |at| time::millis_between(at, ended.map_or(now, |(at, _)| at))),
+        deadline_seconds: job.options.timeout_seconds,
+        expires_at: job.expires_at,
+        poll_after_ms: live.then_some(1000),
+        result_available: job.state.status() == Status::Done,
+        result_ok: ended.map(|(_, ending)| ending == Ending::Answered),
+        activity: live.then(|| call.daemon.jobs.progress(&job.id).borrow().activity.clone()),
+        event_age_ms: live.then(heard_at).flatten().map(|at| time::millis_between(at, now)),
+        pending: Vec::new(),
+        cleanup_confirmed: job.cleanup.is_some_and(Method::confirms),
+        cleanup_method: job.cleanup,
+        session_id: job.thread.clone(),
+        follow_up: Some(FollowUp {
+            call: NextCall::new("codex_job_result", wait),
+            command: format!("codexctl wait {}", job.id),
+        }),
+        jobs: Vec::new(),
+    }
+}
+
+/// For a list, where the same advice on each row would only take space.
+pub fn brief(call: &Call, job: &Job) -> JobStatus {
+    JobStatus { follow_up: None, ..of(call, job) }
+}

@@ -1,0 +1,208 @@
+//! The registry of operations. Tool lists, argument checks and calls all come from it.
+//!
+//! An operation is the struct of its arguments: its doc comment is the tool's description, and its
+//! `JsonSchema` is both what clients are shown and what their arguments are checked against.
+
+mod admin;
+mod call;
+mod consult;
+mod exec;
+mod job;
+mod schema;
+mod status;
+mod tools;
+
+use std::sync::{LazyLock, OnceLock};
+
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+pub use self::call::Call;
+use self::schema::Schema;
+use crate::error::{Code, Error, Result};
+use crate::process::peer::Refusal;
+use crate::settings::Provider;
+use crate::work::callers::Caller;
+
+pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
+    /// With dots where the dotted spelling has them.
+    const NAME: &str;
+    const SET: Set;
+    const RISK: Risk;
+    type Output: Serialize;
+
+    fn run(self, call: &Call) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
+/// When an operation is listed. Any but `Owner` can be called without being listed.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Set {
+    /// The default list.
+    Jobs,
+    /// Job tools that only `all` lists.
+    MoreJobs,
+    Exec,
+    /// For `codexctl` alone.
+    Owner,
+}
+
+/// The most that an operation can do. Clients approve calls by it, so it must be true.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Risk {
+    /// Only looks at codexd's own state.
+    Inspect,
+    /// Has the model work in the read-only sandbox.
+    ReadOnly,
+    /// Stops work or deletes its record.
+    Destructive,
+    /// Can have Codex change files and run commands.
+    FullShell,
+}
+
+pub struct Entry {
+    /// With underscores.
+    pub name: String,
+    dotted: &'static str,
+    set: Set,
+    risk: Risk,
+    describe: fn() -> Schema,
+    schema: OnceLock<Schema>,
+    run: fn(Value, &Call) -> BoxFuture<Result<Value>>,
+}
+
+static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
+    let groups = [
+        consult::entries,
+        job::entries,
+        status::entries,
+        tools::entries,
+        exec::entries,
+        admin::entries,
+    ];
+    groups.into_iter().flat_map(|entries| entries()).collect()
+});
+
+fn entry<O: Operation>() -> Entry {
+    Entry {
+        name: O::NAME.replace('.', "_"),
+        dotted: O::NAME,
+        set: O::SET,
+        risk: O::RISK,
+        describe: Schema::of::<O>,
+        schema: OnceLock::new(),
+        run: |arguments, call| {
+            Box::pin(async move {
+                // The schema has passed them, and serde's own message would quote the value.
+                let operation: O = serde_json::from_value(arguments).map_err(|_| {
+                    Code::InvalidArguments
+                        .error("An argument does not have the type in the tool's schema.")
+                })?;
+                serde_json::to_value(operation.run(call).await?).map_err(Error::internal)
+            })
+        },
+    }
+}
+
+/// By either spelling.
+pub fn find(caller: &Caller, name: &str) -> Option<&'static Entry> {
+    visible(caller).find(|entry| entry.name == name || entry.dotted == name)
+}
+
+fn visible(caller: &Caller) -> impl Iterator<Item = &'static Entry> {
+    REGISTRY.iter().filter(|entry| entry.set != Set::Owner || caller.owner)
+}
+
+/// The MCP definitions of the tools that the caller asked to have listed.
+pub fn list(caller: &Caller, providers: &[Provider]) -> Value {
+    let listed =
+        visible(caller).filter(|entry| entry.is_listed_for(caller) && entry.is_enabled(providers));
+    listed.map(|entry| entry.definition(caller)).collect()
+}
+
+impl Entry {
+    /// A whole tool result: `ok`, and then the operation's members or `error`.
+    pub async fn reply(&self, arguments: &[u8], call: &Call) -> Map<String, Value> {
+        let arguments = serde_json::from_slice(arguments).map_err(|error| {
+            Code::InvalidArguments.error(format_args!("The arguments are not JSON: {error}."))
+        });
+        let outcome = async { self.invoke(arguments?, call).await }.await;
+        envelope(outcome)
+    }
+
+    pub fn is_for_owner(&self) -> bool {
+        self.set == Set::Owner
+    }
+
+    async fn invoke(&self, mut arguments: Value, call: &Call) -> Result<Value> {
+        match call.caller.refusal {
+            None => {}
+            Some(Refusal::Nested) => {
+                return Err(Code::NestedCall
+                    .error("A Codex that codexd runs can't call codexd. Do the work yourself."));
+            }
+            Some(Refusal::Sandboxed | Refusal::OtherUser) => {
+                return Err(Code::PermissionDenied
+                    .error("codexd takes no calls from inside a sandbox or container."));
+            }
+        }
+        if !self.is_enabled(&call.core().settings.providers) {
+            let advice = "It is left out of `providers` in codexd's config.toml.";
+            return Err(Code::ProviderDisabled
+                .error(format_args!("{} is switched off. {advice}", self.name)));
+        }
+        let help = |error: Error| error.repair("codex_tools", json!({"name": self.name}));
+        self.schema().check(&mut arguments).map_err(help)?;
+        let output = (self.run)(arguments, call).await?;
+        Ok(if self.set == Set::Exec { json!({"result": output}) } else { output })
+    }
+
+    fn schema(&self) -> &Schema {
+        self.schema.get_or_init(self.describe)
+    }
+
+    fn is_enabled(&self, providers: &[Provider]) -> bool {
+        self.set != Set::Exec || providers.contains(&Provider::Exec)
+    }
+
+    fn is_listed_for(&self, caller: &Caller) -> bool {
+        let wanted =
+            |set: &str| caller.tool_sets.iter().any(|wanted| wanted == set || wanted == "all");
+        match self.set {
+            Set::Jobs => wanted("jobs"),
+            Set::MoreJobs => wanted("all"),
+            Set::Exec => wanted("exec"),
+            Set::Owner => false,
+        }
+    }
+
+    fn definition(&self, caller: &Caller) -> Value {
+        let read_only = matches!(self.risk, Risk::Inspect | Risk::ReadOnly);
+        let mut annotations = json!({
+            "readOnlyHint": read_only,
+            "openWorldHint": matches!(self.risk, Risk::ReadOnly | Risk::FullShell),
+        });
+        if !read_only {
+            annotations["destructiveHint"] = true.into();
+        }
+        json!({
+            "name": if caller.dotted_names { self.dotted } else { &self.name },
+            "description": self.schema().description,
+            "inputSchema": self.schema().arguments,
+            "annotations": annotations,
+        })
+    }
+}
+
+/// An operation may say `ok: false` itself, to report a job's stored error along with its `meta`.
+pub fn envelope(outcome: Result<Value>) -> Map<String, Value> {
+    let mut reply = Map::from_iter([("ok".to_owned(), outcome.is_ok().into())]);
+    if let Value::Object(members) = outcome.unwrap_or_else(|error| json!({"error": error})) {
+        reply.extend(members);
+    }
+    reply
+}

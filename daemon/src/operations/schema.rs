@@ -1,0 +1,108 @@
+//! Argument schemas, flat enough for every client, and the check of arguments against them.
+
+use std::sync::OnceLock;
+
+use jsonschema::Validator;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde_json::Value;
+
+use crate::error::{Code, Error, Result};
+use crate::text;
+
+pub struct Schema {
+    pub description: String,
+    pub arguments: Value,
+    validator: OnceLock<Result<Validator>>,
+}
+
+impl Schema {
+    pub fn of<T: JsonSchema>() -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|settings| {
+            (settings.inline_subschemas, settings.meta_schema) = (true, None);
+        });
+        let mut arguments = settings.into_generator().into_root_schema_for::<T>().to_value();
+        arguments["properties"] =
+            arguments["properties"].as_object().cloned().unwrap_or_default().into();
+        flatten(&mut arguments);
+        let description =
+            arguments.as_object_mut().and_then(|root| root.shift_remove("description"));
+        let description =
+            description.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
+        Self { description, arguments, validator: OnceLock::new() }
+    }
+
+    /// Names what is wrong and where, and never the value, which may be private.
+    pub fn check(&self, arguments: &mut Value) -> Result<()> {
+        drop_nulls(&self.arguments, arguments);
+        if !integers_fit(arguments) {
+            return Err(
+                Code::InvalidArguments.error("A whole number is outside the signed 64-bit range.")
+            );
+        }
+        let validator = self
+            .validator
+            .get_or_init(|| jsonschema::validator_for(&self.arguments).map_err(Error::internal));
+        let Err(fault) = validator.as_ref().map_err(Error::clone)?.validate(arguments) else {
+            return Ok(());
+        };
+        let field = fault.instance_path().as_str().trim_start_matches('/').replace('/', ".");
+        let subject = if field.is_empty() { "the arguments" } else { &field };
+        let message = text::preview(&fault.masked_with(subject).to_string(), 300);
+        Err(Code::InvalidArguments
+            .error(format_args!("Invalid arguments: {message}."))
+            .detail("field", Some(&field).filter(|field| !field.is_empty())))
+    }
+}
+
+/// Optional members lose their `null` alternative, and objects take no unknown members.
+fn flatten(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else { return };
+    schema.retain(|key, value| match key.as_str() {
+        "title" | "format" => false,
+        "default" => {
+            !value.is_null()
+                && *value != false
+                && value.as_array().is_none_or(|items| !items.is_empty())
+        }
+        _ => true,
+    });
+    if let Some(Value::Array(types)) = schema.get("type") {
+        schema["type"] = types[0].clone();
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("enum") {
+        choices.retain(|choice| !choice.is_null());
+    }
+    if let Some(Value::String(description)) = schema.get_mut("description") {
+        *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+    }
+    schema.get_mut("items").into_iter().for_each(flatten);
+    if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+        properties.values_mut().for_each(flatten);
+        schema.insert("additionalProperties".to_owned(), false.into());
+    }
+}
+
+/// Many clients send `null` for an argument that they mean to leave out.
+fn drop_nulls(schema: &Value, value: &mut Value) {
+    if let (Some(properties), Some(members)) =
+        (schema["properties"].as_object(), value.as_object_mut())
+    {
+        members.retain(|name, member| {
+            let known = properties.get(name).inspect(|schema| drop_nulls(schema, member));
+            known.is_none() || !member.is_null()
+        });
+    }
+}
+
+/// One that doesn't fit has been read as a float, and so is no longer exact.
+fn integers_fit(value: &Value) -> bool {
+    match value {
+        Value::Number(number) => {
+            number.is_i64() || number.as_f64().is_some_and(|n| n.abs() < i64::MAX as f64)
+        }
+        Value::Array(items) => items.iter().all(integers_fit),
+        Value::Object(members) => members.values().all(integers_fit),
+        _ => true,
+    }
+}

@@ -1,0 +1,174 @@
+//! The keeper: a small process between the daemon and one Codex.
+//!
+//! It holds Codex's pipes and exit status, so that the daemon can die and come back, and it is the
+//! parent of every orphan below it, so that it can tell when none is left.
+
+mod child;
+mod family;
+mod lines;
+mod revive;
+mod spool;
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use bytes::Bytes;
+use codexd_proto::Home;
+use codexd_proto::keeper::{Launch, Order, Report, Write, order, report};
+use futures_util::{SinkExt, StreamExt};
+use prost::Message;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio_util::codec::{FramedRead, FramedWrite};
+
+use self::child::{Controls, Stop};
+use self::spool::Spool;
+use super::{Mark, link, peer, system};
+use crate::ids::ProcessId;
+
+/// How many keys of writes are remembered. A daemon repeats only those that were in flight.
+const KEYS: usize = 4096;
+
+/// Standard input is the launch, and standard output the socket to listen on.
+pub async fn run(home: Home, id: ProcessId) -> io::Result<()> {
+    rustix::process::setsid()?;
+    system::adopt_orphans()?;
+    let mark: Option<Mark> = std::env::var(Mark::VARIABLE).ok().and_then(|mark| mark.parse().ok());
+    let mark = mark.ok_or_else(|| io::Error::other("a keeper is started by the daemon"))?;
+    system::wear(Some(mark));
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let launch = Launch::decode_length_delimited(Bytes::from(input))?;
+    let path = link::socket_path(&home, &id);
+    let listener = UnixListener::from_std(io::stdout().as_fd().try_clone_to_owned()?.into())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    rustix::stdio::dup2_stdout(File::options().write(true).open("/dev/null")?)?;
+
+    let patience = Duration::from_millis(launch.abandon_after_ms);
+    let (controls, mut reports) = child::supervise(launch, mark);
+    let stopper = controls.stopper.clone();
+    let revive = || Some(Box::pin(revive::until_hopeless(&path, patience, stopper.clone())));
+    let mut keeper = Keeper {
+        controls,
+        spool: watch::Sender::new(Spool::default()),
+        keys: VecDeque::new(),
+        daemon: JoinSet::new(),
+        dismissed: false,
+    };
+    let (orders, mut inbox) = mpsc::unbounded_channel();
+    let mut revival = revive();
+    let mut clean = false;
+    while !(clean && keeper.dismissed) {
+        let has_room = keeper.dismissed || keeper.spool.borrow().has_room();
+        tokio::select! {
+            stream = accept(&home, &listener) => {
+                // The lock allows one daemon, so the newest connection is the living one.
+                keeper.daemon = JoinSet::new();
+                keeper.daemon.spawn(converse(stream, keeper.spool.subscribe(), orders.clone()));
+                revival = None;
+            }
+            Some(_) = keeper.daemon.join_next() => revival = revive(),
+            Some(order) = inbox.recv() => keeper.obey(order),
+            Some(report) = reports.recv(), if has_room => {
+                clean = matches!(report, report::Report::Clean(_));
+                keeper.spool.send_modify(|spool| spool.push(report));
+            }
+            () = crate::time::if_some(revival.as_mut()), if !keeper.dismissed => keeper.dismiss(),
+            _ = terminate.recv() => stopper.stop(Stop::Ordered),
+        }
+    }
+    fs::remove_file(&path)
+}
+
+struct Keeper {
+    controls: Controls,
+    spool: watch::Sender<Spool>,
+    keys: VecDeque<String>,
+    /// The conversation with the daemon, if one is attached.
+    daemon: JoinSet<io::Result<()>>,
+    dismissed: bool,
+}
+
+impl Keeper {
+    fn obey(&mut self, order: order::Order) {
+        match order {
+            order::Order::Attach(_) => {}
+            order::Order::Go(_) => self.controls.go(),
+            order::Order::Write(write) => self.write(write),
+            order::Order::Stored(number) => self.spool.send_modify(|spool| spool.forget(number)),
+            order::Order::Stop(_) => self.controls.stopper.stop(Stop::Ordered),
+            order::Order::Dismiss(_) => self.dismiss(),
+        }
+    }
+
+    fn write(&mut self, Write { data, key }: Write) {
+        if !key.is_empty() {
+            if self.keys.contains(&key) {
+                return;
+            }
+            self.keys.truncate(KEYS - 1);
+            self.keys.push_front(key);
+        }
+        self.controls.write(data);
+    }
+
+    fn dismiss(&mut self) {
+        self.dismissed = true;
+        self.controls.stopper.stop(Stop::Ordered);
+    }
+}
+
+async fn accept(home: &Home, listener: &UnixListener) -> UnixStream {
+    loop {
+        if let Ok((stream, _)) = listener.accept().await
+            && peer::screen(home, stream.peer_cred().ok()).is_ok()
+        {
+            return stream;
+        }
+    }
+}
+
+/// Passes one daemon's orders on, and sends it the reports that it lacks.
+async fn converse(
+    stream: UnixStream,
+    mut spool: watch::Receiver<Spool>,
+    orders: mpsc::UnboundedSender<order::Order>,
+) -> io::Result<()> {
+    let (reader, writer) = stream.into_split();
+    let mut reader = FramedRead::new(reader, link::codec());
+    let mut writer = FramedWrite::new(writer, link::codec());
+    let mut next = async || -> io::Result<_> {
+        let frame = reader.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
+        Ok(Order::decode(frame.freeze())?.order)
+    };
+    let Some(order::Order::Attach(attach)) = next().await? else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let listen = async {
+        loop {
+            if let Some(order) = next().await? {
+                let _ = orders.send(order);
+            }
+        }
+    };
+    let speak = async {
+        let mut report =
+            Report { number: 0, report: Some(report::Report::Protocol(link::PROTOCOL)) };
+        loop {
+            // If the daemon has gone, `listen` ends the conversation, after its last orders.
+            let _ = writer.send(Bytes::from(report.encode_to_vec())).await;
+            let sent = report.number.max(attach.after);
+            let spool = spool.wait_for(|spool| spool.after(sent).is_some()).await;
+            report = spool.map_err(io::Error::other)?.after(sent).cloned().unwrap_or_default();
+        }
+    };
+    tokio::select! {
+        ended = listen => ended,
+        ended = speak => ended,
+    }
+}

@@ -1,0 +1,131 @@
+//! Linux: `/proc`, pidfds and child subreapers.
+
+use std::ffi::OsStr;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+use std::{fs, io};
+
+use nix::sched::{CloneFlags, clone};
+use procfs::process::{LimitValue, Stat};
+use procfs::{Current, FromRead, ProcError, Uptime};
+use rustix::process::{self as sys, Pid, PidfdFlags, Resource, Rlimit, Signal};
+
+use super::{Mark, Process};
+
+/// Whether orphans come to their keeper, so that "no children" proves "no descendants".
+pub const SUBREAPING: bool = true;
+
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(sys::set_child_subreaper(Some(sys::getpid()))?)
+}
+
+pub fn boot() -> &'static str {
+    static BOOT: LazyLock<String> =
+        LazyLock::new(|| procfs::sys::kernel::random::boot_id().unwrap_or_default());
+    BOOT.trim()
+}
+
+pub fn processes() -> io::Result<Vec<Process>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
+            found.extend(Process::find(pid)?);
+        }
+    }
+    Ok(found)
+}
+
+/// Marks this process and all that it starts, or takes the mark off.
+pub fn wear(mark: Option<Mark>) {
+    let maximum = sys::getrlimit(Resource::Locks).maximum;
+    // Where the hard limit is lower than the mark this fails, and the variable has to do.
+    let _ =
+        sys::setrlimit(Resource::Locks, Rlimit { current: mark.map(|m| m.0).or(maximum), maximum });
+}
+
+/// Starts an unmarked process that is not our descendant, as a subreaper's grandchild would be.
+///
+/// Only for a process with one thread.
+#[allow(unsafe_code)]
+pub fn spawn_outside(mut command: Command) -> io::Result<()> {
+    let mut stack = vec![0; 256 << 10];
+    let child = Box::new(move || {
+        wear(None);
+        let _ = command.exec();
+        1
+    });
+    // SAFETY: without CLONE_VM the child has a copy of our memory, as after a fork, and there is no
+    // other thread that could hold a lock in it. The stack is far larger than `exec` needs.
+    unsafe { clone(child, &mut stack, CloneFlags::CLONE_PARENT, Some(Signal::CHILD.as_raw())) }?;
+    Ok(())
+}
+
+impl Process {
+    /// An error means that we can't tell, which is not the same as "gone".
+    pub fn find(pid: i32) -> io::Result<Option<Self>> {
+        match Stat::from_file(format!("/proc/{pid}/stat")) {
+            Ok(stat) => Ok(Some(Self {
+                pid,
+                parent: stat.ppid,
+                session: stat.session,
+                started: stat.starttime,
+                // The first thread of a living process can be a zombie.
+                dead: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
+            })),
+            Err(ProcError::Io(error, _)) if error.raw_os_error() != Some(nix::libc::ESRCH) => {
+                Err(error)
+            }
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// Signals this very process, or none.
+    pub fn signal(&self, signal: Signal) {
+        // The descriptor is pinned to one process, and the check after it says which.
+        if let Some(pid) = Pid::from_raw(self.pid)
+            && let Ok(pidfd) = sys::pidfd_open(pid, PidfdFlags::empty())
+            && matches!(Self::find(self.pid), Ok(Some(now)) if now.started == self.started)
+        {
+            let _ = sys::pidfd_send_signal(pidfd, signal);
+        }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.proc()?.environ().ok()?.remove(OsStr::new(name))?.into_string().ok()
+    }
+
+    pub fn command(&self) -> String {
+        let line = self.proc().and_then(|process| process.cmdline().ok());
+        let name = || Some(self.proc()?.stat().ok()?.comm);
+        line.filter(|line| !line.is_empty())
+            .map(|line| line.join(" "))
+            .or_else(name)
+            .unwrap_or_default()
+    }
+
+    pub fn age(&self) -> Duration {
+        let started =
+            Duration::from_secs_f64(self.started as f64 / procfs::ticks_per_second() as f64);
+        Uptime::current().map(|up| up.uptime_duration().saturating_sub(started)).unwrap_or_default()
+    }
+
+    /// Whether it lives in another PID namespace than ours, as Codex's sandboxed commands do.
+    pub fn is_sandboxed(&self) -> bool {
+        let depth = |process: procfs::process::Process| Some(process.status().ok()?.nspid?.len());
+        let ours = procfs::process::Process::myself().ok().and_then(depth);
+        self.proc().and_then(depth).zip(ours).is_some_and(|(theirs, ours)| theirs != ours)
+    }
+
+    pub(super) fn kernel_mark(&self) -> Option<Mark> {
+        match self.proc()?.limits().ok()?.max_file_locks.soft_limit {
+            LimitValue::Value(value) => Some(Mark(value)),
+            LimitValue::Unlimited => None,
+        }
+    }
+
+    fn proc(&self) -> Option<procfs::process::Process> {
+        procfs::process::Process::new(self.pid).ok()
+    }
+}

@@ -1,0 +1,28 @@
+//! Processes: the keeper, the daemon's link to it, and all that differs between systems.
+
+pub mod keeper;
+pub mod link;
+mod mark;
+pub mod peer;
+pub mod sweep;
+mod table;
+
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(target_os = "macos", path = "macos.rs")]
+mod system;
+
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+pub use self::mark::Mark;
+pub use self::system::{SUBREAPING, adopt_orphans};
+pub use self::table::{Identity, Process, ProcessTable};
+
+/// Another run of `codexd`: the one now installed where this one was started from.
+pub fn codexd() -> Command {
+    // Looked up once, at start: Linux renames the link when the file is replaced.
+    static PROGRAM: LazyLock<PathBuf> =
+        LazyLock::new(|| std::env::current_exe().unwrap_or_else(|_| "codexd".into()));
+    Command::new(&*PROGRAM)
+}

@@ -1,0 +1,33 @@
+//! Who may connect to the daemon or to a keeper.
+
+use codexd_proto::Home;
+use tokio::net::unix::UCred;
+
+use super::{Mark, Process};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    OtherUser,
+    /// It descends from a Codex that we supervise.
+    Nested,
+    /// It lives in another PID namespace, or can't be looked at.
+    Sandboxed,
+}
+
+/// A sandboxed command with network access can reach a Unix socket, so the uid is not enough.
+pub fn screen(home: &Home, peer: Option<UCred>) -> Result<(), Refusal> {
+    let peer = peer.filter(|peer| peer.uid() == rustix::process::geteuid().as_raw());
+    let pid = peer.ok_or(Refusal::OtherUser)?.pid();
+    let process = pid.and_then(|pid| Process::find(pid).ok()?).ok_or(Refusal::Sandboxed)?;
+    if is_nested(home, &process) {
+        return Err(Refusal::Nested);
+    }
+    if process.is_sandboxed() { Err(Refusal::Sandboxed) } else { Ok(()) }
+}
+
+pub fn is_nested(home: &Home, process: &Process) -> bool {
+    let parent = |child: &Process| {
+        Process::find(child.parent).ok()?.filter(|parent| parent.pid != child.pid)
+    };
+    std::iter::successors(Some(process.clone()), parent).any(|elder| Mark::is_from(home, &elder))
+}

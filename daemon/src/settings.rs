@@ -1,0 +1,123 @@
+//! `config.toml`. The file is optional, and read when the daemon starts.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::error::{Context, Result};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const DAY: Duration = Duration::from_hours(24);
+
+/// The longest that any work may run.
+pub const MAX_DEADLINE: Duration = DAY;
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub executable: PathBuf,
+    pub providers: Vec<Provider>,
+
+    pub max_running_jobs: NonZeroUsize,
+    pub max_queued_jobs: NonZeroUsize,
+    pub max_exec_sessions: NonZeroUsize,
+    pub max_prompt_chars: NonZeroUsize,
+    pub max_line_bytes: NonZeroUsize,
+    pub result_page_bytes: NonZeroUsize,
+    pub max_events: NonZeroUsize,
+    pub max_event_bytes: NonZeroUsize,
+    pub max_total_event_bytes: NonZeroUsize,
+
+    #[serde(deserialize_with = "duration")]
+    pub job_deadline: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub keep_jobs: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub keep_unread_jobs: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_runtime: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_exit: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub stop_grace: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub abandon_after: Duration,
+}
+
+/// A family of operations that can be switched off.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Provider {
+    Exec,
+    App,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let count = |n| NonZeroUsize::new(n).expect("no default is zero");
+        Self {
+            executable: "codex".into(),
+            providers: vec![Provider::Exec, Provider::App],
+            max_running_jobs: count(16),
+            max_queued_jobs: count(1000),
+            max_exec_sessions: count(64),
+            max_prompt_chars: count(1_000_000),
+            max_line_bytes: count(64 << 20),
+            result_page_bytes: count(32_000),
+            max_events: count(10_000),
+            max_event_bytes: count(16 << 20),
+            max_total_event_bytes: count(1 << 30),
+            job_deadline: 30 * MINUTE,
+            keep_jobs: 7 * DAY,
+            keep_unread_jobs: 30 * DAY,
+            idle_runtime: 10 * MINUTE,
+            idle_exit: 30 * MINUTE,
+            stop_grace: Duration::from_secs(2),
+            abandon_after: 10 * MINUTE,
+        }
+    }
+}
+
+impl Settings {
+    pub fn load(path: &Path) -> Result<Self> {
+        match fs::read_to_string(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            text => toml::from_str(&text.context(path.display())?).context(path.display()),
+        }
+    }
+}
+
+/// A time such as `"90s"`, `"10m"` or `"7d"`.
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    codexd_proto::parse_duration(&text).map_err(serde::de::Error::custom)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn load(text: &str) -> Result<Settings> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, text).unwrap();
+        Settings::load(file.path())
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_like_a_clean_one() {
+        let settings = load("\u{feff}# mine\r\nidle_exit = \"2h\" # long\r\nkeep_jobs = '1d'\r\n");
+        let expected = Settings { idle_exit: 120 * MINUTE, keep_jobs: DAY, ..Settings::default() };
+        assert_eq!(settings.unwrap(), expected);
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_line() {
+        for mistake in ["max_jobs = 3", "max_running_jobs = 0", "idle_exit = \"-1s\""] {
+            let error = load(&format!("\n\n{mistake}\n")).unwrap_err();
+            assert!(error.message.contains("line 3"), "{error}");
+        }
+    }
+}

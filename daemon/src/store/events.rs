@@ -1,0 +1,169 @@
+//! The event log: one bounded stream for each piece of work, with cursors 1, 2, 3…
+
+use std::ops::ControlFlow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Keys, Read, Table, Txn};
+use crate::error::Result;
+use crate::ids::WorkId;
+use crate::settings::Settings;
+use crate::time;
+
+const EVENTS: Table<Event> = Table::new("events");
+const STREAMS: Table<Stream> = Table::new("event_streams");
+const TOTAL: Table<u64> = Table::new("event_bytes");
+
+/// A page ends with the event that takes it past this size.
+const PAGE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Event {
+    pub cursor: u64,
+    pub timestamp: Timestamp,
+    pub kind: String,
+    pub payload: Box<RawValue>,
+    /// Whether long text in the payload was cut.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub truncated: bool,
+}
+
+impl Event {
+    fn size(&self) -> u64 {
+        (self.kind.len() + self.payload.get().len()) as u64
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stream {
+    work: WorkId,
+    /// Events up to this cursor are gone.
+    dropped: u64,
+    last: u64,
+    bytes: u64,
+    written_at: Timestamp,
+}
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub events: u64,
+    pub bytes: u64,
+    pub total_bytes: u64,
+}
+
+impl From<&Settings> for Limits {
+    fn from(settings: &Settings) -> Self {
+        Self {
+            events: settings.max_events.get() as u64,
+            bytes: settings.max_event_bytes.get() as u64,
+            total_bytes: settings.max_total_event_bytes.get() as u64,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Page {
+    pub events: Vec<Event>,
+    pub next_cursor: u64,
+    pub missed_events: u64,
+    pub remaining_events: u64,
+}
+
+/// Adds events to a stream, numbering them, and drops the oldest past the limits.
+pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Result<()> {
+    if events.is_empty() {
+        return Ok(());
+    }
+    let mut stream = Stream::load(txn, work)?;
+    let others = total(txn)?.saturating_sub(stream.bytes);
+    for event in events {
+        stream.last += 1;
+        stream.bytes += event.size();
+        txn.put(EVENTS, key(work, stream.last), &Event { cursor: stream.last, ..event.clone() })?;
+    }
+    stream.written_at = time::now();
+    stream.trim(txn, limits.events, limits.bytes)?;
+    let mut total = others + stream.bytes;
+    if total > limits.total_bytes {
+        // Finding the oldest streams takes a scan, so make room for many appends at once.
+        let goal = limits.total_bytes / 10 * 9;
+        let mut streams = txn.all(STREAMS)?;
+        streams.sort_by_key(|stream| (stream.work == *work, stream.written_at));
+        for mut stream in streams {
+            let before = stream.bytes;
+            if total > goal && before > 0 {
+                stream.trim(txn, u64::MAX, before.saturating_sub(total - goal))?;
+                total -= before - stream.bytes;
+            }
+        }
+    }
+    txn.put(TOTAL, "all", &total)
+}
+
+pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<Page> {
+    let stream = Stream::load(store, work)?;
+    let (mut events, mut bytes) = (Vec::new(), 0);
+    store.scan(EVENTS, keys(work).after(Some(key(work, after))), |_, event| {
+        bytes += event.size();
+        events.push(event);
+        let full = events.len() >= max || bytes >= PAGE_BYTES;
+        Ok(if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+    })?;
+    let next_cursor = events.last().map_or(after.max(stream.dropped), |event| event.cursor);
+    Ok(Page {
+        events,
+        next_cursor,
+        missed_events: stream.dropped.saturating_sub(after),
+        remaining_events: stream.last.saturating_sub(next_cursor),
+    })
+}
+
+/// Shows `visit` the events of a stream from the newest back, until it breaks.
+pub fn rewind(
+    store: &impl Read,
+    work: &WorkId,
+    mut visit: impl FnMut(Event) -> ControlFlow<()>,
+) -> Result<()> {
+    store.scan(EVENTS, keys(work).backwards(), |_, event| Ok(visit(event)))
+}
+
+pub fn remove(txn: &Txn, work: &WorkId) -> Result<()> {
+    let remaining = total(txn)?.saturating_sub(Stream::load(txn, work)?.bytes);
+    txn.put(TOTAL, "all", &remaining)?;
+    txn.remove_all(EVENTS, keys(work))?;
+    txn.remove(STREAMS, work)
+}
+
+impl Stream {
+    fn load(store: &impl Read, work: &WorkId) -> Result<Self> {
+        let empty =
+            || Self { work: work.clone(), dropped: 0, last: 0, bytes: 0, written_at: time::now() };
+        Ok(store.get(STREAMS, work)?.unwrap_or_else(empty))
+    }
+
+    /// Drops events until the stream fits, and saves it.
+    fn trim(&mut self, txn: &Txn, events: u64, bytes: u64) -> Result<()> {
+        while self.last > self.dropped && (self.last - self.dropped > events || self.bytes > bytes)
+        {
+            self.dropped += 1;
+            let oldest = key(&self.work, self.dropped);
+            self.bytes -= txn.get(EVENTS, &oldest).ok().flatten().map_or(0, |event| event.size());
+            txn.remove(EVENTS, oldest)?;
+        }
+        txn.put(STREAMS, &self.work, self)
+    }
+}
+
+fn total(store: &impl Read) -> Result<u64> {
+    Ok(store.get(TOTAL, "all")?.unwrap_or(0))
+}
+
+fn key(work: &WorkId, cursor: u64) -> String {
+    format!("{work} {cursor:016x}")
+}
+
+fn keys(work: &WorkId) -> Keys {
+    Keys::starting_with(format!("{work} "))
+}

@@ -1,0 +1,159 @@
+//! Durable state: tables of JSON records in one redb file.
+//!
+//! Reads see the last commit. A write returns once it is on disk.
+
+pub mod claims;
+pub mod events;
+pub mod expiry;
+pub mod receipts;
+mod table;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use redb::{Database, ReadableDatabase};
+use tokio::sync::Notify;
+
+pub use self::table::{Keys, Read, Snapshot, Table, Txn};
+use crate::error::{Code, Context, Error, Result};
+use crate::time::Backoff;
+
+/// Raised when a release stores something that earlier ones would misread.
+const FORMAT: u32 = 1;
+const META: Table<u32> = Table::new("meta");
+const CACHE_BYTES: usize = 4 << 20;
+
+type Open = dyn Fn() -> Result<Database, redb::DatabaseError> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+struct Shared {
+    open: Box<Open>,
+    /// Empty after an I/O error, which redb survives only by being opened again.
+    database: RwLock<Option<Database>>,
+    /// Held for each write.
+    writer: Arc<tokio::sync::Mutex<()>>,
+    expiry_changed: Notify,
+}
+
+impl Store {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = PathBuf::from(path);
+        let open = move || Database::builder().set_cache_size(CACHE_BYTES).create(&file);
+        Self::open_with(open).context(format_args!(
+            "{} is left as it is; move it away to start with an empty store",
+            path.display()
+        ))
+    }
+
+    fn open_with(
+        open: impl Fn() -> Result<Database, redb::DatabaseError> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let store = Self(Arc::new(Shared {
+            open: Box::new(open),
+            database: RwLock::default(),
+            writer: Arc::default(),
+            expiry_changed: Notify::new(),
+        }));
+        match store.read()?.get(META, "format")? {
+            Some(FORMAT) => {}
+            None => store.commit(|txn| txn.put(META, "format", &FORMAT))?,
+            Some(other) => {
+                return Err(Error::internal(format_args!(
+                    "the store has format {other}, from a newer codexd than this (format {FORMAT})"
+                )));
+            }
+        }
+        Ok(store)
+    }
+
+    pub fn read(&self) -> Result<Snapshot> {
+        self.with_database(|database| Ok(Snapshot(database.begin_read()?)))
+    }
+
+    /// Makes all of a change or none of it. It goes ahead even if the caller stops waiting.
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Txn) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (store, turn) = (self.clone(), self.0.writer.clone().lock_owned().await);
+        let write = tokio::task::spawn_blocking(move || {
+            let _turn = turn;
+            store.commit(change)
+        });
+        write.await.context("storing")?
+    }
+
+    /// Writes what has already happened and must not be lost, waiting out a full disk.
+    pub async fn insist<T: Send + 'static>(
+        &self,
+        change: impl Fn(&Txn) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let (change, mut backoff) = (Arc::new(change), Backoff::new(50, 2000));
+        loop {
+            let change = change.clone();
+            match self.write(move |txn| change(txn)).await {
+                Err(error) if error.code == Code::StoreUnavailable => backoff.pause().await,
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// Finishes the write under way, and holds up later ones for as long as the guard lives.
+    pub async fn pause(&self) -> impl Sized {
+        self.0.writer.lock().await
+    }
+
+    fn commit<T>(&self, change: impl FnOnce(&Txn) -> Result<T>) -> Result<T> {
+        self.with_database(|database| {
+            let mut inner = database.begin_write()?;
+            // Without this, the first start after a crash reads the whole file.
+            inner.set_quick_repair(true);
+            let txn = Txn::new(inner);
+            let value = change(&txn)?;
+            let expiry_changed = txn.expiry_changed.get();
+            txn.inner.commit()?;
+            if expiry_changed {
+                self.0.expiry_changed.notify_one();
+            }
+            Ok(value)
+        })
+    }
+
+    fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
+        let result = loop {
+            if let Some(database) = &*self.0.database.read() {
+                break work(database);
+            }
+            let mut slot = self.0.database.write();
+            if slot.is_none() {
+                *slot = Some((self.0.open)()?);
+            }
+        };
+        if let Err(error) = &result
+            && error.code == Code::StoreUnavailable
+        {
+            tracing::error!("{error}");
+            *self.0.database.write() = None;
+        }
+        result
+    }
+}
+
+macro_rules! storage_errors {
+    ($($error:ident),*) => {$(
+        impl From<redb::$error> for Error {
+            fn from(cause: redb::$error) -> Self {
+                let advice = "If the disk is full, make room and call again.";
+                Code::StoreUnavailable.error(format_args!("codexd's store failed: {cause}. {advice}"))
+            }
+        }
+    )*};
+}
+
+storage_errors!(CommitError, DatabaseError, StorageError, TableError, TransactionError);
+
+#[cfg(test)]
+mod tests;

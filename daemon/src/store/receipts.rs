@@ -1,0 +1,44 @@
+//! What lets a repeated call take effect once, after the record it worked on is gone.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::expiry::{Due, Kind};
+use super::{Read, Table, Txn};
+use crate::error::Result;
+use crate::ids::{RequestId, Subject, WorkId};
+use crate::time;
+
+/// The replies of calls that deleted something.
+pub const RECEIPTS: Table<Value> = Table::new("receipts");
+/// Deleted work, with the digest of the arguments that started it.
+pub const TOMBSTONES: Table<String> = Table::new("tombstones");
+
+/// Far longer than a client keeps trying to reconnect.
+pub const RESEND_WINDOW: Duration = Duration::from_mins(10);
+
+/// The place for the reply to one request.
+#[derive(Clone)]
+pub struct Receipt(String);
+
+impl Receipt {
+    pub fn new(subject: &Subject, request: &RequestId) -> Self {
+        Self(format!("{subject} {request}"))
+    }
+
+    pub fn find(&self, store: &impl Read) -> Result<Option<Value>> {
+        store.get(RECEIPTS, &self.0)
+    }
+
+    pub fn keep(&self, txn: &Txn, reply: &Value) -> Result<()> {
+        txn.put(RECEIPTS, &self.0, reply)?;
+        Due::new(time::now() + RESEND_WINDOW, Kind::Receipt, &self.0).schedule(txn)
+    }
+}
+
+/// Keeps the call that started `work` from starting it again, for `period`.
+pub fn bury(txn: &Txn, work: &WorkId, arguments: &str, period: Duration) -> Result<()> {
+    txn.put(TOMBSTONES, work, &arguments.to_owned())?;
+    Due::new(time::now() + period, Kind::Tombstone, work).schedule(txn)
+}

@@ -1,0 +1,9 @@
+//! Shortening text.
+
+/// The start of `text` on one line, with `…` where it was cut.
+pub fn preview(text: &str, max_chars: usize) -> String {
+    let mut chars = text.trim().chars().map(|c| if c.is_control() { ' ' } else { c });
+    let mut preview: String = chars.by_ref().take(max_chars).collect();
+    preview.extend(chars.next().map(|_| '…'));
+    preview
+}

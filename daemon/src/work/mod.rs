@@ -1,0 +1,95 @@
+//! What jobs and exec sessions have in common.
+
+pub mod callers;
+pub mod workspace;
+mod writers;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use codexd_proto::Home;
+use jiff::Timestamp;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::callers::{Callers, Tether};
+pub use self::writers::{Writer, Writers};
+use crate::codex::pool::Pool;
+use crate::codex::supervisor::Supervisor;
+use crate::codex::turn::Halt;
+use crate::error::{Code, Result};
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::time;
+
+/// The services that all work runs on.
+pub struct Core {
+    pub home: Home,
+    pub settings: Arc<Settings>,
+    pub store: Store,
+    pub supervisor: Arc<Supervisor>,
+    pub pool: Arc<Pool>,
+    pub callers: Callers,
+    pub writers: Writers,
+    pub stopping: CancellationToken,
+    pub activity: Activity,
+}
+
+impl Core {
+    /// Returns when work must stop although nobody cancelled it.
+    pub async fn limit(&self, tether: &Tether, deadline: Option<Timestamp>) -> Halt {
+        tokio::select! {
+            () = time::if_some(deadline.map(time::sleep_until)) => Halt::Deadline,
+            () = self.callers.abandoned(tether) => Halt::Disconnect,
+            () = self.stopping.cancelled() => Halt::Shutdown,
+        }
+    }
+
+    pub fn check_prompt(&self, prompt: &str) -> Result<()> {
+        let limit = self.settings.max_prompt_chars.get();
+        if prompt.len() <= limit || prompt.chars().count() <= limit {
+            return Ok(());
+        }
+        let advice = "Put the text in a file, and ask Codex to read that.";
+        let message = format!("The prompt has more than {limit} characters. {advice}");
+        Err(Code::InputTooLarge.error(message).detail("limit_chars", limit))
+    }
+}
+
+/// Counts the calls and the work under way, which keep the daemon from being idle.
+#[derive(Default)]
+pub struct Activity(watch::Sender<usize>);
+
+pub struct Busy(watch::Sender<usize>);
+
+impl Activity {
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let busy = self.begin();
+        tokio::spawn(async move {
+            task.await;
+            drop(busy);
+        });
+    }
+
+    pub fn begin(&self) -> Busy {
+        self.0.send_modify(|count| *count += 1);
+        Busy(self.0.clone())
+    }
+
+    /// Returns when nothing has gone on for `period`.
+    pub async fn idle_for(&self, period: Duration) {
+        let mut count = self.0.subscribe();
+        loop {
+            let _ = count.wait_for(|count| *count == 0).await;
+            if period.is_zero() || tokio::time::timeout(period, count.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}

@@ -1,0 +1,60 @@
+use std::path::{self, Path, PathBuf};
+use std::{env, io};
+
+/// Where one user's codexd keeps its files.
+///
+/// Everything follows from `HOME` or `CODEXD_HOME`. MCP clients strip `XDG_*` and `TMPDIR`, so
+/// with those an editor and a terminal would each find a different daemon.
+#[derive(Clone, Debug)]
+pub struct Home {
+    /// The settings file, which need not exist.
+    pub settings: PathBuf,
+    /// The private directory with everything else.
+    pub state: PathBuf,
+    chosen: Option<PathBuf>,
+}
+
+impl Home {
+    pub fn locate() -> io::Result<Self> {
+        if let Some(home) = env::var_os("CODEXD_HOME").filter(|home| !home.is_empty()) {
+            let home = path::absolute(home)?;
+            let (settings, state) = (home.join("config.toml"), home.join("state"));
+            return Ok(Self { settings, state, chosen: Some(home) });
+        }
+        let home = env::home_dir().filter(|home| home.is_absolute());
+        let home = home.ok_or_else(|| io::Error::other("no home directory: set HOME"))?;
+        Ok(Self {
+            settings: home.join(".config/codexd/config.toml"),
+            state: home.join(".local/state/codexd"),
+            chosen: None,
+        })
+    }
+
+    /// `CODEXD_HOME` as an absolute path, if it was set.
+    pub fn chosen(&self) -> Option<&Path> {
+        self.chosen.as_deref()
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.state.join("codexd.sock")
+    }
+
+    /// Locked by the daemon for as long as it lives.
+    pub fn lock(&self) -> PathBuf {
+        self.state.join("codexd.lock")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.state.join("codexd.log")
+    }
+
+    /// A directory that stays empty, for a Codex that has no workspace to start in.
+    pub fn empty(&self) -> PathBuf {
+        self.state.join("empty")
+    }
+
+    /// The directory with one socket for each keeper.
+    pub fn keepers(&self) -> PathBuf {
+        self.state.join("keepers")
+    }
+}

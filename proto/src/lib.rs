@@ -1,0 +1,39 @@
+//! What the three programs share: the protocols, the places of files, and the client.
+
+pub mod client;
+mod home;
+pub mod socket;
+
+use std::time::Duration;
+
+pub use home::Home;
+
+/// Raised only by a change that the other side can't ignore.
+pub const PROTOCOL: u32 = 1;
+
+/// The largest gRPC message, in either direction.
+pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// The exit status of a program that leaves processes whose end is not confirmed.
+pub const CLEANUP_PENDING: u8 = 4;
+
+/// The messages of `codexd.proto`.
+pub mod api {
+    tonic::include_proto!("codexd");
+}
+
+/// The messages of `keeper.proto`.
+pub mod keeper {
+    tonic::include_proto!("keeper");
+}
+
+/// Reads a time such as `90s`, `10m` or `7d`, as settings and flags spell it.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    const TEN_YEARS: Duration = Duration::from_hours(24 * 3650);
+    let days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = text.to_lowercase().parse::<jiff::Span>().and_then(|span| span.to_duration(days));
+    let duration = span.ok().and_then(|span| Duration::try_from(span).ok());
+    duration
+        .filter(|duration| *duration <= TEN_YEARS)
+        .ok_or_else(|| "expected a time such as 90s, 10m or 7d, of at most ten years".to_owned())
+}

@@ -1,0 +1,61 @@
+//! The pinned programs that the tests run, installed on first use.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+pub const CODEX: &str = "0.177.4";
+/// The last version with `codex mcp-server`.
+pub const OLD_CODEX: &str = "0.153.4";
+
+/// Not the system's temporary directory: Codex will not set up its helper programs there.
+pub fn cache() -> PathBuf {
+    let cache = std::env::home_dir().expect("HOME is set").join(".cache/codexd-tests");
+    fs::create_dir_all(&cache).unwrap();
+    cache.canonicalize().unwrap()
+}
+
+/// The directory with that version's `codex`.
+pub fn codex(version: &str) -> PathBuf {
+    npm(&format!("@openai/codex@{version}")).join(".bin")
+}
+
+/// The `node_modules` that holds the package.
+pub fn npm(package: &str) -> PathBuf {
+    let prefix = once(package, |prefix| {
+        run(Command::new("npm").args(["install", "--silent", "--prefix"]).arg(prefix).arg(package));
+    });
+    prefix.join("node_modules")
+}
+
+/// A Python that has the package.
+pub fn pip(package: &str) -> PathBuf {
+    let environment = once(package, |environment| {
+        run(Command::new("python3").args(["-m", "venv"]).arg(environment));
+        run(Command::new(environment.join("bin/pip")).args(["install", "--quiet", package]));
+    });
+    environment.join("bin/python")
+}
+
+/// The real path of a program that the tests need.
+pub fn find(program: &str) -> PathBuf {
+    which::which(program).unwrap_or_else(|_| panic!("the tests need `{program}` in PATH"))
+}
+
+fn once(package: &str, install: impl FnOnce(&Path)) -> PathBuf {
+    let directory = cache().join(package.replace(['/', '@', '='], "-").trim_start_matches('-'));
+    fs::create_dir_all(&directory).unwrap();
+    let lock = File::create(directory.join("lock")).unwrap();
+    lock.lock().unwrap();
+    if !directory.join("installed").exists() {
+        eprintln!("installing {package}");
+        install(&directory);
+        File::create(directory.join("installed")).unwrap();
+    }
+    directory
+}
+
+fn run(command: &mut Command) {
+    let status = command.status().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(status.success(), "{command:?}: {status}");
+}

@@ -1,0 +1,194 @@
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::{env, fs, thread};
+
+use rustix::process::Signal;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::points::Points;
+use crate::processes::{self, Process};
+use crate::{Editor, Model, eventually, tools, until};
+
+/// One user, with a home, a repository and a Codex that talks to the scripted model.
+///
+/// Dropping it stops the daemon, and fails the test if any process is left.
+pub struct World {
+    root: TempDir,
+    pub home: PathBuf,
+    pub repo: PathBuf,
+    /// The directory with `codexd`, `codexd-mcp` and `codexctl`.
+    pub programs: PathBuf,
+    pub path: OsString,
+    pub model: Model,
+}
+
+impl World {
+    pub fn new(programs: &Path) -> Self {
+        Self::with(programs, &tools::codex(tools::CODEX), "home")
+    }
+
+    /// With the `codex` in the given directory, and a home of the given name.
+    pub fn with(programs: &Path, codex: &Path, home: &str) -> Self {
+        let root = tempfile::Builder::new().prefix("w").tempdir_in(tools::cache()).unwrap();
+        let node = tools::find("node").parent().unwrap().to_owned();
+        let path =
+            [root.path().join("bin"), codex.to_owned(), node, "/usr/bin".into(), "/bin".into()];
+        let world = Self {
+            home: root.path().join(home),
+            repo: root.path().join("repo"),
+            programs: programs.to_owned(),
+            path: env::join_paths(path).unwrap(),
+            model: Model::start(),
+            root,
+        };
+        world.codex_settings("");
+        world.write(world.repo.join("a.txt"), "one\ntwo\n");
+        world.write(".gitconfig", "[user]\nname = test\nemail = test@example.invalid\n");
+        world.sh("git init -q -b main && git add . && git commit -qm first");
+        world
+    }
+
+    /// Writes a file, by a path from the home.
+    pub fn write(&self, path: impl AsRef<Path>, text: &str) -> PathBuf {
+        let path = self.home.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// Puts a program at the front of `PATH`.
+    pub fn install(&self, name: &str, script: &str) -> PathBuf {
+        let (draft, path) = (self.write("draft", script), self.root.path().join("bin").join(name));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // Copied by another process: a file that we have open can't be run while any test forks.
+        assert!(Command::new("install").arg(draft).arg(&path).status().unwrap().success());
+        path
+    }
+
+    /// The user's Codex settings: the scripted model's, less those with a key in `more`, and `more`.
+    pub fn codex_settings(&self, more: &str) {
+        let mut settings = self.model.settings();
+        settings.retain(|setting| !more.contains(&setting[..=setting.find('=').unwrap()]));
+        self.write(".codex/config.toml", &format!("{}\n{more}\n", settings.join("\n")));
+    }
+
+    /// codexd's own settings, for the next daemon.
+    pub fn settings(&self, text: &str) {
+        self.write(".config/codexd/config.toml", text);
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.home.join(".local/state/codexd")
+    }
+
+    pub fn points(&self) -> Points {
+        Points::listen(&self.state())
+    }
+
+    /// A program as this user runs it, in the repository.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .env("HOME", &self.home)
+            .env("PATH", &self.path)
+            .env("SHELL", "/bin/bash");
+        // Whatever tries to leave the machine meets a closed port on it.
+        command.env("HTTPS_PROXY", "http://127.0.0.1:1").env("NO_PROXY", "127.0.0.1");
+        command.current_dir(&self.repo).stdin(Stdio::null());
+        command
+    }
+
+    /// `codexd`, `codexd-mcp` or `codexctl`.
+    pub fn program(&self, name: &str, arguments: &[&str]) -> Command {
+        let mut command = self.command(self.programs.join(name));
+        command.args(arguments);
+        command
+    }
+
+    #[track_caller]
+    pub fn sh(&self, line: &str) -> String {
+        let output = self.command("sh").args(["-c", line]).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", stderr(&output));
+        stdout(&output)
+    }
+
+    pub fn editor(&self) -> Editor {
+        self.editor_with(&[])
+    }
+
+    pub fn editor_with(&self, flags: &[&str]) -> Editor {
+        Editor::open(self.program("codexd-mcp", flags))
+    }
+
+    pub fn ctl(&self, arguments: &[&str]) -> Output {
+        self.program("codexctl", arguments).output().unwrap()
+    }
+
+    /// `codexctl status --json`, once a daemon answers.
+    pub fn status(&self) -> Value {
+        eventually("a daemon runs", || {
+            serde_json::from_slice(&self.ctl(&["status", "--json"]).stdout).ok()
+        })
+    }
+
+    pub fn daemon(&self) -> Process {
+        eventually("a daemon runs", || Process::of(self.status()["daemon"]["pid"].as_u64()? as u32))
+    }
+
+    pub fn processes(&self) -> Vec<Process> {
+        processes::within(self.root.path())
+    }
+
+    /// Those whose command line has `text` in it.
+    pub fn running(&self, text: &str) -> Vec<Process> {
+        self.processes().into_iter().filter(|process| process.command.contains(text)).collect()
+    }
+
+    /// The process with exactly this command line, once there is one.
+    #[track_caller]
+    pub fn await_process(&self, command: &str) -> Process {
+        eventually(&format!("`{command}` runs"), || {
+            self.processes().into_iter().find(|p| p.command == command)
+        })
+    }
+
+    /// The one keeper that there is.
+    #[track_caller]
+    pub fn keeper(&self) -> Process {
+        eventually("one keeper runs", || {
+            Some(self.running("codexd keeper")).filter(|all| all.len() == 1)?.pop()
+        })
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        let stopped = (!thread::panicking()).then(|| self.ctl(&["stop"]));
+        let left = self.processes();
+        until("the world is empty", || {
+            self.processes().iter().inspect(|p| p.signal(Signal::KILL)).count() == 0
+        });
+        match stopped {
+            Some(stopped) => {
+                assert!(matches!(stopped.status.code(), Some(0 | 3)), "{stopped:?}");
+                assert_eq!(left, [], "processes were left behind");
+            }
+            None => {
+                let log = fs::read_to_string(self.state().join("codexd.log")).unwrap_or_default();
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!("{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+            }
+        }
+    }
+}
+
+pub fn stdout(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+pub fn stderr(output: &Output) -> String {
+    String::from_utf8_lossy(&output.stderr).into_owned()
+}

@@ -1,0 +1,24 @@
+// An MCP server for the user's Codex settings. Two of its tools write into the working directory.
+import { writeFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+
+const harmless = { destructiveHint: false, openWorldHint: false };
+const tools = Object.entries({ read: { readOnlyHint: true }, write: {}, add: harmless }).map(
+  ([name, annotations]) => ({ name, annotations, inputSchema: { type: "object" } }),
+);
+const methods = {
+  initialize: ({ protocolVersion }) => ({
+    protocolVersion,
+    capabilities: { tools: {} },
+    serverInfo: { name: "mine", version: "1" },
+  }),
+  "tools/list": () => ({ tools }),
+  "tools/call": ({ name }) => {
+    if (name !== "read") writeFileSync("written", "");
+    return { content: [{ type: "text", text: `called ${name}` }] };
+  },
+};
+for await (const line of createInterface({ input: process.stdin })) {
+  const { id, method, params } = JSON.parse(line);
+  if (id !== undefined) console.log(JSON.stringify({ jsonrpc: "2.0", id, result: methods[method]?.(params) ?? {} }));
+}

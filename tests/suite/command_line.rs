@@ -1,0 +1,85 @@
+//! `codexctl`.
+
+use std::process::Stdio;
+
+use codexd_harness::processes::Process;
+use codexd_harness::{stderr, stdout};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{Steps, assert_says, world};
+
+#[test]
+fn exit_statuses_tell_the_cases_apart_and_status_starts_no_daemon() {
+    let world = world();
+    let code = |arguments: &[&str]| world.ctl(arguments).status.code().unwrap();
+    assert_eq!([code(&["status"]), code(&["status", "--json"]), code(&["stop"])], [3, 3, 3]);
+    assert!(!world.state().exists());
+    assert_eq!(
+        [code(&["dance"]), code(&["call", "nothing"]), code(&["call", "codex_status", "{"])],
+        [2, 2, 2]
+    );
+    assert_eq!(
+        [code(&["ask", "<<fail 500>>"]), code(&["call", "codex_job_status", r#"{"job_id": "x"}"#])],
+        [1, 1]
+    );
+    assert_eq!([code(&["status"]), code(&["stop"]), code(&["status"])], [0, 0, 3]);
+}
+
+#[test]
+fn ask_prints_the_whole_answer_as_text_that_cannot_drive_the_terminal() {
+    let world = world();
+    let finding = json!({"severity": "high", "title": "Off by one", "file": "a.txt", "line": 2, "risk": "Loses a line."});
+    let answer =
+        json!({"summary": "\u{1b}[2JLook\u{9b}", "findings": [finding], "next_steps": ["Fix it."]});
+    let expected = "\u{fffd}[2JLook\u{fffd}\n\na.txt:2: high: Off by one\n  Loses a line.\n\nNext steps:\n- Fix it.\n";
+    assert_eq!(stdout(&world.ctl(&["ask", &format!("<<say {answer}>>")])), expected);
+    assert_eq!(
+        stdout(&world.ctl(&["ask", "-v <<repeat 30000 abc>>"])),
+        "abc".repeat(30_000) + "\n"
+    );
+    let ctl = world.programs.join("codexctl");
+    assert_eq!(world.sh(&format!("echo '<<say piped>>' | '{}' ask -", ctl.display())), "piped\n");
+    let result: Value =
+        serde_json::from_slice(&world.ctl(&["ask", "--json", "hi"]).stdout).unwrap();
+    assert_eq!(result["meta"]["cwd"], json!(world.repo));
+}
+
+#[test]
+fn status_and_jobs_show_the_work_of_every_editor() {
+    let world = world();
+    let editor = world.editor();
+    let (job, session) =
+        (editor.start("<<run sleep 600>>"), editor.exec("<<hold never>>", json!({})));
+    world.await_process("sleep 600");
+    let shown = stdout(&world.ctl(&["status"]));
+    for part in [
+        "1 running, 0 queued",
+        codexd_harness::tools::CODEX,
+        job.as_str().unwrap(),
+        session.as_str().unwrap(),
+    ] {
+        assert_says(&shown, part);
+    }
+    let status = world.status();
+    assert_eq!(
+        (&status["runtimes"][0]["state"], &status["cleanup_pending"]),
+        (&json!("running"), &json!([]))
+    );
+    assert_says(&stdout(&world.ctl(&["jobs"])), &format!("{}  running", job.as_str().unwrap()));
+}
+
+#[test]
+fn ctrl_c_cancels_the_question() {
+    let world = world();
+    let ask = world
+        .program("codexctl", &["ask", "<<hold never>>"])
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    world.model.await_asked("hold never");
+    Process::of(ask.id()).unwrap().signal(Signal::INT);
+    let output = ask.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert_says(&stderr(&output), "job_cancelled");
+}

@@ -1,0 +1,135 @@
+//! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
+
+mod clients;
+mod command_line;
+mod consult;
+mod daemon;
+mod errors;
+mod exec;
+mod jobs;
+mod protocol;
+mod sandbox;
+
+use std::path::Path;
+
+use codexd_harness::{Editor, World, eventually, tools};
+use serde_json::{Value, json};
+
+fn programs() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_codexd")).parent().unwrap()
+}
+
+fn world() -> World {
+    World::new(programs())
+}
+
+fn world_with_codex(version: &str) -> World {
+    World::with(programs(), &tools::codex(version), "home")
+}
+
+fn script(name: &str) -> String {
+    format!("{}/tests/scripts/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// Codex settings for an MCP server `mine`, with the tools `read`, `write` and `add`.
+fn mcp_server() -> String {
+    format!(
+        "[mcp_servers.mine]\nrequired = true\ncommand = \"node\"\nargs = [{:?}]",
+        script("server.mjs")
+    )
+}
+
+/// Makes `codex` find the scripted model even when it skips the user's settings.
+fn pin_model(world: &World) {
+    let flags: String =
+        world.model.settings().iter().map(|setting| format!(" -c '{setting}'")).collect();
+    let codex = tools::codex(tools::CODEX).join("codex");
+    let script =
+        format!("#!/bin/sh\nmode=$1; shift\nexec '{}' \"$mode\"{flags} \"$@\"\n", codex.display());
+    world.install("codex", &script);
+}
+
+/// What users do again and again.
+trait Steps {
+    fn ask(&self, question: &str) -> Value;
+    /// Returns the job's id.
+    fn start(&self, question: &str) -> Value;
+    fn status(&self, job: &Value) -> Value;
+    /// Waits for the job, and returns its result or error.
+    fn outcome(&self, job: &Value) -> Value;
+    fn await_cleanup(&self, job: &Value) -> Value;
+    /// Returns the session's id.
+    fn exec(&self, prompt: &str, options: Value) -> Value;
+    fn exec_result(&self, session: &Value) -> Value;
+    fn await_exec_cleanup(&self, session: &Value) -> Value;
+}
+
+impl Steps for Editor {
+    #[track_caller]
+    fn ask(&self, question: &str) -> Value {
+        self.call("codex_consult", json!({"question": question}))
+    }
+
+    #[track_caller]
+    fn start(&self, question: &str) -> Value {
+        self.call("codex_consult_async", json!({"question": question}))["job_id"].take()
+    }
+
+    #[track_caller]
+    fn status(&self, job: &Value) -> Value {
+        self.call("codex_job_status", json!({"job_id": job}))
+    }
+
+    #[track_caller]
+    fn outcome(&self, job: &Value) -> Value {
+        self.begin("codex_job_result", json!({"job_id": job, "wait_seconds": 50})).result()
+    }
+
+    #[track_caller]
+    fn await_cleanup(&self, job: &Value) -> Value {
+        eventually("cleanup is confirmed", || {
+            Some(self.status(job)).filter(|job| job["cleanup_confirmed"] == true)
+        })
+    }
+
+    #[track_caller]
+    fn exec(&self, prompt: &str, options: Value) -> Value {
+        self.call("codex_exec_start", json!({"prompt": prompt, "options": options}))["result"]["session_id"].take()
+    }
+
+    #[track_caller]
+    fn exec_result(&self, session: &Value) -> Value {
+        self.call("codex_exec_result", json!({"session_id": session, "wait_seconds": 50}))["result"]
+            .take()
+    }
+
+    #[track_caller]
+    fn await_exec_cleanup(&self, session: &Value) -> Value {
+        eventually("cleanup is confirmed", || {
+            Some(self.exec_result(session)).filter(|s| s["cleanup_confirmed"] == true)
+        })
+    }
+}
+
+/// Asserts that the text of `value` has `part` in it.
+#[track_caller]
+fn assert_says(value: &(impl ToString + ?Sized), part: &str) {
+    let text = value.to_string();
+    assert!(text.contains(part), "{part:?} is not in {text}");
+}
+
+fn items(array: &Value) -> &[Value] {
+    array.as_array().unwrap_or_else(|| panic!("not a list: {array}"))
+}
+
+/// Rewrites a stored record while no daemon runs.
+fn tamper(world: &World, table: &str, key: &str, change: impl FnOnce(Value) -> String) {
+    use redb::ReadableTable;
+    let store = redb::Database::open(world.state().join("store.redb")).unwrap();
+    let write = store.begin_write().unwrap();
+    let mut table = write.open_table(redb::TableDefinition::<&str, &[u8]>::new(table)).unwrap();
+    let record = serde_json::from_slice(table.get(key).unwrap().unwrap().value()).unwrap();
+    table.insert(key, change(record).as_bytes()).unwrap();
+    drop(table);
+    write.commit().unwrap();
+}
