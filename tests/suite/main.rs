@@ -1,14 +1,18 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
+mod campaign;
 mod clients;
 mod command_line;
 mod consult;
 mod daemon;
 mod errors;
 mod exec;
+mod hangs;
 mod jobs;
+mod leaks;
 mod protocol;
 mod sandbox;
+mod survival;
 
 use std::path::Path;
 

@@ -3,7 +3,7 @@
 use codexd_harness::{Editor, eventually, until};
 use serde_json::{Value, json};
 
-use crate::{Steps, assert_says, items, world};
+use crate::{Steps, items, world};
 
 fn names(editor: &Editor) -> Vec<String> {
     editor.tools().iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
@@ -129,7 +129,7 @@ fn an_oversized_message_is_refused_and_the_connection_goes_on() {
     let editor = world.editor();
     let response =
         editor.begin("codex_consult", json!({"question": "x".repeat(17 << 20)})).response();
-    assert_says(&response["error"], "16777216");
+    assert_eq!(response["error"]["code"], -32600);
     assert!(items(&editor.call("codex_job_list", json!({}))["jobs"]).is_empty());
 }
 

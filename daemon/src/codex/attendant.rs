@@ -15,7 +15,7 @@ use codexd_proto::socket;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::sync::{mpsc, watch};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::cleanup::Case;
 use super::handle::{Handle, Message};
@@ -63,7 +63,7 @@ impl Attendant {
         supervisor.turns.lock().extend(turns);
         supervisor.processes.send_modify(|all| _ = all.insert(handle.id(), handle.clone()));
         let supervisor = supervisor.clone();
-        let stopping = listener.record.exit.is_some();
+        let stopping = listener.record.exit.is_some() || listener.record.overdue;
         let attendant = Self {
             supervisor,
             listener,
@@ -73,6 +73,9 @@ impl Attendant {
             commit_at: None,
             gathered: 0,
         };
+        if attendant.listener.record.overdue {
+            attendant.supervisor.cleanup.reopen_case(attendant.case(Method::OF_KEEPER));
+        }
         tokio::spawn(attendant.run());
         handle
     }
@@ -97,6 +100,7 @@ impl Attendant {
             }
             backoff.pause().await;
         };
+        self.supervisor.cleanup.close_cases(&id);
         self.listener.cleaned(method);
         self.commit(true).await;
         self.messages.close();
@@ -116,7 +120,7 @@ impl Attendant {
     /// Returns when no process is left, or when a person has written them off.
     async fn serve(&mut self, link: &mut Link) -> io::Result<Method> {
         link.order(Order::Go(Empty {}));
-        let mut overdue = None;
+        let (mut stop_ordered, mut overdue_at, mut written_off) = (false, None, None);
         loop {
             if self.commit_at.is_some_and(|due| due <= Instant::now()) {
                 self.commit(false).await;
@@ -124,9 +128,12 @@ impl Attendant {
             }
             self.stopping |= self.listener.enforce_halts() || self.listener.record.exit.is_some();
             self.listener.outbox.drain(..).for_each(|write| link.order(Order::Write(write)));
-            if self.stopping && overdue.is_none() {
+            if self.stopping && !std::mem::replace(&mut stop_ordered, true) {
                 link.order(Order::Stop(Empty {}));
-                overdue = Some(self.await_write_off());
+                overdue_at = Some(Instant::now() + self.supervisor.settings.stop_grace + PATIENCE);
+            }
+            if self.listener.record.overdue && written_off.is_none() {
+                (overdue_at, written_off) = (None, Some(self.await_write_off()));
             }
             tokio::select! {
                 report = link.report() => match report? {
@@ -138,7 +145,8 @@ impl Attendant {
                     message => self.obey(message).await,
                 },
                 () = if_some(self.commit_at.map(sleep_until)) => {}
-                method = if_some(overdue.as_mut()) => {
+                () = if_some(overdue_at.map(sleep_until)) => self.become_overdue().await,
+                method = if_some(written_off.as_mut()) => {
                     self.listener.exited(Exit::Stuck);
                     return Ok(method);
                 }
@@ -243,12 +251,16 @@ impl Attendant {
         self.published.send_replace(self.listener.record.clone());
     }
 
+    async fn become_overdue(&mut self) {
+        self.listener.record.overdue = true;
+        self.commit(false).await;
+    }
+
     /// Lists what a living keeper has not managed to end in time. It goes on trying.
     fn await_write_off(&self) -> Pin<Box<dyn Future<Output = Method> + Send>> {
         let (supervisor, case) = (self.supervisor.clone(), self.case(Method::OF_KEEPER));
         let keeper = self.listener.record.keeper.clone();
         Box::pin(async move {
-            sleep(supervisor.settings.stop_grace + PATIENCE).await;
             let look = || {
                 let keeper = keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
                 keeper.signal(Signal::CONT);
@@ -268,12 +280,14 @@ impl Attendant {
         self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
         self.commit(false).await;
         let supervisor = self.supervisor.clone();
-        let confirmed =
-            supervisor.cleanup.confirm(self.case(remains.method), PATIENCE, || remains.sweep());
+        let patience = if self.listener.record.overdue { Duration::ZERO } else { PATIENCE };
+        let overdue_at = Instant::now() + patience;
+        let confirmed = supervisor.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
         tokio::pin!(confirmed);
         loop {
             tokio::select! {
                 method = &mut confirmed => return method,
+                () = sleep_until(overdue_at), if !self.listener.record.overdue => self.become_overdue().await,
                 Some(message) = self.messages.recv() => self.obey(message).await,
             }
         }

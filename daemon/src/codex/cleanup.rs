@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::turn::Turn;
 use crate::error::{Code, Result};
-use crate::ids::{self, ProcessId, Subject, ThreadId};
+use crate::ids::{ProcessId, Subject, ThreadId};
 use crate::process::Process;
 use crate::process::sweep::Method;
 use crate::text;
@@ -27,7 +27,8 @@ pub struct Cleanup {
 
 #[derive(Clone, Serialize)]
 pub struct Case {
-    pub id: String,
+    #[serde(skip)]
+    id: String,
     runtime_id: ProcessId,
     #[serde(skip)]
     pub subject: Subject,
@@ -57,7 +58,7 @@ impl Case {
         workspaces.sort();
         workspaces.dedup();
         Self {
-            id: ids::random()[..8].to_owned(),
+            id: if method == Method::Attribution { format!("{process} {threads:?}") } else { process.to_string() },
             runtime_id: process.clone(),
             subject: subject.clone(),
             method,
@@ -106,6 +107,16 @@ impl Cleanup {
                 () = case.written_off.cancelled() => return Method::Forgotten,
             }
         }
+    }
+
+    /// Closes admission at once, for a case that `confirm` is about to take up.
+    pub fn reopen_case(&self, case: Case) {
+        self.cases.send_modify(|cases| _ = cases.insert(case.id.clone(), case));
+    }
+
+    /// Takes a process's cases off the list.
+    pub fn close_cases(&self, process: &ProcessId) {
+        self.cases.send_modify(|cases| cases.retain(|_, case| case.runtime_id != *process));
     }
 
     pub fn pending(&self) -> Vec<Case> {

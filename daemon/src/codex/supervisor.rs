@@ -45,6 +45,8 @@ pub struct Record {
     pub version: Option<String>,
     pub(super) capture: Capture,
     pub exit: Option<Exit>,
+    /// Its cleanup is pending, which a later daemon must know before it admits work.
+    pub(super) overdue: bool,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -144,6 +146,7 @@ impl Supervisor {
                 version: None,
                 capture: Capture::default(),
                 exit: None,
+                overdue: false,
             };
             fault::point("keeper spawned").await;
             let intent = (record.clone(), turns.clone());

@@ -19,7 +19,7 @@ const TOTAL: Table<u64> = Table::new("event_bytes");
 /// A page ends with the event that takes it past this size.
 const PAGE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Event {
     pub cursor: u64,
     pub timestamp: Timestamp,

@@ -1,1 +1,151 @@
+use std::io;
 
+use parking_lot::Mutex;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use redb::{BackendError, StorageBackend};
+use serde_json::value::to_raw_value;
+
+use super::events::{self, Event, Limits};
+use super::*;
+use crate::ids::WorkId;
+
+/// A disk that fails after a set number of operations, and can lose what was not synced.
+#[derive(Clone, Debug, Default)]
+struct Disk(Arc<Mutex<Platter>>);
+
+#[derive(Debug, Default)]
+struct Platter {
+    bytes: Vec<u8>,
+    synced: Vec<u8>,
+    unsynced: Vec<(usize, Vec<u8>)>,
+    operations_left: Option<usize>,
+}
+
+impl Disk {
+    fn store(&self) -> Store {
+        let disk = self.clone();
+        Store::open_with(move || Database::builder().create_with_backend(disk.clone())).unwrap()
+    }
+
+    /// The disk after a power cut, which only the writes chosen by the bits of `kept` survived.
+    fn after_power_cut(&self, kept: u64) -> Self {
+        let platter = self.0.lock();
+        let mut bytes = platter.synced.clone();
+        bytes.resize(bytes.len().max(platter.bytes.len()), 0);
+        for (index, (offset, data)) in platter.unsynced.iter().enumerate() {
+            if kept >> (index % 64) & 1 == 1 {
+                bytes[*offset..][..data.len()].copy_from_slice(data);
+            }
+        }
+        Self(Arc::new(Mutex::new(Platter { synced: bytes.clone(), bytes, ..Platter::default() })))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Platter)) -> Result<(), BackendError> {
+        let mut platter = self.0.lock();
+        match &mut platter.operations_left {
+            Some(0) => return Err(io::Error::from(io::ErrorKind::StorageFull).into()),
+            Some(left) => *left -= 1,
+            None => {}
+        }
+        change(&mut platter);
+        Ok(())
+    }
+}
+
+impl StorageBackend for Disk {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.0.lock().bytes.len() as u64)
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        out.copy_from_slice(&self.0.lock().bytes[offset as usize..][..out.len()]);
+        Ok(())
+    }
+
+    fn set_len(&self, length: u64) -> Result<(), BackendError> {
+        self.change(|platter| platter.bytes.resize(length as usize, 0))
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        self.change(|platter| {
+            (platter.synced, platter.unsynced) = (platter.bytes.clone(), Vec::new())
+        })
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.change(|platter| {
+            platter.bytes[offset as usize..][..data.len()].copy_from_slice(data);
+            platter.unsynced.push((offset as usize, data.to_vec()));
+        })
+    }
+}
+
+const HALVES: [Table<String>; 2] = [Table::new("left"), Table::new("right")];
+
+fn put_both(store: &Store, number: usize) -> Result<()> {
+    let text = "x".repeat(number * 700);
+    store.commit(|txn| HALVES.iter().try_for_each(|half| txn.put(*half, number.to_string(), &text)))
+}
+
+fn halves_found(store: &Store, number: usize) -> usize {
+    HALVES.iter().filter_map(|half| store.get(*half, number.to_string()).unwrap()).count()
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn a_confirmed_write_survives_failures_and_power_cuts_and_no_write_is_half_made(
+        failure in 0..150usize, kept: u64,
+    ) {
+        let disk = Disk::default();
+        let store = disk.store();
+        disk.0.lock().operations_left = Some(failure);
+        let failed = (0..).find_map(|number| Some((number, put_both(&store, number).err()?)));
+        let (confirmed, error) = failed.unwrap();
+        prop_assert_eq!(error.code, Code::StoreUnavailable);
+
+        let rebooted = disk.after_power_cut(kept).store();
+        disk.0.lock().operations_left = None;
+        for store in [rebooted, store] {
+            prop_assert!((0..confirmed).all(|number| halves_found(&store, number) == 2));
+            prop_assert_ne!(halves_found(&store, confirmed), 1);
+            put_both(&store, confirmed).unwrap();
+            prop_assert_eq!(halves_found(&store, confirmed), 2);
+        }
+    }
+
+    #[test]
+    fn every_event_is_either_read_or_counted_as_missed(
+        appends in vec((0..3usize, vec(0..60usize, 1..5)), 1..12), page_size in 1..5usize,
+    ) {
+        let store = Disk::default().store();
+        let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
+        let (mut appended, mut total) = ([0; 3], 0);
+        for (stream, sizes) in appends {
+            let event = |size: &usize| {
+                let payload = to_raw_value(&"e".repeat(*size)).unwrap();
+                Event { payload, ..Event::default() }
+            };
+            let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
+            store.commit(|txn| events::append(txn, &work, &events, limits)).unwrap();
+            appended[stream] += sizes.len() as u64;
+        }
+        for (stream, appended) in appended.into_iter().enumerate() {
+            let (mut cursor, mut kept, mut bytes) = (0, 0, 0);
+            while cursor < appended {
+                let page = events::page(&store, &WorkId(stream.to_string()), cursor, page_size).unwrap();
+                cursor += page.missed_events;
+                for event in &page.events {
+                    (cursor, kept, bytes) = (cursor + 1, kept + 1, bytes + event.payload.get().len() as u64);
+                    prop_assert_eq!(event.cursor, cursor);
+                }
+                prop_assert_eq!((page.next_cursor, page.remaining_events), (cursor, appended - cursor));
+            }
+            prop_assert!(kept <= limits.events && bytes <= limits.bytes);
+            total += bytes;
+        }
+        prop_assert!(total <= limits.total_bytes);
+    }
+}

@@ -89,6 +89,11 @@ impl Model {
         self.0.requests.lock().unwrap().clone()
     }
 
+    /// The same, and forgets them.
+    pub fn take_requests(&self) -> Vec<Value> {
+        std::mem::take(&mut self.0.requests.lock().unwrap())
+    }
+
     /// How many requests had `text` in a message of the user's.
     pub fn asked(&self, text: &str) -> usize {
         let requests = self.0.requests.lock().unwrap();

@@ -1,6 +1,7 @@
 //! What every tool that starts a job does.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -109,14 +110,13 @@ pub(super) async fn submit(
 ) -> Result<Value> {
     let (jobs, id, keyed) = (&call.daemon.jobs, job.id.clone(), job.keyed);
     let accepted = jobs.accept(job, prompt, call.caller.environment.clone()).await?;
-    let reply = async {
-        call.wait(START_WAIT, reached(call, &id, Stage::Queued)).await;
-        conclude(call, &id, wait, detail).await
-    };
-    let mut reply = reply.await?;
+    call.wait(START_WAIT, reached(call, &id, Stage::Queued)).await;
+    let mut reply = conclude(call, &id, wait, detail).await?;
     // With a key, the caller has said that it may come back for this job.
     if call.cancelled.is_cancelled() && !keyed {
         jobs.cancel(&id);
+        // Until the reply, the shim repeats the cancellation to any new daemon.
+        let _ = tokio::time::timeout(Duration::from_secs(10), reached(call, &id, Stage::Ended)).await;
     }
     if keyed && matches!(accepted, Accepted::Again) {
         reply["meta"]["idempotency_replayed"] = true.into();
