@@ -22,7 +22,7 @@ pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
 pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
     let reply = daemon.call("codexd.restart", json!({})).await?;
     let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
-    Ok(if json { print::json(&reply) } else { print::line(&running) }?)
+    print::reply(&reply, json, |_| print::line(&running))
 }
 
 pub async fn cleanup(daemon: &Daemon, forget: bool, json: bool) -> Result<ExitCode> {

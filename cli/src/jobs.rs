@@ -60,7 +60,7 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
         }
         return Err(Failure::Operation(result));
     }
-    Ok(if json { print::json(&result) } else { print::line(&answer(&result)) }?)
+    print::reply(&result, json, |result| print::line(&answer(result)))
 }
 
 /// Waits for as long as it takes, and joins the pages.

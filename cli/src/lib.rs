@@ -1,5 +1,6 @@
 //! `codexctl`: the person's view of codexd.
 
+mod access;
 mod control;
 mod daemon;
 mod jobs;
@@ -47,6 +48,13 @@ enum Command {
     },
     /// Show runtimes, work and pending cleanup. Starts no daemon.
     Status,
+    /// Give agents identities of their own, each with a token and a profile.
+    #[command(subcommand)]
+    Subject(access::Subject),
+    /// Show which subject each Codex thread belongs to, or change that.
+    Threads(access::Threads),
+    /// Show who called what, and what was refused.
+    Audit(access::Audit),
     /// Try pending cleanup again now.
     Cleanup {
         /// Write it off instead: its workspaces reopen, and its work stays unconfirmed.
@@ -121,6 +129,9 @@ async fn run(command: Command, json: bool) -> Result<ExitCode> {
                 .map_err(|error| Failure::Usage(format!("the arguments are not JSON: {error}")))?;
             print::json(&any()?.call(&name, arguments).await?)?;
         }
+        Command::Subject(subject) => subject.run(&any()?, json).await?,
+        Command::Threads(threads) => threads.run(&any()?, json).await?,
+        Command::Audit(audit) => audit.run(&any()?, json).await?,
         Command::Status => return status::show(&running()?, json).await,
         Command::Cleanup { forget } => return control::cleanup(&running()?, forget, json).await,
         Command::Restart => control::restart(&any()?, json).await?,

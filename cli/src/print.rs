@@ -23,6 +23,15 @@ pub fn json(value: &Value) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
+/// The reply as JSON if that was asked for, and otherwise for a person.
+pub fn reply(
+    reply: &Value,
+    as_json: bool,
+    show: impl FnOnce(&Value) -> io::Result<()>,
+) -> crate::Result<()> {
+    Ok(if as_json { json(reply) } else { show(reply) }?)
+}
+
 /// Aligns all columns but the last.
 pub fn table<const N: usize>(
     heads: [&str; N],

@@ -20,7 +20,7 @@ pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
 /// Shows pending cleanup, or the whole reply as JSON, and gives the exit status that says so.
 pub fn conclude(reply: &Value, json: bool) -> Result<ExitCode> {
     let cases = items(&reply["cleanup_pending"]);
-    if json { print::json(reply) } else { cases.iter().try_for_each(pending) }?;
+    print::reply(reply, json, |_| cases.iter().try_for_each(pending))?;
     Ok(if cases.is_empty() { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
 }
 

@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::access::audit::Audit;
 use crate::codex::pool::Pool;
 use crate::codex::supervisor::Supervisor;
 use crate::error::{Error, Result};
@@ -28,6 +29,7 @@ pub type Restart = (Option<RequestId>, oneshot::Sender<Error>);
 pub struct Daemon {
     pub core: Arc<Core>,
     pub jobs: Arc<Jobs>,
+    pub audit: Arc<Audit>,
     pub started_at: Timestamp,
     /// The `codexctl restart` that this daemon is the outcome of.
     pub restarted_by: Option<RequestId>,
@@ -66,6 +68,7 @@ impl Daemon {
         exec::recover(&core)?;
         Ok(Arc::new(Self {
             jobs: Jobs::recover(core.clone())?,
+            audit: Audit::start(core.store.clone(), core.settings.max_audit_rows.get())?,
             core,
             started_at: time::now(),
             restarted_by,

@@ -7,6 +7,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use crate::redact;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,6 +33,9 @@ pub enum Code {
     UserConfigRejected,
     CliContractChanged,
     ThreadBusy,
+    ThreadNotFound,
+    SubjectExists,
+    SubjectNotFound,
 
     IdempotencyConflict,
     IdempotencyResultUnavailable,
@@ -87,7 +92,7 @@ impl Code {
     pub fn error(self, message: impl Display) -> Error {
         Error(Box::new(Body {
             code: self,
-            message: message.to_string(),
+            message: redact::text(&message.to_string()).into_owned(),
             temporary: self.is_temporary(),
             retry_after_ms: None,
             details: Map::new(),
@@ -140,7 +145,8 @@ impl Error {
 
     /// Adds a member to `details`, unless its value is null.
     pub fn detail(mut self, name: &str, value: impl Serialize) -> Self {
-        let value = json!(value);
+        let mut value = json!(value);
+        redact::json(&mut value);
         if !value.is_null() {
             self.0.details.insert(name.to_owned(), value);
         }

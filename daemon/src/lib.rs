@@ -1,9 +1,10 @@
 //! The codexd daemon. Dependencies point one way:
 //!
 //! ```text
-//! lifecycle → transport → operations → jobs, exec → work → codex → process, store
+//! lifecycle → transport → operations → jobs, exec → work → access → codex → process, store
 //! ```
 
+mod access;
 mod codex;
 mod daemon;
 mod error;
@@ -14,6 +15,7 @@ mod jobs;
 mod lifecycle;
 mod operations;
 mod process;
+mod redact;
 mod settings;
 mod store;
 mod text;

@@ -20,6 +20,8 @@ pub const MAX_DEADLINE: Duration = DAY;
 pub struct Settings {
     pub executable: PathBuf,
     pub providers: Vec<Provider>,
+    pub start_threads_ahead: bool,
+    pub allow_other_pid_namespaces: bool,
 
     pub max_running_jobs: NonZeroUsize,
     pub max_queued_jobs: NonZeroUsize,
@@ -30,6 +32,7 @@ pub struct Settings {
     pub max_events: NonZeroUsize,
     pub max_event_bytes: NonZeroUsize,
     pub max_total_event_bytes: NonZeroUsize,
+    pub max_audit_rows: NonZeroUsize,
 
     #[serde(deserialize_with = "duration")]
     pub job_deadline: Duration,
@@ -37,6 +40,8 @@ pub struct Settings {
     pub keep_jobs: Duration,
     #[serde(deserialize_with = "duration")]
     pub keep_unread_jobs: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub idle_thread: Duration,
     #[serde(deserialize_with = "duration")]
     pub idle_runtime: Duration,
     #[serde(deserialize_with = "duration")]
@@ -61,6 +66,8 @@ impl Default for Settings {
         Self {
             executable: "codex".into(),
             providers: vec![Provider::Exec, Provider::App],
+            start_threads_ahead: true,
+            allow_other_pid_namespaces: false,
             max_running_jobs: count(16),
             max_queued_jobs: count(1000),
             max_exec_sessions: count(64),
@@ -70,9 +77,11 @@ impl Default for Settings {
             max_events: count(10_000),
             max_event_bytes: count(16 << 20),
             max_total_event_bytes: count(1 << 30),
+            max_audit_rows: count(50_000),
             job_deadline: 30 * MINUTE,
             keep_jobs: 7 * DAY,
             keep_unread_jobs: 30 * DAY,
+            idle_thread: 2 * MINUTE,
             idle_runtime: 10 * MINUTE,
             idle_exit: 30 * MINUTE,
             stop_grace: Duration::from_secs(2),

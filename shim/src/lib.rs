@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use clap::Parser;
 use codexd_proto::Home;
-use codexd_proto::api::Hello;
+use codexd_proto::api::{Hello, Profile};
 use codexd_proto::client::{Client, IfAbsent};
 use rmcp::ServiceExt;
 use rmcp::service::ServerInitializeError;
@@ -23,6 +23,9 @@ struct Arguments {
     #[arg(long, value_name = "SET,…", value_delimiter = ',', default_value = "jobs")]
     #[arg(value_parser = ["jobs", "exec", "all"], ignore_case = true)]
     tools: Vec<String>,
+    /// What this connection may do. Default: standard, or with CODEXD_TOKEN its subject's profile.
+    #[arg(long, value_parser = ["read-only", "standard", "full"], ignore_case = true)]
+    profile: Option<String>,
     /// List names such as codex.exec.start with their dots, which some clients can't take.
     #[arg(long)]
     dotted_names: bool,
@@ -65,7 +68,11 @@ pub fn main() -> ExitCode {
 
 async fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
     let (roots, source) = roots::at_launch(&arguments.workspace)?;
+    let profile = arguments
+        .profile
+        .and_then(|name| Profile::from_str_name(&name.to_uppercase().replace('-', "_")));
     let hello = Hello {
+        profile: profile.unwrap_or_default().into(),
         roots,
         root_source: source.into(),
         tool_sets: arguments.tools.iter().map(|set| set.to_lowercase()).collect(),

@@ -90,7 +90,8 @@ fn no_kill_loses_repeats_or_strands_any_work() {
     let (wanted, seed) = (setting("CAMPAIGN_KILLS", 56), setting("CAMPAIGN_SEED", 1));
     let (world, mut rng) = (world(), Rng::with_seed(seed as u64));
     world.settings("stop_grace = \"100ms\"");
-    let mut bystanders = [(); 2].map(|()| world.command("sleep").arg("99999").process_group(0).spawn().unwrap());
+    let mut bystanders =
+        [(); 2].map(|()| world.command("sleep").arg("99999").process_group(0).spawn().unwrap());
     let [awake, paused] = bystanders.each_ref().map(|child| Process::of(child.id()).unwrap());
     paused.signal(Signal::STOP);
     let editors = Mutex::new((0..3).map(|_| Arc::new(exec::unsandboxed(&world))).collect());

@@ -1,9 +1,9 @@
 //! Questions and their answers.
 
-use codexd_harness::{Editor, tools};
+use codexd_harness::{Editor, eventually, tools, until};
 use serde_json::{Value, json};
 
-use crate::{Steps, assert_says, items, pin_model, world, world_with_codex};
+use crate::{Steps, assert_says, items, mcp_server, pin_model, world, world_with_codex};
 
 #[test]
 fn a_question_gets_its_answer_and_an_account_of_the_run() {
@@ -179,7 +179,43 @@ fn a_new_login_or_binary_serves_the_next_job_while_the_old_runtime_drains() {
     world.model.open("old");
     assert_eq!(editor.outcome(&slow)["summary"], "from the old one");
     // One for each path that `codex` has had.
-    codexd_harness::until("the outdated runtimes have stopped", || {
-        items(&world.status()["runtimes"]).len() == 2
-    });
+    until("the outdated runtimes have stopped", || items(&world.status()["runtimes"]).len() == 2);
+}
+
+#[test]
+fn a_thread_started_ahead_is_never_stale_leaves_no_history_and_does_not_linger() {
+    let world = world();
+    let codex_settings = |more: &str| world.codex_settings(&format!("{more}\n{}", mcp_server()));
+    codex_settings("");
+    world.settings("idle_thread = \"3s\"");
+    let editor = world.editor();
+    let server_ahead = || {
+        until("the last job is cleaned up", || world.status()["jobs"] == json!([]));
+        eventually("a thread is ready", || {
+            Some(world.running("server.mjs")).filter(|all| all.len() == 1)?.pop()
+        })
+    };
+    editor.ask("hi");
+    let ready = server_ahead();
+    let job = editor.start("<<hold end>>");
+    world.model.await_asked("hold end");
+    assert_eq!(world.running("server.mjs"), [ready]);
+    world.model.open("end");
+    editor.outcome(&job);
+
+    let changes: [(&str, &dyn Fn()); 4] = [
+        ("ZEBRA", &|| drop(world.write(world.repo.join("AGENTS.md"), "ZEBRA"))),
+        ("OKAPI", &|| drop(world.write(world.repo.join("AGENTS.md"), "OKAPI"))),
+        ("TAPIR", &|| drop(world.write(".codex/AGENTS.md", "TAPIR"))),
+        ("LEMUR", &|| codex_settings("developer_instructions = \"LEMUR\"")),
+    ];
+    for (word, change) in changes {
+        server_ahead();
+        change();
+        editor.ask("hi");
+        assert_says(world.model.requests().last().unwrap(), word);
+    }
+    let unused = server_ahead();
+    until("the unused thread has gone", || !unused.is_alive());
+    assert_eq!(world.sh("find ~/.codex/sessions -type f | wc -l").trim(), "6");
 }

@@ -13,7 +13,7 @@ pub const ESCAPERS: &str = "<<run exec >/dev/null 2>&1; sleep 901 & nohup sleep 
     setsid sleep 907 & sleep 0.2; kill -STOP $!; sleep 900>>";
 
 pub fn unsandboxed(world: &World) -> Editor {
-    world.editor()
+    world.editor_with(&["--profile", "full"])
 }
 
 pub fn start_escapers(

@@ -137,6 +137,7 @@ fn a_stray_in_a_shared_runtime_leaves_the_job_unconfirmed_until_the_runtime_has_
 fn twenty_jobs_with_an_mcp_server_leave_processes_and_descriptors_as_they_were() {
     let world = world();
     world.codex_settings(&mcp_server());
+    world.settings("idle_thread = \"1s\"");
     let editor = world.editor();
     let job =
         || editor.await_cleanup(&editor.ask("<<tool mine read>> <<run true>>")["meta"]["job_id"]);

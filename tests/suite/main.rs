@@ -1,5 +1,6 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
+mod access;
 mod campaign;
 mod clients;
 mod command_line;
@@ -10,8 +11,10 @@ mod exec;
 mod hangs;
 mod jobs;
 mod leaks;
+mod profiles;
 mod protocol;
 mod sandbox;
+mod secrets;
 mod survival;
 
 use std::path::Path;
@@ -124,6 +127,30 @@ fn assert_says(value: &(impl ToString + ?Sized), part: &str) {
 
 fn items(array: &Value) -> &[Value] {
     array.as_array().unwrap_or_else(|| panic!("not a list: {array}"))
+}
+
+/// The records of one table, while no daemon runs.
+fn stored(world: &World, table: &str) -> Vec<Value> {
+    use redb::{ReadableDatabase, ReadableTable};
+    let store = redb::Database::open(world.state().join("store.redb")).unwrap();
+    let table = store
+        .begin_read()
+        .unwrap()
+        .open_table(redb::TableDefinition::<&str, &[u8]>::new(table))
+        .unwrap();
+    table
+        .iter()
+        .unwrap()
+        .map(|row| serde_json::from_slice(row.unwrap().1.value()).unwrap())
+        .collect()
+}
+
+/// What `codexctl --json` prints.
+#[track_caller]
+fn ctl_json(world: &World, arguments: &[&str]) -> Value {
+    let output = world.ctl(&[arguments, &["--json"]].concat());
+    assert!(output.status.success(), "{output:?}");
+    serde_json::from_slice(&output.stdout).unwrap()
 }
 
 /// Rewrites a stored record while no daemon runs.

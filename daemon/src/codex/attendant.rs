@@ -19,6 +19,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::cleanup::Case;
 use super::handle::{Handle, Message};
+use super::last_message;
 use super::listener::Listener;
 use super::supervisor::{PROCESSES, Record, Supervisor};
 use super::termination::Exit;
@@ -168,6 +169,7 @@ impl Attendant {
             Report::Exit(keeper::Exit { exit }) => {
                 fault::point("exit seen").await;
                 self.listener.exited(exit.map_or(Exit::Code(-1), Exit::from));
+                self.write_last_messages();
                 // `Clean` usually follows at once, and both then take one commit.
                 return self.commit_within(Duration::from_millis(5));
             }
@@ -184,6 +186,18 @@ impl Attendant {
             gather = Duration::ZERO;
         }
         self.commit_within(gather);
+    }
+
+    /// Before the commit, so that whoever learns of the exit finds the file.
+    fn write_last_messages(&mut self) {
+        for turn in self.listener.tracks.values_mut().map(|track| &mut track.turn) {
+            if let Some((path, answer)) = turn.last_message_file.as_ref().zip(turn.answer.as_ref())
+                && let Err(error) =
+                    tokio::task::block_in_place(|| last_message::write(path, answer))
+            {
+                turn.warnings.push(format!("output_last_message was not written: {error}"));
+            }
+        }
     }
 
     async fn obey(&mut self, message: Message) {
@@ -282,7 +296,8 @@ impl Attendant {
         let supervisor = self.supervisor.clone();
         let patience = if self.listener.record.overdue { Duration::ZERO } else { PATIENCE };
         let overdue_at = Instant::now() + patience;
-        let confirmed = supervisor.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
+        let confirmed =
+            supervisor.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
         tokio::pin!(confirmed);
         loop {
             tokio::select! {

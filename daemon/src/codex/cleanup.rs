@@ -58,7 +58,11 @@ impl Case {
         workspaces.sort();
         workspaces.dedup();
         Self {
-            id: if method == Method::Attribution { format!("{process} {threads:?}") } else { process.to_string() },
+            id: if method == Method::Attribution {
+                format!("{process} {threads:?}")
+            } else {
+                process.to_string()
+            },
             runtime_id: process.clone(),
             subject: subject.clone(),
             method,

@@ -90,11 +90,12 @@ impl Options {
         for (flag, values) in texts {
             values.into_iter().for_each(|value: String| option(flag, value.into()));
         }
+        // Without this, a resumed thread goes back to the directory that it had.
+        option("cd", cwd.into());
         let paths = [
             ("image", self.images.as_slice()),
             ("add-dir", &self.add_dirs),
             ("output-schema", self.output_schema.as_slice()),
-            ("output-last-message", self.output_last_message.as_slice()),
         ];
         for (flag, paths) in paths {
             paths.iter().for_each(|path| option(flag, cwd.join(path).into()));

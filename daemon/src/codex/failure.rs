@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::quota::Quota;
 use crate::error::{Code, Error};
-use crate::time;
+use crate::{redact, time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -17,7 +17,8 @@ pub struct Failure {
 
 impl Failure {
     pub fn read(error: &Value) -> Self {
-        Self::deserialize(error).unwrap_or_default()
+        let failure = Self::deserialize(error).unwrap_or_default();
+        Self { message: redact::text(&failure.message).into_owned(), ..failure }
     }
 
     /// Whether it is about one request made during the turn, and not about the turn.

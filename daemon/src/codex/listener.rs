@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use super::quota::Quota;
 use super::supervisor::{Record, Role};
 use super::termination::Exit;
-use super::track::Track;
+use super::track::{NOTIFICATION, Track};
 use super::turn::{End, Halt, Turn};
 use super::{Failure, rpc};
 use crate::error::{Code, Result};
@@ -167,7 +167,7 @@ impl Listener {
         } else if let Some((work, key)) = id.split_once(' ')
             && let Some(track) = self.tracks.get_mut(&WorkId(work.to_owned()))
         {
-            track.turn.replied(key, error);
+            track.turn.replied(key, error.map(rpc::Rejection::redacted));
         }
     }
 
@@ -187,7 +187,7 @@ impl Listener {
         if let Some(track) = self.tracks.values_mut().find(follows) {
             track.turn.notified(&method, &params);
             let members = [("method", Value::from(method)), ("params", params)];
-            track.record("notification", members.into_iter().collect());
+            track.record(NOTIFICATION, members.into_iter().collect());
         }
     }
 

@@ -1,11 +1,15 @@
 //! Codex: finding it, running it under keepers, and understanding what it says.
 
+mod ahead;
 mod attendant;
 pub mod cleanup;
+pub mod deltas;
 mod environment;
 pub mod exec;
 mod failure;
 mod handle;
+pub mod history;
+mod last_message;
 mod listener;
 pub mod pool;
 mod program;
@@ -17,6 +21,7 @@ pub mod supervisor;
 pub mod termination;
 mod track;
 pub mod turn;
+pub mod user;
 
 pub use self::environment::Environment;
 pub use self::failure::Failure;

@@ -1,6 +1,7 @@
 //! Warm runtimes: one `codex app-server` for all callers that would start the same one.
 
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use super::ahead::Ahead;
 use super::cleanup::Case;
 use super::supervisor::{Role, Supervisor};
 use super::turn::{self, Turn};
@@ -34,6 +36,7 @@ pub struct Pool {
 
 pub struct Runtime {
     pub process: Handle,
+    pub ahead: Ahead,
     state: watch::Sender<State>,
 }
 
@@ -81,8 +84,7 @@ impl Pool {
         let lease = match self.find(&role) {
             Some(lease) => lease,
             None => {
-                let claimant =
-                    Claimant { subject: subject.clone(), codex_home: program.codex_home.clone() };
+                let claimant = program.claimant(subject);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
                 tokio::spawn(self.clone().start(role, claimant, program))
                     .await
@@ -148,6 +150,26 @@ impl Pool {
         turn::cleaned(&mut turn).await
     }
 
+    /// Readies a thread for the next question, unless the runtime has other work to do.
+    pub fn start_ahead(&self, process: &ProcessId, cwd: &Path, model: Option<String>) {
+        let Supervisor { home, settings, .. } = &*self.supervisor;
+        let is_free = |runtime: &&Arc<Runtime>| {
+            runtime.process.id() == *process
+                && matches!(*runtime.state.borrow(), State { users: 0, draining: false, .. })
+        };
+        if let Some(runtime) =
+            self.runtimes.lock().iter().find(is_free).filter(|_| settings.start_threads_ahead)
+        {
+            Ahead::prepare(
+                runtime.clone(),
+                home.clone(),
+                cwd.to_owned(),
+                model,
+                settings.idle_thread,
+            );
+        }
+    }
+
     /// Also drains the runtimes that a new binary or login has outdated.
     fn find(&self, role: &Role) -> Option<Lease> {
         let mut found = None;
@@ -189,7 +211,7 @@ impl Pool {
 
     fn add(self: &Arc<Self>, process: Handle, new: bool) -> Lease {
         let state = watch::Sender::new(State { tidy: new, ..State::default() });
-        let runtime = Arc::new(Runtime { process, state });
+        let runtime = Arc::new(Runtime { process, ahead: Ahead::default(), state });
         let lease = Lease::new(&runtime);
         self.runtimes.lock().push(runtime.clone());
         let pool = self.clone();
@@ -244,12 +266,22 @@ impl Runtime {
         self.state.send_if_modified(|state| !std::mem::replace(&mut state.draining, true));
     }
 
+    /// A runtime that leaves a request unanswered gets no new work. What runs on it goes on.
+    pub async fn request(&self, method: &'static str, params: Value) -> Result<Value> {
+        let answer = self.process.request(method, params).await;
+        answer.inspect_err(|error| {
+            if !error.is_rejection() {
+                self.drain()
+            }
+        })
+    }
+
     /// Fails if Codex needs a login and has none, rather than let it retry against the service.
     pub async fn require_login(&self) -> Result<()> {
         if self.state.borrow().logged_in {
             return Ok(());
         }
-        let account = self.process.request("account/read", json!({})).await?;
+        let account = self.request("account/read", json!({})).await?;
         if account["requiresOpenaiAuth"] == true && account["account"].is_null() {
             // A login in the system's keyring changes no file, so only a new runtime would see it.
             self.drain();

@@ -12,8 +12,9 @@ use codexd_proto::keeper::Launch;
 
 use super::Environment;
 use crate::error::{Code, Result};
-use crate::ids;
+use crate::ids::{self, Subject};
 use crate::settings::Settings;
+use crate::store::claims::Claimant;
 
 #[derive(Clone)]
 pub struct Program {
@@ -59,6 +60,10 @@ impl Program {
         };
         let codex_home = codex_home.canonicalize().unwrap_or(codex_home);
         Ok(Self { path, codex_home, environment })
+    }
+
+    pub fn claimant(&self, subject: &Subject) -> Claimant {
+        Claimant { subject: subject.clone(), codex_home: self.codex_home.clone() }
     }
 
     /// Changes when the program is replaced or the login changes, which a running Codex misses.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Code, Error};
+use crate::redact;
 
 /// The id of the handshake's request.
 pub const HANDSHAKE: &str = "initialize";
@@ -26,6 +27,13 @@ pub struct Rejection {
     pub message: String,
     #[serde(default)]
     pub data: Value,
+}
+
+impl Rejection {
+    pub fn redacted(mut self) -> Self {
+        redact::json(&mut self.data);
+        Self { message: redact::text(&self.message).into_owned(), ..self }
+    }
 }
 
 impl From<Rejection> for Error {

@@ -1,4 +1,4 @@
-//! A job's sandbox, which nothing in the user's Codex settings can widen.
+//! A read-only sandbox that nothing in the user's Codex settings can widen.
 //!
 //! Codex runs a command that an `allow` rule matches outside its sandbox, and the App Server can't
 //! be told to skip rules. But Codex never leaves a sandbox that denies reading something, since
@@ -6,14 +6,13 @@
 //! hides one directory of ours. `forbidden` and `prompt` rules, the login and the history are all
 //! still the user's own.
 
-use std::fs;
-use std::path::{Path, PathBuf};
-
 use codexd_proto::Home;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
+use super::exec::{Options, Sandbox};
 use super::pool::Runtime;
+use super::user::{UserSettings, entries};
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
 
@@ -23,63 +22,100 @@ const PROFILE: &str = "codexd-job";
 const OFF: [&str; 7] =
     ["hooks", "plugins", "apps", "goals", "multi_agent", "multi_agent_v2", "use_legacy_landlock"];
 
+/// Overrides of Codex's settings.
+pub struct Seal {
+    config: Map<String, Value>,
+    hides: bool,
+}
+
+#[derive(Clone)]
 pub struct Thread {
     pub id: ThreadId,
     pub model: Option<String>,
-    pub warnings: Vec<String>,
 }
 
-/// Starts or resumes a thread, read-only: a writable start would mark its project as trusted.
-pub async fn open(
-    runtime: &Runtime,
-    home: &Home,
-    cwd: &Path,
-    model: Option<&str>,
-    resume: Option<&ThreadId>,
-) -> Result<Thread> {
-    let user = UserSettings::read(runtime, cwd).await?;
-    runtime.require_login().await?;
-    let denied = user.denied_paths();
-    let mut hide = user.has_rules() || !denied.is_empty();
-    loop {
-        let mut config = base_config();
-        config.insert("mcp_servers".to_owned(), user.read_only_mcp_servers());
-        let mut params = json!({"cwd": cwd, "model": model, "approvalPolicy": "never"});
-        match hide {
-            true => config.extend(hiding_profile(home, denied.clone())),
-            // The profile slows each turn by a third, so it is used only where it is needed.
-            false => params["sandbox"] = "read-only".into(),
+impl Seal {
+    pub fn over(user: &UserSettings, home: &Home) -> Self {
+        let denied = user.denied_paths();
+        // The profile slows each turn by half, so it is used only where it is needed.
+        let mut seal = Self::new(home, (user.has_rules() || !denied.is_empty()).then_some(denied));
+        seal.config.insert("mcp_servers".to_owned(), read_only_mcp_servers(&user.config));
+        seal
+    }
+
+    /// For a Codex that skips the user's settings, and perhaps also their rules.
+    pub fn without_settings(home: &Home, with_rules: bool) -> Self {
+        Self::new(home, with_rules.then(Map::new))
+    }
+
+    fn new(home: &Home, denied: Option<Map<String, Value>>) -> Self {
+        let mut config: Map<_, _> =
+            OFF.iter().map(|feature| (format!("features.{feature}"), false.into())).collect();
+        config.insert("notify".to_owned(), json!([]));
+        config.insert("approval_policy".to_owned(), "never".into());
+        let hides = denied.is_some();
+        if let Some(mut filesystem) = denied {
+            filesystem.entry(":root").or_insert("read".into());
+            filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
+            config.insert(format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
+            config.insert("default_permissions".to_owned(), PROFILE.into());
         }
-        params["config"] = config.into();
-        if let Some(thread) = resume {
-            (params["threadId"], params["excludeTurns"]) = (json!(thread), true.into());
-        }
-        let method = if resume.is_some() { "thread/resume" } else { "thread/start" };
-        let opened = runtime.process.request(method, params).await?;
+        Self { config, hides }
+    }
+
+    /// Seals a `codex exec`, in place of whatever the options said about its sandbox.
+    pub fn apply(self, options: &mut Options) {
+        let entry = |(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?));
+        options.config.extend(self.config.into_iter().filter_map(entry));
+        (options.sandbox, options.approval_policy) =
+            ((!self.hides).then_some(Sandbox::ReadOnly), None);
+    }
+
+    /// Starts or resumes a thread. A writable start would mark its project as trusted.
+    async fn open(self, runtime: &Runtime, mut params: Value) -> Result<Thread> {
+        let resuming = !params["threadId"].is_null();
+        params["config"] = self.config.into();
+        params["approvalPolicy"] = "never".into();
+        params["sandbox"] = json!((!self.hides).then_some("read-only"));
+        let opened = runtime
+            .request(if resuming { "thread/resume" } else { "thread/start" }, params)
+            .await?;
         let Ok(id) = ThreadId::deserialize(&opened["thread"]["id"]) else {
             return Err(Code::CliContractChanged.error("Codex opened a thread and gave no id."));
         };
-        let hidden = opened["activePermissionProfile"]["id"] == PROFILE;
-        // A thread that was still loaded has kept its sandbox, and also the rules it had then.
-        let as_asked =
-            opened["sandbox"]["type"] == "readOnly" && (hidden || !hide || resume.is_some());
-        if as_asked && (hide || !user.has_rules()) {
-            let model = opened["model"].as_str().map(str::to_owned);
-            return Ok(Thread { id, model, warnings: user.warnings() });
+        // A thread that was still loaded has kept its sandbox, and also the rules that it had then.
+        let hidden = opened["activePermissionProfile"]["id"] == PROFILE || resuming;
+        if opened["sandbox"]["type"] != "readOnly" || self.hides && !hidden {
+            runtime.unload(&id).await;
+            let message = "Codex did not give the job a read-only sandbox, so it was not started.";
+            return Err(Code::CliContractChanged.error(message));
         }
-        runtime.unload(&id).await;
-        if !as_asked {
-            return Err(Code::CliContractChanged
-                .error("Codex did not give the job a read-only sandbox, so it was not started."));
-        }
-        // The user's first rule appeared while the thread was opening.
-        hide = true;
+        Ok(Thread { id, model: opened["model"].as_str().map(str::to_owned) })
     }
 }
 
-/// Fails if Codex can't read the user's settings.
-pub async fn check_settings(runtime: &Runtime, cwd: &Path) -> Result<()> {
-    UserSettings::read(runtime, cwd).await.map(drop)
+/// Opens a sealed thread, and returns it with the fingerprint of the settings that it has read.
+pub async fn open(
+    runtime: &Runtime,
+    home: &Home,
+    user: &UserSettings,
+    model: Option<&str>,
+    resume: Option<&ThreadId>,
+) -> Result<(Thread, String)> {
+    let mut params = json!({"cwd": user.cwd, "model": model});
+    if let Some(thread) = resume {
+        (params["threadId"], params["excludeTurns"]) = (json!(thread), true.into());
+    }
+    loop {
+        let (fingerprint, seal) = (user.fingerprint(), Seal::over(user, home));
+        let hides = seal.hides;
+        let thread = seal.open(runtime, params.clone()).await?;
+        if hides || !user.has_rules() {
+            return Ok((thread, fingerprint));
+        }
+        // The user's first rule appeared while the thread was opening.
+        runtime.unload(&thread.id).await;
+    }
 }
 
 /// To be sent with each turn. It keeps the profile's denials and drops its name, which Codex would
@@ -88,130 +124,16 @@ pub fn turn_policy() -> Value {
     json!({"type": "readOnly", "networkAccess": false})
 }
 
-/// The same seal as `codex exec` overrides, for a job that skips the user's settings.
-pub fn overrides(home: &Home, with_rules: bool) -> Vec<String> {
-    let mut config = base_config();
-    config.insert("approval_policy".to_owned(), "never".into());
-    match with_rules {
-        true => config.extend(hiding_profile(home, Map::new())),
-        false => _ = config.insert("sandbox_mode".to_owned(), "read-only".into()),
-    }
-    let entry = |(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?));
-    config.into_iter().filter_map(entry).collect()
-}
-
-fn base_config() -> Map<String, Value> {
-    let features = OFF.iter().map(|feature| (format!("features.{feature}"), false.into()));
-    features.chain([("notify".to_owned(), json!([]))]).collect()
-}
-
-fn hiding_profile(home: &Home, mut filesystem: Map<String, Value>) -> [(String, Value); 2] {
-    filesystem.entry(":root").or_insert("read".into());
-    filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
-    [
-        ("default_permissions".to_owned(), PROFILE.into()),
-        (format!("permissions.{PROFILE}"), json!({"filesystem": filesystem})),
-    ]
-}
-
-/// The user's Codex settings for one directory, as Codex itself reads them.
-struct UserSettings {
-    config: Value,
-    /// The directory of each layer of settings. Any of them may hold rules.
-    layers: Vec<PathBuf>,
-}
-
-impl UserSettings {
-    async fn read(runtime: &Runtime, cwd: &Path) -> Result<Self> {
-        let params = json!({"cwd": cwd, "includeLayers": true});
-        let mut read = runtime.process.request("config/read", params).await.map_err(|error| {
-            match error.is_rejection() {
-                false => error,
-                true => Code::UserConfigRejected.error(format_args!(
-                    "{error}. Mend that file, or call with isolation \"ignore-config\"."
-                )),
-            }
-        })?;
-        let directory = |layer: &Value| {
-            let file = layer["name"]["file"].as_str().and_then(|file| Path::new(file).parent());
-            file.or(layer["name"]["dotCodexFolder"].as_str().map(Path::new)).map(Path::to_owned)
-        };
-        let mut layers: Vec<_> = members(&read["layers"]).filter_map(directory).collect();
-        layers.push(runtime.process.record.borrow().claimant.codex_home.clone());
-        Ok(Self { config: read["config"].take(), layers })
-    }
-
-    fn has_rules(&self) -> bool {
-        let filled =
-            |rules: PathBuf| fs::read_dir(rules).is_ok_and(|mut files| files.next().is_some());
-        self.layers.iter().any(|layer| filled(layer.join("rules")))
-    }
-
-    /// What the user's own profile keeps Codex from reading, which a plain read-only would allow.
-    fn denied_paths(&self) -> Map<String, Value> {
-        let profile = |name: &Value| self.config["permissions"].get(name.as_str()?);
-        let chain = std::iter::successors(profile(&self.config["default_permissions"]), |child| {
-            profile(&child["extends"])
-        });
-        let mut denied = Map::new();
-        for profile in chain.take(32) {
-            for (path, access) in entries(&profile["filesystem"]) {
-                if let Some(denial) = denials(access) {
-                    denied.entry(path).or_insert(denial);
-                }
-            }
-        }
-        denied
-    }
-
-    /// A tool that is not marked read-only then needs an approval, and so is refused.
-    fn read_only_mcp_servers(&self) -> Value {
-        let strict = |mode: &Value| if mode == "prompt" { "prompt" } else { "writes" };
-        let server = |(name, server): (&String, &Value)| {
-            let tools =
-                entries(&server["tools"]).filter(|(_, tool)| !tool["approval_mode"].is_null());
-            let tools: Value = tools
-                .map(|(name, tool)| {
-                    (name, json!({"approval_mode": strict(&tool["approval_mode"])}))
-                })
-                .collect();
-            let default = strict(&server["default_tools_approval_mode"]);
-            (name.clone(), json!({"default_tools_approval_mode": default, "tools": tools}))
-        };
-        entries(&self.config["mcp_servers"]).map(server).collect()
-    }
-
-    fn warnings(&self) -> Vec<String> {
-        let config = &self.config;
-        let hooks = entries(&config["hooks"]).any(|(_, hooks)| members(hooks).next().is_some())
-            || self.layers.iter().any(|layer| layer.join("hooks.json").exists());
-        let skipped = [
-            (hooks, "hooks"),
-            (members(&config["notify"]).next().is_some(), "notify program"),
-            (entries(&config["plugins"]).next().is_some(), "plugins"),
-            (entries(&config["apps"]).any(|(_, app)| !app.is_null()), "apps"),
-        ];
-        let skipped = skipped.into_iter().filter(|(configured, _)| *configured);
-        skipped
-            .map(|(_, what)| format!("Your Codex {what} would act outside the sandbox: not used."))
-            .collect()
-    }
-}
-
-/// The part of a profile's entry, or of its table of subpaths, that denies.
-fn denials(access: &Value) -> Option<Value> {
-    if access == "deny" || access == "none" {
-        return Some(access.clone());
-    }
-    let nested =
-        entries(access).filter_map(|(path, access)| Some((path.clone(), denials(access)?)));
-    Some(nested.collect::<Map<_, _>>()).filter(|nested| !nested.is_empty()).map(Value::from)
-}
-
-fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten()
-}
-
-fn members(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
+/// A tool that is not marked read-only then needs an approval, and so is refused.
+fn read_only_mcp_servers(config: &Value) -> Value {
+    let strict = |mode: &Value| if mode == "prompt" { "prompt" } else { "writes" };
+    let server = |(name, server): (&String, &Value)| {
+        let tools = entries(&server["tools"]).filter(|(_, tool)| !tool["approval_mode"].is_null());
+        let tools: Value = tools
+            .map(|(name, tool)| (name, json!({"approval_mode": strict(&tool["approval_mode"])})))
+            .collect();
+        let default = strict(&server["default_tools_approval_mode"]);
+        (name.clone(), json!({"default_tools_approval_mode": default, "tools": tools}))
+    };
+    entries(&config["mcp_servers"]).map(server).collect()
 }

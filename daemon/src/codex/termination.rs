@@ -5,7 +5,7 @@ use std::fmt;
 use codexd_proto::keeper::exit;
 use serde::{Deserialize, Serialize};
 
-use crate::text;
+use crate::{redact, text};
 
 /// How a process ended, and what of its output was not kept.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,7 +40,9 @@ impl Capture {
     const STDERR_BYTES: usize = 16 << 10;
 
     pub fn add_stderr(&mut self, bytes: &[u8]) {
-        self.stderr.push_str(&String::from_utf8_lossy(bytes));
+        // All of it again, since a secret may have come in two parts.
+        self.stderr =
+            redact::text(&[&*self.stderr, &String::from_utf8_lossy(bytes)].concat()).into_owned();
         let excess = self.stderr.len().saturating_sub(Self::STDERR_BYTES);
         let excess = self.stderr.ceil_char_boundary(excess);
         self.stderr.drain(..excess);

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Failure;
+use super::deltas::Deltas;
 use super::rpc::Rejection;
 use super::termination::{Exit, Termination};
 use crate::ids::{ProcessId, ThreadId};
@@ -34,7 +35,7 @@ pub struct Turn {
     pub workspace: PathBuf,
     pub thread: Option<ThreadId>,
     pub model: Option<String>,
-    /// What was switched off for this turn, in words for the caller.
+    /// What was left out or went wrong beside the turn itself, in words for the caller.
     pub warnings: Vec<String>,
     pub began_at: Timestamp,
     pub heard_at: Timestamp,
@@ -43,6 +44,10 @@ pub struct Turn {
     pub id: Option<String>,
     /// The last whole message of the model.
     pub answer: Option<Arc<str>>,
+    /// Where the answer is to be written when the process has exited.
+    pub last_message_file: Option<PathBuf>,
+    /// Text that has come and is in no event yet.
+    pub held: Deltas,
     pub usage: Option<Usage>,
     /// The thread's total at the last count, to tell a repeated count from a new one.
     counted: u64,
@@ -101,6 +106,8 @@ impl Turn {
             activity: "starting".to_owned(),
             id: None,
             answer: None,
+            last_message_file: None,
+            held: Deltas::default(),
             usage: None,
             counted: 0,
             ran_commands: false,

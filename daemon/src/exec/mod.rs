@@ -4,37 +4,34 @@ pub mod session;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde_json::json;
 use tokio::sync::watch;
-use tokio::time::timeout;
 
 use self::session::{Operation, SESSIONS, Session};
 use crate::codex::exec::Options;
 use crate::codex::supervisor::Role;
 use crate::codex::turn::{self, Turn};
-use crate::codex::{Environment, Program};
-use crate::error::{Code, Error, Result};
+use crate::codex::{Program, history};
+use crate::error::Result;
 use crate::ids::{ProcessId, ThreadId, WorkId};
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::store::claims::Claimant;
 use crate::store::receipts::TOMBSTONES;
-use crate::time;
 use crate::work::callers::Tether;
 use crate::work::{Core, Writer};
-
-/// How long a resume waits for a thread whose last work is just being cleaned up.
-const WRITER_WAIT: Duration = Duration::from_secs(2);
+use crate::{fault, time};
 
 pub struct Start {
     pub id: WorkId,
     pub tether: Tether,
-    pub environment: Arc<Environment>,
-    pub workspace: PathBuf,
+    pub program: Program,
     pub cwd: PathBuf,
     pub resume: Option<ThreadId>,
+    /// The file of the thread to resume.
+    pub history: Option<PathBuf>,
+    /// The real path to write the final message to.
+    pub last_message: Option<PathBuf>,
     pub input: String,
     pub model: Option<String>,
     pub options: Options,
@@ -53,69 +50,67 @@ pub fn recover(core: &Arc<Core>) -> Result<()> {
     Ok(())
 }
 
-/// Returns once the session is on disk. Starting the same id again does nothing.
-pub async fn start(core: &Arc<Core>, start: Start) -> Result<()> {
-    let Start { id, tether, cwd, resume, model, .. } = start;
-    if core.store.get(SESSIONS, &id)?.is_some() || core.store.get(TOMBSTONES, &id)?.is_some() {
-        return Ok(());
-    }
-    core.check_prompt(&start.input)?;
-    let program = Program::locate(&core.settings, &start.environment, &start.workspace)
-        .map_err(|error| Code::ExecLaunchFailed.error(&error).detail("cause", error.code))?;
-    core.supervisor.cleanup.admit(&cwd, resume.as_ref())?;
-    let claimant =
-        Claimant { subject: tether.subject.clone(), codex_home: program.codex_home.clone() };
-    let writer = match &resume {
-        Some(thread) => Some(take_thread(core, &program, &claimant, thread).await?),
-        None => None,
-    };
-    let arguments = start.options.arguments(&cwd, model.as_deref(), resume.as_ref());
-    let launch = program.launch(&arguments, &cwd, start.input);
-    let process = ProcessId::random();
-    let mut turn = Turn::new(process.clone(), claimant.clone(), cwd);
-    (turn.thread, turn.model) = (resume.clone(), model);
-    let operation = if resume.is_some() { Operation::Resume } else { Operation::Start };
-    let session = Session { id: id.clone(), tether, operation, created_at: time::now() };
-    let (record, owner, limit) =
-        (session.clone(), claimant.clone(), core.settings.max_exec_sessions.get());
-    let turns = vec![(id.clone(), turn)];
-    let launched =
-        core.supervisor.launch(process, Role::Exec, claimant, launch, turns, move |txn| {
-            resume.map_or(Ok(()), |thread| owner.claim(txn, &thread))?;
-            record.insert(txn, limit)
-        });
-    launched.await?;
-    if let Some(turn) = core.supervisor.turn(&id)? {
-        core.activity.spawn(watch_over(core.clone(), session, turn, writer));
-    }
-    Ok(())
+pub fn was_started(core: &Core, id: &WorkId) -> Result<bool> {
+    Ok(core.store.get(SESSIONS, id)?.is_some() || core.store.get(TOMBSTONES, id)?.is_some())
 }
 
-/// Makes sure that the thread exists, and is free. `codex exec` would take a name that it doesn't
-/// know for a wish to start a new thread.
-async fn take_thread(
-    core: &Core,
-    program: &Program,
-    claimant: &Claimant,
-    thread: &ThreadId,
-) -> Result<Writer> {
-    let unknown = || {
-        let advice = "Pass the upstream_session_id of an earlier session, or a job's session_id.";
-        Code::ExecResumeTargetNotFound.error(format_args!("Codex has no such thread. {advice}"))
-    };
-    // One spelling only, or a thread could be claimed once under each.
-    uuid::Uuid::try_parse(thread.as_ref())
-        .ok()
-        .filter(|id| id.to_string() == thread.0)
-        .ok_or_else(unknown)?;
-    claimant.owns(&core.store, thread)?;
-    let writer = timeout(WRITER_WAIT, core.writers.acquire(thread)).await.map_err(|_| {
-        Code::ThreadBusy.error("Other work is writing that thread. Wait for it, or cancel it.")
-    })?;
-    let runtime = core.pool.lease(&claimant.subject, program).await?;
-    let read = runtime.process.request("thread/read", json!({"threadId": thread})).await;
-    read.map_err(|error: Error| if error.is_rejection() { unknown() } else { error })?;
-    Ok(writer)
+impl Start {
+    /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
+    pub async fn find_history(&self, core: &Core) -> Result<Option<PathBuf>> {
+        let Some(thread) = &self.resume else { return Ok(None) };
+        if !self.claimant().may_use(&core.store, thread)? {
+            return Err(history::unknown_thread());
+        }
+        let runtime = core.pool.lease(&self.tether.subject, &self.program).await?;
+        history::locate(&runtime, thread).await.map(Some)
+    }
+
+    /// Returns once the session is on disk.
+    pub async fn launch(self, core: &Arc<Core>) -> Result<()> {
+        let claimant = self.claimant();
+        let Self { id, tether, program, cwd, resume, model, .. } = self;
+        core.supervisor.cleanup.admit(&cwd, resume.as_ref())?;
+        let writer = match &resume {
+            Some(thread) => Some(take_thread(core, &claimant, thread).await?),
+            None => None,
+        };
+        let arguments = self.options.arguments(&cwd, model.as_deref(), resume.as_ref());
+        let launch = program.launch(&arguments, &cwd, self.input);
+        let operation = if resume.is_some() { Operation::Resume } else { Operation::Start };
+        let process = ProcessId::random();
+        let mut turn = Turn::new(process.clone(), claimant.clone(), cwd);
+        (turn.thread, turn.model, turn.last_message_file) = (resume, model, self.last_message);
+        let session = Session { id: id.clone(), tether, operation, created_at: time::now() };
+        let (record, limit) = (session.clone(), core.settings.max_exec_sessions.get());
+        let turns = vec![(id.clone(), turn)];
+        core.supervisor
+            .launch(process, Role::Exec, claimant, launch, turns, move |txn| {
+                record.insert(txn, limit)
+            })
+            .await?;
+        if let Some(turn) = core.supervisor.turn(&id)? {
+            core.activity.spawn(watch_over(core.clone(), session, turn, writer));
+        }
+        Ok(())
+    }
+
+    fn claimant(&self) -> Claimant {
+        self.program.claimant(&self.tether.subject)
+    }
+}
+
+/// The claim is committed first, and stands whatever becomes of the session.
+async fn take_thread(core: &Core, claimant: &Claimant, thread: &ThreadId) -> Result<Writer> {
+    let (owner, wanted) = (claimant.clone(), thread.clone());
+    if core.store.write(move |txn| owner.claim(txn, &wanted)).await? {
+        fault::point("claim committed").await;
+        let writer = core.writers.acquire_soon(thread).await?;
+        // The owner may have transferred it during the wait.
+        if claimant.may_use(&core.store, thread)? {
+            return Ok(writer);
+        }
+    }
+    Err(history::unknown_thread())
 }
 
 /// Holds the session's thread, and stops the session at its limits, until it is cleaned up.

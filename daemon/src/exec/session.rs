@@ -7,11 +7,11 @@ use serde_json::json;
 use crate::codex::termination::Exit;
 use crate::codex::turn::{End, Halt, TURNS, Turn};
 use crate::error::{Code, Error, Result};
-use crate::ids::{Subject, ThreadId, WorkId};
+use crate::ids::{ThreadId, WorkId};
 use crate::process::sweep::Method;
 use crate::store::receipts::{self, RESEND_WINDOW};
 use crate::store::{Read, Table, Txn, events};
-use crate::work::callers::Tether;
+use crate::work::callers::{Tether, Viewer};
 
 pub const SESSIONS: Table<Session> = Table::new("exec_sessions");
 
@@ -56,8 +56,9 @@ pub struct View {
 
 impl Session {
     /// Another subject's session is as good as none.
-    pub fn load(store: &impl Read, subject: &Subject, id: &WorkId) -> Result<(Self, Turn)> {
-        let session = store.get(SESSIONS, id)?.filter(|session| session.tether.subject == *subject);
+    pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<(Self, Turn)> {
+        let session =
+            store.get(SESSIONS, id)?.filter(|session| viewer.sees(&session.tether.subject));
         session.zip(store.get(TURNS, id)?).ok_or_else(|| {
             Code::ExecSessionUnknown
                 .error("There is no such session. It may have been released or evicted.")
@@ -66,18 +67,18 @@ impl Session {
     }
 
     /// Oldest first.
-    pub fn all_of(store: &impl Read, subject: &Subject) -> Result<Vec<(Self, Turn)>> {
+    pub fn all_of(store: &impl Read, viewer: Viewer) -> Result<Vec<(Self, Turn)>> {
         let mut sessions = store.all(SESSIONS)?;
         sessions.sort_by_key(|session| session.created_at);
         Ok(sessions
             .iter()
-            .filter_map(|session| Self::load(store, subject, &session.id).ok())
+            .filter_map(|session| Self::load(store, viewer, &session.id).ok())
             .collect())
     }
 
     /// Makes room if need be, by evicting the oldest sessions that have been cleaned up.
     pub fn insert(&self, txn: &Txn, limit: usize) -> Result<()> {
-        let sessions = Self::all_of(txn, &self.tether.subject)?;
+        let sessions = Self::all_of(txn, Viewer::Subject(&self.tether.subject))?;
         let mut evictable = sessions.iter().filter(|(_, turn)| turn.cleanup.is_some());
         for _ in limit..=sessions.len() {
             let (oldest, _) = evictable.next().ok_or_else(|| {

@@ -9,9 +9,11 @@ use super::answer::Answer;
 use super::record::{Isolation, Job};
 use crate::codex::exec::Options;
 use crate::codex::pool::Lease;
+use crate::codex::seal::{self, Seal};
 use crate::codex::supervisor::Role;
 use crate::codex::turn::{End, START, Turn};
-use crate::codex::{Environment, Failure, Handle, Program, seal};
+use crate::codex::user::UserSettings;
+use crate::codex::{Environment, Failure, Handle, Program};
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId};
 use crate::store::claims::Claimant;
@@ -36,19 +38,23 @@ impl Prepared {
     pub async fn new(core: &Core, job: &Job, environment: &Environment) -> Result<Self> {
         let (subject, cwd) = (&job.tether.subject, &job.workspace.path);
         let program = Program::locate(&core.settings, environment, cwd)?;
-        let claimant =
-            Claimant { subject: subject.clone(), codex_home: program.codex_home.clone() };
-        if let Some(thread) = &job.thread {
-            claimant.owns(&core.store.read()?, thread)?;
-        }
+        let claimant = job.claimant(&core.store, &program)?;
         if job.options.isolation != Isolation::Inherit {
             return Ok(Self::Exec(program, claimant));
         }
-        let lease = core.pool.lease(subject, &program).await?;
-        let model = job.options.model.as_deref();
-        let thread = seal::open(&lease, &core.home, cwd, model, job.thread.as_ref()).await?;
+        let (lease, model) =
+            (core.pool.lease(subject, &program).await?, job.options.model.as_deref());
+        let user = UserSettings::read(&lease, cwd).await?;
+        lease.require_login().await?;
+        let ready = if job.thread.is_none() { lease.ahead.take(&user, model).await } else { None };
+        let thread = match ready {
+            Some(thread) => thread,
+            None => seal::open(&lease, &core.home, &user, model, job.thread.as_ref()).await?.0,
+        };
         let mut turn = Turn::new(lease.process.id(), claimant, cwd.clone());
-        (turn.thread, turn.model, turn.warnings) = (Some(thread.id), thread.model, thread.warnings);
+        let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
+        (turn.thread, turn.model) = (Some(thread.id), thread.model);
+        turn.warnings = user.unconfined().map(skipped).collect();
         Ok(Self::Thread(lease, Box::new(turn)))
     }
 
@@ -122,18 +128,17 @@ async fn exec(
     }
     let ignore_rules = job.options.isolation == Isolation::IgnoreRules;
     let effort = job.options.reasoning_effort.as_ref();
-    let mut config = seal::overrides(&core.home, !ignore_rules);
-    config.extend(
-        effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort))),
-    );
-    let options = Options {
-        config,
+    let effort =
+        effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));
+    let mut options = Options {
+        config: effort.into_iter().collect(),
         ignore_user_config: true,
         ignore_rules,
         skip_git_repo_check: true,
         output_schema: Some(schema_file),
         ..Options::default()
     };
+    Seal::without_settings(&core.home, !ignore_rules).apply(&mut options);
     let cwd = &job.workspace.path;
     let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
     let id = ProcessId::random();

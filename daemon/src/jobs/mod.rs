@@ -25,10 +25,11 @@ use crate::codex::turn::Turn;
 use crate::codex::{Environment, Program};
 use crate::error::{Code, Error, Result};
 use crate::fault;
-use crate::ids::{RequestId, WorkId};
+use crate::ids::{RequestId, Subject, WorkId};
 use crate::store::Read;
 use crate::store::receipts::TOMBSTONES;
 use crate::work::Core;
+use crate::work::callers::Viewer;
 
 pub struct Jobs {
     core: Arc<Core>,
@@ -39,8 +40,8 @@ pub struct Jobs {
 }
 
 /// What callers share with the task of an unfinished job. Its facts are in the store.
-#[derive(Default)]
 struct Live {
+    subject: Subject,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
 }
@@ -131,14 +132,13 @@ impl Jobs {
             return Ok(Accepted::Again);
         }
         let (core, settings) = (&self.core, &self.core.settings);
-        Program::locate(settings, &environment, &job.workspace.path)?;
+        job.claimant(&core.store, &Program::locate(settings, &environment, &job.workspace.path)?)?;
         core.supervisor.cleanup.admit(&job.workspace.path, job.thread.as_ref())?;
-        let (running, queued) = self.load();
+        let (running, queued) = self.load(Viewer::Owner);
         if running + queued
             >= settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get())
         {
-            let message =
-                format!("{queued} jobs are queued already. Wait for some, or cancel them.");
+            let message = "The queue is full. Wait for some jobs, or cancel them.";
             return Err(Code::QueueFull
                 .error(message)
                 .repair("codex_job_list", json!({"status": "queued"})));
@@ -206,9 +206,14 @@ impl Jobs {
     }
 
     /// How many jobs run, and how many wait to.
-    pub fn load(&self) -> (usize, usize) {
-        let stages: Vec<_> =
-            self.live.lock().values().map(|live| live.progress.borrow().stage).collect();
+    pub fn load(&self, viewer: Viewer) -> (usize, usize) {
+        let stages: Vec<_> = self
+            .live
+            .lock()
+            .values()
+            .filter(|live| viewer.sees(&live.subject))
+            .map(|live| live.progress.borrow().stage)
+            .collect();
         let count = |wanted: fn(&&Stage) -> bool| stages.iter().filter(wanted).count();
         (count(|stage| **stage == Stage::Running), count(|stage| **stage < Stage::Running))
     }
@@ -223,7 +228,11 @@ impl Jobs {
         prompt: String,
         environment: Option<Arc<Environment>>,
     ) -> Run {
-        let live = Arc::new(Live::default());
+        let live = Arc::new(Live {
+            subject: job.tether.subject.clone(),
+            progress: watch::Sender::default(),
+            cancel: CancellationToken::new(),
+        });
         self.live.lock().insert(job.id.clone(), live.clone());
         Run { jobs: self.clone(), live, job, prompt, environment, place: None, writer: None }
     }

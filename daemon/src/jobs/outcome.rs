@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::answer::Answer;
 use super::record::{Isolation, Job};
 use super::state::Ending;
+use crate::codex::deltas;
 use crate::codex::quota::Quota;
 use crate::codex::turn::{End, Halt, Turn, Usage};
 use crate::error::{Code, Error, Result};
@@ -85,8 +86,10 @@ impl Outcome {
                 cut_short(failed(cause.as_deref().unwrap_or("Codex has gone")))
             }
         };
-        let draft =
-            answer.is_err().then(|| draft(store, &job.id)).filter(|draft| !draft.is_empty());
+        let draft = answer
+            .is_err()
+            .then(|| draft(store, &job.id) + turn.held.of_message())
+            .filter(|draft| !draft.is_empty());
         let mut outcome = Self::of(job, Some(turn), ending, answer);
         (outcome.text, outcome.meta.rate_limit) = (draft.unwrap_or(last_message), quota);
         outcome
@@ -167,7 +170,7 @@ fn draft(store: &impl Read, job: &WorkId) -> String {
     let _ = events::rewind(store, job, |event| {
         let event: Value = serde_json::from_str(event.payload.get()).unwrap_or_default();
         match event["method"].as_str() {
-            Some("item/agentMessage/delta") => {
+            Some(deltas::MESSAGE) => {
                 pieces.extend(event["params"]["delta"].as_str().map(str::to_owned))
             }
             Some("item/started" | "item/completed") => return ControlFlow::Break(()),

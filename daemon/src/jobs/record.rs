@@ -1,6 +1,5 @@
 //! A job as it is stored.
 
-use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,20 +9,22 @@ use serde::{Deserialize, Serialize};
 
 use super::outcome::OUTCOMES;
 use super::state::{State, Status};
+use crate::codex::Program;
 use crate::codex::turn::Usage;
 use crate::error::{Code, Result};
 use crate::ids::{Subject, ThreadId, WorkId};
 use crate::process::sweep::Method;
+use crate::store::claims::Claimant;
 use crate::store::expiry::{Due, Kind as Expiring};
 use crate::store::receipts::{self, RESEND_WINDOW};
 use crate::store::{Keys, Read, Table, Txn, events};
-use crate::work::callers::Tether;
+use crate::work::callers::{Tether, Viewer};
 use crate::work::workspace::Workspace;
 
 pub const JOBS: Table<Job> = Table::new("jobs");
 /// The jobs that have not both ended and been cleaned up, with their prompts.
 pub const UNFINISHED: Table<Unfinished> = Table::new("jobs_unfinished");
-/// Each subject's jobs in the order of their creation.
+/// The jobs in the order of their creation.
 const ORDER: Table<Listing> = Table::new("job_order");
 
 /// How long a used idempotency key is remembered after its job has gone.
@@ -87,20 +88,21 @@ pub struct Unfinished {
 #[derive(Serialize, Deserialize)]
 struct Listing {
     id: WorkId,
+    subject: Subject,
     workspace: PathBuf,
     status: Status,
 }
 
 pub struct Filter<'a> {
-    pub subject: &'a Subject,
+    pub viewer: Viewer<'a>,
     pub workspace: Option<&'a Path>,
     pub status: Option<Status>,
 }
 
 impl Job {
     /// Another subject's job is as good as none.
-    pub fn load(store: &impl Read, subject: &Subject, id: &WorkId) -> Result<Self> {
-        store.get(JOBS, id)?.filter(|job| job.tether.subject == *subject).ok_or_else(|| {
+    pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<Self> {
+        store.get(JOBS, id)?.filter(|job| viewer.sees(&job.tether.subject)).ok_or_else(|| {
             Code::JobNotFound
                 .error("There is no such job. It may have been consumed, or have expired.")
                 .repair("codex_job_list", serde_json::json!({"all_workspaces": true}))
@@ -121,7 +123,16 @@ impl Job {
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
         let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
-        txn.put(ORDER, self.position(), &Listing { id, workspace, status: self.state.status() })?;
+        txn.put(
+            ORDER,
+            self.position(),
+            &Listing {
+                id,
+                subject: self.tether.subject.clone(),
+                workspace,
+                status: self.state.status(),
+            },
+        )?;
         txn.put(JOBS, &self.id, self)
     }
 
@@ -143,26 +154,38 @@ impl Job {
     pub fn list(
         store: &impl Read,
         filter: Filter,
-        cursor: Option<&str>,
+        cursor: Option<String>,
         limit: usize,
     ) -> Result<(Vec<Self>, Option<String>)> {
-        let prefix = format!("{} ", filter.subject);
-        let keys =
-            Keys::starting_with(&prefix).backwards().after(cursor.map(|c| prefix.clone() + c));
-        let mut ids = Vec::new();
-        store.scan(ORDER, keys, |_, listing| {
-            if filter.workspace.is_none_or(|workspace| listing.workspace.starts_with(workspace))
-                && filter.status.is_none_or(|status| status == listing.status)
-            {
-                ids.push(listing.id);
-            }
-            Ok(if ids.len() > limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })?;
-        let jobs: Vec<_> =
-            ids.iter().take(limit).filter_map(|id| store.get(JOBS, id).ok()?).collect();
-        let last = jobs.last().filter(|_| ids.len() > limit);
-        let next = last.map(|job| job.position()[prefix.len()..].to_owned());
+        let listings = store.first(
+            ORDER,
+            Keys::starting_with("").backwards().after(cursor),
+            limit + 1,
+            |listing| {
+                filter.viewer.sees(&listing.subject)
+                    && filter
+                        .workspace
+                        .is_none_or(|workspace| listing.workspace.starts_with(workspace))
+                    && filter.status.is_none_or(|status| status == listing.status)
+            },
+        )?;
+        let jobs: Vec<_> = listings
+            .iter()
+            .take(limit)
+            .filter_map(|listing| store.get(JOBS, &listing.id).ok()?)
+            .collect();
+        let next = jobs.last().filter(|_| listings.len() > limit).map(Self::position);
         Ok((jobs, next))
+    }
+
+    /// Fails for a follow-up whose thread has been given to another subject.
+    pub fn claimant(&self, store: &impl Read, program: &Program) -> Result<Claimant> {
+        let claimant = program.claimant(&self.tether.subject);
+        match &self.thread {
+            Some(thread) if !claimant.may_use(store, thread)? => Err(Code::PermissionDenied
+                .error("That job's thread belongs to another subject. Start a new job.")),
+            _ => Ok(claimant),
+        }
     }
 
     pub fn deadline(&self) -> Duration {
@@ -170,7 +193,7 @@ impl Job {
     }
 
     fn position(&self) -> String {
-        format!("{} {:017}-{}", self.tether.subject, self.created_at.as_microsecond(), self.id)
+        format!("{:017}-{}", self.created_at.as_microsecond(), self.id)
     }
 
     fn due(&self) -> Option<Due> {

@@ -209,8 +209,18 @@ impl Run {
     }
 
     async fn clean_up(&self, Launched { mut turn, process, lease }: Launched) -> Method {
+        let pool = &self.core().pool;
         let method = match lease {
-            Some(lease) => self.core().pool.clean_up(lease, turn).await,
+            Some(lease) => {
+                let runtime = lease.process.id();
+                let method = pool.clean_up(lease, turn).await;
+                pool.start_ahead(
+                    &runtime,
+                    &self.job.workspace.path,
+                    self.job.options.model.clone(),
+                );
+                method
+            }
             None => turn::cleaned(&mut turn).await,
         };
         if let Some(process) = process {

@@ -54,6 +54,7 @@ async fn replace(daemon: &Daemon, request: Option<RequestId>) -> Result<std::con
     }
     let core = &daemon.core;
     let _launches = core.supervisor.pause_launching().await;
+    daemon.audit.flush().await;
     let _writes = core.store.pause().await;
     let turn = launcher::take_turn(&core.home)?;
     let mut relay = process::codexd();

@@ -1,6 +1,7 @@
 //! The daemon's log: a few files of bounded size in the state directory.
 
 use std::fs::File;
+use std::io::{self, Write};
 use std::sync::Mutex;
 
 use codexd_proto::Home;
@@ -13,6 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::error::{Context, Result};
+use crate::redact;
 
 const FILE_BYTES: usize = 4 << 20;
 const OLD_FILES: usize = 3;
@@ -24,7 +26,10 @@ pub fn init(home: &Home) {
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
     // Ours alone: a library's debug output could hold a prompt.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
-    tracing_subscriber::registry().with(lines.with_writer(Mutex::new(files))).with(ours).init();
+    tracing_subscriber::registry()
+        .with(lines.with_writer(Mutex::new(Redacting(files))))
+        .with(ours)
+        .init();
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("{panic}");
@@ -32,6 +37,21 @@ pub fn init(home: &Home) {
         // Half a daemon is worse than none: the next one takes all work over.
         std::process::abort();
     }));
+}
+
+/// Each write is one whole entry.
+struct Redacting<W>(W);
+
+impl<W: Write> Write for Redacting<W> {
+    fn write(&mut self, entry: &[u8]) -> io::Result<usize> {
+        self.0
+            .write_all(redact::text(&String::from_utf8_lossy(entry)).as_bytes())
+            .map(|()| entry.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Tells the launcher that the daemon is ready.

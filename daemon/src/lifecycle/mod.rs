@@ -86,6 +86,7 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     daemon.stopped.cancel();
     daemon.replies.close();
     let _ = timeout(Duration::from_secs(1), daemon.replies.wait()).await;
+    daemon.audit.flush().await;
     std::mem::forget(core.store.pause().await);
     tracing::info!(clean, "stopped");
     Ok(if clean { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })

@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::Daemon;
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::ids::{RequestId, Subject, WorkId};
 use crate::store::receipts::Receipt;
 use crate::work::Core;
-use crate::work::callers::Caller;
+use crate::work::callers::{Caller, Viewer};
 use crate::work::workspace::{Source, Workspace};
 
 pub struct Call {
@@ -48,20 +48,50 @@ impl Call {
         Receipt::new(self.subject(), &self.request)
     }
 
-    /// The directories that the person gave this connection.
-    pub fn roots(&self) -> (&[PathBuf], Source) {
-        match self.caller.root_source {
+    pub fn viewer(&self) -> Viewer<'_> {
+        if self.caller.owner { Viewer::Owner } else { Viewer::Subject(self.subject()) }
+    }
+
+    /// The directories that the person gave this connection, as far as its subject may use them.
+    pub fn roots(&self) -> (Vec<PathBuf>, Source) {
+        let (roots, source) = match self.caller.root_source {
             Source::Cwd if !self.editor_roots.is_empty() => (&self.editor_roots, Source::Roots),
             source => (&self.caller.roots, source),
-        }
+        };
+        let Some(granted) = self.grants() else { return (roots.clone(), source) };
+        let within = roots.iter().filter_map(|root| self.granted(root.canonicalize().ok()?).ok());
+        (within.chain(granted.iter().cloned()).collect(), source)
     }
 
     pub fn workspace(&self, asked: Option<&Path>) -> Result<Workspace> {
-        match (asked, self.roots()) {
+        let (roots, source) = self.roots();
+        let Workspace { path, source } = match (asked, roots.first()) {
             (Some(path), _) => Workspace::at(path, Source::Param),
-            (None, ([first, ..], source)) => Workspace::at(first, source),
-            (None, ([], _)) => Workspace::at(&self.core().home.empty(), Source::None),
+            (None, Some(first)) => Workspace::at(first, source),
+            (None, None) => Workspace::at(&self.core().home.empty(), Source::None),
+        }?;
+        Ok(Workspace { path: self.granted(path)?, source })
+    }
+
+    /// Passes a real path through, unless the subject is kept to other workspaces.
+    pub fn granted(&self, path: PathBuf) -> Result<PathBuf> {
+        if self
+            .grants()
+            .is_none_or(|granted| granted.iter().any(|workspace| path.starts_with(workspace)))
+        {
+            return Ok(path);
         }
+        let grant = "A person can grant it with `codexctl subject add NAME --workspace DIR`.";
+        Err(Code::PermissionDenied
+            .error(format_args!("That directory is outside this subject's workspaces. {grant}")))
+    }
+
+    pub fn grants(&self) -> Option<&[PathBuf]> {
+        self.caller
+            .grant
+            .as_ref()
+            .map(|grant| &*grant.workspaces)
+            .filter(|granted| !granted.is_empty())
     }
 
     /// Says what the work is doing, to a caller that asked for progress.

@@ -3,10 +3,12 @@
 //! An operation is the struct of its arguments: its doc comment is the tool's description, and its
 //! `JsonSchema` is both what clients are shown and what their arguments are checked against.
 
+mod access;
 mod admin;
 mod call;
 mod consult;
 mod exec;
+mod gate;
 mod job;
 mod schema;
 mod status;
@@ -22,8 +24,8 @@ use serde_json::{Map, Value, json};
 
 pub use self::call::Call;
 use self::schema::Schema;
-use crate::error::{Code, Error, Result};
-use crate::process::peer::Refusal;
+use crate::access::{Need, Profile};
+use crate::error::{Code, Result};
 use crate::settings::Provider;
 use crate::work::callers::Caller;
 
@@ -33,6 +35,13 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     const SET: Set;
     const RISK: Risk;
     type Output: Serialize;
+
+    /// What this very call asks for. An operation that can write needs the full profile, unless it
+    /// shows here that its arguments ask for less. It must change nothing.
+    fn needs(&mut self, _: &Call) -> impl Future<Output = Result<Need>> + Send {
+        let profile = if Self::RISK == Risk::FullShell { Profile::Full } else { Profile::ReadOnly };
+        std::future::ready(Ok(Need::new(profile, Self::NAME)))
+    }
 
     fn run(self, call: &Call) -> impl Future<Output = Result<Self::Output>> + Send;
 }
@@ -72,7 +81,7 @@ pub struct Entry {
     risk: Risk,
     describe: fn() -> Schema,
     schema: OnceLock<Schema>,
-    run: fn(Value, &Call) -> BoxFuture<Result<Value>>,
+    run: for<'a> fn(&'static Entry, Value, &'a Call) -> BoxFuture<'a, Result<Value>>,
 }
 
 static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -83,6 +92,7 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         tools::entries,
         exec::entries,
         admin::entries,
+        access::entries,
     ];
     groups.into_iter().flat_map(|entries| entries()).collect()
 });
@@ -95,15 +105,15 @@ fn entry<O: Operation>() -> Entry {
         risk: O::RISK,
         describe: Schema::of::<O>,
         schema: OnceLock::new(),
-        run: |arguments, call| {
-            Box::pin(async move {
+        run: |entry, mut arguments, call| {
+            Box::pin(gate::pass::<O>(call, move || {
+                entry.check(&mut arguments, call)?;
                 // The schema has passed them, and serde's own message would quote the value.
-                let operation: O = serde_json::from_value(arguments).map_err(|_| {
+                serde_json::from_value(arguments).map_err(|_| {
                     Code::InvalidArguments
                         .error("An argument does not have the type in the tool's schema.")
-                })?;
-                serde_json::to_value(operation.run(call).await?).map_err(Error::internal)
-            })
+                })
+            }))
         },
     }
 }
@@ -126,7 +136,7 @@ pub fn list(caller: &Caller, providers: &[Provider]) -> Value {
 
 impl Entry {
     /// A whole tool result: `ok`, and then the operation's members or `error`.
-    pub async fn reply(&self, arguments: &[u8], call: &Call) -> Map<String, Value> {
+    pub async fn reply(&'static self, arguments: &[u8], call: &Call) -> Map<String, Value> {
         let arguments = serde_json::from_slice(arguments).map_err(|error| {
             Code::InvalidArguments.error(format_args!("The arguments are not JSON: {error}."))
         });
@@ -138,27 +148,20 @@ impl Entry {
         self.set == Set::Owner
     }
 
-    async fn invoke(&self, mut arguments: Value, call: &Call) -> Result<Value> {
-        match call.caller.refusal {
-            None => {}
-            Some(Refusal::Nested) => {
-                return Err(Code::NestedCall
-                    .error("A Codex that codexd runs can't call codexd. Do the work yourself."));
-            }
-            Some(Refusal::Sandboxed | Refusal::OtherUser) => {
-                return Err(Code::PermissionDenied
-                    .error("codexd takes no calls from inside a sandbox or container."));
-            }
-        }
+    async fn invoke(&'static self, arguments: Value, call: &Call) -> Result<Value> {
+        let output = (self.run)(self, arguments, call).await?;
+        Ok(if self.set == Set::Exec { json!({"result": output}) } else { output })
+    }
+
+    fn check(&self, arguments: &mut Value, call: &Call) -> Result<()> {
         if !self.is_enabled(&call.core().settings.providers) {
             let advice = "It is left out of `providers` in codexd's config.toml.";
             return Err(Code::ProviderDisabled
                 .error(format_args!("{} is switched off. {advice}", self.name)));
         }
-        let help = |error: Error| error.repair("codex_tools", json!({"name": self.name}));
-        self.schema().check(&mut arguments).map_err(help)?;
-        let output = (self.run)(arguments, call).await?;
-        Ok(if self.set == Set::Exec { json!({"result": output}) } else { output })
+        self.schema()
+            .check(arguments)
+            .map_err(|error| error.repair("codex_tools", json!({"name": self.name})))
     }
 
     fn schema(&self) -> &Schema {

@@ -6,10 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::access::Profile;
+use crate::codex::Program;
 use crate::codex::cleanup::Case;
 use crate::codex::quota::Quota;
-use crate::codex::{Program, seal};
+use crate::codex::user::UserSettings;
 use crate::error::{Code, Error, Result};
+use crate::ids::Subject;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<GetStatus>()]
@@ -32,6 +35,8 @@ struct Status {
     codex_version: Option<String>,
     codex_authenticated: Option<bool>,
     daemon_version: &'static str,
+    subject: Option<Subject>,
+    profile: Option<Profile>,
     queue: Queue,
     cleanup_pending: Vec<Case>,
     rate_limit: Quota,
@@ -47,7 +52,8 @@ pub struct Queue {
 
 impl Queue {
     pub fn of(call: &Call) -> Self {
-        let ((running, queued), settings) = (call.daemon.jobs.load(), &call.core().settings);
+        let ((running, queued), settings) =
+            (call.daemon.jobs.load(call.viewer()), &call.core().settings);
         let (max_running, max_queued) =
             (settings.max_running_jobs.get(), settings.max_queued_jobs.get());
         Self { running, queued, max_running, max_queued }
@@ -76,17 +82,19 @@ impl Operation for GetStatus {
                 Err(error) => (error.code == Code::CodexAuthRequired).then_some(false),
             };
             login?;
-            seal::check_settings(&runtime, &workspace).await?;
+            UserSettings::read(&runtime, &workspace).await?;
             core.supervisor.cleanup.admit(&workspace, None)
         };
         let problem = probe.await.err();
         let mut cleanup_pending = core.supervisor.cleanup.pending();
-        cleanup_pending.retain(|case| case.subject == *call.subject());
+        cleanup_pending.retain(|case| call.viewer().sees(&case.subject));
         Ok(Status {
             ready: problem.is_none(),
             problem,
             queue: Queue::of(call),
             cleanup_pending,
+            subject: Some(call.subject().clone()),
+            profile: Some(call.caller.profile),
             ..status
         })
     }

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Call, Entry, Operation, Risk, Set, entry, find, visible};
+use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
 
 pub fn entries() -> Vec<Entry> {
@@ -74,6 +75,11 @@ impl Operation for CallTool {
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::FullShell;
     type Output = Value;
+
+    /// The operation that it calls passes the gate itself.
+    async fn needs(&mut self, _: &Call) -> Result<Need> {
+        Ok(Need::new(Profile::ReadOnly, Self::NAME))
+    }
 
     async fn run(self, call: &Call) -> Result<Value> {
         let entry = named(call, &self.name)?;

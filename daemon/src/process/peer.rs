@@ -12,6 +12,8 @@ pub enum Refusal {
     Nested,
     /// It lives in another PID namespace, or can't be looked at.
     Sandboxed,
+    /// Its token is no subject's.
+    WrongToken,
 }
 
 /// A sandboxed command with network access can reach a Unix socket, so the uid is not enough.

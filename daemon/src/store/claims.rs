@@ -1,22 +1,22 @@
 //! The thread-owner index: which subject a Codex thread belongs to.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Read, Table, Txn};
-use crate::error::{Code, Result};
+use crate::error::Result;
 use crate::ids::{Subject, ThreadId};
 use crate::time;
 
-const CLAIMS: Table<Claim> = Table::new("claims");
+pub const CLAIMS: Table<Claim> = Table::new("claims");
 
 #[derive(Serialize, Deserialize)]
 pub struct Claim {
     pub thread_id: ThreadId,
-    pub codex_home: PathBuf,
-    pub subject: Subject,
+    #[serde(flatten)]
+    pub owner: Claimant,
     pub claimed_at: Timestamp,
 }
 
@@ -28,26 +28,27 @@ pub struct Claimant {
 }
 
 impl Claimant {
-    /// Whether the thread is already this subject's. Fails if it is another's.
-    pub fn owns(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
-        match store.get(CLAIMS, key(thread, &self.codex_home))? {
-            Some(claim) if claim.subject != self.subject => Err(Code::PermissionDenied
-                .error("That thread belongs to another subject. Only its owner can transfer it.")),
-            claim => Ok(claim.is_some()),
+    /// Whether the thread is this subject's, or nobody's.
+    pub fn may_use(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
+        Ok(store.get(CLAIMS, self.key(thread))?.is_none_or(|claim| claim.owner == *self))
+    }
+
+    /// Claims the thread if it is nobody's, and returns whether it is this subject's.
+    pub fn claim(&self, txn: &Txn, thread: &ThreadId) -> Result<bool> {
+        match txn.get(CLAIMS, self.key(thread))? {
+            Some(claim) => Ok(claim.owner == *self),
+            None => self.take_over(txn, thread).map(|()| true),
         }
     }
 
-    pub fn claim(&self, txn: &Txn, thread: &ThreadId) -> Result<()> {
-        if self.owns(txn, thread)? {
-            return Ok(());
-        }
-        let Self { subject, codex_home } = self.clone();
+    /// Whoever had the thread before.
+    pub fn take_over(&self, txn: &Txn, thread: &ThreadId) -> Result<()> {
         let claim =
-            Claim { thread_id: thread.clone(), codex_home, subject, claimed_at: time::now() };
-        txn.put(CLAIMS, key(thread, &self.codex_home), &claim)
+            Claim { thread_id: thread.clone(), owner: self.clone(), claimed_at: time::now() };
+        txn.put(CLAIMS, self.key(thread), &claim)
     }
-}
 
-fn key(thread: &ThreadId, codex_home: &Path) -> String {
-    format!("{thread} {}", codex_home.display())
+    fn key(&self, thread: &ThreadId) -> String {
+        format!("{thread} {}", self.codex_home.display())
+    }
 }

@@ -28,9 +28,17 @@ pub struct Event {
     /// Whether long text in the payload was cut.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub truncated: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub redacted: bool,
 }
 
 impl Event {
+    /// It gets its cursor when it is appended.
+    pub fn new(kind: &str, payload: &impl Serialize) -> Self {
+        let payload = serde_json::value::to_raw_value(payload).unwrap_or_default();
+        Self { timestamp: time::now(), kind: kind.to_owned(), payload, ..Self::default() }
+    }
+
     fn size(&self) -> u64 {
         (self.kind.len() + self.payload.get().len()) as u64
     }
@@ -105,11 +113,11 @@ pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Res
 pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<Page> {
     let stream = Stream::load(store, work)?;
     let (mut events, mut bytes) = (Vec::new(), 0);
-    store.scan(EVENTS, keys(work).after(Some(key(work, after))), |_, event| {
+    store.scan(EVENTS, keys(work).after(Some(key(work, after))), |event| {
         bytes += event.size();
         events.push(event);
         let full = events.len() >= max || bytes >= PAGE_BYTES;
-        Ok(if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
     let next_cursor = events.last().map_or(after.max(stream.dropped), |event| event.cursor);
     Ok(Page {
@@ -124,9 +132,9 @@ pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<
 pub fn rewind(
     store: &impl Read,
     work: &WorkId,
-    mut visit: impl FnMut(Event) -> ControlFlow<()>,
+    visit: impl FnMut(Event) -> ControlFlow<()>,
 ) -> Result<()> {
-    store.scan(EVENTS, keys(work).backwards(), |_, event| Ok(visit(event)))
+    store.scan(EVENTS, keys(work).backwards(), visit)
 }
 
 pub fn remove(txn: &Txn, work: &WorkId) -> Result<()> {

@@ -1,7 +1,5 @@
 //! What is to be deleted when. One index and one timer serve every table.
 
-use std::ops::ControlFlow;
-
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -72,10 +70,5 @@ pub async fn run(store: Store, delete: fn(&Txn, &Due) -> Result<()>) {
 }
 
 fn earliest(store: &impl Read, count: usize) -> Result<Vec<Due>> {
-    let mut entries = Vec::new();
-    store.scan(EXPIRY, Keys::starting_with(""), |_, due| {
-        entries.push(due);
-        Ok(if entries.len() < count { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    })?;
-    Ok(entries)
+    store.first(EXPIRY, Keys::starting_with(""), count, |_| true)
 }

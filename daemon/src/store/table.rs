@@ -94,7 +94,7 @@ pub trait Read {
         &self,
         table: Table<T>,
         keys: Keys,
-        mut visit: impl FnMut(&str, T) -> Result<ControlFlow<()>>,
+        mut visit: impl FnMut(T) -> ControlFlow<()>,
     ) -> Result<()> {
         let Some(rows) = self.open(table)? else { return Ok(()) };
         let mut rows = rows.range(keys.bounds())?;
@@ -103,7 +103,7 @@ pub trait Read {
             // One damaged record must not hide all the others.
             let record = table.decode(key.value(), bytes.value());
             if let Ok(record) = record.inspect_err(|error| tracing::error!("{error}"))
-                && visit(key.value(), record)?.is_break()
+                && visit(record).is_break()
             {
                 break;
             }
@@ -111,13 +111,24 @@ pub trait Read {
         Ok(())
     }
 
-    fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>> {
+    /// Up to `limit` records that are `wanted`.
+    fn first<T: DeserializeOwned>(
+        &self,
+        table: Table<T>,
+        keys: Keys,
+        limit: usize,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<T>> {
         let mut records = Vec::new();
-        self.scan(table, Keys::starting_with(""), |_, record| {
-            records.push(record);
-            Ok(ControlFlow::Continue(()))
+        self.scan(table, keys, |record| {
+            records.extend(Some(record).filter(&wanted));
+            if records.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         Ok(records)
+    }
+
+    fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>> {
+        self.first(table, Keys::starting_with(""), usize::MAX, |_| true)
     }
 }
 

@@ -4,7 +4,6 @@ use parking_lot::Mutex;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use redb::{BackendError, StorageBackend};
-use serde_json::value::to_raw_value;
 
 use super::events::{self, Event, Limits};
 use super::*;
@@ -124,10 +123,7 @@ proptest! {
         let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
         let (mut appended, mut total) = ([0; 3], 0);
         for (stream, sizes) in appends {
-            let event = |size: &usize| {
-                let payload = to_raw_value(&"e".repeat(*size)).unwrap();
-                Event { payload, ..Event::default() }
-            };
+            let event = |size: &usize| Event::new("", &"e".repeat(*size));
             let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
             store.commit(|txn| events::append(txn, &work, &events, limits)).unwrap();
             appended[stream] += sizes.len() as u64;

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::PROTOCOL;
-use codexd_proto::api::{Hello, RootSource};
+use codexd_proto::api::{self, Hello, RootSource};
 use tokio::net::unix::UCred;
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::access::Profile;
+use crate::access::subjects::Grant;
 use crate::ids::{ConnectionId, Subject};
 use crate::process::peer::{self, Refusal};
 use crate::work::Core;
@@ -17,7 +19,10 @@ use crate::work::callers::Caller;
 use crate::work::workspace::Source;
 
 pub fn admit(core: &Core, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
-    let refusal = peer::screen(&core.home, peer).err();
+    let tolerated = |refusal: &Refusal| {
+        *refusal == Refusal::Sandboxed && core.settings.allow_other_pid_namespaces
+    };
+    let refusal = peer::screen(&core.home, peer).err().filter(|refusal| !tolerated(refusal));
     if refusal == Some(Refusal::OtherUser) {
         return Err(Status::permission_denied("this codexd belongs to another user"));
     }
@@ -38,12 +43,31 @@ pub fn admit(core: &Core, hello: Hello, peer: Option<UCred>) -> Result<Caller, S
         RootSource::Flag => Source::Flag,
         RootSource::Editor => Source::Roots,
     };
+    let token =
+        hello.environment.iter().find(|variable| variable.name == b"CODEXD_TOKEN" && !hello.owner);
+    let grant = token.map(|token| Grant::for_token(&core.store, &token.value)).transpose();
+    let grant = grant.map_err(|error| Status::failed_precondition(error.to_string()))?;
+    let refusal = refusal.or(matches!(grant, Some(None)).then_some(Refusal::WrongToken));
+    let grant = grant.flatten();
+    let asked = match hello.profile() {
+        api::Profile::Default => None,
+        api::Profile::ReadOnly => Some(Profile::ReadOnly),
+        api::Profile::Standard => Some(Profile::Standard),
+        api::Profile::Full => Some(Profile::Full),
+    };
+    let profile = match &grant {
+        _ if hello.owner => Profile::Full,
+        Some(grant) => asked.unwrap_or(Profile::Full).min(grant.profile),
+        None => asked.unwrap_or(Profile::Standard),
+    };
     let variables: Vec<_> = hello.environment.into_iter().map(|v| (v.name, v.value)).collect();
     Ok(Caller {
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
         refusal,
-        subject: Subject::local(),
+        subject: grant.as_ref().map_or_else(Subject::local, |grant| grant.name.clone()),
+        grant,
+        profile,
         owner: hello.owner,
         environment: Arc::new(variables.into()),
         roots: hello.roots.into_iter().map(Into::into).collect(),

@@ -1,7 +1,7 @@
 //! Who is connected, and what becomes of their work when they leave.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -11,8 +11,10 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::workspace::Source;
+use crate::access::Profile;
+use crate::access::subjects::Grant;
 use crate::codex::Environment;
-use crate::ids::{ConnectionId, Subject};
+use crate::ids::{self, ConnectionId, Subject};
 use crate::process::peer::Refusal;
 
 /// How long clients get to come back to a new daemon.
@@ -25,6 +27,9 @@ pub struct Caller {
     /// Why this process may list tools but call none.
     pub refusal: Option<Refusal>,
     pub subject: Subject,
+    /// For a subject with a token.
+    pub grant: Option<Grant>,
+    pub profile: Profile,
     pub owner: bool,
     pub environment: Arc<Environment>,
     pub roots: Vec<PathBuf>,
@@ -40,13 +45,41 @@ pub struct Caller {
 pub struct Tether {
     pub connection: ConnectionId,
     pub subject: Subject,
+    /// A digest of the subject, the profile and the workspace that the work was allowed under.
+    scope: String,
     root: Option<PathBuf>,
     cancel_after: Option<Duration>,
 }
 
+/// Whose records a caller can see.
+#[derive(Clone, Copy)]
+pub enum Viewer<'a> {
+    Owner,
+    Subject(&'a Subject),
+}
+
+impl Viewer<'_> {
+    pub fn sees(self, subject: &Subject) -> bool {
+        match self {
+            Self::Owner => true,
+            Self::Subject(own) => own == subject,
+        }
+    }
+}
+
 impl Caller {
-    pub fn tether(&self) -> Tether {
+    pub fn scope(&self, workspace: &Path) -> String {
+        ids::digest([
+            self.subject.as_ref(),
+            &self.profile.to_string(),
+            &workspace.to_string_lossy(),
+        ])[..16]
+            .to_owned()
+    }
+
+    pub fn tether(&self, workspace: &Path) -> Tether {
         Tether {
+            scope: self.scope(workspace),
             connection: self.id.clone(),
             subject: self.subject.clone(),
             root: self.roots.first().cloned(),

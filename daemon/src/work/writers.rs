@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use crate::error::{Code, Result};
 use crate::ids::ThreadId;
 
 pub type Writer = tokio::sync::OwnedMutexGuard<()>;
@@ -16,6 +18,14 @@ impl Writers {
     /// Waits in line for the thread.
     pub async fn acquire(&self, thread: &ThreadId) -> Writer {
         self.lock(thread).lock_owned().await
+    }
+
+    /// Waits only as long as it takes to clean up after work that has just ended.
+    pub async fn acquire_soon(&self, thread: &ThreadId) -> Result<Writer> {
+        let busy = |_| {
+            Code::ThreadBusy.error("Other work is writing that thread. Wait for it, or cancel it.")
+        };
+        tokio::time::timeout(Duration::from_secs(2), self.acquire(thread)).await.map_err(busy)
     }
 
     /// For work that is already writing the thread.

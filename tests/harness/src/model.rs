@@ -12,6 +12,7 @@
 //! | `break N` | hangs up on the first N requests |
 //! | `say TEXT` | answers |
 //! | `stream N` | answers in N deltas |
+//! | `spell HEX` | answers the text that HEX encodes, slowly, three bytes at a time |
 //! | `repeat N TEXT` | answers TEXT, N times over |
 //! | `stall TEXT` | begins to answer, and never finishes |
 //! | `fail STATUS` | gives that HTTP error |
@@ -162,6 +163,7 @@ impl Model {
                     stream_events(&mut stream, &self.message([argument])[..2])?;
                     return stream.read(&mut [0]).map(drop);
                 }
+                "spell" => return self.spell(&mut stream, first),
                 "say" => self.message([argument]),
                 "stream" => self.message((0..number()).map(|n| format!("w{n} "))),
                 "repeat" => self.message([rest.repeat(number())]),
@@ -180,9 +182,24 @@ impl Model {
             };
             break;
         }
-        let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
-        output.push(json!({"type": "response.completed", "response": {"id": self.id("resp"), "usage": usage}}));
+        output.push(self.completed());
         stream_events(&mut stream, &output)
+    }
+
+    fn spell(&self, stream: &mut TcpStream, hex: &str) -> io::Result<()> {
+        let byte = |at| char::from(u8::from_str_radix(&hex[at..at + 2], 16).unwrap());
+        let text: Vec<_> = (0..hex.len()).step_by(2).map(byte).collect();
+        stream_events(stream, &[])?;
+        let events = self.message(text.chunks(3).map(String::from_iter)).into_iter();
+        events.chain([self.completed()]).try_for_each(|event| {
+            thread::sleep(Duration::from_millis(15));
+            stream.write_all(format!("data: {event}\n\n").as_bytes())
+        })
+    }
+
+    fn completed(&self) -> Value {
+        let usage = json!({"input_tokens": 100, "output_tokens": 10, "total_tokens": 110});
+        json!({"type": "response.completed", "response": {"id": self.id("resp"), "usage": usage}})
     }
 
     fn message(&self, deltas: impl IntoIterator<Item = String>) -> Vec<Value> {

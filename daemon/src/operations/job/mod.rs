@@ -47,7 +47,7 @@ impl Which {
 }
 
 fn load(call: &Call, id: &WorkId) -> Result<Job> {
-    Job::load(&call.core().store, call.subject(), id)
+    Job::load(&call.core().store, call.viewer(), id)
 }
 
 /// Returns when the job has come as far as `stage`, and meanwhile reports what it is doing.

@@ -46,6 +46,7 @@ impl Operation for Reply {
             Code::JobNotSteerable
                 .error("That job ended before Codex had a thread for it. Start a new job.")
         })?;
+        call.granted(earlier.workspace.path.clone())?;
         let request =
             Request { kind: earlier.kind, asked: &self.message, prompt: self.message.clone() };
         let job = request.job(call, earlier.workspace, earlier.options);

@@ -11,6 +11,7 @@ use crate::jobs::record::Job;
 use crate::jobs::state::Status;
 use crate::jobs::{Stage, page};
 use crate::operations::{Call, Operation, Risk, Set};
+use crate::work::callers::Viewer;
 use crate::{fault, time};
 
 /// The members that are paged, in their order.
@@ -89,7 +90,7 @@ impl Operation for Consume {
         let mut consumed = kept.clone();
         consumed["meta"]["consumed"] = true.into();
         let deleted = store.write(move |txn| {
-            Job::load(txn, &job.tether.subject, &job.id)?.delete(txn)?;
+            Job::load(txn, Viewer::Owner, &job.id)?.delete(txn)?;
             receipt.keep(txn, &consumed).map(|()| consumed)
         });
         let deleted = deleted.await;
@@ -128,7 +129,7 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
     }
     let snapshot = call.core().store.read()?;
     // Another caller may have consumed it since it was loaded.
-    Job::load(&snapshot, call.subject(), &job.id)?;
+    Job::load(&snapshot, call.viewer(), &job.id)?;
     let Outcome { text, answer, meta, .. } = Outcome::load(&snapshot, &job.id)?;
     let mut reply = json!({"ok": answer.is_ok(), "tool": job.kind});
     let body = match answer {

@@ -67,7 +67,7 @@ impl Request<'_> {
         Job {
             id: call.work_id(),
             kind: self.kind,
-            tether: call.caller.tether(),
+            tether: call.caller.tether(&workspace.path),
             arguments: ids::digest([&settings.to_string(), &self.prompt]),
             workspace,
             options,
@@ -116,7 +116,8 @@ pub(super) async fn submit(
     if call.cancelled.is_cancelled() && !keyed {
         jobs.cancel(&id);
         // Until the reply, the shim repeats the cancellation to any new daemon.
-        let _ = tokio::time::timeout(Duration::from_secs(10), reached(call, &id, Stage::Ended)).await;
+        let _ =
+            tokio::time::timeout(Duration::from_secs(10), reached(call, &id, Stage::Ended)).await;
     }
     if keyed && matches!(accepted, Accepted::Again) {
         reply["meta"]["idempotency_replayed"] = true.into();

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{DEFAULT_WAIT, load, reached};
 use crate::error::{Code, NextCall, Result};
-use crate::ids::{ThreadId, WorkId};
+use crate::ids::{Subject, ThreadId, WorkId};
 use crate::jobs::Stage;
 use crate::jobs::record::{Job, Kind};
 use crate::jobs::state::{Ending, Status};
@@ -35,6 +35,7 @@ pub struct GetStatus {
 pub struct JobStatus {
     job_id: WorkId,
     kind: Kind,
+    subject: Subject,
     status: Status,
     prompt: String,
     cwd: PathBuf,
@@ -107,6 +108,7 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
     JobStatus {
         job_id: job.id.clone(),
         kind: job.kind,
+        subject: job.tether.subject.clone(),
         status: job.state.status(),
         prompt: job.preview.clone(),
         cwd: job.workspace.path.clone(),

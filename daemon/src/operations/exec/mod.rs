@@ -1,6 +1,8 @@
 //! `codex.exec.*`: sessions of `codex exec`.
 
-use std::path::PathBuf;
+mod needs;
+mod start;
+
 use std::sync::Arc;
 
 use schemars::JsonSchema;
@@ -8,55 +10,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::codex::exec::Options;
 use crate::codex::turn::{Halt, Turn};
 use crate::error::{Code, Error, Result};
 use crate::exec::session::{self, Session, View};
-use crate::ids::{ThreadId, WorkId};
+use crate::ids::WorkId;
 use crate::store::events::{self, Page};
-use crate::work::workspace::{self, Source};
 
 pub fn entries() -> Vec<Entry> {
     vec![
-        entry::<Start>(),
-        entry::<Resume>(),
+        entry::<start::Start>(),
+        entry::<start::Resume>(),
         entry::<List>(),
         entry::<Events>(),
         entry::<GetResult>(),
         entry::<Cancel>(),
         entry::<Release>(),
     ]
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Setup {
-    #[schemars(regex(pattern = "^[!-~]{1,200}$"))]
-    model: Option<String>,
-    #[serde(default)]
-    options: Options,
-    /// Absolute path. Default: the editor's project.
-    workspace_root: Option<PathBuf>,
-}
-
-/// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
-/// Returns the session at once; codex_exec_result waits for it.
-#[derive(Deserialize, JsonSchema)]
-struct Start {
-    #[schemars(length(min = 1))]
-    prompt: String,
-    #[serde(flatten)]
-    setup: Setup,
-}
-
-/// Start a new exec session that continues a Codex thread.
-#[derive(Deserialize, JsonSchema)]
-struct Resume {
-    /// The thread's id, a UUID.
-    upstream_session_id: ThreadId,
-    /// Default: "Continue."
-    prompt: Option<String>,
-    #[serde(flatten)]
-    setup: Setup,
 }
 
 /// The exec sessions that are kept, oldest first.
@@ -101,66 +70,6 @@ struct Release {
     session_id: WorkId,
 }
 
-impl Setup {
-    async fn start(
-        self,
-        call: &Call,
-        resume: Option<ThreadId>,
-        prompt: Option<String>,
-    ) -> Result<View> {
-        let Self { model, options, workspace_root } = self;
-        let workspace = call.workspace(workspace_root.as_deref())?;
-        if workspace.source == Source::None
-            && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
-        {
-            return Err(
-                Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root.")
-            );
-        }
-        let cwd = workspace.path.join(options.cwd.clone().unwrap_or_default());
-        let id = call.work_id();
-        let start = crate::exec::Start {
-            id: id.clone(),
-            tether: call.caller.tether(),
-            environment: call.caller.environment.clone(),
-            cwd: workspace::directory(&cwd, "options.cwd")?,
-            workspace: workspace.path,
-            input: options.input(prompt.as_deref()),
-            resume,
-            model,
-            options,
-        };
-        crate::exec::start(call.core(), start).await?;
-        let (session, turn) = load(call, &id)?;
-        if call.cancelled.is_cancelled() {
-            halt(call, &id, &turn);
-        }
-        Ok(session.view(&turn))
-    }
-}
-
-impl Operation for Start {
-    const NAME: &str = "codex.exec.start";
-    const SET: Set = Set::Exec;
-    const RISK: Risk = Risk::FullShell;
-    type Output = View;
-
-    async fn run(self, call: &Call) -> Result<View> {
-        self.setup.start(call, None, Some(self.prompt)).await
-    }
-}
-
-impl Operation for Resume {
-    const NAME: &str = "codex.exec.resume";
-    const SET: Set = Set::Exec;
-    const RISK: Risk = Risk::FullShell;
-    type Output = View;
-
-    async fn run(self, call: &Call) -> Result<View> {
-        self.setup.start(call, Some(self.upstream_session_id), self.prompt).await
-    }
-}
-
 impl Operation for List {
     const NAME: &str = "codex.exec.list";
     const SET: Set = Set::Exec;
@@ -168,7 +77,7 @@ impl Operation for List {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let sessions = Session::all_of(&call.core().store.read()?, call.subject())?;
+        let sessions = Session::all_of(&call.core().store.read()?, call.viewer())?;
         let sessions: Vec<_> = sessions.iter().map(|(session, turn)| session.view(turn)).collect();
         Ok(json!({"sessions": sessions, "max_sessions": call.core().settings.max_exec_sessions}))
     }
@@ -199,6 +108,8 @@ struct Report {
     termination: Value,
     error: Option<Error>,
     output_capture: Value,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
 }
 
 impl Operation for GetResult {
@@ -218,6 +129,7 @@ impl Operation for GetResult {
             final_message: turn.answer.clone(),
             termination: json!({"exit": termination.exit, "stderr": capture.stderr}),
             error: session::error(&turn),
+            warnings: turn.warnings.clone(),
             output_capture: json!({
                 "complete": capture.stdout_dropped_bytes + capture.stderr_dropped_bytes == 0,
                 "stdout_dropped_bytes": capture.stdout_dropped_bytes,
@@ -282,7 +194,7 @@ impl Operation for Release {
 }
 
 fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
-    Session::load(&call.core().store.read()?, call.subject(), id)
+    Session::load(&call.core().store.read()?, call.viewer(), id)
 }
 
 /// The session as it is when `done` holds for it, or when the wait is over.

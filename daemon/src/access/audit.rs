@@ -1,0 +1,129 @@
+//! The audit trail: who called what, and how it went. Never what was said.
+//!
+//! Rows are written in batches just after the fact, so that no call waits for the disk twice.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
+
+use super::Profile;
+use crate::error::{Code, Result};
+use crate::ids::Subject;
+use crate::store::{Keys, Read, Store, Table};
+use crate::time;
+
+const ROWS: Table<Row> = Table::new("audit");
+const GATHER: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Row {
+    pub number: u64,
+    pub at: Timestamp,
+    /// Nothing, for a caller whose token is not valid.
+    pub subject: Option<Subject>,
+    pub profile: Profile,
+    pub scope: String,
+    pub pid: Option<i32>,
+    pub operation: String,
+    pub decision: Decision,
+    pub error: Option<Code>,
+    /// Nothing while the call is under way, or if a crash ended it.
+    pub duration_ms: Option<u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Allowed,
+    Denied,
+    /// The arguments were not valid, so there was nothing to decide.
+    Invalid,
+}
+
+pub struct Audit {
+    store: Store,
+    limit: u64,
+    state: Mutex<State>,
+    written: Notify,
+    flushing: tokio::sync::Mutex<()>,
+}
+
+struct State {
+    last: u64,
+    unsaved: BTreeMap<u64, Row>,
+}
+
+impl Audit {
+    pub fn start(store: Store, limit: usize) -> Result<Arc<Self>> {
+        let last = newest(&store, 1, |_| true)?.first().map_or(0, |row| row.number);
+        let state = Mutex::new(State { last, unsaved: BTreeMap::new() });
+        let audit = Arc::new(Self {
+            store,
+            limit: limit as u64,
+            state,
+            written: Notify::new(),
+            flushing: Default::default(),
+        });
+        let writer = audit.clone();
+        tokio::spawn(async move {
+            loop {
+                writer.written.notified().await;
+                tokio::time::sleep(GATHER).await;
+                writer.flush().await;
+            }
+        });
+        Ok(audit)
+    }
+
+    /// Adds a row whose number is 0, and otherwise replaces the row of that number.
+    pub fn write(&self, row: &mut Row) {
+        let mut state = self.state.lock();
+        if row.number == 0 {
+            state.last += 1;
+            row.number = state.last;
+        }
+        state.unsaved.insert(row.number, row.clone());
+        if state.unsaved.len() as u64 > self.limit {
+            state.unsaved.pop_first();
+        }
+        self.written.notify_one();
+    }
+
+    pub fn finish(&self, mut row: Row, error: Option<Code>) {
+        (row.error, row.duration_ms) = (error, Some(time::millis_between(row.at, time::now())));
+        self.write(&mut row);
+    }
+
+    pub async fn flush(&self) {
+        let _one_at_a_time = self.flushing.lock().await;
+        let (rows, last) = {
+            let mut state = self.state.lock();
+            (Arc::new(std::mem::take(&mut state.unsaved)), state.last)
+        };
+        let (saving, oldest_kept) = (rows.clone(), (last + 1).saturating_sub(self.limit));
+        let saved = self.store.write(move |txn| {
+            saving.iter().try_for_each(|(number, row)| txn.put(ROWS, key(*number), row))?;
+            txn.remove_all(ROWS, Keys::starting_with("").backwards().after(Some(key(oldest_kept))))
+        });
+        if !rows.is_empty() && saved.await.is_err() {
+            // They go with the next batch.
+            let mut state = self.state.lock();
+            rows.iter()
+                .for_each(|(number, row)| _ = state.unsaved.entry(*number).or_insert(row.clone()));
+        }
+    }
+}
+
+/// Newest first.
+pub fn newest(store: &impl Read, limit: usize, wanted: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
+    store.first(ROWS, Keys::starting_with("").backwards(), limit, wanted)
+}
+
+fn key(number: u64) -> String {
+    format!("{number:016x}")
+}

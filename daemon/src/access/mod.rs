@@ -1,0 +1,71 @@
+//! Who may do what: profiles, subjects, the places where they may write, and the audit trail.
+
+pub mod audit;
+pub mod roots;
+pub mod subjects;
+
+use std::fmt::{self, Display};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Code, Result};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "kebab-case")]
+pub enum Profile {
+    ReadOnly,
+    Standard,
+    Full,
+}
+
+/// The least profile that allows a call, and what about the call makes it so.
+pub struct Need {
+    profile: Profile,
+    cause: String,
+}
+
+impl Need {
+    pub fn new(profile: Profile, cause: impl Display) -> Self {
+        Self { profile, cause: cause.to_string() }
+    }
+
+    /// Adds one more thing that the call asks for.
+    pub fn and(&mut self, profile: Profile, cause: impl Display) {
+        if profile > self.profile {
+            *self = Self::new(profile, cause);
+        }
+    }
+
+    pub fn is_beyond(&self, profile: Profile) -> bool {
+        self.profile > profile
+    }
+
+    pub fn check(self, held: Profile, by_token: bool) -> Result<()> {
+        let Self { profile, cause } = self;
+        if profile <= held {
+            return Ok(());
+        }
+        let grant = match by_token {
+            true => {
+                format!("`codexctl subject add NAME --profile {profile}` and that subject's token")
+            }
+            false => format!("`codexd-mcp --profile {profile}` in the editor's MCP settings"),
+        };
+        let message = format!(
+            "{cause} needs the profile {profile}, and this connection has {held}. A person can grant it with {grant}."
+        );
+        Err(Code::PermissionDenied
+            .error(message)
+            .detail("required_profile", profile)
+            .detail("profile", held))
+    }
+}
+
+impl Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}

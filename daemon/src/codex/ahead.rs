@@ -1,0 +1,69 @@
+//! One thread started ahead, in the workspace that a runtime served last.
+//!
+//! It saves the next question the start of its thread and of the user's MCP servers. Before its
+//! first turn a thread leaves no trace in Codex's history, so an unused one costs only memory.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use codexd_proto::Home;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::pool::Runtime;
+use super::seal::{self, Thread};
+use super::user::UserSettings;
+
+#[derive(Default)]
+pub struct Ahead(Mutex<Option<Offer>>);
+
+/// Dropping it has the thread unloaded.
+struct Offer {
+    cwd: PathBuf,
+    model: Option<String>,
+    claim: oneshot::Sender<Claim>,
+}
+
+/// The fingerprint of the settings as they are now, and the way to send the thread.
+type Claim = (String, oneshot::Sender<Thread>);
+
+impl Ahead {
+    /// Starts a thread in the background, in place of any earlier one, and keeps it for `period`.
+    pub fn prepare(
+        runtime: Arc<Runtime>,
+        home: Home,
+        cwd: PathBuf,
+        model: Option<String>,
+        period: Duration,
+    ) {
+        let (claim, claimed) = oneshot::channel::<Claim>();
+        *runtime.ahead.0.lock() = Some(Offer { cwd: cwd.clone(), model: model.clone(), claim });
+        tokio::spawn(async move {
+            let user = UserSettings::read(&runtime, &cwd).await.ok()?;
+            let (thread, fingerprint) =
+                seal::open(&runtime, &home, &user, model.as_deref(), None).await.ok()?;
+            let taken = match tokio::time::timeout(period, claimed).await {
+                Ok(Ok((wanted, taker))) if wanted == fingerprint => {
+                    taker.send(thread.clone()).is_ok()
+                }
+                _ => false,
+            };
+            if !taken {
+                runtime.unload(&thread.id).await;
+            }
+            Some(())
+        });
+    }
+
+    /// The thread, if it is just what a start at this moment would give.
+    pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<Thread> {
+        let offer = self
+            .0
+            .lock()
+            .take_if(|offer| offer.cwd == user.cwd && offer.model.as_deref() == model)?;
+        let (taker, thread) = oneshot::channel();
+        offer.claim.send((user.fingerprint(), taker)).ok()?;
+        thread.await.ok()
+    }
+}

@@ -1,0 +1,33 @@
+//! Writes a session's final message to the file that its caller named.
+//!
+//! Codex would do so from outside its sandbox, and through any link that a command had put there.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Component, Path};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags};
+
+use crate::ids;
+
+/// Follows no link on the way to `path`, which had none when it was checked.
+pub fn write(path: &Path, message: &str) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+    let flags = OFlags::CLOEXEC | OFlags::NOFOLLOW;
+    let mut directory = fs::open("/", flags | OFlags::DIRECTORY, Mode::empty())?;
+    for step in parent.components().filter(|step| *step != Component::RootDir) {
+        directory =
+            fs::openat(directory, step.as_os_str(), flags | OFlags::DIRECTORY, Mode::empty())?;
+    }
+    let draft = format!(".codexd-{}", ids::random());
+    let file = fs::openat(
+        &directory,
+        &draft,
+        flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
+        0o666.into(),
+    )?;
+    let written = File::from(file).write_all(message.as_bytes());
+    written
+        .and_then(|()| Ok(fs::renameat(&directory, &draft, &directory, name)?))
+        .inspect_err(|_| _ = fs::unlinkat(&directory, &draft, AtFlags::empty()))
+}

@@ -1,0 +1,166 @@
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{halt, load, needs};
+use crate::access::{Need, Profile, roots};
+use crate::codex::Program;
+use crate::codex::exec::{ApprovalPolicy, Options};
+use crate::codex::seal::Seal;
+use crate::codex::user::UserSettings;
+use crate::error::{Code, Result};
+use crate::exec;
+use crate::exec::session::View;
+use crate::ids::ThreadId;
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::work::workspace::{self, Source};
+
+/// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
+/// Returns the session at once; codex_exec_result waits for it.
+#[derive(Deserialize, JsonSchema)]
+pub struct Start {
+    #[schemars(length(min = 1))]
+    prompt: String,
+    #[serde(flatten)]
+    setup: Setup,
+}
+
+/// Start a new exec session that continues a Codex thread.
+#[derive(Deserialize, JsonSchema)]
+pub struct Resume {
+    /// The thread's id, a UUID.
+    upstream_session_id: ThreadId,
+    /// Default: "Continue."
+    prompt: Option<String>,
+    #[serde(flatten)]
+    setup: Setup,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Setup {
+    #[schemars(regex(pattern = "^[!-~]{1,200}$"))]
+    model: Option<String>,
+    #[serde(default)]
+    options: Options,
+    /// Absolute path. Default: the editor's project.
+    workspace_root: Option<PathBuf>,
+    /// What was checked is what runs: its paths are resolved once.
+    #[serde(skip)]
+    planned: Option<exec::Start>,
+}
+
+impl Operation for Start {
+    const NAME: &str = "codex.exec.start";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::FullShell;
+    type Output = View;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.setup.plan(call, None, Some(&self.prompt)).await
+    }
+
+    async fn run(self, call: &Call) -> Result<View> {
+        self.setup.start(call).await
+    }
+}
+
+impl Operation for Resume {
+    const NAME: &str = "codex.exec.resume";
+    const SET: Set = Set::Exec;
+    const RISK: Risk = Risk::FullShell;
+    type Output = View;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.setup.plan(call, Some(&self.upstream_session_id), self.prompt.as_deref()).await
+    }
+
+    async fn run(self, call: &Call) -> Result<View> {
+        self.setup.start(call).await
+    }
+}
+
+impl Setup {
+    async fn plan(
+        &mut self,
+        call: &Call,
+        resume: Option<&ThreadId>,
+        prompt: Option<&str>,
+    ) -> Result<Need> {
+        let (core, options) = (call.core(), std::mem::take(&mut self.options));
+        if exec::was_started(core, &call.work_id())? {
+            return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
+        }
+        let workspace = call.workspace(self.workspace_root.as_deref())?;
+        if workspace.source == Source::None
+            && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
+        {
+            return Err(
+                Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root.")
+            );
+        }
+        let cwd = workspace.path.join(options.cwd.clone().unwrap_or_default());
+        let cwd = call.granted(workspace::directory(&cwd, "options.cwd")?)?;
+        let input = options.input(prompt);
+        core.check_prompt(&input)?;
+        let last_message = options.output_last_message.as_ref().map(|path| {
+            roots::resolve(&cwd.join(path))
+                .filter(|real| real.to_str().is_some() && !real.is_dir())
+                .ok_or_else(|| {
+                    Code::InvalidArguments
+                        .error("options.output_last_message does not name a file.")
+                })
+        });
+        let program = Program::locate(&core.settings, &call.caller.environment, &workspace.path)
+            .map_err(|error| Code::ExecLaunchFailed.error(&error).detail("cause", error.code))?;
+        let mut start = exec::Start {
+            id: call.work_id(),
+            tether: call.caller.tether(&cwd),
+            program,
+            cwd,
+            resume: resume.cloned(),
+            history: None,
+            last_message: last_message.transpose()?,
+            input,
+            model: self.model.take(),
+            options,
+        };
+        start.history = start.find_history(core).await?;
+        needs::of(call, self.planned.insert(start)).await
+    }
+
+    async fn start(self, call: &Call) -> Result<View> {
+        let (core, id) = (call.core(), call.work_id());
+        if let Some(mut start) = self.planned {
+            narrow(call, &mut start).await?;
+            start.launch(core).await?;
+        }
+        let (session, turn) = load(call, &id)?;
+        if call.cancelled.is_cancelled() {
+            halt(call, &id, &turn);
+        }
+        Ok(session.view(&turn))
+    }
+}
+
+/// Keeps the user's own Codex settings from giving a session more than its profile allows.
+async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
+    let (core, options) = (call.core(), &mut start.options);
+    match call.caller.profile {
+        Profile::ReadOnly if options.ignore_user_config => {
+            Seal::without_settings(&core.home, true).apply(options)
+        }
+        Profile::ReadOnly => {
+            let runtime = core.pool.lease(call.subject(), &start.program).await?;
+            Seal::over(&UserSettings::read(&runtime, &start.cwd).await?, &core.home).apply(options);
+        }
+        // A caller that turns approvals on must not get them from Codex's automatic reviewer.
+        Profile::Standard
+            if options.approval_policy.is_some_and(|policy| policy != ApprovalPolicy::Never) =>
+        {
+            options.config.push("approvals_reviewer=\"user\"".to_owned());
+        }
+        Profile::Standard | Profile::Full => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,329 @@
+//! Takes secrets out of text and JSON before they are stored or logged.
+//!
+//! Each rule is one pass of a finite automaton, so the time is linear in the input.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use serde_json::Value;
+
+pub const MARK: &str = "[REDACTED]";
+
+/// How the name of a secret ends.
+const NAME: &str = "(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|cookie|\
+    (?:api|access|secret|private|signing|encryption|auth)[_-]?key)";
+const KEY_HEAD: &str = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
+
+/// How much of an unfinished line is held back, in case a secret is beginning in it.
+const HOLD_BYTES: usize = 1024;
+/// The most that is held of a secret that has not ended. Its middle is dropped.
+const SECRET_BYTES: usize = 32 << 10;
+
+/// A pattern whose group `secret` is to go, if the test agrees.
+struct Rule(Regex, fn(&Captures) -> bool);
+
+static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+    let always: fn(&Captures) -> bool = |_| true;
+    // ASCII classes, which keep the automata small. Any other character counts as a letter.
+    let rule = |pattern: &str, test| {
+        let pattern = pattern
+            .replace(r"\b", r"(?-u:\b)")
+            .replace(r"\w", "0-9A-Za-z_")
+            .replace(r"\s", r" \t\r\n");
+        Rule(
+            Regex::new(&pattern.replace("NAME", &format!("(?i-u:{NAME})")))
+                .expect("the patterns are valid"),
+            test,
+        )
+    };
+    vec![
+        // The head stays, so that the rest of a block that is cut in two is still known for one.
+        // Source code that only mentions the head goes on with a quote or the like.
+        rule(
+            &format!(
+                r"{KEY_HEAD}(?<secret>[\s\w\\\[+](?s:.)*?)(?:-----END [A-Z0-9 ]{{0,30}}-----|\z)"
+            ),
+            always,
+        ),
+        rule(
+            r"\b(?<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|hf_|pypi-|AIza|ya29\.|codexd_)[\w-]{16,}|(?:AKIA|ASIA)[0-9A-Z]{16}|eyJ[\w-]{8,}\.eyJ[\w.-]*)",
+            |found| {
+                found["secret"].contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
+            },
+        ),
+        rule(
+            r"(?i-u:authorization)[\\\x22']*[ \t]*[:=][ \t\\\x22']*(?i-u:bearer|basic|token|digest) +(?<secret>[\w.~+/=-]{4,})",
+            always,
+        ),
+        rule(r"\b[Bb]earer +(?<secret>[\w.~+/=-]{8,})", |found| {
+            found["secret"].len() >= 20 || has_digit(&found["secret"])
+        }),
+        rule(r"://[^\s/:@]*:(?<secret>[^\s/]+)@", |found| !is_placeholder(&found["secret"])),
+        rule(
+            r#"NAME[\\"']*[ \t]*(?::=|=>|[:=])[ \t]*(?:\\?"(?<secret>[^"\\\n]{4,})|'(?<other>[^'\n]{4,}))"#,
+            |found| {
+                let secret = secret(found).map_or("", |secret| secret.as_str());
+                !is_placeholder(secret) && !secret.trim_end().ends_with("Bearer")
+            },
+        ),
+        rule(
+            r#"(?<name>[\w-]{0,40}NAME)(?<joint>[ \t]*[:=][ \t]*| +)(?<secret>[^\s"'`,;&()\[\]{}<>=:\\][^\s"'`,;&()\[\]{}<>\\]*)(?<next>[(\[{<,;)]?)"#,
+            is_bare_secret,
+        ),
+        // The rest of a secret whose beginning was redacted before it had all come.
+        rule(r"\[REDACTED\](?<secret>[./-]?[\w+][\w.+/=-]*)", always),
+    ]
+});
+
+fn secret<'a>(found: &Captures<'a>) -> Option<regex::Match<'a>> {
+    found.name("secret").or_else(|| found.name("other"))
+}
+
+fn has_digit(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit())
+}
+
+fn is_placeholder(value: &str) -> bool {
+    value.starts_with(['$', '{', '<', '%']) || value == MARK
+}
+
+/// Tells `PASSWORD=hunter` and `token: x8f3k2` from `token = next()` and `password: String`.
+fn is_bare_secret(found: &Captures) -> bool {
+    let (name, joint, value, next) =
+        (&found["name"], &found["joint"], &found["secret"], &found["next"]);
+    let is_flag = name.starts_with("--");
+    if joint.trim().is_empty() && !is_flag
+        || is_placeholder(value)
+        || value.len() < 4
+        || matches!(next, "(" | "[" | "<")
+    {
+        return false;
+    }
+    let is_variable = joint == "=" && !name.contains(|c: char| c.is_ascii_lowercase());
+    let is_expression = joint.starts_with(' ') && !is_flag || !next.is_empty() && next != ";";
+    let is_name =
+        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    let reads_like_code = value
+        .trim_end_matches(|c: char| c.is_ascii_digit())
+        .split(['.', ':'])
+        .filter(|part| !part.is_empty())
+        .all(is_name);
+    if is_variable || is_flag {
+        return !value.starts_with('-');
+    }
+    if !reads_like_code {
+        return has_digit(value)
+            && value.len() >= 6
+            && value.contains(|c: char| c.is_ascii_alphabetic());
+    }
+    // A plain word: a secret in a settings file, unless it is a type or repeats the name.
+    let is_word =
+        value.len() >= 7 && value.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
+    let word = name.rsplit(['_', '-']).next().unwrap_or(name).to_lowercase();
+    is_word
+        && !is_expression
+        && next.is_empty()
+        && !value.contains(&word)
+        && !matches!(value, "boolean" | "unknown" | "undefined" | "required" | "optional")
+}
+
+/// Each secret, with the whole of what gave it away.
+fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+    RULES.iter().flat_map(move |Rule(pattern, test)| {
+        let found = pattern.captures_iter(text).filter(|found| test(found));
+        found.filter_map(|found| Some((secret(&found)?.range(), found.get_match().range())))
+    })
+}
+
+pub fn text(text: &str) -> Cow<'_, str> {
+    let mut secrets: Vec<_> =
+        find(text).map(|(secret, _)| secret).filter(|secret| !secret.is_empty()).collect();
+    if secrets.is_empty() {
+        return text.into();
+    }
+    secrets.sort_by_key(|secret| secret.start);
+    let (mut clean, mut done) = (String::new(), 0);
+    for secret in secrets {
+        clean.push_str(&text[done..secret.start.max(done)]);
+        if !clean.ends_with(MARK) {
+            clean.push_str(MARK);
+        }
+        done = done.max(secret.end);
+    }
+    (clean + &text[done..]).into()
+}
+
+/// Redacts by key and by shape, and returns whether anything was.
+pub fn json(value: &mut Value) -> bool {
+    match value {
+        Value::String(string) => match text(string) {
+            Cow::Owned(clean) => std::mem::replace(string, clean) != *string,
+            Cow::Borrowed(_) => false,
+        },
+        Value::Array(items) => items.iter_mut().fold(false, |any, item| json(item) | any),
+        Value::Object(members) => members.iter_mut().fold(false, |any, (key, member)| {
+            any | if holds_secret(key, member) {
+                std::mem::replace(member, MARK.into()) != MARK
+            } else {
+                json(member)
+            }
+        }),
+        _ => false,
+    }
+}
+
+fn holds_secret(key: &str, value: &Value) -> bool {
+    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("(?i-u){NAME}$|token|password|secret")).expect("valid")
+    });
+    static COUNTER: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new("(?i-u)tokens|token_?(budget|count|limit|usage)").expect("valid")
+    });
+    !value.is_null() && SECRET.is_match(key) && !(COUNTER.is_match(key) && only_counts(value))
+}
+
+fn only_counts(value: &Value) -> bool {
+    let members = value.as_object().map(|members| {
+        members.iter().all(|(key, member)| only_counts(member) && !holds_secret(key, member))
+    });
+    members.unwrap_or(value.is_number() || value.is_null())
+}
+
+/// Of a text that comes in pieces, takes the part in which no secret can still be unfinished.
+pub fn take_settled(pending: &mut String) -> String {
+    let line_start = pending.rfind('\n').map_or(0, |end| end + 1);
+    let mut cut =
+        line_start.max(pending.floor_char_boundary(pending.len().saturating_sub(HOLD_BYTES)));
+    let mut wholes: Vec<_> = find(pending).map(|(_, whole)| whole).collect();
+    wholes.sort_by_key(|whole| std::cmp::Reverse(whole.start));
+    for whole in wholes {
+        if whole.start < cut && (cut < whole.end || whole.end == pending.len()) {
+            cut = whole.start;
+        }
+    }
+    let settled = pending.drain(..cut).collect();
+    if pending.len() > SECRET_BYTES {
+        let middle = pending.floor_char_boundary(HOLD_BYTES)
+            ..pending.floor_char_boundary(pending.len() - HOLD_BYTES);
+        pending.drain(middle);
+    }
+    settled
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
+    use serde_json::json;
+
+    use super::*;
+
+    /// Made up. `§` stands for the secret.
+    const SECRETS: &[(&str, &str)] = &[
+        ("key §.", "sk-proj-Zq81mVx0aLw93KdpR7tYuB"),
+        ("§", "ghp_Zq81mVx0aLw93KdpR7tYuBZq81mVx0aLw9"),
+        ("id=§", "AKIAZQ81MVX0ALW93KDP"),
+        ("§", "eyJhbGciOiJub25lIn0.eyJzdWIiOiJtYWRlLXVwIn0.Zq81mVx0"),
+        ("curl -H 'Authorization: Bearer §' host", "plainletters"),
+        ("Authorization: Basic §", "bWFkZTp1cA=="),
+        ("sent Bearer § twice", "Zq81mVx0aL"),
+        ("postgres://app:§@db.invalid/x", "p@ss:w0rd"),
+        (
+            "-----BEGIN RSA PRIVATE KEY-----§-----END RSA PRIVATE KEY-----",
+            "\nMIIZq81\nmVx0aLw9==\n",
+        ),
+        ("-----BEGIN PRIVATE KEY-----§-----END PRIVATE KEY-----", "\\nMIIZq81\\n"),
+        ("export DB_PASSWORD=§", "hunter"),
+        ("aws_secret_access_key = §", "Zq81/mVx0+aLw93Kdp"),
+        ("password: §", "correcthorse"),
+        ("password=§", "hunter2"),
+        ("{\"apiKey\": \"§\", \"n\": 1}", "two words"),
+        ("{\\\"password\\\":\\\"§\\\"}", "escaped"),
+        ("secret = '§'", "single"),
+        ("mysql --password § -v", "hunter"),
+        ("GET /x?access_token=§&page=2", "Zq81mVx0"),
+    ];
+
+    const CODE: &[&str] = &[
+        "let token = lexer.next_token();",
+        "pub struct Login { password: String, token: Option<Token>, secret: Sha256 }",
+        "def connect(password: str, token=None, api_key=api_key):",
+        "self.password = password",
+        "    password: password,",
+        "token: TokenKind::Ident2",
+        "api_key = os.environ[\"API_KEY\"]",
+        "const token = process.env.GITHUB_TOKEN;",
+        "TOKEN=$(cat file) PASSWORD=\"${PASSWORD}\" TOKEN=$OTHER",
+        "max_tokens = 4096; tokenizer = \"gpt2-large\"; if token == \"identifier\" {",
+        "headers[\"Authorization\"] = f\"Bearer {token}\"",
+        "\"Authorization\": \"Bearer \" + token",
+        "https://example.invalid:8080/a@b postgres://user:${PASSWORD}@db",
+        "The token expires, and the password is wrong. Bearer tokens are sent as headers.",
+        "task-runner-with-a-long-name sk-learn-is-not-a-key-at-all npm_config_user_agent_name",
+        "if line == \"-----BEGIN PRIVATE KEY-----\" {",
+        "naïve 語 \u{2028}",
+    ];
+
+    #[test]
+    fn each_kind_of_secret_goes_and_nothing_else() {
+        for (around, secret) in SECRETS {
+            assert_eq!(text(&around.replace('§', secret)), around.replace('§', MARK));
+        }
+    }
+
+    #[test]
+    fn ordinary_code_stays() {
+        CODE.iter().for_each(|code| assert_eq!(text(code), *code));
+    }
+
+    #[test]
+    fn counters_are_exempt_only_while_they_count_and_nothing_beside_them_is() {
+        let counts = json!({"inputTokens": 7, "tokenBudget": null, "tokenUsage": {"last": {"totalTokens": 1}}, "n": "x"});
+        let mut kept = counts.clone();
+        assert!(!json(&mut kept) && kept == counts);
+        let mut mixed = json!({"inputTokens": "abc", "outputTokens": 1, "token": 1234, "tokens": ["a"], "headers": {"X-Api-Key": "k"}});
+        assert!(json(&mut mixed));
+        assert_eq!(
+            mixed,
+            json!({"inputTokens": MARK, "outputTokens": 1, "token": MARK, "tokens": MARK, "headers": {"X-Api-Key": MARK}})
+        );
+    }
+
+    #[test]
+    fn a_secret_without_end_is_held_in_bounded_space() {
+        let mut pending = "-----BEGIN PRIVATE KEY-----\n".to_owned();
+        for _ in 0..100 {
+            pending += &"MIIZq81\n".repeat(500);
+            assert_eq!(take_settled(&mut pending), "");
+            assert!(pending.len() <= SECRET_BYTES);
+        }
+        assert_eq!(text(&pending), format!("-----BEGIN PRIVATE KEY-----{MARK}"));
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn text_in_pieces_is_redacted_like_the_whole(
+            parts in vec((select(SECRETS), select(CODE), select(&["\n", " \n", " ; "][..]), 0..400usize), 1..6),
+            piece in 1..200usize,
+        ) {
+            let part = |((around, secret), code, joint, pad): &((&str, &str), &str, &str, usize)| {
+                [&around.replace('§', secret), *code, &"pad ".repeat(*pad), ""].join(joint)
+            };
+            let whole: String = parts.iter().map(part).collect();
+            let (mut pending, mut stored) = (String::new(), String::new());
+            for piece in whole.chars().collect::<Vec<_>>().chunks(piece) {
+                pending.extend(piece);
+                stored += &text(&take_settled(&mut pending));
+            }
+            stored += &text(&pending);
+            prop_assert_eq!(&stored, &text(&whole));
+            prop_assert!(parts.iter().all(|((_, secret), ..)| !stored.contains(secret)));
+            prop_assert_eq!(text(&stored), stored.as_str());
+        }
+    }
+}
