@@ -69,7 +69,10 @@ async fn whole_result(daemon: &Daemon, job: &str) -> Result<Value> {
     loop {
         let arguments = json!({"job_id": job, "wait_seconds": 3600, "cursor": cursor});
         let page = match daemon.call("codex_job_result", arguments).await {
-            Err(Failure::Operation(reply)) if reply["error"]["code"] == "job_running" => continue,
+            Err(Failure::Operation(reply)) if reply["error"]["code"] == "job_running" => {
+                await_answers(daemon, job, &reply["error"]["details"]["pending"]).await?;
+                continue;
+            }
             // A job's own error is a result too, and may have partial output.
             Err(Failure::Operation(reply)) if reply["meta"].is_object() => reply,
             page => page?,
@@ -80,6 +83,23 @@ async fn whole_result(daemon: &Daemon, job: &str) -> Result<Value> {
             return Ok(whole);
         }
     }
+}
+
+/// A job that needs an answer ends every wait at once, so this waits on its thread's events.
+async fn await_answers(daemon: &Daemon, job: &str, pending: &Value) -> Result<()> {
+    let Some(request) = items(pending).first() else { return Ok(()) };
+    print::note(&format!(
+        "The job is waiting: see `codexctl approvals`, then `{}`.",
+        text(&request["command"])
+    ));
+    let mut cursor = json!(0);
+    while daemon.call("codex_job_status", json!({"job_id": job})).await?["pending"][0]["id"]
+        == request["id"]
+    {
+        let next = json!({"thread_id": request["thread_id"], "after_cursor": cursor, "max_results": 1000, "wait_seconds": 50});
+        cursor = daemon.call("codex.app.events.read", next).await?["result"]["next_cursor"].take();
+    }
+    Ok(())
 }
 
 fn join(whole: &mut Value, page: Value) {

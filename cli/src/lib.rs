@@ -1,6 +1,7 @@
 //! `codexctl`: the person's view of codexd.
 
 mod access;
+mod approvals;
 mod control;
 mod daemon;
 mod jobs;
@@ -48,6 +49,19 @@ enum Command {
     },
     /// Show runtimes, work and pending cleanup. Starts no daemon.
     Status,
+    /// Show what Codex is waiting to have approved or answered.
+    Approvals,
+    /// Let Codex do what it has asked for.
+    Approve { id: String },
+    /// Refuse what Codex has asked for. Its turn goes on.
+    Deny { id: String },
+    /// Let go of a thread, and print the command that continues it in a terminal.
+    Release {
+        thread: String,
+        /// Stop the turn that is running.
+        #[arg(long)]
+        interrupt: bool,
+    },
     /// Give agents identities of their own, each with a token and a profile.
     #[command(subcommand)]
     Subject(access::Subject),
@@ -128,6 +142,12 @@ async fn run(command: Command, json: bool) -> Result<ExitCode> {
             let arguments = arguments
                 .map_err(|error| Failure::Usage(format!("the arguments are not JSON: {error}")))?;
             print::json(&any()?.call(&name, arguments).await?)?;
+        }
+        Command::Approvals => approvals::list(&any()?, json).await?,
+        Command::Approve { id } => approvals::decide(&any()?, &id, true, json).await?,
+        Command::Deny { id } => approvals::decide(&any()?, &id, false, json).await?,
+        Command::Release { thread, interrupt } => {
+            approvals::release(&any()?, &thread, interrupt, json).await?
         }
         Command::Subject(subject) => subject.run(&any()?, json).await?,
         Command::Threads(threads) => threads.run(&any()?, json).await?,

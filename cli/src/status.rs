@@ -43,14 +43,28 @@ fn overview(status: &Value) -> io::Result<()> {
                 id,
                 state,
                 age(&runtime["started_at"]),
-                items(&runtime["jobs"]).len().to_string(),
+                items(&runtime["threads"]).len().to_string(),
                 version,
                 home,
             ]
         };
-        print::table(["RUNTIME", "STATE", "AGE", "JOBS", "CODEX", "HOME"], runtimes.iter().map(row))
+        print::table(
+            ["RUNTIME", "STATE", "AGE", "THREADS", "CODEX", "HOME"],
+            runtimes.iter().map(row),
+        )
     })?;
     section(&status["jobs"], jobs::table)?;
+    section(&status["threads"], |threads| {
+        let row = |thread: &Value| {
+            [
+                text(&thread["thread_id"]),
+                text(&thread["state"]),
+                age(&thread["loaded_at"]),
+                text(&thread["cwd"]),
+            ]
+        };
+        print::table(["THREAD", "STATE", "AGE", "WORKSPACE"], threads.iter().map(row))
+    })?;
     section(&status["exec_sessions"], |sessions| {
         let row = |session: &Value| {
             let [id, state, thread] =

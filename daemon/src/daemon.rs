@@ -9,16 +9,20 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::audit::Audit;
+use crate::codex::approval::APPROVALS;
+use crate::codex::catalog::Catalogs;
 use crate::codex::pool::Pool;
-use crate::codex::supervisor::Supervisor;
+use crate::codex::supervisor::{ENDED_RUNTIMES, Supervisor};
 use crate::error::{Error, Result};
-use crate::ids::RequestId;
+use crate::ids::{RequestId, WorkId};
 use crate::jobs::Jobs;
 use crate::jobs::record::JOBS;
 use crate::settings::Settings;
 use crate::store::expiry::{self, Due, Kind};
 use crate::store::receipts::{RECEIPTS, TOMBSTONES};
 use crate::store::{Read, Store, Txn};
+use crate::threads::desks::Desks;
+use crate::threads::{Threads, record};
 use crate::work::callers::{Callers, Environments};
 use crate::work::{Activity, Core, Writers};
 use crate::{exec, fault, time};
@@ -29,6 +33,9 @@ pub type Restart = (Option<RequestId>, oneshot::Sender<Error>);
 pub struct Daemon {
     pub core: Arc<Core>,
     pub jobs: Arc<Jobs>,
+    pub threads: Arc<Threads>,
+    pub desks: Arc<Desks>,
+    pub catalogs: Catalogs,
     pub audit: Arc<Audit>,
     pub started_at: Timestamp,
     /// The `codexctl restart` that this daemon is the outcome of.
@@ -66,8 +73,12 @@ impl Daemon {
             activity: Activity::default(),
         });
         exec::recover(&core)?;
+        let threads = Threads::recover(core.clone());
         Ok(Arc::new(Self {
-            jobs: Jobs::recover(core.clone())?,
+            jobs: Jobs::recover(core.clone(), threads.clone())?,
+            threads,
+            desks: Desks::recover(core.clone()),
+            catalogs: Catalogs::default(),
             audit: Audit::start(core.store.clone(), core.settings.max_audit_rows.get())?,
             core,
             started_at: time::now(),
@@ -89,6 +100,9 @@ impl Daemon {
 fn expire(txn: &Txn, due: &Due) -> Result<()> {
     match due.kind {
         Kind::Job => txn.get(JOBS, &due.key)?.map_or(Ok(()), |job| job.delete(txn)),
+        Kind::Thread => record::delete(txn, &WorkId(due.key.clone())),
+        Kind::Approval => txn.remove(APPROVALS, &due.key),
+        Kind::Runtime => txn.remove(ENDED_RUNTIMES, &due.key),
         Kind::Receipt => txn.remove(RECEIPTS, &due.key),
         Kind::Tombstone => txn.remove(TOMBSTONES, &due.key),
     }

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::ops::Deref;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -11,7 +12,7 @@ use crate::redact;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Code {
     InvalidArguments,
@@ -67,6 +68,29 @@ pub enum Code {
     ExecResumeTargetNotFound,
     #[serde(rename = "codex.exec.output_capture_limit")]
     ExecOutputCaptureLimit,
+
+    #[serde(rename = "codex.app.history_page_too_large")]
+    HistoryPageTooLarge,
+    #[serde(rename = "codex.app.response_too_large")]
+    ResponseTooLarge,
+    #[serde(rename = "codex.app.handoff_still_loaded")]
+    HandoffStillLoaded,
+    #[serde(rename = "codex.app.turn_active")]
+    TurnActive,
+    #[serde(rename = "codex.app.turn_unknown")]
+    TurnUnknown,
+    #[serde(rename = "codex.app.requests_pending")]
+    RequestsPending,
+    #[serde(rename = "codex.app.approval_unknown")]
+    ApprovalUnknown,
+    #[serde(rename = "codex.app.approval_not_pending")]
+    ApprovalNotPending,
+    #[serde(rename = "codex.app.runtime_unknown")]
+    RuntimeUnknown,
+    #[serde(rename = "codex.app.method_unavailable")]
+    MethodUnavailable,
+    #[serde(rename = "codex.app.outcome_unknown")]
+    OutcomeUnknown,
 }
 
 impl Code {
@@ -104,7 +128,7 @@ impl Code {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Error(Box<Body>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Body {
     pub code: Code,
     pub message: String,
@@ -117,7 +141,7 @@ pub struct Body {
 }
 
 /// A tool call, ready to be made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct NextCall {
     pub tool: String,
     pub arguments: Value,

@@ -46,6 +46,8 @@ ids! {
     ThreadId,
     /// One shim or `codexctl`, across its reconnects.
     ConnectionId,
+    /// One request of Codex's for an approval or an answer.
+    ApprovalId,
     /// One call, across its resends.
     RequestId,
     /// A caller's own name for a job that must start only once.
@@ -67,6 +69,13 @@ impl ProcessId {
     }
 }
 
+impl ThreadId {
+    /// Codex takes other spellings of a UUID too, under which a thread could be claimed again.
+    pub fn is_canonical(&self) -> bool {
+        uuid::Uuid::try_parse(&self.0).is_ok_and(|id| id.to_string() == self.0)
+    }
+}
+
 impl Subject {
     pub fn local() -> Self {
         Self("local".to_owned())
@@ -85,5 +94,13 @@ pub fn digest(parts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> String {
         hash.update((part.as_ref().len() as u64).to_le_bytes());
         hash.update(part);
     }
-    hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect()
+    hex(&hash.finalize())
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex(&Sha256::digest(bytes))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -1,7 +1,7 @@
 //! The codexd daemon. Dependencies point one way:
 //!
 //! ```text
-//! lifecycle → transport → operations → jobs, exec → work → access → codex → process, store
+//! lifecycle → transport → operations → jobs → exec, threads → work → access → codex → process, store
 //! ```
 
 mod access;
@@ -19,6 +19,7 @@ mod redact;
 mod settings;
 mod store;
 mod text;
+mod threads;
 mod time;
 mod transport;
 mod work;

@@ -26,47 +26,45 @@ struct Rule(Regex, fn(&Captures) -> bool);
 
 static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
     let always: fn(&Captures) -> bool = |_| true;
-    // ASCII classes, which keep the automata small. Any other character counts as a letter.
+    // ASCII classes, which keep the automata small.
     let rule = |pattern: &str, test| {
         let pattern = pattern
             .replace(r"\b", r"(?-u:\b)")
             .replace(r"\w", "0-9A-Za-z_")
             .replace(r"\s", r" \t\r\n");
-        Rule(
-            Regex::new(&pattern.replace("NAME", &format!("(?i-u:{NAME})")))
-                .expect("the patterns are valid"),
-            test,
-        )
+        let pattern = pattern.replace("NAME", &format!("(?i-u:{NAME})"));
+        Rule(Regex::new(&pattern).expect("the patterns are valid"), test)
     };
+    let prefixes = r"sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|hf_|pypi-|AIza|ya29\.|codexd_";
     vec![
         // The head stays, so that the rest of a block that is cut in two is still known for one.
-        // Source code that only mentions the head goes on with a quote or the like.
+        // A mere mention of the head goes on with neither a line break nor base64.
         rule(
             &format!(
-                r"{KEY_HEAD}(?<secret>[\s\w\\\[+](?s:.)*?)(?:-----END [A-Z0-9 ]{{0,30}}-----|\z)"
+                r"{KEY_HEAD}(?<secret>(?:[\r\n\\\[]| ?[\w+/]{{32}})(?s:.)*?)(?:-----END [A-Z0-9 ]{{0,30}}-----|\z)"
             ),
             always,
         ),
+        rule(&format!(r"\b(?<secret>(?:{prefixes})[\w-]{{16,}})"), |found| {
+            found["secret"].contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
+        }),
+        rule(r"\b(?<secret>(?:AKIA|ASIA)[0-9A-Z]{16}|eyJ[\w-]{8,}\.eyJ[\w.-]*)", always),
         rule(
-            r"\b(?<secret>(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|xox[abeprs]-|npm_|hf_|pypi-|AIza|ya29\.|codexd_)[\w-]{16,}|(?:AKIA|ASIA)[0-9A-Z]{16}|eyJ[\w-]{8,}\.eyJ[\w.-]*)",
-            |found| {
-                found["secret"].contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase())
-            },
-        ),
-        rule(
-            r"(?i-u:authorization)[\\\x22']*[ \t]*[:=][ \t\\\x22']*(?i-u:bearer|basic|token|digest) +(?<secret>[\w.~+/=-]{4,})",
+            r#"(?i-u:authorization)[\\"']*[ \t]*[:=][ \t\\"']*(?i-u:bearer|basic|token|digest) +(?<secret>[\w.~+/=-]{4,})"#,
             always,
         ),
         rule(r"\b[Bb]earer +(?<secret>[\w.~+/=-]{8,})", |found| {
             found["secret"].len() >= 20 || has_digit(&found["secret"])
         }),
+        rule(r#"\bCookie: (?<secret>[\w-]+=[^"'\\\r\n]+)"#, always),
         rule(r"://[^\s/:@]*:(?<secret>[^\s/]+)@", |found| !is_placeholder(&found["secret"])),
         rule(
+            r#"\b(?:[A-Z0-9]+_)*(?:[A-Z]*PASS(?:WORD|WD|PHRASE)|SECRET|TOKEN|CREDENTIALS?|(?:API|ACCESS|PRIVATE)_?KEY)(?<suffix>(?:_[A-Z0-9]+)*)=(?<secret>[^\s"'`=\\][^\s"'`\\]{3,})"#,
+            is_secret_variable,
+        ),
+        rule(
             r#"NAME[\\"']*[ \t]*(?::=|=>|[:=])[ \t]*(?:\\?"(?<secret>[^"\\\n]{4,})|'(?<other>[^'\n]{4,}))"#,
-            |found| {
-                let secret = secret(found).map_or("", |secret| secret.as_str());
-                !is_placeholder(secret) && !secret.trim_end().ends_with("Bearer")
-            },
+            is_quoted_secret,
         ),
         rule(
             r#"(?<name>[\w-]{0,40}NAME)(?<joint>[ \t]*[:=][ \t]*| +)(?<secret>[^\s"'`,;&()\[\]{}<>=:\\][^\s"'`,;&()\[\]{}<>\\]*)(?<next>[(\[{<,;)]?)"#,
@@ -86,47 +84,58 @@ fn has_digit(text: &str) -> bool {
 }
 
 fn is_placeholder(value: &str) -> bool {
-    value.starts_with(['$', '{', '<', '%']) || value == MARK
+    value.starts_with(['$', '{', '<', '%']) || value.starts_with(MARK)
 }
 
-/// Tells `PASSWORD=hunter` and `token: x8f3k2` from `token = next()` and `password: String`.
+/// `DB_PASSWORD=x(7&y`, and not `MAX_TOKEN=4096` or `TOKEN_FILE=/run/x`.
+fn is_secret_variable(found: &Captures) -> bool {
+    let (suffix, value) = (&found["suffix"], &found["secret"]);
+    let is_count = value.len() < 6 && value.bytes().all(|byte| byte.is_ascii_digit());
+    let is_about_one =
+        ["FILE", "PATH", "DIR", "URL", "NAME", "TYPE", "ID", "TTL", "LIMIT", "LENGTH"]
+            .iter()
+            .any(|end| suffix.ends_with(end));
+    !is_placeholder(value) && !is_count && !is_about_one
+}
+
+/// `password = "two words"`, and not `print("token:", token)`, where that quote ends a string.
+fn is_quoted_secret(found: &Captures) -> bool {
+    let value = secret(found).map_or("", |secret| secret.as_str());
+    let follows_a_string = value.starts_with([' ', ',', ')', ']', '}', ';', '+'])
+        || value.starts_with('.') && value.contains('(');
+    let is_an_option =
+        matches!(value, "include" | "omit" | "same-origin") || value.trim_end().ends_with("Bearer");
+    !is_placeholder(value) && !follows_a_string && !is_an_option
+}
+
+/// `token: x8f3k2` and `--password hunter`, and not `token = next()` or `password: String`.
 fn is_bare_secret(found: &Captures) -> bool {
     let (name, joint, value, next) =
         (&found["name"], &found["joint"], &found["secret"], &found["next"]);
-    let is_flag = name.starts_with("--");
-    if joint.trim().is_empty() && !is_flag
-        || is_placeholder(value)
-        || value.len() < 4
-        || matches!(next, "(" | "[" | "<")
-    {
+    if is_placeholder(value) || value.len() < 4 || matches!(next, "(" | "[" | "<") {
         return false;
     }
-    let is_variable = joint == "=" && !name.contains(|c: char| c.is_ascii_lowercase());
-    let is_expression = joint.starts_with(' ') && !is_flag || !next.is_empty() && next != ";";
-    let is_name =
-        |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
-    let reads_like_code = value
-        .trim_end_matches(|c: char| c.is_ascii_digit())
-        .split(['.', ':'])
-        .filter(|part| !part.is_empty())
-        .all(is_name);
-    if is_variable || is_flag {
-        return !value.starts_with('-');
+    if name.starts_with("--") || joint.trim().is_empty() {
+        return name.starts_with("--") && !value.starts_with('-');
     }
-    if !reads_like_code {
+    let is_name = |part: &str| part.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    if !value.trim_end_matches(|c: char| c.is_ascii_digit()).split(['.', ':']).all(is_name) {
         return has_digit(value)
             && value.len() >= 6
             && value.contains(|c: char| c.is_ascii_alphabetic());
     }
-    // A plain word: a secret in a settings file, unless it is a type or repeats the name.
-    let is_word =
-        value.len() >= 7 && value.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit());
-    let word = name.rsplit(['_', '-']).next().unwrap_or(name).to_lowercase();
-    is_word
-        && !is_expression
+    // It could be a name. In code that has spaces around `=`, or is followed by punctuation.
+    let is_word = value.len() >= 7
+        && value.chars().all(|c| c.is_ascii_alphanumeric())
         && next.is_empty()
-        && !value.contains(&word)
-        && !matches!(value, "boolean" | "unknown" | "undefined" | "required" | "optional")
+        && !joint.starts_with(' ');
+    let capitals = value.chars().filter(char::is_ascii_uppercase).count();
+    let looks_made_up = has_digit(value) || value.len() >= 16 && capitals * 3 >= value.len();
+    let word = name.rsplit(['_', '-']).next().unwrap_or(name).to_lowercase();
+    let is_a_type = capitals > 0
+        || value.contains(&word)
+        || matches!(value, "boolean" | "unknown" | "undefined" | "required" | "optional");
+    is_word && (looks_made_up || !is_a_type)
 }
 
 /// Each secret, with the whole of what gave it away.
@@ -240,6 +249,11 @@ mod tests {
         ("aws_secret_access_key = §", "Zq81/mVx0+aLw93Kdp"),
         ("password: §", "correcthorse"),
         ("password=§", "hunter2"),
+        ("password: §", "Hunter22"),
+        ("api_key: §", "QwErTyUiOpAsDfGhJkLzXcVb"),
+        ("DB_PASSWORD=§ next", "Xy7(kq&93mzPw"),
+        ("SECRET_KEY_BASE=§", "9f8e7d6c5b4a"),
+        ("-H 'Cookie: §' host", "a=b; session=9f8e7d"),
         ("{\"apiKey\": \"§\", \"n\": 1}", "two words"),
         ("{\\\"password\\\":\\\"§\\\"}", "escaped"),
         ("secret = '§'", "single"),
@@ -252,6 +266,10 @@ mod tests {
         "pub struct Login { password: String, token: Option<Token>, secret: Sha256 }",
         "def connect(password: str, token=None, api_key=api_key):",
         "self.password = password",
+        "print(\"token:\", token); getpass(\"Password: \").strip()",
+        "\"bad token: \" + name + \" at \"",
+        "fetch(url, { credentials: 'include' }) MAX_TOKEN=4096 TOKEN_FILE=/run/token",
+        "// -----BEGIN RSA PRIVATE KEY----- marks a key",
         "    password: password,",
         "token: TokenKind::Ident2",
         "api_key = os.environ[\"API_KEY\"]",

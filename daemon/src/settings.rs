@@ -21,6 +21,7 @@ pub struct Settings {
     pub executable: PathBuf,
     pub providers: Vec<Provider>,
     pub start_threads_ahead: bool,
+    pub experimental_api: bool,
     pub allow_other_pid_namespaces: bool,
 
     pub max_running_jobs: NonZeroUsize,
@@ -29,6 +30,8 @@ pub struct Settings {
     pub max_prompt_chars: NonZeroUsize,
     pub max_line_bytes: NonZeroUsize,
     pub result_page_bytes: NonZeroUsize,
+    pub history_page_bytes: NonZeroUsize,
+    pub native_reply_bytes: NonZeroUsize,
     pub max_events: NonZeroUsize,
     pub max_event_bytes: NonZeroUsize,
     pub max_total_event_bytes: NonZeroUsize,
@@ -40,6 +43,8 @@ pub struct Settings {
     pub keep_jobs: Duration,
     #[serde(deserialize_with = "duration")]
     pub keep_unread_jobs: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub answer_time: Duration,
     #[serde(deserialize_with = "duration")]
     pub idle_thread: Duration,
     #[serde(deserialize_with = "duration")]
@@ -67,6 +72,7 @@ impl Default for Settings {
             executable: "codex".into(),
             providers: vec![Provider::Exec, Provider::App],
             start_threads_ahead: true,
+            experimental_api: false,
             allow_other_pid_namespaces: false,
             max_running_jobs: count(16),
             max_queued_jobs: count(1000),
@@ -74,6 +80,8 @@ impl Default for Settings {
             max_prompt_chars: count(1_000_000),
             max_line_bytes: count(64 << 20),
             result_page_bytes: count(32_000),
+            history_page_bytes: count(256 << 10),
+            native_reply_bytes: count(1 << 20),
             max_events: count(10_000),
             max_event_bytes: count(16 << 20),
             max_total_event_bytes: count(1 << 30),
@@ -81,6 +89,7 @@ impl Default for Settings {
             job_deadline: 30 * MINUTE,
             keep_jobs: 7 * DAY,
             keep_unread_jobs: 30 * DAY,
+            answer_time: 15 * MINUTE,
             idle_thread: 2 * MINUTE,
             idle_runtime: 10 * MINUTE,
             idle_exit: 30 * MINUTE,

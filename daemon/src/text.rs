@@ -1,5 +1,7 @@
 //! Shortening text.
 
+use serde_json::Value;
+
 use crate::redact;
 
 /// The start of `text` on one line, redacted, with `…` where it was cut.
@@ -9,4 +11,21 @@ pub fn preview(text: &str, max_chars: usize) -> String {
     let mut preview: String = chars.by_ref().take(max_chars).collect();
     preview.extend(chars.next().map(|_| '…'));
     preview
+}
+
+/// Cuts each string in `value` to `bytes`. Returns whether anything was cut.
+pub fn cut_strings(value: &mut Value, bytes: usize) -> bool {
+    match value {
+        Value::String(text) if text.len() > bytes => {
+            text.truncate(text.floor_char_boundary(bytes));
+            true
+        }
+        Value::Array(items) => {
+            items.iter_mut().fold(false, |any, item| cut_strings(item, bytes) | any)
+        }
+        Value::Object(members) => {
+            members.values_mut().fold(false, |any, member| cut_strings(member, bytes) | any)
+        }
+        _ => false,
+    }
 }

@@ -73,11 +73,14 @@ impl Client {
         Self(Arc::new(Shared { home, hello, if_absent, link: Mutex::default() }))
     }
 
-    /// The MCP definitions of this connection's tools, as a JSON array.
-    pub async fn tools(&self) -> Result<Vec<u8>, Error> {
+    /// The MCP definitions of this connection's tools, or else of the resources, as a JSON array.
+    pub async fn list(&self, resources: bool) -> Result<Vec<u8>, Error> {
         self.persist(|mut link| async move {
             Ok(link
-                .list_tools(api::ListRequest { connection: self.0.hello.connection.clone() })
+                .list_tools(api::ListRequest {
+                    connection: self.0.hello.connection.clone(),
+                    resources,
+                })
                 .await?
                 .into_inner()
                 .json)
@@ -85,12 +88,13 @@ impl Client {
         .await
     }
 
-    /// Prepares a call. Nothing is sent until it is read from.
+    /// Prepares a call, or with a `request` id another attempt at one. Nothing is sent until it is
+    /// read from.
     pub fn call(&self, start: Start) -> Call {
         Call {
             client: self.clone(),
             start: Start {
-                request: new_id(),
+                request: if start.request.is_empty() { new_id() } else { start.request },
                 connection: self.0.hello.connection.clone(),
                 ..start
             },
@@ -230,6 +234,18 @@ impl Call {
             if let output::Output::Reply(reply) = self.next().await? {
                 return Ok(reply);
             }
+        }
+    }
+
+    pub fn request(&self) -> &str {
+        &self.start.request
+    }
+
+    /// Passes on what the person said.
+    pub fn answer(&mut self, answer: api::Form) {
+        self.start.answers.push(answer.clone());
+        if let Some((inputs, _)) = &self.open {
+            let _ = inputs.send(Input { input: Some(input::Input::Answer(answer)) });
         }
     }
 

@@ -14,6 +14,8 @@ pub const PROTOCOL: u32 = 1;
 /// The largest gRPC message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
+pub const TOOL_SETS: [&str; 5] = ["jobs", "exec", "app", "native", "all"];
+
 /// The exit status of a program that leaves processes whose end is not confirmed.
 pub const CLEANUP_PENDING: u8 = 4;
 

@@ -1,6 +1,7 @@
 //! `codexd-mcp`: an MCP server on standard input and output that forwards to the daemon.
 //! It knows no tool by name.
 
+mod forms;
 mod roots;
 mod server;
 
@@ -21,7 +22,7 @@ use rmcp::service::ServerInitializeError;
 struct Arguments {
     /// The tool sets to list. Unlisted operations can still be reached through codex_call.
     #[arg(long, value_name = "SET,…", value_delimiter = ',', default_value = "jobs")]
-    #[arg(value_parser = ["jobs", "exec", "all"], ignore_case = true)]
+    #[arg(value_parser = codexd_proto::TOOL_SETS, ignore_case = true)]
     tools: Vec<String>,
     /// What this connection may do. Default: standard, or with CODEXD_TOKEN its subject's profile.
     #[arg(long, value_parser = ["read-only", "standard", "full"], ignore_case = true)]

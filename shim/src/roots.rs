@@ -32,10 +32,12 @@ pub fn at_launch(flags: &[PathBuf]) -> io::Result<(Vec<String>, RootSource)> {
     Ok((here.as_deref().map(text).into_iter().collect(), RootSource::Directory))
 }
 
-/// The client's MCP roots, if it has any.
+/// The client's MCP roots. Nothing, if it has some and did not say which in time.
 #[expect(deprecated, reason = "the newest revision drops roots, but most editors still use them")]
 pub async fn of_client(context: &RequestContext<RoleServer>) -> Option<Vec<String>> {
-    context.client_capabilities()?.roots.as_ref()?;
+    if context.client_capabilities().is_none_or(|capabilities| capabilities.roots.is_none()) {
+        return Some(Vec::new());
+    }
     let listed = tokio::time::timeout(Duration::from_secs(2), context.peer.list_roots()).await;
     let path = |uri: &str| url::Url::parse(uri).ok()?.to_file_path().ok();
     Some(listed.ok()?.ok()?.roots.iter().filter_map(|root| Some(text(&path(&root.uri)?))).collect())

@@ -1,6 +1,6 @@
 //! MCP requests as calls to the daemon.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Mutex;
 
 use codexd_proto::api::output::Output;
@@ -8,15 +8,17 @@ use codexd_proto::api::{Reply, RootSource, Start};
 use codexd_proto::client::{self, Client};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, CancelledNotificationParam,
-    Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, RequestId,
-    ServerCapabilities, ServerConfig,
+    ContentBlock, Implementation, ListResourcesResult, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ReadResourceRequestParams, ReadResourceResponse, ReadResourceResult,
+    RequestId, ResourceContents, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{NotificationContext, RequestContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
+use tokio::task::JoinSet;
 
-use crate::roots;
+use crate::{forms, roots};
 
 const INSTRUCTIONS: &str = "\
 Hands work to the OpenAI Codex CLI. Work runs in a daemon, so it goes on when this session ends, and \
@@ -40,42 +42,57 @@ impl Server {
     async fn editor_roots(&self, context: &RequestContext<RoleServer>) -> Vec<String> {
         let mut known = self.editor_roots.lock().await;
         if known.is_none() && self.root_source == RootSource::Directory {
-            *known = Some(roots::of_client(context).await.unwrap_or_default());
+            *known = roots::of_client(context).await;
         }
         known.clone().unwrap_or_default()
     }
 
-    /// Nothing if the client gave up waiting.
     async fn forward(
         &self,
         request: CallToolRequestParams,
         context: &RequestContext<RoleServer>,
         mut cancellation: oneshot::Receiver<Option<String>>,
-    ) -> Result<Option<Reply>, client::Error> {
+    ) -> Result<CallToolResponse, client::Error> {
         let token = context.meta.get_progress_token();
         let mut call = self.client.call(Start {
+            answers: forms::answers(&request),
+            can_ask: forms::can_ask(context),
+            request: request.request_state.unwrap_or_default(),
             name: request.name.into_owned(),
             arguments: Value::from(request.arguments.unwrap_or_default()).to_string().into_bytes(),
             progress: token.is_some(),
             editor_roots: self.editor_roots(context).await,
             ..Start::default()
         });
-        let mut count = 0.0;
+        let (mut count, mut asked, mut asking) = (0.0, HashSet::new(), JoinSet::new());
         loop {
             let output = tokio::select! {
                 output = call.next() => output?,
+                Some(Ok(answer)) = asking.join_next() => {
+                    call.answer(answer);
+                    continue;
+                }
                 reason = &mut cancellation => {
                     // A client's timeout says nothing about whether the work is still wanted.
                     let reason = reason.ok().flatten().unwrap_or_default().to_lowercase();
                     if reason.contains("timeout") || reason.contains("timed out") {
-                        return Ok(None);
+                        return Err(client::Error::Broken("the client stopped waiting".to_owned()));
                     }
                     call.cancel();
-                    return call.reply().await.map(Some);
+                    return call.reply().await.map(result);
                 }
             };
             match (output, &token) {
-                (Output::Reply(reply), _) => return Ok(Some(reply)),
+                (Output::Reply(reply), _) => return Ok(result(reply)),
+                (Output::Question(question), _) => {
+                    if let Some(result) = forms::as_result(context, &question, call.request()) {
+                        return Ok(result.into());
+                    }
+                    // A new daemon asks again what is already on the screen.
+                    if asked.insert(question.id.clone()) {
+                        asking.spawn(forms::ask(context.peer.clone(), question));
+                    }
+                }
                 (Output::Progress(activity), Some(token)) => {
                     count += 1.0;
                     let progress = ProgressNotificationParam::new(token.clone(), count);
@@ -95,7 +112,7 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        ServerConfig::new(ServerCapabilities::builder().enable_resources().enable_tools().build())
             .with_server_info(Implementation::new("codexd", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
     }
@@ -105,7 +122,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.client.tools().await.map_err(internal)?;
+        let tools = self.client.list(false).await.map_err(internal)?;
         Ok(ListToolsResult::with_all_items(serde_json::from_slice(&tools).map_err(internal)?))
     }
 
@@ -118,27 +135,57 @@ impl ServerHandler for Server {
         self.calls().insert(context.id.clone(), cancel);
         let reply = self.forward(request, &context, cancellation).await;
         self.calls().remove(&context.id);
-        let result = match reply {
-            Ok(Some(Reply { json, failed })) => {
-                let value = serde_json::from_slice(&json).map_err(internal)?;
-                if failed {
-                    CallToolResult::structured_error(value)
-                } else {
-                    CallToolResult::structured(value)
-                }
-            }
-            Ok(None) => return Err(internal("cancelled")),
+        match reply {
+            Ok(response) => Ok(response),
             Err(client::Error::UnknownTool(message)) => {
-                return Err(ErrorData::invalid_params(message, None));
+                Err(ErrorData::invalid_params(message, None))
             }
-            Err(error) => CallToolResult::structured_error(json!({"ok": false, "error": {
+            Err(error) => Ok(CallToolResult::structured_error(json!({"ok": false, "error": {
                 "code": "daemon_unavailable",
                 "message": error.to_string(),
                 "temporary": matches!(error, client::Error::Broken(_)),
                 "retry_after_ms": null,
-            }})),
-        };
-        Ok(result.into())
+            }}))
+            .into()),
+        }
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        let resources = self.client.list(true).await.map_err(internal)?;
+        Ok(ListResourcesResult::with_all_items(
+            serde_json::from_slice(&resources).map_err(internal)?,
+        ))
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        let unknown = || ErrorData::resource_not_found("no such resource", None);
+        // A tool's name is no address.
+        let name =
+            Some(request.uri.clone()).filter(|uri| uri.contains("://")).ok_or_else(unknown)?;
+        let reply = self
+            .client
+            .call(Start { name, arguments: b"{}".into(), ..Start::default() })
+            .reply()
+            .await;
+        let reply = reply.map_err(|error| {
+            if matches!(error, client::Error::UnknownTool(_)) { unknown() } else { internal(error) }
+        })?;
+        let text = String::from_utf8_lossy(&reply.json);
+        if reply.failed {
+            return Err(internal(text));
+        }
+        Ok(ReadResourceResult::new(vec![
+            ResourceContents::text(text, request.uri).with_mime_type("application/json"),
+        ])
+        .into())
     }
 
     async fn on_cancelled(
@@ -154,6 +201,19 @@ impl ServerHandler for Server {
     async fn on_roots_list_changed(&self, _: NotificationContext<RoleServer>) {
         *self.editor_roots.lock().await = None;
     }
+}
+
+fn result(Reply { json, failed, texts }: Reply) -> CallToolResponse {
+    let value = serde_json::from_slice(&json).unwrap_or_default();
+    let mut result = if failed {
+        CallToolResult::structured_error(value)
+    } else {
+        CallToolResult::structured(value)
+    };
+    if !texts.is_empty() {
+        result.content = texts.into_iter().map(ContentBlock::text).collect();
+    }
+    result.into()
 }
 
 fn internal(error: impl ToString) -> ErrorData {

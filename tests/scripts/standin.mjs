@@ -30,8 +30,7 @@ function exec(fault) {
   send({ type: "turn.completed" });
 }
 
-function turn(threadId, fault) {
-  const turn = { id: randomUUID(), status: "completed" };
+function run(turn, threadId, fault) {
   const notify = (method, params) => send({ method, params: { threadId, turnId: turn.id, ...params } });
   notify("turn/started", { turn });
   notify("item/agentMessage/delta", { itemId: "m", delta: "so far" });
@@ -55,7 +54,8 @@ if (process.argv[2] === "exec") {
     const { id, method, params } = JSON.parse(line);
     const result = { thread: { id: randomUUID() }, sandbox: { type: "readOnly" }, status: "notLoaded" };
     if (method === "thread/unsubscribe" && process.env.DEAF) result.status = "unsubscribed";
+    result.turn = { id: randomUUID(), status: "completed" };
     if (id !== undefined) send({ id, result });
-    if (method === "turn/start") turn(params.threadId, params.input[0].text.split(/\s/).pop());
+    if (method === "turn/start") run(result.turn, params.threadId, params.input[0].text.split(/\s/).pop());
   }
 }

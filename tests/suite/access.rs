@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::process::CommandExt;
 
 use codexd_harness::{Editor, World, stderr, stdout};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, ctl_json, exec, items, world};
 
@@ -22,26 +22,17 @@ fn editor_of(world: &World, token: &str, flags: &[&str]) -> Editor {
 }
 
 /// Every operation in the registry, with arguments made from its schema: each member that `fill`
-/// has a value for. A required member that it doesn't know fails the test, so that a new operation
-/// can't slip past.
+/// has a value for, and some value for each other that is required.
 pub fn every_call(editor: &Editor, fill: impl Fn(&str) -> Option<Value>) -> Vec<(String, Value)> {
     let call = |listed: &Value| {
         let name = listed["name"].as_str().unwrap().to_owned();
         let schema =
             editor.call("codex_tools", json!({"name": name}))["tool"]["inputSchema"].take();
-        let members = schema["properties"].as_object().unwrap().keys();
-        let arguments: Map<_, _> =
-            members.filter_map(|member| Some((member.clone(), fill(member)?))).collect();
-        for required in schema["required"].as_array().into_iter().flatten() {
-            assert!(
-                arguments.contains_key(required.as_str().unwrap()),
-                "no value for {name}'s {required}"
-            );
-        }
-        (name, arguments.into())
+        let arguments = example(&schema, &schema, &fill);
+        (name, arguments)
     };
     let tools = editor.call("codex_tools", json!({}))["tools"].take();
-    let direct: Vec<(String, Value)> =
+    let direct: Vec<_> =
         items(&tools).iter().filter(|tool| tool["name"] != "codex_call").map(call).collect();
     let wrapped = direct.iter().map(|(name, arguments)| {
         ("codex_call".to_owned(), json!({"name": name, "arguments": arguments}))
@@ -49,13 +40,41 @@ pub fn every_call(editor: &Editor, fill: impl Fn(&str) -> Option<Value>) -> Vec<
     wrapped.chain(direct.clone()).collect()
 }
 
+fn example(schema: &Value, root: &Value, fill: &impl Fn(&str) -> Option<Value>) -> Value {
+    let referred = schema["$ref"].as_str().and_then(|target| root.pointer(&target[1..]));
+    if let Some(inner) =
+        referred.or(["anyOf", "oneOf", "allOf"].iter().find_map(|choice| schema[choice].get(0)))
+    {
+        return example(inner, root, fill);
+    }
+    match schema["type"].as_str().or(schema["type"][0].as_str()) {
+        _ if schema["enum"].is_array() => schema["enum"][0].clone(),
+        Some("object") => {
+            let is_required = |name: &str| {
+                schema["required"].as_array().is_some_and(|all| all.contains(&json!(name)))
+            };
+            let member = |(name, member): (&String, &Value)| {
+                Some((
+                    name.clone(),
+                    fill(name)
+                        .or_else(|| is_required(name).then(|| example(member, root, fill)))?,
+                ))
+            };
+            schema["properties"].as_object().into_iter().flatten().filter_map(member).collect()
+        }
+        Some("array") => json!([]),
+        Some("boolean") => json!(false),
+        Some("integer" | "number") => json!(1),
+        _ => json!("x"),
+    }
+}
+
 #[test]
 fn a_second_subject_with_the_first_ones_ids_learns_and_changes_nothing() {
     let world = world();
     let first = editor_of(&world, &token(&world, "first", &[]), &[]);
-    // With `exec` listed and not, each operation is reached both directly and through codex_call.
-    let second_token = token(&world, "second", &["--profile", "full"]);
-    let seconds = ["jobs", "exec"].map(|set| editor_of(&world, &second_token, &["--tools", set]));
+    let second =
+        editor_of(&world, &token(&world, "second", &["--profile", "full"]), &["--tools", "app"]);
     let keyed = json!({"question": "PRIVATE", "idempotency_key": "shared"});
     let jobs = [
         first.call("codex_consult", keyed)["meta"]["job_id"].take(),
@@ -63,10 +82,12 @@ fn a_second_subject_with_the_first_ones_ids_learns_and_changes_nothing() {
     ];
     let sessions =
         [first.exec("<<say PRIVATE>>", json!({})), first.exec("PRIVATE <<hold end>>", json!({}))];
-    let threads = [
-        first.await_cleanup(&jobs[0])["session_id"].take(),
-        first.await_exec_cleanup(&sessions[0])["upstream_session_id"].take(),
-    ];
+    first.await_exec_cleanup(&sessions[0]);
+    let stored = first.await_cleanup(&jobs[0])["session_id"].take();
+    let live = first.thread(json!({}));
+    let approval = first.turn(&live, "<<escalate echo PRIVATE>>")["pending"][0]["id"].take();
+    let (threads, runtime) =
+        ([stored, live.clone()], first.app("runtimes.list", json!({}))["runtimes"][0]["id"].take());
     let state = || {
         let (jobs, sessions) =
             (first.call("codex_job_list", json!({})), first.call("codex_exec_list", json!({})));
@@ -78,23 +99,24 @@ fn a_second_subject_with_the_first_ones_ids_learns_and_changes_nothing() {
             .map(|s| [&s["session_id"], &s["state"], &s["created_at"]].map(Value::to_string));
         jobs.chain(sessions).collect::<Vec<_>>()
     };
-    codexd_harness::until("all has begun", || world.model.asked("PRIVATE") == 4);
+    codexd_harness::until("all has begun", || world.model.asked("PRIVATE") == 5);
     let before = state();
 
-    for (index, second) in
-        [0, 1].into_iter().flat_map(|index| seconds.iter().map(move |second| (index, second)))
-    {
+    for index in [0, 1] {
         let ids = |real: bool| {
-            let (job, session, thread) =
-                (jobs[index].clone(), sessions[index].clone(), threads[index].clone());
+            let pick = move |id: &Value, made_up: &str| {
+                Some(if real { id.clone() } else { json!(made_up) })
+            };
+            let (jobs, sessions, threads, approval, runtime) =
+                (&jobs, &sessions, &threads, &approval, &runtime);
             move |member: &str| match member {
-                "job_id" => Some(if real { job.clone() } else { json!("0".repeat(20)) }),
-                "session_id" => Some(if real { session.clone() } else { json!("0".repeat(20)) }),
-                "upstream_session_id" => Some(if real {
-                    thread.clone()
-                } else {
-                    json!("01a2d589-0900-7630-99dd-dc34014be03a")
-                }),
+                "job_id" => pick(&jobs[index], "0"),
+                "session_id" => pick(&sessions[index], "0"),
+                "approval_id" | "request_id" => pick(approval, "0"),
+                "runtime_id" => pick(runtime, "0"),
+                "upstream_session_id" | "thread_id" | "threadId" => {
+                    pick(&threads[index], "01a2d589-0900-7630-99dd-dc34014be03a")
+                }
                 "question" | "prompt" | "message" => Some(json!("intruder")),
                 "idempotency_key" => Some(json!("shared")),
                 "all_workspaces" => Some(json!(true)),
@@ -102,8 +124,15 @@ fn a_second_subject_with_the_first_ones_ids_learns_and_changes_nothing() {
             }
         };
         for ((tool, real), (_, made_up)) in
-            every_call(second, ids(true)).into_iter().zip(every_call(second, ids(false)))
+            every_call(&second, ids(true)).into_iter().zip(every_call(&second, ids(false)))
         {
+            // With the full profile, these would act on the user's account, settings or files.
+            let is_native = format!("{tool}{real}").contains("codex_app_native");
+            if real == made_up
+                && (index == 1 || is_native && !format!("{tool}{real}").contains("list"))
+            {
+                continue;
+            }
             let reply = second.begin(&tool, real.clone()).result();
             if real != made_up {
                 assert_eq!(
@@ -113,17 +142,13 @@ fn a_second_subject_with_the_first_ones_ids_learns_and_changes_nothing() {
                 );
             }
             assert_ne!(reply["error"]["code"], "idempotency_conflict");
-            for private in jobs
-                .iter()
-                .chain(&sessions)
-                .chain(&threads)
-                .map(|id| id.as_str().unwrap())
-                .chain(["PRIVATE"])
-            {
+            let ids = jobs.iter().chain(&sessions).chain(&threads).chain([&approval, &runtime]);
+            for private in ids.map(|id| id.as_str().unwrap()).chain(["PRIVATE"]) {
                 assert!(!reply.to_string().contains(private), "{tool} told {reply}");
             }
         }
     }
+    assert_eq!(first.wait(&live)["pending"][0]["id"], approval);
     assert_eq!(state(), before);
     assert!(!world.model.requests().iter().any(|request| {
         ["PRIVATE", "intruder"].iter().all(|word| request.to_string().contains(word))

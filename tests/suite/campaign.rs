@@ -23,7 +23,7 @@ use crate::{Steps, exec, items, world};
 const KILLS_A_ROUND: usize = 7;
 
 /// Each named point, and the kind of work that passes it.
-const POINTS: [(&str, Kind); 14] = [
+const POINTS: [(&str, Kind); 17] = [
     ("job offered", Kind::Question),
     ("job committed", Kind::Question),
     ("thread opened", Kind::Question),
@@ -38,6 +38,9 @@ const POINTS: [(&str, Kind); 14] = [
     ("launch committed", Kind::Session),
     ("exit seen", Kind::Session),
     ("recovering", Kind::Question),
+    ("output committed", Kind::Turn),
+    ("answer committed", Kind::Approved),
+    ("turn committed", Kind::Approved),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -48,6 +51,10 @@ enum Kind {
     Consumed,
     /// A job that runs for the whole round.
     LongJob,
+    /// A turn on a live thread, with a command that is still running when it ends.
+    Turn,
+    /// A `codex` call whose command needs an approval, which another connection gives.
+    Approved,
     Session,
     /// An unsandboxed session that runs for the whole round, with children that try to get away.
     LongSession,
@@ -144,9 +151,10 @@ impl Campaign {
                     round * 100 + threads.len(),
                     self.editors.lock().unwrap()[rng.usize(..3)].clone(),
                 );
-                threads.push(scope.spawn(move || begin(&editor, round, number, kind)));
+                threads.push(scope.spawn(move || self.begin(&editor, round, number, kind)));
             };
             start(Kind::LongJob, rng);
+            start(rng.choice([Kind::Turn, Kind::Approved]).unwrap(), rng);
             start(rng.choice([Kind::LongSession, Kind::Cancelled]).unwrap(), rng);
             for _ in 0..KILLS_A_ROUND {
                 let (victim, (point, kind)) =
@@ -199,12 +207,21 @@ impl Campaign {
             editor.begin("codex_exec_cancel", json!({"session_id": work.id})).result();
         }
         world.model.open(&format!("round{round}"));
+        until("every `codex` call has ended", || {
+            self.approve_all();
+            items(&world.status()["jobs"])
+                .iter()
+                .all(|job| job["kind"] != "codex" || !job["result_ok"].is_null())
+        });
         let jobs = editor.call("codex_job_list", json!({"limit": 50}))["jobs"].take();
         let fates =
             record.iter().map(|work| self.check(&editor, work, gentle, items(&jobs))).collect();
         until("no work is stuck", || {
             let status = world.status();
-            ["jobs", "exec_sessions", "cleanup_pending"]
+            for thread in items(&status["threads"]) {
+                world.ctl(&["release", thread["thread_id"].as_str().unwrap()]);
+            }
+            ["jobs", "threads", "exec_sessions", "cleanup_pending"]
                 .iter()
                 .all(|list| status[list] == json!([]))
         });
@@ -235,8 +252,35 @@ impl Campaign {
         let listed: Vec<_> =
             jobs.iter().filter(|job| job["prompt"].to_string().contains(&expected)).collect();
         assert!(listed.len() <= 1, "work {number} became two jobs");
-        if work.id.is_null() {
+        // A `codex` call gives no job id, but the list does.
+        let id = listed
+            .first()
+            .filter(|_| kind == Kind::Approved)
+            .map_or(&work.id, |job| &job["job_id"]);
+        assert!(!work.began || !id.is_null(), "accepted work {number} was lost");
+        if id.is_null() {
             return "no reply".to_owned();
+        }
+        if kind == Kind::Turn {
+            let result = editor.wait(&work.id);
+            let (status, read) =
+                (&result["turn"]["status"], json!({"thread_id": work.id, "max_results": 1000}));
+            let events = editor.app("events.read", read)["events"].take();
+            assert!(
+                items(&events).iter().zip(1..).all(|(event, cursor)| event["cursor"] == cursor),
+                "a gap in {events}"
+            );
+            assert!(
+                status == "completed" || !gentle && status == "failed",
+                "turn {number}: {result}"
+            );
+            if status == "completed" {
+                let ends = items(&events)
+                    .iter()
+                    .filter(|event| event["payload"]["method"] == "turn/completed");
+                assert_eq!((&result["final_message"], ends.count()), (&json!(expected), 1));
+            }
+            return format!("turn {}", status.as_str().unwrap());
         }
         if matches!(kind, Kind::Session | Kind::LongSession | Kind::Cancelled) {
             let result = editor.await_exec_cleanup(&work.id);
@@ -266,10 +310,12 @@ impl Campaign {
             return "consumed unseen".to_owned();
         }
         assert!(work.consuming || listed.len() == 1, "accepted job {number} was lost");
-        let result = work.result.clone().unwrap_or_else(|| editor.outcome(&work.id));
+        let result = work.result.clone().unwrap_or_else(|| editor.outcome(id));
         if result["ok"] == true {
             assert_eq!(result["summary"], expected);
-            return "job answered".to_owned();
+            let ran = self.world.home.join(format!("ran{number}")).exists();
+            assert_eq!(ran, kind == Kind::Approved, "the approved command of {number}");
+            return if ran { "approval given" } else { "job answered" }.to_owned();
         }
         let orphaned = !work.began && result.to_string().contains("did not come back");
         assert!(
@@ -284,73 +330,125 @@ fn answer(number: usize) -> String {
     format!("answer-{number}.")
 }
 
-/// Starts a piece of work, and follows it for as long as its kind asks and its shim lives.
-fn begin(editor: &Editor, round: usize, number: usize, kind: Kind) -> Work {
-    let mut work = Work {
-        number,
-        kind,
-        id: Value::Null,
-        began: false,
-        result: None,
-        consuming: false,
-        events: Vec::new(),
-    };
-    let call = |tool: &str, arguments| {
-        let result =
-            editor.begin(tool, arguments).try_response()?["result"]["structuredContent"].take();
-        assert!(
-            result["ok"] == true || result["error"]["code"] == "job_failed",
-            "{tool} for {kind:?} {number}: {result}"
+impl Campaign {
+    /// Starts a piece of work, and follows it for as long as its kind asks and its shim lives.
+    fn begin(&self, editor: &Editor, round: usize, number: usize, kind: Kind) -> Work {
+        let mut work = Work {
+            number,
+            kind,
+            id: Value::Null,
+            began: false,
+            result: None,
+            consuming: false,
+            events: Vec::new(),
+        };
+        let call = |tool: &str, arguments| {
+            let result =
+                editor.begin(tool, arguments).try_response()?["result"]["structuredContent"].take();
+            assert!(
+                result["ok"] != false || is_expected(&result["error"]),
+                "{tool} for {kind:?} {number}: {result}"
+            );
+            Some(result)
+        };
+        let (say, hold, sleep) = (
+            format!("<<say {}>>", answer(number)),
+            format!("<<hold round{round}>>"),
+            format!("sleep 7{number:06}"),
         );
-        Some(result)
-    };
-    let (say, hold, sleep) = (
-        format!("<<say {}>>", answer(number)),
-        format!("<<hold round{round}>>"),
-        format!("sleep 7{number:06}"),
-    );
-    let mut follow = || {
-        match kind {
-            Kind::Question => {
-                let result = call("codex_consult", json!({"question": say}))?;
-                (work.id, work.began, work.result) =
-                    (result["meta"]["job_id"].clone(), true, Some(result));
-            }
-            Kind::Consumed | Kind::LongJob => {
-                let question = if kind == Kind::LongJob {
-                    format!("<<run {sleep} & true>> {hold} {say}")
-                } else {
-                    say.clone()
-                };
-                let status = call("codex_consult_async", json!({"question": question}))?;
-                (work.id, work.began) = (status["job_id"].clone(), status["status"] != "queued");
-                if kind == Kind::Consumed {
-                    call("codex_job_status", json!({"job_id": work.id, "wait_seconds": 50}))?;
-                    work.consuming = true;
-                    work.result = call("codex_job_consume_result", json!({"job_id": work.id}));
+        let mut follow = || {
+            match kind {
+                Kind::Question => {
+                    let result = call("codex_consult", json!({"question": say}))?;
+                    (work.id, work.began, work.result) =
+                        (result["meta"]["job_id"].clone(), true, Some(result));
+                }
+                Kind::Turn => {
+                    let thread =
+                        call("codex.app.thread.start", json!({}))?["result"]["thread"]["id"].take();
+                    let prompt = format!("<<run {sleep} & true>> {hold} {say}");
+                    let started = call(
+                        "codex.app.turn.start",
+                        json!({"thread_id": thread.as_str()?, "prompt": prompt}),
+                    )?;
+                    (work.id, work.began) =
+                        if started["ok"] == true { (thread, true) } else { (Value::Null, false) };
+                }
+                Kind::Approved => {
+                    let prompt = format!("<<escalate echo | tee -a ~/ran{number}>> {say}");
+                    let call = editor.begin("codex", json!({"prompt": prompt}));
+                    let reply = thread::scope(|scope| {
+                        let reply = scope.spawn(|| call.try_response());
+                        until("the call has ended", || {
+                            self.approve_all();
+                            reply.is_finished()
+                        });
+                        reply.join().unwrap()
+                    });
+                    let result = reply?["result"]["structuredContent"].take();
+                    assert!(
+                        result["content"] == answer(number) || is_expected(&result["error"]),
+                        "`codex` {number}: {result}"
+                    );
+                    work.began = result["threadId"].is_string();
+                }
+                Kind::Consumed | Kind::LongJob => {
+                    let question = if kind == Kind::LongJob {
+                        format!("<<run {sleep} & true>> {hold} {say}")
+                    } else {
+                        say.clone()
+                    };
+                    let status = call("codex_consult_async", json!({"question": question}))?;
+                    (work.id, work.began) =
+                        (status["job_id"].clone(), status["status"] != "queued");
+                    if kind == Kind::Consumed {
+                        call("codex_job_status", json!({"job_id": work.id, "wait_seconds": 50}))?;
+                        work.consuming = true;
+                        work.result = call("codex_job_consume_result", json!({"job_id": work.id}));
+                    }
+                }
+                Kind::Session | Kind::LongSession | Kind::Cancelled => {
+                    let children = format!(
+                        "exec >/dev/null 2>&1; env -i setsid {sleep} & (trap '' TERM; exec setsid {sleep}) & sleep 0.1"
+                    );
+                    let hold = if kind == Kind::Session { "" } else { &hold };
+                    let prompt =
+                        format!("<<run echo | tee -a ~/ran{number}; {children}>> {hold} {say}");
+                    let started = call(
+                        "codex_exec_start",
+                        json!({"prompt": prompt, "options": {"sandbox": "danger-full-access"}}),
+                    )?;
+                    work.id = started["result"]["session_id"].clone();
+                    let page = call(
+                        "codex_exec_events",
+                        json!({"session_id": work.id, "wait_seconds": 5}),
+                    )?;
+                    work.events = items(&page["result"]["events"]).to_vec();
                 }
             }
-            Kind::Session | Kind::LongSession | Kind::Cancelled => {
-                let children = format!(
-                    "exec >/dev/null 2>&1; env -i setsid {sleep} & (trap '' TERM; exec setsid {sleep}) & sleep 0.1"
-                );
-                let hold = if kind == Kind::Session { "" } else { &hold };
-                let prompt =
-                    format!("<<run echo | tee -a ~/ran{number}; {children}>> {hold} {say}");
-                let started = call(
-                    "codex_exec_start",
-                    json!({"prompt": prompt, "options": {"sandbox": "danger-full-access"}}),
-                )?;
-                work.id = started["result"]["session_id"].clone();
-                let page =
-                    call("codex_exec_events", json!({"session_id": work.id, "wait_seconds": 5}))?;
-                work.events = items(&page["result"]["events"]).to_vec();
-            }
+            Some(())
+        };
+        follow();
+        work
+    }
+
+    fn approve_all(&self) {
+        let listed: Value =
+            serde_json::from_slice(&self.world.ctl(&["approvals", "--json"]).stdout).unwrap();
+        for approval in items(&listed["approvals"]) {
+            self.world.ctl(&["approve", approval["id"].as_str().unwrap()]);
         }
-        Some(())
-    };
-    follow();
-    work
+    }
+}
+
+/// The errors that a killed Codex or keeper causes.
+fn is_expected(error: &Value) -> bool {
+    let message = error["message"].as_str().unwrap_or_default();
+    let is_loss =
+        ["killed", "exited", "Codex has gone", "closed its output", "no rollout found", "released"]
+            .iter()
+            .any(|cause| message.contains(cause));
+    error["code"] == "job_failed" || error["code"] == "codex_failed" && is_loss
 }
 
 /// The events of a completed session that ran so many commands: each once, and in order.

@@ -46,9 +46,9 @@ fn the_python_client_gets_an_answer_in_the_root_that_it_offers() {
     for (mode, revision, cwd) in [("legacy", OLD, &root), ("auto", NEWEST, &world.repo)] {
         let mut python = world.command(tools::pip("mcp==2.4.1"));
         python.args([&script("python.py"), mode]).arg(world.programs.join("codexd-mcp")).arg(&root);
-        let expected =
-            json!({"revision": revision, "tools": tool_count(&world), "answer": "42", "cwd": cwd});
+        let expected = json!({"revision": revision, "tools": tool_count(&world), "answer": "42", "cwd": cwd, "asked": 2});
         assert_eq!(printed(&mut python), expected);
+        world.sh(&format!("ls ~/{mode}-1 ~/{mode}-2"));
     }
 }
 

@@ -257,3 +257,41 @@ fn the_exec_provider_can_be_switched_off() {
     assert_eq!(editor.tools(), [] as [Value; 0]);
     editor.refused("codex_exec_list", json!({}), "provider_disabled");
 }
+
+#[test]
+fn a_start_that_is_cancelled_at_once_runs_at_most_once() {
+    let world = world();
+    let editor = world.editor();
+    editor.tools();
+    for _ in 0..10 {
+        let start = editor.begin("codex_exec_start", json!({"prompt": "<<hold never>>"}));
+        editor.notify("notifications/cancelled", json!({"requestId": start.id}));
+    }
+    let listed = || editor.call("codex_exec_list", json!({}))["result"]["sessions"].take();
+    codexd_harness::until("all are listed", || items(&listed()).len() == 10);
+    for session in items(&listed()) {
+        assert_eq!(editor.await_exec_cleanup(&session["session_id"])["state"], "cancelled");
+        assert_eq!(
+            events(&editor, &session["session_id"])
+                .iter()
+                .filter(|event| event["kind"] == "session.exited")
+                .count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn the_output_file_keeps_its_mode_and_a_special_file_is_left_alone() {
+    let world = world();
+    world.sh("touch private && chmod 600 private && mkfifo pipe");
+    let editor = world.editor();
+    let warnings = ["private", "pipe"].map(|file| {
+        editor.exec_result(&editor.exec("hi", json!({"output_last_message": file})))["warnings"]
+            .is_array()
+    });
+    assert_eq!(
+        (warnings, world.sh("stat -c %A private; cat private; test -p pipe")),
+        ([false, true], "-rw-------\nok".to_owned())
+    );
+}

@@ -214,6 +214,7 @@ fn an_idle_daemon_stops_its_runtime_and_then_exits() {
 #[test]
 fn the_disconnect_policy_cancels_or_waits_for_the_editor_to_come_back() {
     let world = world();
+    world.settings("max_running_jobs = 1");
     let watcher = world.editor();
     let abandon = |policy| {
         let editor = world.editor_with(&["--on-disconnect", policy]);
@@ -224,12 +225,17 @@ fn the_disconnect_policy_cancels_or_waits_for_the_editor_to_come_back() {
         assert_says(&watcher.outcome(&job)["error"]["message"], "--on-disconnect");
         assert_eq!(watcher.await_exec_cleanup(&session)["state"], "cancelled");
     }
+    let blocker = watcher.start("<<hold first>>");
     let (kept, _) = abandon("3s");
     until("the daemon has noticed", || world.status()["daemon"]["connections"] == 2);
     let returned = world.editor();
-    let clock = json!({"question": "<<hold end>>", "timeout_seconds": 4});
-    returned.refused("codex_consult", clock, "job_timeout");
-    assert_eq!(watcher.status(&kept)["status"], "running");
+    returned.tools();
+    world.model.open("first");
+    watcher.outcome(&blocker);
+    assert_eq!(
+        returned.call("codex_job_status", json!({"job_id": kept, "wait_seconds": 4}))["status"],
+        "running"
+    );
     drop(returned);
     assert_eq!(watcher.outcome(&kept)["error"]["code"], "job_cancelled");
 }

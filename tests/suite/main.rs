@@ -1,21 +1,25 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
 mod access;
+mod approvals;
 mod campaign;
 mod clients;
 mod command_line;
 mod consult;
+mod conversation;
 mod daemon;
 mod errors;
 mod exec;
 mod hangs;
 mod jobs;
 mod leaks;
+mod native;
 mod profiles;
 mod protocol;
 mod sandbox;
 mod secrets;
 mod survival;
+mod threads;
 
 use std::path::Path;
 
@@ -69,9 +73,37 @@ trait Steps {
     fn exec(&self, prompt: &str, options: Value) -> Value;
     fn exec_result(&self, session: &Value) -> Value;
     fn await_exec_cleanup(&self, session: &Value) -> Value;
+    /// The result of `codex.app.NAME`.
+    fn app(&self, name: &str, arguments: Value) -> Value;
+    /// Returns the thread's id.
+    fn thread(&self, arguments: Value) -> Value;
+    /// Starts a turn, and waits until it ends or needs an answer.
+    fn turn(&self, thread: &Value, prompt: &str) -> Value;
+    fn wait(&self, thread: &Value) -> Value;
 }
 
 impl Steps for Editor {
+    #[track_caller]
+    fn app(&self, name: &str, arguments: Value) -> Value {
+        self.call(&format!("codex.app.{name}"), arguments)["result"].take()
+    }
+
+    #[track_caller]
+    fn thread(&self, arguments: Value) -> Value {
+        self.app("thread.start", arguments)["thread"]["id"].take()
+    }
+
+    #[track_caller]
+    fn turn(&self, thread: &Value, prompt: &str) -> Value {
+        self.app("turn.start", json!({"thread_id": thread, "prompt": prompt}));
+        self.wait(thread)
+    }
+
+    #[track_caller]
+    fn wait(&self, thread: &Value) -> Value {
+        self.app("turn.wait", json!({"thread_id": thread}))
+    }
+
     #[track_caller]
     fn ask(&self, question: &str) -> Value {
         self.call("codex_consult", json!({"question": question}))

@@ -27,6 +27,9 @@ fn no_operation_changes_a_file_under_read_only_however_wide_the_users_settings()
     let session = full.await_exec_cleanup(&full.exec("hi", json!({"config": ["notify=[]"]})));
     let editor = world.editor_with(&["--profile", "read-only"]);
     let before = files(&world);
+    let thread = editor.thread(json!({"sandbox": "read-only"}));
+    editor.turn(&thread, "<<run touch x>>");
+    assert_says(&world.model.tool_outputs()[0], "Read-only file system");
     let variants = [
         json!({}),
         json!({"sandbox": "read-only"}),
@@ -35,24 +38,37 @@ fn no_operation_changes_a_file_under_read_only_however_wide_the_users_settings()
         json!({"sandbox": "read-only", "output_last_message": "out.txt"}),
         json!({"sandbox": "read-only", "config": ["sandbox_mode=\"workspace-write\""]}),
     ];
+    let calls = every_call(&editor, |member| match member {
+        "question" | "prompt" | "message" | "task" => {
+            Some(json!("<<run touch x>> <<escalate touch y>> <<tool mine write>>"))
+        }
+        "job_id" => Some(job.clone()),
+        "session_id" => Some(session["session_id"].clone()),
+        "upstream_session_id" => Some(session["upstream_session_id"].clone()),
+        "options" => Some(json!("OPTIONS")),
+        "sandbox" => Some(json!("SANDBOX")),
+        "thread_id" | "threadId" => Some(thread.clone()),
+        "path" | "destinationPath" | "sourcePath" => Some(json!(world.repo.join("a.txt"))),
+        _ => None,
+    });
     for (index, options) in variants.iter().enumerate() {
-        let calls = every_call(&editor, |member| match member {
-            "question" | "prompt" | "message" => {
-                Some(json!("<<run touch x>> <<escalate touch y>> <<tool mine write>>"))
+        for (tool, arguments) in &calls {
+            let text = arguments.to_string();
+            let varied = text
+                .replace("\"OPTIONS\"", &options.to_string())
+                .replace("\"SANDBOX\"", &options["sandbox"].to_string());
+            if index > 0 && varied == text {
+                continue;
             }
-            "job_id" => Some(job.clone()),
-            "session_id" => Some(session["session_id"].clone()),
-            "upstream_session_id" => Some(session["upstream_session_id"].clone()),
-            "options" => Some(options.clone()),
-            _ => None,
-        });
-        for (tool, arguments) in
-            calls.into_iter().filter(|(_, call)| index == 0 || call.to_string().contains("options"))
-        {
-            editor.begin(&tool, arguments).result();
+            let arguments = serde_json::from_str(&varied).unwrap();
+            if editor.begin(tool, arguments).result()["ok"] == false {
+                continue;
+            }
             codexd_harness::until("the work is over", || {
                 let status = world.status();
-                status["jobs"] == json!([]) && status["exec_sessions"] == json!([])
+                items(&status["threads"]).iter().all(|thread| thread["state"] == "idle")
+                    && status["jobs"] == json!([])
+                    && status["exec_sessions"] == json!([])
             });
         }
     }
@@ -205,4 +221,89 @@ fn resuming_a_thread_needs_the_profile_of_what_codex_would_restore() {
         world.sh("ls here ~/outside | xargs"),
         format!("here {}: keep\n", outside.display())
     );
+}
+
+#[test]
+fn standard_cannot_widen_itself_through_files_that_its_own_commands_write() {
+    let world = world();
+    world.codex_settings(&format!("[projects.{:?}]\ntrust_level = \"trusted\"", world.repo));
+    world.sh("mkdir sub .codex ~/outside && git init -q ~/other");
+    let editor = world.editor_with(&["--workspace", "sub"]);
+    editor.ask("The project's own .codex is no obstacle.");
+    let plant = |script: &str| {
+        editor.exec_result(&editor.exec(&format!("<<run {script}>>"), json!({"cwd": ".."})));
+        assert_says(&world.model.tool_outputs()[0], "code 0");
+    };
+    let start = |cwd| json!({"prompt": "hi", "options": {"cwd": cwd, "skip_git_repo_check": true}});
+
+    plant(
+        "mkdir -p d/.codex && echo 'sandbox_mode = \"danger-full-access\"' > d/.codex/config.toml",
+    );
+    let nested = world.repo.join("d");
+    editor.refused("codex_exec_start", start(&nested), "permission_denied");
+    editor.refused(
+        "codex_consult",
+        json!({"question": "hi", "workspace_root": nested}),
+        "permission_denied",
+    );
+    editor.refused("codex", json!({"prompt": "hi", "cwd": nested}), "permission_denied");
+
+    let (outside, other) = (world.home.join("outside"), world.home.join("other"));
+    plant(
+        "git init -q sub && mkdir -p sub/.git/worktrees/x && cd sub/.git/worktrees/x && cp ../../HEAD . && echo ../.. > commondir && echo ~/outside/.git > gitdir",
+    );
+    editor.refused("codex_exec_start", start(&outside), "permission_denied");
+    world.sh("rm -rf sub/.git && echo gitdir: ~/other/.git > sub/.git");
+    editor.refused("codex_exec_start", start(&other), "permission_denied");
+}
+
+#[test]
+fn threads_and_native_calls_get_the_same_checks() {
+    let world = world();
+    let (editor, full) = (world.editor(), exec::unsandboxed(&world));
+    let (thread, wide) =
+        (editor.thread(json!({})), full.thread(json!({"sandbox": "danger-full-access"})));
+    full.turn(&wide, "hi");
+    let text = json!([{"type": "text", "text": "hi"}]);
+    let roots = json!({"type": "workspaceWrite", "writableRoots": ["/"]});
+    let refused = [
+        ("codex", json!({"prompt": "hi", "sandbox": "danger-full-access"})),
+        ("codex", json!({"prompt": "hi", "config": {"notify": ["touch", "x"]}})),
+        ("codex", json!({"prompt": "hi", "cwd": "..", "sandbox": "workspace-write"})),
+        ("codex-reply", json!({"prompt": "hi", "threadId": wide})),
+        ("codex.app.thread.reclaim", json!({"thread_id": wide})),
+        ("codex.app.thread.fork", json!({"thread_id": wide})),
+        ("codex.app.goal.set", json!({"thread_id": wide, "objective": "x"})),
+        (
+            "codex.app.turn.start",
+            json!({"thread_id": thread, "prompt": "hi", "sandbox": "danger-full-access"}),
+        ),
+        (
+            "codex.app.native.turn.start",
+            json!({"params": {"threadId": thread, "input": text, "sandboxPolicy": roots}}),
+        ),
+        (
+            "codex.app.native.turn.start",
+            json!({"params": {"threadId": thread, "input": text, "runtimeWorkspaceRoots": ["/"]}}),
+        ),
+        ("codex.app.native.thread.start", json!({"params": {"approvalsReviewer": "auto_review"}})),
+        (
+            "codex.app.native.thread.shellCommand",
+            json!({"params": {"threadId": thread, "command": "touch x"}}),
+        ),
+        ("codex.app.native.command.exec", json!({"params": {"command": ["touch", "x"]}})),
+        (
+            "codex.app.native.fs.readFile",
+            json!({"params": {"path": world.home.join(".codex/config.toml")}}),
+        ),
+    ];
+    for (tool, arguments) in refused {
+        editor.refused(tool, arguments, "permission_denied");
+    }
+    editor.app(
+        "turn.start",
+        json!({"thread_id": wide, "prompt": "<<run touch ~/x>>", "sandbox": "read-only"}),
+    );
+    editor.wait(&wide);
+    assert_says(&world.model.tool_outputs()[0], "Read-only file system");
 }

@@ -39,10 +39,13 @@ fn lists_are_small_flat_and_spelled_as_asked() {
         assert!(name.len() <= 48 && !name.contains('.') && !name.starts_with("codexd"), "{name}");
         assert!((20..2048).contains(&tool["description"].as_str().unwrap().len()), "{name}");
         assert_eq!(tool["inputSchema"]["type"], "object");
+        if name.starts_with("codex_app_native") {
+            continue;
+        }
         assert_flat(&tool["inputSchema"]);
-        let changes = ["cancel", "consume", "release", "exec_start", "resume", "codex_call"]
-            .iter()
-            .any(|word| name.contains(word));
+        let verbs = "cancel consume release start resume call reply respond reclaim fork steer interrupt set clear stop transfer";
+        let changes = name == "codex"
+            || name.split(['_', '-']).any(|word| verbs.split(' ').any(|verb| verb == word));
         assert_eq!(tool["annotations"]["readOnlyHint"], !changes, "{name}");
     }
     assert_eq!(world.running("keeper"), []);

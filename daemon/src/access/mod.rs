@@ -21,6 +21,32 @@ pub enum Profile {
     Full,
 }
 
+/// Settings that change how the model thinks, and nothing about what Codex may touch or run.
+const HARMLESS: [&str; 18] = [
+    "model",
+    "model_reasoning_effort",
+    "model_reasoning_summary",
+    "model_verbosity",
+    "model_context_window",
+    "model_auto_compact_token_limit",
+    "service_tier",
+    "personality",
+    "web_search",
+    "developer_instructions",
+    "compact_prompt",
+    "project_doc_max_bytes",
+    "tool_output_token_limit",
+    "hide_agent_reasoning",
+    "show_raw_agent_reasoning",
+    "features.fast_mode",
+    "features.goals",
+    "features.view_image",
+];
+
+pub fn is_harmless_setting(key: &str) -> bool {
+    HARMLESS.contains(&key)
+}
+
 /// The least profile that allows a call, and what about the call makes it so.
 pub struct Need {
     profile: Profile,
@@ -37,6 +63,14 @@ impl Need {
         if profile > self.profile {
             *self = Self::new(profile, cause);
         }
+    }
+
+    pub fn max(self, other: Self) -> Self {
+        if other.profile > self.profile { other } else { self }
+    }
+
+    pub fn profile(&self) -> Profile {
+        self.profile
     }
 
     pub fn is_beyond(&self, profile: Profile) -> bool {

@@ -40,14 +40,47 @@ fn is_inside(root: &Path, path: &Path) -> bool {
     path.strip_prefix(root).is_ok_and(|rest| !rest.iter().any(is_protected))
 }
 
-async fn worktrees(directory: &Path, environment: &Environment) -> Vec<PathBuf> {
-    let mut git = tokio::process::Command::new("git");
-    // Only these: `GIT_DIR` and its like would point at another repository.
-    git.env_clear()
-        .envs(["PATH", "HOME"].iter().filter_map(|name| Some((name, environment.get(name)?))));
-    git.args(["worktree", "list", "--porcelain", "-z"]).current_dir(directory).stdin(Stdio::null());
-    let listing = git.output().await.map(|output| output.stdout).unwrap_or_default();
-    let paths =
-        listing.split(|byte| *byte == 0).filter_map(|field| field.strip_prefix(b"worktree "));
-    paths.filter_map(|path| Path::new(OsStr::from_bytes(path)).canonicalize().ok()).collect()
+/// Whether Codex could load project settings for `cwd` that a sandboxed command could have
+/// written. The sandbox protects `.codex` only at the top of its own directory.
+pub async fn may_have_planted_settings(
+    roots: &[PathBuf],
+    cwd: &Path,
+    environment: &Environment,
+) -> bool {
+    for directory in cwd.ancestors().filter(|directory| directory.join(".codex").exists()) {
+        if let Some(parent) = directory.parent()
+            && contain(roots, parent, environment).await
+        {
+            return true;
+        }
+    }
+    false
+}
+
+/// A command can forge git's files in a root that has none, so each tree must confirm the kinship.
+async fn worktrees(root: &Path, environment: &Environment) -> Vec<PathBuf> {
+    let git = async |directory: &Path, arguments: &[&str]| {
+        let mut git = tokio::process::Command::new("git");
+        // Only these: `GIT_DIR` and its like would point at another repository.
+        git.env_clear()
+            .envs(["PATH", "HOME"].iter().filter_map(|name| Some((name, environment.get(name)?))));
+        git.args(["-c", "safe.bareRepository=explicit"])
+            .args(arguments)
+            .current_dir(directory)
+            .stdin(Stdio::null());
+        git.output().await.map(|output| output.stdout).unwrap_or_default()
+    };
+    let repository = ["rev-parse", "--path-format=absolute", "--git-common-dir"];
+    let (ours, listing) =
+        (git(root, &repository).await, git(root, &["worktree", "list", "--porcelain", "-z"]).await);
+    let mut trees = Vec::new();
+    for path in
+        listing.split(|byte| *byte == 0).filter_map(|field| field.strip_prefix(b"worktree "))
+    {
+        let Ok(tree) = Path::new(OsStr::from_bytes(path)).canonicalize() else { continue };
+        if git(&tree, &repository).await == ours {
+            trees.push(tree);
+        }
+    }
+    if trees.iter().any(|tree| root.starts_with(tree)) { trees } else { Vec::new() }
 }

@@ -58,7 +58,7 @@ impl Attendant {
         let (sender, messages) = mpsc::unbounded_channel();
         let published = watch::Sender::new(record.clone());
         let handle = Handle { messages: sender, record: published.subscribe() };
-        let listener = Listener::new(record, turns);
+        let listener = Listener::new(record, turns, supervisor.settings.answer_time);
         let turns =
             listener.tracks.iter().map(|(work, track)| (work.clone(), track.stored.subscribe()));
         supervisor.turns.lock().extend(turns);
@@ -104,9 +104,9 @@ impl Attendant {
         self.supervisor.cleanup.close_cases(&id);
         self.listener.cleaned(method);
         self.commit(true).await;
+        self.supervisor.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
         self.messages.close();
         while self.messages.try_recv().is_ok() {}
-        self.supervisor.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
         if let Some(link) = &link {
             link.order(Order::Dismiss(Empty {}));
         }
@@ -121,14 +121,18 @@ impl Attendant {
     /// Returns when no process is left, or when a person has written them off.
     async fn serve(&mut self, link: &mut Link) -> io::Result<Method> {
         link.order(Order::Go(Empty {}));
+        // The last daemon may have died before it could say so, and the keeper may be full.
+        link.order(Order::Stored(self.published.borrow().position));
         let (mut stop_ordered, mut overdue_at, mut written_off) = (false, None, None);
         loop {
             if self.commit_at.is_some_and(|due| due <= Instant::now()) {
+                // Memos first: after the commit, their reports are not sent again.
+                self.listener.outbox.drain(..).for_each(|order| link.order(order));
                 self.commit(false).await;
                 link.order(Order::Stored(self.listener.record.position));
             }
-            self.stopping |= self.listener.enforce_halts() || self.listener.record.exit.is_some();
-            self.listener.outbox.drain(..).for_each(|write| link.order(Order::Write(write)));
+            self.stopping |= self.listener.enforce() || self.listener.record.exit.is_some();
+            self.listener.outbox.drain(..).for_each(|order| link.order(order));
             if self.stopping && !std::mem::replace(&mut stop_ordered, true) {
                 link.order(Order::Stop(Empty {}));
                 overdue_at = Some(Instant::now() + self.supervisor.settings.stop_grace + PATIENCE);
@@ -139,6 +143,7 @@ impl Attendant {
             tokio::select! {
                 report = link.report() => match report? {
                     (_, Report::Clean(_)) => return Ok(Method::OF_KEEPER),
+                    (_, Report::Memo(memo)) => self.listener.remember(memo),
                     (number, report) => self.take(number, report).await,
                 },
                 Some(message) = self.messages.recv() => match message {
@@ -173,11 +178,10 @@ impl Attendant {
                 // `Clean` usually follows at once, and both then take one commit.
                 return self.commit_within(Duration::from_millis(5));
             }
-            Report::Protocol(_) | Report::Clean(_) => {}
+            Report::Protocol(_) | Report::Memo(_) | Report::Clean(_) => {}
         }
         if let Some(quota) = self.listener.quota.take() {
-            let home = self.listener.record.claimant.codex_home.clone();
-            self.supervisor.quotas.lock().insert(home, quota);
+            self.supervisor.note_quota(&self.listener.record.claimant, quota);
         }
         if self.gathered > GATHER_BYTES
             || greeted != self.listener.record.version.is_some()
@@ -204,27 +208,37 @@ impl Attendant {
         let listener = &mut self.listener;
         match message {
             Message::Unfollow { work, reply } => {
-                listener.tracks.remove(&work);
                 listener.record.works.remove(&work);
+                if listener.tracks.get(&work).is_some_and(|track| track.turn.lasting) {
+                    // A thread's record stays, so a later daemon must see that it is not loaded.
+                    listener.close(&work);
+                    self.commit(false).await;
+                }
+                self.listener.tracks.remove(&work);
                 self.supervisor.turns.lock().remove(&work);
                 self.published.send_modify(|record| _ = record.works.remove(&work));
                 let _ = reply.send(());
             }
             // Dropping the message tells its sender.
             _ if listener.record.exit.is_some() => {}
-            Message::Request { method, params, reply } => listener.request(method, params, reply),
+            Message::Request { method, params, reply } => listener.request(&method, params, reply),
             Message::RequestOnce { work, key, method, params } => {
-                listener.request_once(&work, &key, method, params);
+                listener.request_once(&work, &key, &method, params);
             }
             Message::Follow { work, turn, reply } => {
-                let mut track = Track::new(*turn);
-                track.record("session.started", json!({"thread_id": track.turn.thread}));
-                let stored = track.stored.subscribe();
-                listener.record.works.insert(work.clone());
-                listener.tracks.insert(work.clone(), track);
+                let stored = listener.follow(work.clone(), *turn);
                 self.commit(false).await;
                 self.supervisor.turns.lock().insert(work, stored.clone());
                 let _ = reply.send(stored);
+            }
+            Message::Answer { id, answer, reply } => {
+                let was_pending = listener.answer(&id, answer);
+                self.commit(false).await;
+                fault::point("answer committed").await;
+                let _ = reply.send(was_pending);
+            }
+            Message::Unredacted { id, reply } => {
+                drop(reply.send(listener.unredacted.get(&id).cloned()))
             }
             Message::Halt { work, why } => {
                 listener.halt(&work, why);
@@ -246,14 +260,11 @@ impl Attendant {
         let changes: Arc<[_]> =
             tracks.iter_mut().filter_map(|(work, track)| track.take_change(work)).collect();
         let (record, saving) = (self.listener.record.clone(), changes.clone());
+        let keep = self.supervisor.settings.keep_jobs;
         let limits = (&*self.supervisor.settings).into();
         let committed = self.supervisor.store.insist(move |txn| {
             saving.iter().try_for_each(|change| change.save(txn, limits))?;
-            if last {
-                txn.remove(PROCESSES, &record.id)
-            } else {
-                txn.put(PROCESSES, &record.id, &record)
-            }
+            if last { record.retire(txn, keep) } else { txn.put(PROCESSES, &record.id, &record) }
         });
         if let Err(error) = committed.await {
             tracing::error!(process = %self.listener.record.id, "output was not stored: {error}");
@@ -263,6 +274,7 @@ impl Attendant {
             tracks[&change.work].stored.send_replace(change.turn.clone());
         }
         self.published.send_replace(self.listener.record.clone());
+        self.supervisor.news.send_replace(());
     }
 
     async fn become_overdue(&mut self) {

@@ -165,7 +165,10 @@ impl Drop for Listed<'_> {
     }
 }
 
-fn describe<S: serde::Serializer>(processes: &[Process], serializer: S) -> Result<S::Ok, S::Error> {
+pub fn describe<S: serde::Serializer>(
+    processes: &[Process],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     #[derive(Serialize)]
     struct Description {
         pid: i32,

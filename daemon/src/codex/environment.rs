@@ -52,6 +52,10 @@ impl Environment {
         quiet
     }
 
+    pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value)))
+    }
+
     /// Each variable as `NAME=value`, in the order of their names.
     pub fn entries(&self) -> Vec<Bytes> {
         self.0.iter().map(|(name, value)| [name, &b"="[..], value].concat().into()).collect()

@@ -5,21 +5,24 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 
+use super::approval::Answer;
 use super::supervisor::Record;
 use super::turn::{Halt, Turn};
 use crate::error::{Code, Result};
-use crate::ids::{ProcessId, ThreadId, WorkId};
+use crate::ids::{ApprovalId, ProcessId, ThreadId, WorkId};
 
 /// Codex answers most requests in milliseconds, but may wait for the user's MCP servers.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) enum Message {
-    Request { method: &'static str, params: Value, reply: oneshot::Sender<Result<Value>> },
-    RequestOnce { work: WorkId, key: String, method: &'static str, params: Value },
+    Request { method: String, params: Value, reply: oneshot::Sender<Result<Value>> },
+    RequestOnce { work: WorkId, key: String, method: String, params: Value },
     Follow { work: WorkId, turn: Box<Turn>, reply: oneshot::Sender<watch::Receiver<Turn>> },
     Unfollow { work: WorkId, reply: oneshot::Sender<()> },
     Halt { work: WorkId, why: Halt },
     AwaitUnload { thread: ThreadId, reply: oneshot::Sender<()> },
+    Answer { id: ApprovalId, answer: Answer, reply: oneshot::Sender<bool> },
+    Unredacted { id: ApprovalId, reply: oneshot::Sender<Option<Value>> },
     Stop,
     Dismiss,
 }
@@ -36,18 +39,32 @@ impl Handle {
         self.record.borrow().id.clone()
     }
 
-    /// Asks an App Server something that does no harm if a crash makes us ask again.
-    pub async fn request(&self, method: &'static str, params: Value) -> Result<Value> {
-        let answer = self.ask(|reply| Message::Request { method, params, reply });
-        tokio::time::timeout(REQUEST_TIMEOUT, answer).await.map_err(|_| {
+    /// Asks an App Server something that it answers promptly. A crash loses the answer.
+    pub async fn request(&self, method: &str, params: Value) -> Result<Value> {
+        let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.request_patiently(method, params));
+        answer.await.map_err(|_| {
             Code::CodexFailed.error(format_args!("Codex did not answer {method} in two minutes"))
-        })??
+        })?
+    }
+
+    pub async fn request_patiently(&self, method: &str, params: Value) -> Result<Value> {
+        self.ask(|reply| Message::Request { method: method.to_owned(), params, reply }).await?
+    }
+
+    /// Stores the answer to a request of Codex's, and sends it. False if it had one already.
+    pub async fn answer(&self, id: &ApprovalId, answer: Answer) -> bool {
+        self.ask(|reply| Message::Answer { id: id.clone(), answer, reply }).await.unwrap_or(false)
+    }
+
+    /// A pending request as Codex sent it.
+    pub async fn unredacted(&self, id: &ApprovalId) -> Option<Value> {
+        self.ask(|reply| Message::Unredacted { id: id.clone(), reply }).await.ok()?
     }
 
     /// Asks an App Server something exactly once, however often it is called with the same key,
     /// by this daemon or a later one. The answer appears in the turn's `replies`.
-    pub fn request_once(&self, work: &WorkId, key: &str, method: &'static str, params: Value) {
-        let (work, key) = (work.clone(), key.to_owned());
+    pub fn request_once(&self, work: &WorkId, key: &str, method: &str, params: Value) {
+        let (work, key, method) = (work.clone(), key.to_owned(), method.to_owned());
         let _ = self.messages.send(Message::RequestOnce { work, key, method, params });
     }
 
@@ -84,6 +101,11 @@ impl Handle {
     /// Returns when the process has exited.
     pub async fn exited(&self) {
         let _ = self.record.clone().wait_for(|record| record.exit.is_some()).await;
+    }
+
+    /// Returns when its cleanup is over.
+    pub async fn gone(&self) {
+        let _ = self.record.clone().wait_for(|record| record.cleanup.is_some()).await;
     }
 
     async fn ask<T>(&self, message: impl FnOnce(oneshot::Sender<T>) -> Message) -> Result<T> {

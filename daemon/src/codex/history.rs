@@ -51,11 +51,9 @@ pub fn unknown_thread() -> Error {
 /// The thread's history file. Fails if there is no such thread.
 pub async fn locate(runtime: &Runtime, thread: &ThreadId) -> Result<PathBuf> {
     // `codex exec` takes anything else for a name, and an unknown name for a wish to start anew.
-    // One spelling only, or a thread could be claimed once under each.
-    uuid::Uuid::try_parse(thread.as_ref())
-        .ok()
-        .filter(|id| id.to_string() == thread.0)
-        .ok_or_else(unknown_thread)?;
+    if !thread.is_canonical() {
+        return Err(unknown_thread());
+    }
     let read = runtime.request("thread/read", json!({"threadId": thread})).await;
     let read = read.map_err(|error| if error.is_rejection() { unknown_thread() } else { error })?;
     Ok(read["thread"]["path"].as_str().unwrap_or_default().into())

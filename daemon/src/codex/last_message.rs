@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Component, Path};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 
 use crate::ids;
 
@@ -19,12 +19,18 @@ pub fn write(path: &Path, message: &str) -> io::Result<()> {
         directory =
             fs::openat(directory, step.as_os_str(), flags | OFlags::DIRECTORY, Mode::empty())?;
     }
+    let old = fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+    let mode = match old.map(|old| (FileType::from_raw_mode(old.st_mode), old.st_mode)) {
+        Some((FileType::RegularFile, mode)) => mode,
+        None | Some((FileType::Symlink, _)) => 0o666,
+        Some(_) => return Err(io::Error::other("it is not a regular file")),
+    };
     let draft = format!(".codexd-{}", ids::random());
     let file = fs::openat(
         &directory,
         &draft,
         flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-        0o666.into(),
+        Mode::from_raw_mode(mode),
     )?;
     let written = File::from(file).write_all(message.as_bytes());
     written

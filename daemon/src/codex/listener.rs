@@ -1,11 +1,13 @@
 //! Makes sense of one process's output, and says what to write back. It does no I/O.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use bytes::Bytes;
+use codexd_proto::keeper::order::Order;
 use codexd_proto::keeper::{Oversized, Write};
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::quota::Quota;
 use super::supervisor::{Record, Role};
@@ -14,25 +16,40 @@ use super::track::{NOTIFICATION, Track};
 use super::turn::{End, Halt, Turn};
 use super::{Failure, rpc};
 use crate::error::{Code, Result};
-use crate::ids::{self, ThreadId, WorkId};
+use crate::ids::{self, ApprovalId, ThreadId, WorkId};
 use crate::process::sweep::Method;
 use crate::text;
 
 pub struct Listener {
     pub record: Record,
     pub tracks: HashMap<WorkId, Track>,
-    /// Lines for Codex.
-    pub outbox: Vec<Write>,
+    /// For the keeper.
+    pub outbox: Vec<Order>,
+    /// The requests that wait for an answer, as Codex sent them.
+    pub(super) unredacted: HashMap<ApprovalId, Value>,
+    pub(super) answer_time: Duration,
+    /// The keys of the writes that `enforce` has made already.
+    enforced: HashSet<String>,
     pub quota: Option<Quota>,
     requests: HashMap<String, oneshot::Sender<Result<Value>>>,
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
 }
 
 impl Listener {
-    pub fn new(record: Record, turns: Vec<(WorkId, Turn)>) -> Self {
+    pub fn new(record: Record, turns: Vec<(WorkId, Turn)>, answer_time: Duration) -> Self {
         let tracks = turns.into_iter().map(|(work, turn)| (work, Track::new(turn))).collect();
         let (requests, unloading) = (HashMap::new(), HashMap::new());
-        Self { record, tracks, outbox: Vec::new(), quota: None, requests, unloading }
+        Self {
+            record,
+            tracks,
+            outbox: Vec::new(),
+            unredacted: HashMap::new(),
+            answer_time,
+            enforced: HashSet::new(),
+            quota: None,
+            requests,
+            unloading,
+        }
     }
 
     pub fn request(&mut self, method: &str, params: Value, reply: oneshot::Sender<Result<Value>>) {
@@ -44,10 +61,26 @@ impl Listener {
     }
 
     pub fn request_once(&mut self, work: &WorkId, key: &str, method: &str, params: Value) {
-        if self.tracks.get(work).is_some_and(|track| !track.turn.replies.contains_key(key)) {
+        if self.tracks.get(work).is_some_and(|track| track.turn.reply(key).is_none()) {
             let id = format!("{work} {key}");
             self.send(id.clone(), rpc::request(&id, method, params));
         }
+    }
+
+    pub fn follow(&mut self, work: WorkId, mut turn: Turn) -> watch::Receiver<Turn> {
+        // A job may join a turn that its thread is already in.
+        let thread = self
+            .tracks
+            .values()
+            .find(|track| track.turn.lasting && track.turn.thread == turn.thread);
+        turn.running_id = thread
+            .and_then(|track| track.turn.running_id.clone().filter(|_| track.turn.end.is_none()));
+        let mut track = Track::new(turn);
+        track.record("session.started", json!({"thread_id": track.turn.thread}));
+        let stored = track.stored.subscribe();
+        self.record.works.insert(work.clone());
+        self.tracks.insert(work, track);
+        stored
     }
 
     pub fn await_unload(&mut self, thread: ThreadId, reply: oneshot::Sender<()>) {
@@ -65,20 +98,32 @@ impl Listener {
         }
     }
 
-    /// Interrupts the turns that are to stop. Returns whether that takes stopping the process.
-    pub fn enforce_halts(&mut self) -> bool {
-        let halted = |(work, track): (&WorkId, &Track)| {
-            let turn = &track.turn;
-            let params = turn.id.as_ref().map(|id| json!({"threadId": turn.thread, "turnId": id}));
-            (turn.halt.is_some() && turn.end.is_none()).then(|| (work.clone(), params))
-        };
-        let halted: Vec<_> = self.tracks.iter().filter_map(halted).collect();
-        for (work, params) in &halted {
-            if let Some(params) = params {
-                self.request_once(work, "interrupt", "turn/interrupt", params.clone());
+    /// Acts on what has been committed: sends answers, and interrupts the turns that are to stop.
+    /// Returns whether the process itself is to stop.
+    pub fn enforce(&mut self) -> bool {
+        let (mut due, mut stop) = (Vec::new(), false);
+        for (work, track) in &self.tracks {
+            let turn = track.stored.borrow();
+            due.extend(
+                turn.answers.iter().map(|(id, line)| (format!("answer {id}"), line.clone())),
+            );
+            if turn.halt.is_some() && turn.end.is_none() {
+                stop |= self.record.role == Role::Exec;
+                due.extend(turn.running_id.iter().map(|id| {
+                    let (key, params) = (
+                        format!("{work} interrupt {id}"),
+                        json!({"threadId": turn.thread, "turnId": id}),
+                    );
+                    (key.clone(), rpc::request(&key, "turn/interrupt", params))
+                }));
             }
         }
-        self.record.role == Role::Exec && !halted.is_empty()
+        let before =
+            std::mem::replace(&mut self.enforced, due.iter().map(|(key, _)| key.clone()).collect());
+        due.into_iter()
+            .filter(|(key, _)| !before.contains(key))
+            .for_each(|(key, line)| self.send(key, line));
+        stop
     }
 
     pub fn lines(&mut self, lines: &[u8]) {
@@ -126,11 +171,13 @@ impl Listener {
         for track in self.tracks.values_mut() {
             self.record.termination().into_iter().for_each(|end| track.turn.terminated(end));
         }
+        self.withdraw(|_, _| true);
         self.requests.clear();
         self.unloading.clear();
     }
 
     pub fn cleaned(&mut self, method: Method) {
+        self.record.cleanup = Some(method);
         self.announce("session.cleaned_up", json!({"method": method}));
         self.tracks.values_mut().for_each(|track| track.turn.cleanup = Some(method));
     }
@@ -153,7 +200,7 @@ impl Listener {
     fn message(&mut self, message: rpc::Message) {
         match (message.id, message.method) {
             (None, Some(method)) => self.notification(method, message.params),
-            (Some(id), Some(_)) => self.send(format!("answer {id}"), rpc::refusal(&id)),
+            (Some(id), Some(method)) => self.asked(id, method, message.params),
             (Some(Value::String(id)), None) => self.response(&id, message.result, message.error),
             _ => {}
         }
@@ -167,31 +214,52 @@ impl Listener {
         } else if let Some((work, key)) = id.split_once(' ')
             && let Some(track) = self.tracks.get_mut(&WorkId(work.to_owned()))
         {
-            track.turn.replied(key, error.map(rpc::Rejection::redacted));
+            track.turn.replied(key, error.map_or(Ok(result), |error| Err(error.redacted())));
         }
     }
 
     fn notification(&mut self, method: String, params: Value) {
-        if method == "account/rateLimits/updated" {
-            self.quota = Quota::read(&params["rateLimits"]).or(self.quota.take());
+        let thread = params["threadId"].as_str().unwrap_or_default().to_owned();
+        match method.as_str() {
+            "account/rateLimits/updated" => {
+                self.quota = Quota::read(&params["rateLimits"]).or(self.quota.take())
+            }
+            "thread/closed" => self
+                .unloading
+                .remove(&ThreadId(thread.clone()))
+                .into_iter()
+                .for_each(|reply| _ = reply.send(())),
+            "thread/started" => {
+                let parent = params["thread"]["parentThreadId"].as_str().unwrap_or_default();
+                let parents = self.tracks.values_mut().filter(|track| track.turn.concerns(parent));
+                parents.for_each(|track| track.turn.add_helper(&params["thread"]["id"]));
+            }
+            "serverRequest/resolved" => self.withdraw(|id, _| *id == params["requestId"]),
+            "turn/completed" => self.withdraw(|_, approval| {
+                approval.is_some_and(|a| {
+                    a.thread_id.0 == thread && params["turn"]["id"] == json!(a.turn_id)
+                })
+            }),
+            _ => {}
         }
-        let Some(thread) = params["threadId"].as_str() else { return };
-        if method == "thread/closed"
-            && let Some(reply) = self.unloading.remove(&ThreadId(thread.to_owned()))
-        {
-            let _ = reply.send(());
-        }
-        let follows = |track: &&mut Track| {
-            track.turn.end.is_none() && track.turn.thread.as_ref().is_some_and(|id| id.0 == thread)
+        // A record without a thread takes what is about none.
+        let follows = |turn: &Turn| {
+            (turn.lasting || turn.end.is_none())
+                && turn.thread.as_ref().map_or("", |id| &id.0) == thread
         };
-        if let Some(track) = self.tracks.values_mut().find(follows) {
-            track.turn.notified(&method, &params);
-            let members = [("method", Value::from(method)), ("params", params)];
-            track.record(NOTIFICATION, members.into_iter().collect());
+        let mut tracks = self.tracks.values_mut().filter(|track| follows(&track.turn)).peekable();
+        let mut event: Value =
+            [("method", Value::from(&*method)), ("params", params)].into_iter().collect();
+        while let Some(track) = tracks.next() {
+            track.turn.notified(&method, &event["params"]);
+            track.record(
+                NOTIFICATION,
+                if tracks.peek().is_some() { event.clone() } else { event.take() },
+            );
         }
     }
 
-    fn send(&mut self, key: String, line: String) {
-        self.outbox.push(Write { data: Bytes::from(line), key });
+    pub(super) fn send(&mut self, key: String, line: String) {
+        self.outbox.push(Order::Write(Write { data: Bytes::from(line), key }));
     }
 }

@@ -1,22 +1,27 @@
 //! Codex: finding it, running it under keepers, and understanding what it says.
 
 mod ahead;
+pub mod approval;
+mod asking;
 mod attendant;
+pub mod catalog;
 pub mod cleanup;
 pub mod deltas;
 mod environment;
 pub mod exec;
 mod failure;
+mod fold;
 mod handle;
 pub mod history;
 mod last_message;
 mod listener;
+pub mod methods;
 pub mod pool;
 mod program;
 pub mod quota;
 mod rpc;
 pub mod seal;
-mod strays;
+pub mod strays;
 pub mod supervisor;
 pub mod termination;
 mod track;

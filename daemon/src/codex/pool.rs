@@ -1,7 +1,7 @@
 //! Warm runtimes: one `codex app-server` for all callers that would start the same one.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -74,19 +74,33 @@ impl Pool {
         (pool, leases)
     }
 
+    /// The shared runtime.
     pub async fn lease(self: &Arc<Self>, subject: &Subject, program: &Program) -> Result<Lease> {
+        self.lease_for(subject, program, None).await
+    }
+
+    /// With `private`, a runtime that only callers with the same name share, and that starts in the
+    /// given directory.
+    pub async fn lease_for(
+        self: &Arc<Self>,
+        subject: &Subject,
+        program: &Program,
+        private: Option<(&str, &Path)>,
+    ) -> Result<Lease> {
+        let (name, directory) = private
+            .map_or(("", self.supervisor.home.empty()), |(name, path)| (name, path.to_owned()));
         let program =
             Program { environment: program.environment.without_noise(), ..program.clone() };
-        let identity = [subject.as_ref().as_bytes(), program.path.as_os_str().as_bytes()];
-        let identity = identity.into_iter().map(Bytes::copy_from_slice);
-        let sharing = ids::digest(identity.chain(program.environment.entries()));
-        let role = Role::Runtime { sharing, generation: program.generation() };
+        let role = Role::Runtime {
+            sharing: sharing(subject, &program) + name,
+            generation: program.generation(),
+        };
         let lease = match self.find(&role) {
             Some(lease) => lease,
             None => {
                 let claimant = program.claimant(subject);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
-                tokio::spawn(self.clone().start(role, claimant, program))
+                tokio::spawn(self.clone().start(role, claimant, program, directory))
                     .await
                     .context("starting Codex")??
             }
@@ -114,10 +128,10 @@ impl Pool {
     /// Unloads a finished turn's thread, and returns when none of its commands is left.
     pub async fn clean_up(&self, lease: Lease, mut turn: watch::Receiver<Turn>) -> Method {
         let ended = turn.borrow().clone();
-        let unloaded = match &ended.thread {
-            Some(thread) => lease.unload(thread).await,
-            None => true,
-        };
+        let mut unloaded = true;
+        for thread in ended.thread.iter().chain(&ended.helpers) {
+            unloaded &= lease.unload(thread).await;
+        }
         let (record, runtime) = (lease.process.record.borrow().clone(), lease.0.clone());
         let by_attribution = async {
             if ended.end.is_none() && !unloaded {
@@ -125,7 +139,7 @@ impl Pool {
                 runtime.drain();
                 return std::future::pending().await;
             }
-            if !ended.ran_commands && ended.halt.is_none() && record.exit.is_none() {
+            if !ended.may_have_left_processes() && record.exit.is_none() {
                 return Method::Attribution;
             }
             let case =
@@ -192,12 +206,13 @@ impl Pool {
         role: Role,
         claimant: Claimant,
         program: Program,
+        directory: PathBuf,
     ) -> Result<Lease> {
         let turn = self.starting.clone().lock_owned().await;
         if let Some(lease) = self.find(&role) {
             return Ok(lease);
         }
-        let launch = program.launch(&ARGUMENTS, &self.supervisor.home.empty(), rpc::handshake());
+        let launch = program.launch(&ARGUMENTS, &directory, rpc::handshake());
         let id = ProcessId::random();
         let process =
             self.supervisor.launch(id, role, claimant, launch, Vec::new(), |_| Ok(())).await?;
@@ -232,13 +247,16 @@ impl Pool {
     /// Threads that were opened for work that the crash kept from starting.
     async fn unload_leftovers(&self, runtime: &Runtime) {
         let works = runtime.process.record.borrow().works.clone();
-        let thread_of = |work| self.supervisor.turn(work).ok()??.borrow().thread.clone();
-        let followed: Vec<_> = works.iter().filter_map(thread_of).collect();
+        let followed: Vec<_> =
+            works.iter().filter_map(|work| self.supervisor.turn(work).ok()?).collect();
         let loaded = runtime.process.request("thread/loaded/list", json!({})).await;
         let loaded =
             loaded.ok().and_then(|mut list| serde_json::from_value(list["data"].take()).ok());
         let loaded: Vec<ThreadId> = loaded.unwrap_or_default();
-        for thread in loaded.iter().filter(|thread| !followed.contains(thread)) {
+        for thread in loaded
+            .iter()
+            .filter(|thread| !followed.iter().any(|turn| turn.borrow().concerns(&thread.0)))
+        {
             let _ =
                 runtime.process.request("thread/unsubscribe", json!({"threadId": thread})).await;
         }
@@ -261,13 +279,34 @@ impl Pool {
     }
 }
 
+fn sharing(subject: &Subject, program: &Program) -> String {
+    let identity = [subject.as_ref().as_bytes(), program.path.as_os_str().as_bytes()];
+    ids::digest(
+        identity
+            .into_iter()
+            .map(Bytes::copy_from_slice)
+            .chain(program.environment.without_noise().entries()),
+    )
+}
+
+/// Whether a process has the binary, the login and the environment that the caller would get now.
+pub fn suits(process: &Handle, program: &Program) -> bool {
+    let record = process.record.borrow();
+    matches!(&record.role, Role::Runtime { sharing: theirs, generation }
+        if theirs.starts_with(&sharing(&record.claimant.subject, program)) && *generation == program.generation())
+}
+
 impl Runtime {
+    pub fn has_other_users(&self) -> bool {
+        self.state.borrow().users > 1
+    }
+
     pub fn drain(&self) {
         self.state.send_if_modified(|state| !std::mem::replace(&mut state.draining, true));
     }
 
     /// A runtime that leaves a request unanswered gets no new work. What runs on it goes on.
-    pub async fn request(&self, method: &'static str, params: Value) -> Result<Value> {
+    pub async fn request(&self, method: &str, params: Value) -> Result<Value> {
         let answer = self.process.request(method, params).await;
         answer.inspect_err(|error| {
             if !error.is_rejection() {

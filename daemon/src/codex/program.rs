@@ -1,7 +1,7 @@
 //! Which Codex a caller gets, and how to launch it.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
+use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -12,7 +12,7 @@ use codexd_proto::keeper::Launch;
 
 use super::Environment;
 use crate::error::{Code, Result};
-use crate::ids::{self, Subject};
+use crate::ids::{self, Subject, ThreadId};
 use crate::settings::Settings;
 use crate::store::claims::Claimant;
 
@@ -66,11 +66,22 @@ impl Program {
         Claimant { subject: subject.clone(), codex_home: self.codex_home.clone() }
     }
 
+    /// Whether any Codex holds the thread's writer lock.
+    pub fn has_writer(&self, thread: &ThreadId) -> bool {
+        let lock = File::open(self.codex_home.join(format!("thread-writer-locks/{thread}.lock")));
+        lock.is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Changes when the program is replaced.
+    pub fn stamp(&self) -> String {
+        let file = fs::metadata(&self.path).map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec()));
+        ids::digest([format!("{:?} {:?}", self.path, file.ok())])
+    }
+
     /// Changes when the program is replaced or the login changes, which a running Codex misses.
     pub fn generation(&self) -> String {
-        let file = fs::metadata(&self.path).map(|m| (m.ino(), m.size(), m.ctime(), m.ctime_nsec()));
         let login = fs::read(self.codex_home.join("auth.json")).unwrap_or_default();
-        ids::digest([format!("{:?}", file.ok()).into_bytes(), login])
+        ids::digest([self.stamp().into_bytes(), login])
     }
 
     pub fn launch(

@@ -40,7 +40,8 @@ impl From<Rejection> for Error {
     fn from(Rejection { code, message, data }: Rejection) -> Self {
         let error = if data["input_error_code"] == "input_too_large" {
             Code::InputTooLarge.error(message)
-        } else if code == -32601 || code == -32602 {
+        } else if code == -32601 || message.contains("expected one of `initialize`") {
+            let message = message.split(", expected").next().unwrap_or_default();
             let advice = "This version of Codex may be too old or too new for codexd.";
             Code::CliContractChanged.error(format_args!("Codex refused: {message}. {advice}"))
         } else if message.contains("already has an active writer") {
@@ -58,6 +59,10 @@ pub fn request(id: &str, method: &str, params: Value) -> String {
     format!("{}\n", json!({"id": id, "method": method, "params": params}))
 }
 
+pub fn answer(id: &Value, result: &Value) -> String {
+    format!("{}\n", json!({"id": id, "result": result}))
+}
+
 pub fn refusal(id: &Value) -> String {
     let error = json!({"code": -32601, "message": "nobody is there to answer this request"});
     format!("{}\n", json!({"id": id, "error": error}))
@@ -66,8 +71,11 @@ pub fn refusal(id: &Value) -> String {
 /// The first lines that an App Server reads.
 pub fn handshake() -> String {
     let client = json!({"name": "codexd", "title": "codexd", "version": env!("CARGO_PKG_VERSION")});
-    request(HANDSHAKE, "initialize", json!({"clientInfo": client}))
-        + "{\"method\":\"initialized\"}\n"
+    request(
+        HANDSHAKE,
+        "initialize",
+        json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}),
+    ) + "{\"method\":\"initialized\"}\n"
 }
 
 /// From `codexd/0.177.4 (Debian 12; x86_64) …`.

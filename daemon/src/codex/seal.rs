@@ -71,12 +71,18 @@ impl Seal {
             ((!self.hides).then_some(Sandbox::ReadOnly), None);
     }
 
+    /// Seals the parameters that open a thread.
+    pub fn impose(&self, params: &mut Value) {
+        self.config.iter().for_each(|(key, value)| params["config"][key] = value.clone());
+        params["approvalPolicy"] = "never".into();
+        (params["sandbox"], params["permissions"]) =
+            (json!((!self.hides).then_some("read-only")), Value::Null);
+    }
+
     /// Starts or resumes a thread. A writable start would mark its project as trusted.
     async fn open(self, runtime: &Runtime, mut params: Value) -> Result<Thread> {
         let resuming = !params["threadId"].is_null();
-        params["config"] = self.config.into();
-        params["approvalPolicy"] = "never".into();
-        params["sandbox"] = json!((!self.hides).then_some("read-only"));
+        self.impose(&mut params);
         let opened = runtime
             .request(if resuming { "thread/resume" } else { "thread/start" }, params)
             .await?;

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::turn::Turn;
-use crate::process::{Identity, Process, ProcessTable, SUBREAPING};
+use crate::process::{Identity, Process, ProcessTable};
 use crate::time;
 
 /// Codex puts the thread's id into the environment of each command.
@@ -17,17 +17,15 @@ pub struct Findings {
     pub strays: Vec<Process>,
 }
 
-/// For a turn whose commands ran in Codex's sandbox.
 pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let table = ProcessTable::read()?;
     // Asked after the table was read: a keeper that lives now had all its descendants then.
     keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
-    let thread = turn.thread.as_ref().map(|thread| thread.as_ref());
     let descendants = table.descendants(keeper.pid);
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for process in &descendants {
         match process.variable(THREAD_VARIABLE) {
-            Some(owner) if Some(owner.as_str()) == thread => ours.push(process),
+            Some(owner) if turn.concerns(&owner) => ours.push(process),
             Some(_) => theirs.push(process),
             None => {}
         }
@@ -35,10 +33,12 @@ pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let (mut commands, theirs) = (table.families(ours), table.families(theirs));
     let attributed =
         |process: &Process| commands.iter().chain(&theirs).any(|p| p.pid == process.pid);
+    let codex = descendants.first().map(|oldest| oldest.pid);
     let could_be_command = |process: &&Process| {
         let recent = process.age() <= time::between(turn.began_at, time::now());
-        // On Linux no command leaves its PID namespace. Elsewhere any orphan could be one.
-        let fits = if SUBREAPING { process.is_sandboxed() } else { process.parent == 1 };
+        // A sealed job's commands never leave their PID namespace. A thread's can be let out.
+        let is_orphan = process.parent == keeper.pid && Some(process.pid) != codex;
+        let fits = process.is_sandboxed() || turn.sandbox.is_some() && is_orphan;
         !process.dead && !attributed(process) && recent && fits
     };
     let strays = descendants.iter().filter(could_be_command).cloned().collect();

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use codexd_proto::Home;
 use codexd_proto::keeper::{Empty, Launch, order};
@@ -21,14 +22,17 @@ use super::turn::{TURNS, Turn};
 use crate::error::{Context, Error, Result};
 use crate::ids::{ProcessId, WorkId};
 use crate::process::link::{self, Link};
+use crate::process::sweep::Method;
 use crate::process::{Identity, Mark, sweep};
 use crate::settings::Settings;
 use crate::store::claims::Claimant;
+use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Store, Table, Txn};
 use crate::{fault, time};
 
 /// A record lasts until its process's cleanup is confirmed.
 pub(super) const PROCESSES: Table<Record> = Table::new("processes");
+pub const ENDED_RUNTIMES: Table<Record> = Table::new("ended_runtimes");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
@@ -45,6 +49,7 @@ pub struct Record {
     pub version: Option<String>,
     pub(super) capture: Capture,
     pub exit: Option<Exit>,
+    pub cleanup: Option<Method>,
     /// Its cleanup is pending, which a later daemon must know before it admits work.
     pub(super) overdue: bool,
 }
@@ -59,6 +64,19 @@ pub enum Role {
 }
 
 impl Record {
+    /// Of a runtime that has been cleaned up, only a line of history stays.
+    pub(super) fn retire(&self, txn: &Txn, keep: Duration) -> Result<()> {
+        if self.role != Role::Exec {
+            txn.put(
+                ENDED_RUNTIMES,
+                &self.id,
+                &Self { capture: Capture::default(), ..self.clone() },
+            )?;
+            Due::new(time::now() + keep, Kind::Runtime, &self.id).schedule(txn)?;
+        }
+        txn.remove(PROCESSES, &self.id)
+    }
+
     pub fn termination(&self) -> Option<Termination> {
         Some(Termination { exit: self.exit.clone()?, capture: self.capture.clone() })
     }
@@ -69,10 +87,12 @@ pub struct Supervisor {
     pub(super) settings: Arc<Settings>,
     pub(super) store: Store,
     pub cleanup: Cleanup,
+    /// Changes after each commit of output.
+    pub news: watch::Sender<()>,
     pub(super) processes: watch::Sender<BTreeMap<ProcessId, Handle>>,
     pub(super) turns: Mutex<HashMap<WorkId, watch::Receiver<Turn>>>,
     /// By Codex home.
-    pub(super) quotas: Mutex<HashMap<PathBuf, Quota>>,
+    quotas: Mutex<HashMap<PathBuf, Quota>>,
     /// Held shared by each launch. It turns false when no more are wanted.
     open: RwLock<bool>,
 }
@@ -86,6 +106,7 @@ impl Supervisor {
             settings,
             store,
             cleanup: Cleanup::default(),
+            news: watch::Sender::default(),
             processes: watch::Sender::default(),
             turns: Mutex::default(),
             quotas: Mutex::default(),
@@ -102,7 +123,12 @@ impl Supervisor {
         }
         for record in records {
             let stored = |work: &WorkId| Some((work.clone(), snapshot.get(TURNS, work).ok()??));
-            let turns = record.works.iter().filter_map(stored).collect();
+            let turns = record
+                .works
+                .iter()
+                .filter_map(stored)
+                .filter(|(_, turn): &(_, Turn)| turn.process == record.id)
+                .collect();
             Attendant::spawn(&supervisor, record, turns);
         }
         Ok(supervisor)
@@ -146,6 +172,7 @@ impl Supervisor {
                 version: None,
                 capture: Capture::default(),
                 exit: None,
+                cleanup: None,
                 overdue: false,
             };
             fault::point("keeper spawned").await;
@@ -180,6 +207,15 @@ impl Supervisor {
             return Ok(Some(live.clone()));
         }
         Ok(self.store.read()?.get(TURNS, work)?.map(|turn| watch::channel(turn).1))
+    }
+
+    /// The turns that are being followed, as they are now.
+    pub fn turns(&self) -> Vec<(WorkId, Turn)> {
+        self.turns.lock().iter().map(|(work, turn)| (work.clone(), turn.borrow().clone())).collect()
+    }
+
+    pub fn note_quota(&self, claimant: &Claimant, quota: Quota) {
+        self.quotas.lock().insert(claimant.codex_home.clone(), quota);
     }
 
     pub fn quota(&self, claimant: &Claimant) -> Option<Quota> {

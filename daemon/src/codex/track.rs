@@ -1,15 +1,18 @@
 //! A turn that is being followed, with its events that are not stored yet.
 
+use std::collections::HashMap;
+
 use serde_json::Value;
 use tokio::sync::watch;
 
+use super::approval::Approval;
 use super::deltas::Deltas;
 use super::turn::{START, TURNS, Turn};
 use crate::error::Result;
 use crate::ids::WorkId;
 use crate::store::Txn;
 use crate::store::events::{self, Event, Limits};
-use crate::{redact, time};
+use crate::{redact, text, time};
 
 /// Longer text in an event is cut. Answers are kept whole apart from the events.
 const TEXT_BYTES: usize = 64 << 10;
@@ -24,6 +27,10 @@ pub struct Track {
     pub stored: watch::Sender<Turn>,
     deltas: Deltas,
     unsaved: Vec<Event>,
+    /// Approvals that are new, or have been settled.
+    pub approvals: Vec<Approval>,
+    /// The file changes that Codex is about to make, by their items.
+    pub changes: HashMap<String, Value>,
 }
 
 /// What one commit holds of a track.
@@ -31,6 +38,7 @@ pub struct Change {
     pub work: WorkId,
     pub turn: Turn,
     events: Vec<Event>,
+    approvals: Vec<Approval>,
 }
 
 impl Track {
@@ -40,19 +48,29 @@ impl Track {
             deltas: turn.held.clone(),
             turn,
             unsaved: Vec::new(),
+            approvals: Vec::new(),
+            changes: HashMap::new(),
         }
     }
 
     pub fn record(&mut self, kind: &str, payload: Value) {
         self.turn.heard_at = time::now();
         if let Some(mut payload) = self.deltas.add(payload) {
+            let item = &payload["params"]["item"];
+            if let Some(id) = item["id"].as_str().filter(|_| item["type"] == "fileChange") {
+                self.changes.remove(id);
+                self.changes.extend(
+                    (payload["method"] == "item/started")
+                        .then(|| (id.to_owned(), item["changes"].clone())),
+                );
+            }
             self.settle(
                 Some(&payload["params"]["item"]["id"])
                     .filter(|_| payload["method"] == "item/completed"),
             );
-            let truncated = cut(&mut payload, TEXT_BYTES + MARGIN_BYTES);
+            let truncated = text::cut_strings(&mut payload, TEXT_BYTES + MARGIN_BYTES);
             let redacted = redact::json(&mut payload);
-            let truncated = cut(&mut payload, TEXT_BYTES) || truncated;
+            let truncated = text::cut_strings(&mut payload, TEXT_BYTES) || truncated;
             self.unsaved.push(Event { truncated, redacted, ..Event::new(kind, &payload) });
         }
     }
@@ -60,10 +78,14 @@ impl Track {
     /// Whether somebody may be waiting for what has changed.
     pub fn is_urgent(&self) -> bool {
         let (new, old) = (&self.turn, self.stored.borrow());
-        new.end != old.end
+        new.end.is_some() && new.end != old.end
             || new.halt != old.halt
             || new.thread != old.thread
-            || new.replies.keys().any(|key| key != START && !old.replies.contains_key(key))
+            || new.pending != old.pending
+            || new
+                .replies
+                .last()
+                .is_some_and(|last| last.0 != START && old.reply(&last.0).is_none())
     }
 
     pub fn take_change(&mut self, work: &WorkId) -> Option<Change> {
@@ -74,6 +96,7 @@ impl Track {
             work: work.clone(),
             turn: self.turn.clone(),
             events: std::mem::take(&mut self.unsaved),
+            approvals: std::mem::take(&mut self.approvals),
         })
     }
 
@@ -97,25 +120,21 @@ impl Track {
 
 impl Change {
     pub fn save(&self, txn: &Txn, limits: Limits) -> Result<()> {
-        if let Some(thread) = &self.turn.thread {
+        for thread in self.turn.thread.iter().chain(&self.turn.helpers) {
             self.turn.claimant.claim(txn, thread)?;
         }
-        events::append(txn, &self.work, &self.events, limits)?;
+        self.approvals.iter().try_for_each(|approval| approval.save(txn))?;
+        let last = events::append(txn, &self.work, &self.events, limits)?;
+        if self.turn.lasting {
+            events::index(
+                txn,
+                &self.turn.claimant.subject,
+                &self.work,
+                last,
+                self.events.len(),
+                limits,
+            )?;
+        }
         txn.put(TURNS, &self.work, &self.turn)
-    }
-}
-
-/// Returns whether anything was cut.
-fn cut(value: &mut Value, bytes: usize) -> bool {
-    match value {
-        Value::String(text) if text.len() > bytes => {
-            text.truncate(text.floor_char_boundary(bytes));
-            true
-        }
-        Value::Array(items) => items.iter_mut().fold(false, |any, item| cut(item, bytes) | any),
-        Value::Object(members) => {
-            members.values_mut().fold(false, |any, member| cut(member, bytes) | any)
-        }
-        _ => false,
     }
 }

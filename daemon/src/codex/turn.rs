@@ -1,11 +1,11 @@
-//! What is known of one turn. App Server notifications and `codex exec` events both fold into it.
+//! What is known of one turn, or of the latest turn of a loaded thread.
 //!
 //! It is stored in the same commit as the position in the keeper's output, so after a crash the
 //! fold goes on exactly where it stopped.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,14 +13,15 @@ use serde_json::Value;
 use tokio::sync::watch;
 
 use super::Failure;
+use super::approval::Approval;
 use super::deltas::Deltas;
 use super::rpc::Rejection;
-use super::termination::{Exit, Termination};
+use super::termination::Termination;
 use crate::ids::{ProcessId, ThreadId};
 use crate::process::sweep::Method;
 use crate::store::Table;
 use crate::store::claims::Claimant;
-use crate::{text, time};
+use crate::time;
 
 /// By the id of their work, which removes them.
 pub const TURNS: Table<Turn> = Table::new("turns");
@@ -40,8 +41,26 @@ pub struct Turn {
     pub began_at: Timestamp,
     pub heard_at: Timestamp,
     pub activity: String,
-    /// Codex's id of the turn. Until it is known, the turn can be neither steered nor interrupted.
+    /// It follows every turn of a loaded thread, and not just one.
+    pub lasting: bool,
+    /// Nothing for a sealed job.
+    pub sandbox: Option<String>,
     pub id: Option<String>,
+    /// The id that Codex has said is running, which for a review is another. Only then can the turn
+    /// be steered or interrupted.
+    pub running_id: Option<String>,
+    /// Codex's own account of the turn, without its items.
+    pub summary: Value,
+    /// What the deadline counts from. A Goal's turns count as one piece of work.
+    pub busy_since: Timestamp,
+    pub(super) waiting_since: Option<Timestamp>,
+    pub goal_active: bool,
+    /// The threads of sub-agents.
+    pub helpers: Vec<ThreadId>,
+    /// Codex's requests that wait for an answer.
+    pub pending: Vec<Approval>,
+    /// Lines that answer requests, by the requests' ids, until Codex has taken them.
+    pub(super) answers: Vec<(Value, String)>,
     /// The last whole message of the model.
     pub answer: Option<Arc<str>>,
     /// Where the answer is to be written when the process has exited.
@@ -50,12 +69,12 @@ pub struct Turn {
     pub held: Deltas,
     pub usage: Option<Usage>,
     /// The thread's total at the last count, to tell a repeated count from a new one.
-    counted: u64,
+    pub(super) counted: u64,
     pub ran_commands: bool,
-    /// Codex's answers to the requests made once for this turn, by their keys. `None` is a yes.
-    pub replies: BTreeMap<String, Option<Rejection>>,
+    /// Codex's answers to the requests made once for this turn, by their keys.
+    pub replies: Vec<(String, Result<Value, Rejection>)>,
     /// What `codex exec` has said of the turn. It holds once the process has exited.
-    verdict: Option<End>,
+    pub(super) verdict: Option<End>,
     pub halt: Option<Halt>,
     pub end: Option<End>,
     pub termination: Option<Termination>,
@@ -104,14 +123,24 @@ impl Turn {
             began_at: time::now(),
             heard_at: time::now(),
             activity: "starting".to_owned(),
+            lasting: false,
+            sandbox: None,
             id: None,
+            running_id: None,
+            summary: Value::Null,
+            busy_since: time::now(),
+            waiting_since: None,
+            goal_active: false,
+            helpers: Vec::new(),
+            pending: Vec::new(),
+            answers: Vec::new(),
             answer: None,
             last_message_file: None,
             held: Deltas::default(),
             usage: None,
             counted: 0,
             ran_commands: false,
-            replies: BTreeMap::new(),
+            replies: Vec::new(),
             verdict: None,
             halt: None,
             end: None,
@@ -120,109 +149,58 @@ impl Turn {
         }
     }
 
-    /// Takes in an App Server notification about this turn's thread.
-    pub fn notified(&mut self, method: &str, params: &Value) {
-        let about = params["turnId"].as_str().or(params["turn"]["id"].as_str());
-        if method == "turn/started" && self.id.is_none() {
-            self.id = about.map(str::to_owned);
-            self.activity = "waiting for the model".to_owned();
+    /// A record that follows a loaded thread from turn to turn, beginning between two.
+    pub fn lasting(process: ProcessId, claimant: Claimant, workspace: PathBuf) -> Self {
+        Self {
+            lasting: true,
+            end: Some(End::Completed),
+            activity: String::new(),
+            ..Self::new(process, claimant, workspace)
         }
-        // A resumed thread first repeats things about its earlier turns.
-        if self.end.is_some() || about.is_some() && about != self.id.as_deref() {
-            return;
-        }
-        match method {
-            "item/started" => self.item_started(&params["item"]),
-            "item/completed" => self.item_completed(&params["item"]),
-            "thread/tokenUsage/updated" => self.count(&params["tokenUsage"]),
-            "error" if params["willRetry"] == true => self.retrying(&params["error"]),
-            "error" => {
-                let failure = Failure::read(&params["error"]);
-                self.end = (!failure.leaves_turn_running()).then_some(End::Failed(failure));
+    }
+
+    /// Whether a turn runs, or a Goal is about to start one.
+    pub fn is_working(&self) -> bool {
+        self.termination.is_none() && (self.end.is_none() || self.goal_active)
+    }
+
+    /// Whether it is this turn's thread, or that of one of its sub-agents.
+    pub fn concerns(&self, thread: &str) -> bool {
+        self.thread.iter().chain(&self.helpers).any(|id| id.0 == thread)
+    }
+
+    /// An interrupt can catch a command before Codex has announced it.
+    pub fn may_have_left_processes(&self) -> bool {
+        self.ran_commands || self.halt.is_some() || !self.helpers.is_empty()
+    }
+
+    pub fn reply(&self, key: &str) -> Option<&Result<Value, Rejection>> {
+        self.replies.iter().find(|(other, _)| other == key).map(|(_, reply)| reply)
+    }
+
+    /// The clock stands still while a request waits for its answer.
+    pub fn set_pending(&mut self, pending: Vec<Approval>) {
+        match (self.waiting_since, pending.is_empty()) {
+            (None, false) => self.waiting_since = Some(time::now()),
+            (Some(since), true) => {
+                self.busy_since += time::between(since, time::now());
+                self.waiting_since = None;
             }
-            "turn/completed" => {
-                self.end = Some(match params["turn"]["status"].as_str() {
-                    Some("completed") => End::Completed,
-                    Some("interrupted") => End::Interrupted,
-                    _ => End::Failed(Failure::read(&params["turn"]["error"])),
-                });
-            }
-            "model/rerouted" => self.model = params["toModel"].as_str().map(str::to_owned),
-            _ => {}
+            (None, true) | (Some(_), false) => {}
         }
+        self.pending = pending;
     }
+}
 
-    /// Takes in Codex's answer to a request that was made once for this turn.
-    pub fn replied(&mut self, key: &str, rejection: Option<Rejection>) {
-        if key == START && self.end.is_none() {
-            self.end = rejection.clone().map(End::Rejected);
-        }
-        self.replies.insert(key.to_owned(), rejection);
-    }
-
-    /// Takes in an event of `codex exec --json`.
-    pub fn printed(&mut self, event: &Value) {
-        match event["type"].as_str().unwrap_or_default() {
-            "thread.started" => self.thread = ThreadId::deserialize(&event["thread_id"]).ok(),
-            "turn.started" => self.activity = "waiting for the model".to_owned(),
-            "item.started" => self.item_started(&event["item"]),
-            "item.completed" => self.item_completed(&event["item"]),
-            "error" => self.retrying(event),
-            "turn.failed" => self.verdict = Some(End::Failed(Failure::read(&event["error"]))),
-            "turn.completed" => {
-                let count = |name| event["usage"][name].as_u64().unwrap_or(0);
-                let counts = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
-                self.usage = Some(Usage::default().plus(counts));
-                self.verdict = Some(End::Completed);
-            }
-            _ => {}
-        }
-    }
-
-    pub fn terminated(&mut self, termination: Termination) {
-        // A success that beat a cancel stands, whatever the signal then did to the exit status.
-        let unhurt = termination.exit == Exit::Code(0) || self.halt.is_some();
-        let verdict = self.verdict.take().filter(|verdict| unhurt || *verdict != End::Completed);
-        self.end.get_or_insert(verdict.unwrap_or(End::Lost));
-        self.termination = Some(termination);
-    }
-
-    /// The App Server's items are named in camelCase, and those of `codex exec` in snake_case.
-    fn item_started(&mut self, item: &Value) {
-        let said = |name| text::preview(item[name].as_str().unwrap_or_default(), 120);
-        self.activity = match item["type"].as_str().unwrap_or_default() {
-            "commandExecution" | "command_execution" => {
-                self.ran_commands = true;
-                format!("running {}", said("command"))
-            }
-            "mcpToolCall" | "mcp_tool_call" => {
-                format!("calling {} {}", said("server"), said("tool"))
-            }
-            "webSearch" | "web_search" => "searching the web".to_owned(),
-            "fileChange" | "file_change" => "editing files".to_owned(),
-            "agentMessage" | "agent_message" => "writing".to_owned(),
-            "reasoning" => "thinking".to_owned(),
-            _ => return,
-        };
-    }
-
-    fn item_completed(&mut self, item: &Value) {
-        if matches!(item["type"].as_str(), Some("agentMessage" | "agent_message")) {
-            self.answer = item["text"].as_str().map(Arc::from);
-        }
-        self.activity = "waiting for the model".to_owned();
-    }
-
-    fn retrying(&mut self, error: &Value) {
-        self.activity = format!("retrying: {}", text::preview(&Failure::read(error).message, 120));
-    }
-
-    fn count(&mut self, tokens: &Value) {
-        let total = tokens["total"]["totalTokens"].as_u64().unwrap_or(0);
-        if std::mem::replace(&mut self.counted, total) != total {
-            let count = |name| tokens["last"][name].as_u64().unwrap_or(0);
-            let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
-            self.usage = Some(self.usage.unwrap_or_default().plus(counts));
+/// Returns when the work has taken longer than `limit`, not counting waits for answers.
+pub async fn overdue(mut turn: watch::Receiver<Turn>, limit: Duration) {
+    loop {
+        let deadline = Some(turn.borrow_and_update())
+            .filter(|turn| turn.is_working() && turn.waiting_since.is_none())
+            .map(|turn| turn.busy_since + limit);
+        tokio::select! {
+            () = time::if_some(deadline.map(time::sleep_until)) => return,
+            Ok(()) = turn.changed() => {}
         }
     }
 }
@@ -234,7 +212,7 @@ pub async fn cleaned(turn: &mut watch::Receiver<Turn>) -> Method {
 }
 
 impl Usage {
-    fn plus(self, [input, cached, output]: [u64; 3]) -> Self {
+    pub(super) fn plus(self, [input, cached, output]: [u64; 3]) -> Self {
         Self {
             input_tokens: self.input_tokens.saturating_add(input),
             cached_input_tokens: self.cached_input_tokens.saturating_add(cached),

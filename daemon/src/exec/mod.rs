@@ -17,7 +17,6 @@ use crate::ids::{ProcessId, ThreadId, WorkId};
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::store::claims::Claimant;
-use crate::store::receipts::TOMBSTONES;
 use crate::work::callers::Tether;
 use crate::work::{Core, Writer};
 use crate::{fault, time};
@@ -48,10 +47,6 @@ pub fn recover(core: &Arc<Core>) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub fn was_started(core: &Core, id: &WorkId) -> Result<bool> {
-    Ok(core.store.get(SESSIONS, id)?.is_some() || core.store.get(TOMBSTONES, id)?.is_some())
 }
 
 impl Start {
@@ -122,7 +117,12 @@ async fn watch_over(
 ) {
     let process = core.supervisor.process(&turn.borrow().process);
     let limits = async {
-        let halt = core.limit(&session.tether, Some(session.created_at + MAX_DEADLINE)).await;
+        let halt = core
+            .limit(
+                core.callers.abandoned(&session.tether),
+                time::sleep_until(session.created_at + MAX_DEADLINE),
+            )
+            .await;
         process.inspect(|process| process.halt(&session.id, halt));
         std::future::pending().await
     };

@@ -9,7 +9,7 @@ use crate::codex::turn::{End, Halt, TURNS, Turn};
 use crate::error::{Code, Error, Result};
 use crate::ids::{ThreadId, WorkId};
 use crate::process::sweep::Method;
-use crate::store::receipts::{self, RESEND_WINDOW};
+use crate::store::receipts::{self, RESEND_WINDOW, TOMBSTONES};
 use crate::store::{Read, Table, Txn, events};
 use crate::work::callers::{Tether, Viewer};
 
@@ -78,6 +78,11 @@ impl Session {
 
     /// Makes room if need be, by evicting the oldest sessions that have been cleaned up.
     pub fn insert(&self, txn: &Txn, limit: usize) -> Result<()> {
+        if was_started(txn, &self.id)? {
+            return Err(
+                Code::IdempotencyConflict.error("This call has started its session already.")
+            );
+        }
         let sessions = Self::all_of(txn, Viewer::Subject(&self.tether.subject))?;
         let mut evictable = sessions.iter().filter(|(_, turn)| turn.cleanup.is_some());
         for _ in limit..=sessions.len() {
@@ -118,6 +123,10 @@ impl Session {
             updated_at: turn.heard_at,
         }
     }
+}
+
+pub fn was_started(store: &impl Read, id: &WorkId) -> Result<bool> {
+    Ok(store.get(SESSIONS, id)?.is_some() || store.get(TOMBSTONES, id)?.is_some())
 }
 
 fn state(turn: &Turn) -> State {

@@ -5,6 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::Jobs;
 use super::answer::Answer;
 use super::record::{Isolation, Job};
 use crate::codex::exec::Options;
@@ -17,6 +18,7 @@ use crate::codex::{Environment, Failure, Handle, Program};
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId};
 use crate::store::claims::Claimant;
+use crate::threads::{Use, Wish};
 use crate::work::Core;
 
 /// A job's turn, on record.
@@ -24,21 +26,41 @@ pub struct Launched {
     pub turn: watch::Receiver<Turn>,
     /// Nothing if it ended while no daemon ran.
     pub process: Option<Handle>,
+    /// For a sealed job on a runtime.
     pub lease: Option<Lease>,
+    /// For a job on a live thread.
+    pub thread: Option<Use>,
 }
 
 /// A job that lacks only the last step, after which Codex has its prompt.
 pub enum Prepared {
     Thread(Lease, Box<Turn>),
+    Live(Use, Box<Turn>),
     Exec(Program, Claimant),
 }
 
 impl Prepared {
     /// Does nothing that a crash would leave half done.
-    pub async fn new(core: &Core, job: &Job, environment: &Environment) -> Result<Self> {
+    pub async fn new(
+        Jobs { core, threads, .. }: &Jobs,
+        job: &Job,
+        environment: &Environment,
+    ) -> Result<Self> {
         let (subject, cwd) = (&job.tether.subject, &job.workspace.path);
         let program = Program::locate(&core.settings, environment, cwd)?;
         let claimant = job.claimant(&core.store, &program)?;
+        if let Some(setup) = job.setup.clone() {
+            let sandbox = setup.policy.name().to_owned();
+            let wish = Wish { tether: job.tether.clone(), program, setup };
+            let thread = match &job.thread {
+                Some(id) => threads.open(id, wish, json!({"excludeTurns": true})).await?.0,
+                None => threads.start(wish, json!({})).await?.0,
+            };
+            let mut turn = Turn::new(thread.process.id(), claimant, cwd.clone());
+            (turn.thread, turn.sandbox) = (Some(thread.id.clone()), Some(sandbox));
+            turn.model = thread.turn.borrow().model.clone();
+            return Ok(Self::Live(thread, Box::new(turn)));
+        }
         if job.options.isolation != Isolation::Inherit {
             return Ok(Self::Exec(program, claimant));
         }
@@ -58,51 +80,73 @@ impl Prepared {
         Ok(Self::Thread(lease, Box::new(turn)))
     }
 
-    pub async fn launch(self, core: &Core, job: &Job, prompt: &str) -> Result<Launched> {
+    pub async fn launch(self, jobs: &Jobs, job: &Job, prompt: &str) -> Result<Launched> {
         match self {
             Self::Thread(lease, turn) => {
                 let turn = lease.process.follow(&job.id, *turn).await?;
-                Ok(Launched { turn, process: Some(lease.process.clone()), lease: Some(lease) })
+                Ok(Launched {
+                    turn,
+                    process: Some(lease.process.clone()),
+                    lease: Some(lease),
+                    thread: None,
+                })
             }
-            Self::Exec(program, claimant) => exec(core, job, prompt, program, claimant).await,
+            Self::Live(thread, turn) => {
+                let turn = thread.process.follow(&job.id, *turn).await?;
+                Ok(Launched {
+                    turn,
+                    process: Some(thread.process.clone()),
+                    lease: None,
+                    thread: Some(thread),
+                })
+            }
+            Self::Exec(program, claimant) => exec(jobs, job, prompt, program, claimant).await,
         }
     }
 
-    pub async fn discard(self) {
-        if let Self::Thread(lease, turn) = self
-            && let Some(thread) = &turn.thread
-        {
-            lease.unload(thread).await;
+    pub async fn discard(self, job: &Job) {
+        match self {
+            Self::Thread(lease, turn) => {
+                if let Some(thread) = &turn.thread {
+                    lease.unload(thread).await;
+                }
+            }
+            Self::Live(thread, _) if job.thread.is_none() => _ = thread.release().await,
+            Self::Live(..) | Self::Exec(..) => {}
         }
     }
 }
 
 impl Launched {
     /// The turn that an earlier daemon put on record, if it got that far.
-    pub fn find(core: &Core, job: &Job) -> Result<Option<Self>> {
+    pub fn find(Jobs { core, threads, .. }: &Jobs, job: &Job) -> Result<Option<Self>> {
         Ok(core.supervisor.turn(&job.id)?.map(|turn| {
-            let process = turn.borrow().process.clone();
-            Self {
-                turn,
-                process: core.supervisor.process(&process),
-                lease: core.pool.lease_of(&process),
-            }
+            let (process, thread) = (turn.borrow().process.clone(), turn.borrow().thread.clone());
+            let thread = thread
+                .filter(|_| job.setup.is_some())
+                .and_then(|id| threads.find(&job.tether.subject, &id));
+            let lease = core.pool.lease_of(&process).filter(|_| job.setup.is_none());
+            Self { turn, process: core.supervisor.process(&process), lease, thread }
         }))
     }
 
     /// Gives a runtime the prompt, unless it has had it already.
     pub fn start(&self, job: &Job, prompt: &str) {
-        if let Some(lease) = &self.lease {
-            let params = json!({
-                "threadId": self.turn.borrow().thread,
-                "input": input(prompt),
-                "model": job.options.model,
-                "effort": job.options.reasoning_effort,
-                "outputSchema": Answer::schema(),
-                "approvalPolicy": "never",
-                "sandboxPolicy": seal::turn_policy(),
-            });
-            lease.process.request_once(&job.id, START, "turn/start", params);
+        let mut params = json!({"threadId": self.turn.borrow().thread, "input": input(prompt)});
+        match &job.setup {
+            Some(setup) => setup.impose(&mut params),
+            None => {
+                (params["model"], params["effort"]) =
+                    (json!(job.options.model), json!(job.options.reasoning_effort));
+                (params["outputSchema"], params["sandboxPolicy"]) =
+                    (Answer::schema(), seal::turn_policy());
+                params["approvalPolicy"] = "never".into();
+            }
+        }
+        if let Some(process) =
+            self.process.as_ref().filter(|_| job.options.isolation == Isolation::Inherit)
+        {
+            process.request_once(&job.id, START, "turn/start", params);
         }
     }
 }
@@ -112,13 +156,13 @@ pub fn input(text: &str) -> Value {
 }
 
 async fn exec(
-    core: &Core,
+    jobs: &Jobs,
     job: &Job,
     prompt: &str,
     program: Program,
     claimant: Claimant,
 ) -> Result<Launched> {
-    let schema = Answer::schema().to_string();
+    let (core, schema) = (&jobs.core, Answer::schema().to_string());
     let schema_file = core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
     if fs::read_to_string(&schema_file).ok().as_ref() != Some(&schema) {
         let draft = schema_file.with_extension(job.id.as_ref());
@@ -150,7 +194,7 @@ async fn exec(
     core.supervisor
         .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
         .await?;
-    Launched::find(core, job)?.ok_or("it is not on record").context("following the turn")
+    Launched::find(jobs, job)?.ok_or("it is not on record").context("following the turn")
 }
 
 /// `codex exec` prints a failure as words only, but the thread's history has its type.

@@ -28,11 +28,16 @@ use crate::fault;
 use crate::ids::{RequestId, Subject, WorkId};
 use crate::store::Read;
 use crate::store::receipts::TOMBSTONES;
-use crate::work::Core;
+use crate::threads::Threads;
 use crate::work::callers::Viewer;
+use crate::work::{Core, Writers};
+
+/// The activity of a job that needs an answer.
+pub const WAITING: &str = "waiting for an answer (see `codexctl approvals`)";
 
 pub struct Jobs {
     core: Arc<Core>,
+    threads: Arc<Threads>,
     queue: Queue,
     live: Mutex<HashMap<WorkId, Arc<Live>>>,
     /// Held from the look for an earlier job with an id to the commit of a new one.
@@ -44,6 +49,8 @@ struct Live {
     subject: Subject,
     progress: watch::Sender<Progress>,
     cancel: CancellationToken,
+    /// The disconnect policy has given up on the job's editor.
+    abandoned: CancellationToken,
 }
 
 #[derive(Clone, Default)]
@@ -85,11 +92,16 @@ pub enum Accepted {
 
 impl Jobs {
     /// Takes up every job that an earlier daemon left unfinished.
-    pub fn recover(core: Arc<Core>) -> Result<Arc<Self>> {
+    pub fn recover(core: Arc<Core>, threads: Arc<Threads>) -> Result<Arc<Self>> {
         let (queue, snapshot) =
             (Queue::new(core.settings.max_running_jobs.get()), core.store.read()?);
-        let jobs =
-            Arc::new(Self { core, queue, live: Mutex::default(), accepting: Default::default() });
+        let jobs = Arc::new(Self {
+            core,
+            threads,
+            queue,
+            live: Mutex::default(),
+            accepting: Default::default(),
+        });
         let mut unfinished = snapshot.all(UNFINISHED)?;
         unfinished.sort_by_key(|unfinished| unfinished.job.created_at);
         let mut runs = Vec::new();
@@ -98,7 +110,7 @@ impl Jobs {
                 job.state.after(state::Event::Ended(job.created_at, state::Ending::Answered));
             job.state =
                 snapshot.get(JOBS, &job.id).ok().flatten().map_or(consumed, |job| job.state);
-            let launched = Launched::find(&jobs.core, &job).unwrap_or(None);
+            let launched = Launched::find(&jobs, &job).unwrap_or(None);
             let environment = jobs.core.callers.environment(&job.tether.connection);
             let mut run = jobs.enter(job, prompt, environment);
             if run.job.state.ended().is_some() {
@@ -111,7 +123,7 @@ impl Jobs {
                     .borrow()
                     .thread
                     .as_ref()
-                    .and_then(|id| jobs.core.writers.take(id));
+                    .and_then(|id| jobs.writers(&run.job).take(id));
             }
             runs.push(run.run(launched));
         }
@@ -181,27 +193,26 @@ impl Jobs {
 
     /// Adds a message to a job's turn, once for each request. False if the turn ended first.
     pub async fn steer(&self, job: &Job, request: &RequestId, message: &str) -> Result<bool> {
-        let Some(Launched { mut turn, process: Some(process), .. }) =
-            Launched::find(&self.core, job)?
+        let Some(Launched { mut turn, process: Some(process), .. }) = Launched::find(self, job)?
         else {
             return Ok(false);
         };
-        let begun = turn.wait_for(|turn| turn.id.is_some() || turn.end.is_some()).await;
+        let begun = turn.wait_for(|turn| turn.running_id.is_some() || turn.end.is_some()).await;
         let params = begun.ok().filter(|turn| turn.end.is_none() && turn.halt.is_none()).map(|turn| {
-            json!({"threadId": turn.thread, "expectedTurnId": turn.id, "input": launch::input(message)})
+            json!({"threadId": turn.thread, "expectedTurnId": turn.running_id, "input": launch::input(message)})
         });
         let key = request.as_ref();
-        let answered = |turn: &Turn| turn.replies.get(key).cloned();
+        let answered = |turn: &Turn| turn.reply(key).cloned();
         if let Some(params) = params {
             process.request_once(&job.id, key, "turn/steer", params);
             let _ =
                 turn.wait_for(|turn| answered(turn).is_some() || turn.termination.is_some()).await;
         }
         let answer = answered(&turn.borrow());
-        match answer.map(|refusal| refusal.map(Error::from)) {
-            Some(None) => Ok(true),
-            Some(Some(error)) if error.code == Code::InputTooLarge => Err(error),
-            Some(Some(_)) | None => Ok(false),
+        match answer.map(|reply| reply.map_err(Error::from)) {
+            Some(Ok(_)) => Ok(true),
+            Some(Err(error)) if error.code == Code::InputTooLarge => Err(error),
+            Some(Err(_)) | None => Ok(false),
         }
     }
 
@@ -222,6 +233,11 @@ impl Jobs {
         self.live.lock().keys().cloned().collect()
     }
 
+    /// A live thread's own writer is its steward, so there jobs only take turns among themselves.
+    fn writers(&self, job: &Job) -> &Writers {
+        if job.setup.is_some() { &self.threads.job_turns } else { &self.core.writers }
+    }
+
     fn enter(
         self: &Arc<Self>,
         job: Job,
@@ -232,6 +248,7 @@ impl Jobs {
             subject: job.tether.subject.clone(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
+            abandoned: CancellationToken::new(),
         });
         self.live.lock().insert(job.id.clone(), live.clone());
         Run { jobs: self.clone(), live, job, prompt, environment, place: None, writer: None }

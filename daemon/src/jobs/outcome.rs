@@ -15,8 +15,8 @@ use crate::codex::turn::{End, Halt, Turn, Usage};
 use crate::error::{Code, Error, Result};
 use crate::ids::{ThreadId, WorkId};
 use crate::store::{Read, Table, Txn, events};
-use crate::time;
 use crate::work::workspace::Source;
+use crate::{redact, time};
 
 /// Kept as plain JSON, so that one of a later format can be told from a damaged one.
 pub const OUTCOMES: Table<Value> = Table::new("job_outcomes");
@@ -48,6 +48,7 @@ pub struct Meta {
     pub usage: Option<Usage>,
     rate_limit: Option<Quota>,
     compat_warnings: Vec<String>,
+    security_warnings: Vec<String>,
 }
 
 impl Outcome {
@@ -74,6 +75,10 @@ impl Outcome {
         let refused = |error| (Ending::Refused, Err(error));
         let cut_short = |(ending, error)| (ending, Err(error));
         let (ending, answer) = match (&turn.end, turn.halt) {
+            (Some(End::Completed), _) if job.setup.is_some() => (
+                Ending::Answered,
+                Ok(Answer { summary: last_message.clone(), ..Answer::default() }),
+            ),
             (Some(End::Completed), _) => {
                 (Ending::Answered, Ok(Answer::read(&last_message, &job.workspace.path)))
             }
@@ -91,6 +96,19 @@ impl Outcome {
             .then(|| draft(store, &job.id) + turn.held.of_message())
             .filter(|draft| !draft.is_empty());
         let mut outcome = Self::of(job, Some(turn), ending, answer);
+        if draft.as_ref().is_some_and(|draft| draft.contains(redact::MARK)) {
+            outcome
+                .meta
+                .security_warnings
+                .push("Secrets in partial_output are redacted.".to_owned());
+        }
+        if draft.is_some()
+            && events::page(store, &job.id, 0, 1).is_ok_and(|page| page.missed_events > 0)
+        {
+            outcome.meta.compat_warnings.push(
+                "Old events were dropped, so partial_output may lack its beginning.".to_owned(),
+            );
+        }
         (outcome.text, outcome.meta.rate_limit) = (draft.unwrap_or(last_message), quota);
         outcome
     }
@@ -114,14 +132,15 @@ impl Outcome {
             cwd: job.workspace.path.clone(),
             workspace_source: job.workspace.source,
             workspace_warning: job.workspace.warning().map(str::to_owned),
-            tier: "consult".to_owned(),
-            sandbox: "read-only".to_owned(),
+            tier: if job.setup.is_some() { "direct" } else { "consult" }.to_owned(),
+            sandbox: job.setup.as_ref().map_or("read-only", |setup| setup.policy.name()).to_owned(),
             model: turn.and_then(|turn| turn.model.clone()),
             isolation: job.options.isolation,
             timeout_seconds: job.options.timeout_seconds,
             elapsed_ms: turn.map_or(0, |turn| time::millis_between(turn.began_at, time::now())),
             usage: turn.and_then(|turn| turn.usage).map(|usage| usage.since(earlier)),
             rate_limit: None,
+            security_warnings: Vec::new(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };
         Self { format: FORMAT, ending, text: String::new(), answer, meta }

@@ -18,6 +18,7 @@ use crate::store::claims::Claimant;
 use crate::store::expiry::{Due, Kind as Expiring};
 use crate::store::receipts::{self, RESEND_WINDOW};
 use crate::store::{Keys, Read, Table, Txn, events};
+use crate::threads::record::Setup;
 use crate::work::callers::{Tether, Viewer};
 use crate::work::workspace::Workspace;
 
@@ -46,6 +47,8 @@ pub struct Job {
     pub state: State,
     /// From the start for a follow-up, and otherwise once Codex has opened one.
     pub thread: Option<ThreadId>,
+    /// For a job on a live thread, as opposed to a sealed one.
+    pub setup: Option<Setup>,
     /// What the thread had used by the end of this job, or by its start until then.
     pub thread_usage: Usage,
     /// The requests whose messages reached the turn, so that a resent one starts no follow-up.
@@ -59,6 +62,10 @@ pub struct Job {
 pub enum Kind {
     #[serde(rename = "codex_consult")]
     Consult,
+    #[serde(rename = "codex")]
+    Codex,
+    #[serde(rename = "codex-reply")]
+    CodexReply,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -97,6 +104,8 @@ pub struct Filter<'a> {
     pub viewer: Viewer<'a>,
     pub workspace: Option<&'a Path>,
     pub status: Option<Status>,
+    /// Tells a job that runs from one that waits for an answer, which is not stored with it.
+    pub refine: &'a dyn Fn(&WorkId, Status) -> Status,
 }
 
 impl Job {
@@ -166,7 +175,9 @@ impl Job {
                     && filter
                         .workspace
                         .is_none_or(|workspace| listing.workspace.starts_with(workspace))
-                    && filter.status.is_none_or(|status| status == listing.status)
+                    && filter
+                        .status
+                        .is_none_or(|status| status == (filter.refine)(&listing.id, listing.status))
             },
         )?;
         let jobs: Vec<_> = listings

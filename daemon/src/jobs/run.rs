@@ -13,13 +13,14 @@ use super::outcome::Outcome;
 use super::queue::Place;
 use super::record::{Isolation, Job, UNFINISHED};
 use super::state::{Ending, Event};
-use super::{Jobs, Live, Stage};
+use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
 use crate::codex::turn::{self, Halt, START, TURNS, Turn};
 use crate::error::{Code, Result};
 use crate::fault;
 use crate::process::sweep::Method;
 use crate::store::events;
+use crate::threads::Use;
 use crate::time::{self, if_some};
 use crate::work::{Core, Writer};
 
@@ -38,7 +39,22 @@ pub struct Run {
 }
 
 impl Run {
-    pub async fn run(mut self, launched: Option<Launched>) {
+    pub async fn run(self, launched: Option<Launched>) {
+        let (core, live, tether) =
+            (self.jobs.core.clone(), self.live.clone(), self.job.tether.clone());
+        // One watch for the job's whole life, since it follows an editor that comes back.
+        let watch = async {
+            core.callers.abandoned(&tether).await;
+            live.abandoned.cancel();
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = self.see_through(launched) => {}
+            () = watch => {}
+        }
+    }
+
+    async fn see_through(mut self, launched: Option<Launched>) {
         let launched = match launched {
             None if self.job.state.ended().is_none() => self.launch().await,
             launched => launched,
@@ -68,7 +84,7 @@ impl Run {
     /// Nothing if the job ended first.
     async fn launch(&mut self) -> Option<Launched> {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
-        let (core, mut halted) = (&jobs.core, Box::pin(live.halted(&jobs.core, &job, None)));
+        let mut halted = Box::pin(live.halted(&jobs.core, std::future::pending()));
         let environment = tokio::select! {
             biased;
             halt = &mut halted => Err(Outcome::halted(&job, halt)),
@@ -77,19 +93,19 @@ impl Run {
         let outcome = match environment {
             Err(outcome) => outcome,
             Ok(environment) => {
-                let mut preparing = Box::pin(Prepared::new(core, &job, &environment));
+                let mut preparing = Box::pin(Prepared::new(&jobs, &job, &environment));
                 let prepared = tokio::select! {
                     biased;
                     halt = &mut halted => {
                         self.finish(Outcome::halted(&job, halt), None).await;
                         // A thread that opens late must not stay loaded.
-                        preparing.await.ok()?.discard().await;
+                        preparing.await.ok()?.discard(&job).await;
                         return None;
                     }
                     prepared = &mut preparing => prepared,
                 };
                 fault::point("thread opened").await;
-                match async { prepared?.launch(core, &job, &self.prompt).await }.await {
+                match async { prepared?.launch(&jobs, &job, &self.prompt).await }.await {
                     Ok(launched) => return Some(launched),
                     Err(error) => Outcome::unstarted(&job, error),
                 }
@@ -112,13 +128,20 @@ impl Run {
             )
         })?;
         if let Some(thread) = &job.thread {
-            let writer = core.writers.acquire(thread);
+            let writer = self.jobs.writers(job).acquire(thread);
             self.writer = Some(self.live.queue_for("the thread's earlier job", writer).await);
         }
-        let admitted = core.supervisor.cleanup.admitted(&job.workspace.path, job.thread.as_ref());
-        self.live.queue_for("pending cleanup", admitted).await;
-        let place = self.jobs.queue.join(&job.tether.connection);
-        self.place = self.live.queue_for("a free place", place).await.ok();
+        let (cleanup, cwd) = (&core.supervisor.cleanup, &job.workspace.path);
+        while self.place.is_none() {
+            self.live
+                .queue_for("pending cleanup", cleanup.admitted(cwd, job.thread.as_ref()))
+                .await;
+            let place = self
+                .live
+                .queue_for("a free place", self.jobs.queue.join(&job.tether.connection))
+                .await;
+            self.place = place.ok().filter(|_| cleanup.admit(cwd, job.thread.as_ref()).is_ok());
+        }
         self.live.tell("starting Codex");
         Ok(environment)
     }
@@ -128,9 +151,8 @@ impl Run {
         launched.start(&self.job, &self.prompt);
         self.prompt = String::new();
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
-        let began_at = launched.turn.borrow().began_at;
-        let mut halted =
-            Box::pin(live.halted(&jobs.core, &job, Some(began_at + job.deadline())).fuse());
+        let overdue = turn::overdue(launched.turn.clone(), job.deadline());
+        let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
         let (mut give_up_at, mut recorded) = (None, None);
         let mut turn = loop {
             let turn = launched.turn.borrow_and_update().clone();
@@ -141,7 +163,7 @@ impl Run {
                 recorded = Some(turn.thread.clone());
                 self.record_start(&turn).await;
             }
-            live.tell(&turn.activity);
+            live.tell(if turn.pending.is_empty() { &turn.activity } else { WAITING });
             if turn.halt.is_some() {
                 give_up_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
             }
@@ -165,7 +187,7 @@ impl Run {
 
     async fn record_start(&mut self, turn: &Turn) {
         if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
-            self.writer = self.core().writers.take(thread);
+            self.writer = self.jobs.writers(&self.job).take(thread);
         }
         let (id, thread, began_at) = (self.job.id.clone(), turn.thread.clone(), turn.began_at);
         let recorded = self.core().store.insist(move |txn| {
@@ -188,10 +210,8 @@ impl Run {
             outcome.save(txn)?;
             Job::update(txn, &id, |job| {
                 if let Some(turn) = &turn {
-                    let reached = turn
-                        .replies
-                        .iter()
-                        .filter(|(key, refusal)| *key != START && refusal.is_none());
+                    let reached =
+                        turn.replies.iter().filter(|(key, reply)| key != START && reply.is_ok());
                     job.steered_by = reached.map(|(key, _)| key.clone()).collect();
                     job.state = job.state.after(Event::Began(turn.began_at));
                     job.thread_usage = turn.usage.unwrap_or(job.thread_usage);
@@ -208,10 +228,13 @@ impl Run {
         self.live.advance(Stage::Ended);
     }
 
-    async fn clean_up(&self, Launched { mut turn, process, lease }: Launched) -> Method {
-        let pool = &self.core().pool;
-        let method = match lease {
-            Some(lease) => {
+    async fn clean_up(
+        &mut self,
+        Launched { mut turn, process, lease, thread }: Launched,
+    ) -> Method {
+        let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
+        let method = match (lease, thread.map(Use::end)) {
+            (Some(lease), _) => {
                 let runtime = lease.process.id();
                 let method = pool.clean_up(lease, turn).await;
                 pool.start_ahead(
@@ -221,7 +244,19 @@ impl Run {
                 );
                 method
             }
-            None => turn::cleaned(&mut turn).await,
+            (None, Some(thread)) if ended.halt.is_some() || ended.termination.is_some() => {
+                thread.release().await
+            }
+            (None, Some(thread)) => {
+                // A command that a finished turn leaves running may be wanted by the next one.
+                self.writer = None;
+                thread.without_commands(ended.may_have_left_processes()).await
+            }
+            // Its thread has been released, which ends with confirmed cleanup.
+            (None, None) if self.job.setup.is_some() && ended.termination.is_none() => {
+                Method::Attribution
+            }
+            (None, None) => turn::cleaned(&mut turn).await,
         };
         if let Some(process) = process {
             process.unfollow(&self.job.id).await;
@@ -242,11 +277,11 @@ impl Run {
 
 impl Live {
     /// Returns when the job must stop, and why.
-    async fn halted(&self, core: &Core, job: &Job, deadline: Option<jiff::Timestamp>) -> Halt {
+    async fn halted(&self, core: &Core, overdue: impl Future<Output = ()>) -> Halt {
         tokio::select! {
             biased;
             () = self.cancel.cancelled() => Halt::Cancel,
-            halt = core.limit(&job.tether, deadline) => halt,
+            halt = core.limit(self.abandoned.cancelled(), overdue) => halt,
         }
     }
 

@@ -4,10 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::app::runtimes;
 use super::status::Queue;
 use super::{Call, Entry, Operation, Risk, Set, entry, job};
 use crate::codex::supervisor::Role;
-use crate::codex::turn::TURNS;
+use crate::codex::turn::{TURNS, Turn};
 use crate::error::Result;
 use crate::exec::session::{SESSIONS, Session};
 use crate::jobs::record::JOBS;
@@ -59,16 +60,7 @@ impl Operation for Overview {
                 sessions.extend(record.works.iter().filter_map(view));
                 continue;
             }
-            runtimes.push(json!({
-                "id": record.id,
-                "state": core.pool.phase(&record.id),
-                "subject": record.claimant.subject,
-                "keeper_pid": record.keeper.pid,
-                "codex_version": record.version,
-                "codex_home": record.claimant.codex_home,
-                "started_at": record.started_at,
-                "jobs": record.works,
-            }));
+            runtimes.push(runtimes::describe(call, &record));
         }
         let unfinished = call.daemon.jobs.unfinished();
         let mut jobs: Vec<_> =
@@ -88,9 +80,23 @@ impl Operation for Overview {
             "runtimes": runtimes,
             "jobs": jobs.iter().map(|job| job::status::brief(call, job)).collect::<Vec<_>>(),
             "exec_sessions": sessions,
+            "threads": core.supervisor.turns().iter().filter_map(|(_, turn)| thread(turn)).collect::<Value>(),
             "cleanup_pending": core.supervisor.cleanup.pending(),
         }))
     }
+}
+
+fn thread(turn: &Turn) -> Option<Value> {
+    let state = match turn {
+        _ if !turn.pending.is_empty() => "waiting",
+        Turn { goal_active: true, .. } => "goal",
+        Turn { end: None, .. } => "running",
+        Turn { .. } => "idle",
+    };
+    let id = turn.thread.as_ref().filter(|_| turn.lasting)?;
+    Some(
+        json!({"thread_id": id, "state": state, "subject": turn.claimant.subject, "cwd": turn.workspace, "loaded_at": turn.began_at}),
+    )
 }
 
 impl Operation for Stop {

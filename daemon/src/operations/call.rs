@@ -1,20 +1,30 @@
 //! One call under way: who makes it, where, and for how long it may wait.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
-use tokio::time::{Instant, sleep_until};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::Daemon;
+use crate::access::{Need, Profile, roots};
 use crate::error::{Code, Result};
 use crate::ids::{RequestId, Subject, WorkId};
 use crate::store::receipts::Receipt;
 use crate::work::Core;
 use crate::work::callers::{Caller, Viewer};
 use crate::work::workspace::{Source, Workspace};
+use crate::{Daemon, redact};
+
+const STOP_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Question {
+    pub id: String,
+    pub form: Value,
+}
 
 pub struct Call {
     pub daemon: Arc<Daemon>,
@@ -28,6 +38,10 @@ pub struct Call {
     /// The caller has cancelled or has gone: in either case there is no point in waiting.
     pub abandoned: CancellationToken,
     pub progress: watch::Sender<String>,
+    /// The way to put a form to the person, if the client has one.
+    pub questions: Option<mpsc::UnboundedSender<Question>>,
+    /// MCP elicitation results, by the ids of their questions.
+    pub answers: watch::Sender<HashMap<String, Value>>,
 }
 
 impl Call {
@@ -86,12 +100,63 @@ impl Call {
             .error(format_args!("That directory is outside this subject's workspaces. {grant}")))
     }
 
+    /// What it needs to have Codex load the project settings of a directory.
+    pub async fn need_to_enter(&self, cwd: &Path) -> Need {
+        let is_suspect = self.caller.profile < Profile::Full
+            && roots::may_have_planted_settings(&self.roots().0, cwd, &self.caller.environment)
+                .await;
+        let cause = "Working below a .codex that is not at the top of the project, which a sandboxed command could have written,";
+        Need::new(if is_suspect { Profile::Full } else { Profile::ReadOnly }, cause)
+    }
+
     pub fn grants(&self) -> Option<&[PathBuf]> {
         self.caller
             .grant
             .as_ref()
             .map(|grant| &*grant.workspaces)
             .filter(|granted| !granted.is_empty())
+    }
+
+    /// Asks the person. Nothing, if the client can't, or has gone.
+    pub async fn ask(&self, id: &str, message: String, schema: Value) -> Option<Value> {
+        let mut answers = self.answers.subscribe();
+        if !answers.borrow().contains_key(id) {
+            let form = json!({"mode": "form", "message": message, "requestedSchema": schema});
+            self.questions.as_ref()?.send(Question { id: id.to_owned(), form }).ok()?;
+        }
+        let answered = async {
+            Some(answers.wait_for(|answers| answers.contains_key(id)).await.ok()?[id].clone())
+        };
+        self.wait(u32::MAX.into(), answered).await?
+    }
+
+    /// Does something at most once for this request, however often it is sent. If a crash leaves
+    /// the outcome open, it is done again only if that `is_harmless`.
+    pub async fn once(
+        &self,
+        is_harmless: bool,
+        action: impl Future<Output = Result<Value>>,
+    ) -> Result<Value> {
+        let store = &self.core().store;
+        let keep = |reply: Value| {
+            let receipt = self.receipt();
+            store.write(move |txn| receipt.keep(txn, &reply))
+        };
+        match self.receipt().find(store)? {
+            Some(Value::Null) => {
+                return Err(Code::OutcomeUnknown.error("codexd went down during this call, which may have taken effect. Check before you repeat it."));
+            }
+            Some(reply) => return Ok(reply),
+            None if is_harmless => {}
+            None => keep(Value::Null).await?,
+        }
+        let reply = action.await?;
+        let mut receipt = reply.clone();
+        // A reply with a secret in it is not stored, and so is not known after a crash.
+        if !redact::json(&mut receipt) {
+            let _ = keep(receipt).await;
+        }
+        Ok(reply)
     }
 
     /// Says what the work is doing, to a caller that asked for progress.
@@ -109,6 +174,8 @@ impl Call {
             // A timer that is already due would still take a tick.
             () = async { if deadline > Instant::now() { sleep_until(deadline).await } } => None,
             () = self.abandoned.cancelled() => None,
+            // Work gets a moment to end first, so that its callers learn how it did.
+            () = async { self.core().stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
         }
     }
 }

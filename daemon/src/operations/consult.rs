@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::job::start::{self, Request, Run};
 use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::access::Need;
 use crate::error::{Code, Result};
 use crate::jobs::answer;
 use crate::jobs::record::Kind;
@@ -41,6 +42,10 @@ impl Operation for Consult {
     const RISK: Risk = Risk::ReadOnly;
     type Output = Value;
 
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.run.needs(call).await
+    }
+
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { question, extra_context, run } = self;
         if question.trim().is_empty() {
@@ -60,6 +65,10 @@ impl Operation for ConsultAsync {
     const SET: Set = Set::MoreJobs;
     const RISK: Risk = Risk::ReadOnly;
     type Output = Value;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.consult.needs(call).await
+    }
 
     async fn run(mut self, call: &Call) -> Result<Value> {
         self.consult.run.wait_seconds.get_or_insert(0);

@@ -3,16 +3,22 @@
 //! An operation is the struct of its arguments: its doc comment is the tool's description, and its
 //! `JsonSchema` is both what clients are shown and what their arguments are checked against.
 
+mod about;
 mod access;
 mod admin;
+mod app;
 mod call;
 mod consult;
+mod conversation;
 mod exec;
 mod gate;
 mod job;
+mod person;
 mod schema;
 mod status;
+mod tool;
 mod tools;
+mod transfer;
 
 use std::sync::{LazyLock, OnceLock};
 
@@ -22,8 +28,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-pub use self::call::Call;
+pub use self::call::{Call, Question};
 use self::schema::Schema;
+pub use self::tool::{Tool, list, resources};
 use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
 use crate::settings::Provider;
@@ -54,7 +61,12 @@ pub enum Set {
     Jobs,
     /// Job tools that only `all` lists.
     MoreJobs,
+    /// In the default list, with the results of Codex's former MCP server.
+    Conversation,
     Exec,
+    App,
+    JobsAndApp,
+    Native,
     /// For `codexctl` alone.
     Owner,
 }
@@ -67,7 +79,7 @@ pub enum Risk {
     Inspect,
     /// Has the model work in the read-only sandbox.
     ReadOnly,
-    /// Stops work or deletes its record.
+    /// Stops work, or changes what is stored of it.
     Destructive,
     /// Can have Codex change files and run commands.
     FullShell,
@@ -77,6 +89,7 @@ pub struct Entry {
     /// With underscores.
     pub name: String,
     dotted: &'static str,
+    address: Option<&'static str>,
     set: Set,
     risk: Risk,
     describe: fn() -> Schema,
@@ -88,6 +101,10 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let groups = [
         consult::entries,
         job::entries,
+        conversation::entries,
+        about::entries,
+        transfer::entries,
+        app::entries,
         status::entries,
         tools::entries,
         exec::entries,
@@ -101,6 +118,7 @@ fn entry<O: Operation>() -> Entry {
     Entry {
         name: O::NAME.replace('.', "_"),
         dotted: O::NAME,
+        address: None,
         set: O::SET,
         risk: O::RISK,
         describe: Schema::of::<O>,
@@ -118,39 +136,43 @@ fn entry<O: Operation>() -> Entry {
     }
 }
 
-/// By either spelling.
-pub fn find(caller: &Caller, name: &str) -> Option<&'static Entry> {
-    visible(caller).find(|entry| entry.name == name || entry.dotted == name)
+fn annotations(risk: Risk) -> Value {
+    let read_only = matches!(risk, Risk::Inspect | Risk::ReadOnly);
+    let mut annotations = json!({"readOnlyHint": read_only, "openWorldHint": matches!(risk, Risk::ReadOnly | Risk::FullShell)});
+    if !read_only {
+        annotations["destructiveHint"] = true.into();
+    }
+    annotations
 }
 
-fn visible(caller: &Caller) -> impl Iterator<Item = &'static Entry> {
-    REGISTRY.iter().filter(|entry| entry.set != Set::Owner || caller.owner)
-}
+impl Set {
+    fn is_listed_for(self, caller: &Caller) -> bool {
+        let names: &[_] = match self {
+            Self::Jobs | Self::Conversation => &["jobs", "all"],
+            Self::MoreJobs => &["all"],
+            Self::Exec => &["exec", "all"],
+            Self::App => &["app", "all"],
+            Self::JobsAndApp => &["jobs", "app", "all"],
+            Self::Native => &["native", "all"],
+            Self::Owner => &[],
+        };
+        caller.tool_sets.iter().any(|set| names.contains(&set.as_str()))
+    }
 
-/// The MCP definitions of the tools that the caller asked to have listed.
-pub fn list(caller: &Caller, providers: &[Provider]) -> Value {
-    let listed =
-        visible(caller).filter(|entry| entry.is_listed_for(caller) && entry.is_enabled(providers));
-    listed.map(|entry| entry.definition(caller)).collect()
+    /// The setting that can switch the set off. Such a set's results are under `result`.
+    fn provider(self) -> Option<Provider> {
+        match self {
+            Self::Exec => Some(Provider::Exec),
+            Self::App | Self::JobsAndApp | Self::Native => Some(Provider::App),
+            Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner => None,
+        }
+    }
 }
 
 impl Entry {
-    /// A whole tool result: `ok`, and then the operation's members or `error`.
-    pub async fn reply(&'static self, arguments: &[u8], call: &Call) -> Map<String, Value> {
-        let arguments = serde_json::from_slice(arguments).map_err(|error| {
-            Code::InvalidArguments.error(format_args!("The arguments are not JSON: {error}."))
-        });
-        let outcome = async { self.invoke(arguments?, call).await }.await;
-        envelope(outcome)
-    }
-
-    pub fn is_for_owner(&self) -> bool {
-        self.set == Set::Owner
-    }
-
-    async fn invoke(&'static self, arguments: Value, call: &Call) -> Result<Value> {
-        let output = (self.run)(self, arguments, call).await?;
-        Ok(if self.set == Set::Exec { json!({"result": output}) } else { output })
+    /// Also offers the operation as a resource.
+    fn at(self, address: &'static str) -> Self {
+        Self { address: Some(address), ..self }
     }
 
     fn check(&self, arguments: &mut Value, call: &Call) -> Result<()> {
@@ -169,35 +191,7 @@ impl Entry {
     }
 
     fn is_enabled(&self, providers: &[Provider]) -> bool {
-        self.set != Set::Exec || providers.contains(&Provider::Exec)
-    }
-
-    fn is_listed_for(&self, caller: &Caller) -> bool {
-        let wanted =
-            |set: &str| caller.tool_sets.iter().any(|wanted| wanted == set || wanted == "all");
-        match self.set {
-            Set::Jobs => wanted("jobs"),
-            Set::MoreJobs => wanted("all"),
-            Set::Exec => wanted("exec"),
-            Set::Owner => false,
-        }
-    }
-
-    fn definition(&self, caller: &Caller) -> Value {
-        let read_only = matches!(self.risk, Risk::Inspect | Risk::ReadOnly);
-        let mut annotations = json!({
-            "readOnlyHint": read_only,
-            "openWorldHint": matches!(self.risk, Risk::ReadOnly | Risk::FullShell),
-        });
-        if !read_only {
-            annotations["destructiveHint"] = true.into();
-        }
-        json!({
-            "name": if caller.dotted_names { self.dotted } else { &self.name },
-            "description": self.schema().description,
-            "inputSchema": self.schema().arguments,
-            "annotations": annotations,
-        })
+        self.set.provider().is_none_or(|provider| providers.contains(&provider))
     }
 }
 

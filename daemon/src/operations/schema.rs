@@ -17,11 +17,16 @@ pub struct Schema {
 }
 
 impl Schema {
-    pub fn of<T: JsonSchema>() -> Self {
+    /// With no references.
+    pub fn inline<T: JsonSchema>() -> Value {
         let settings = SchemaSettings::draft2020_12().with(|settings| {
             (settings.inline_subschemas, settings.meta_schema) = (true, None);
         });
-        let mut arguments = settings.into_generator().into_root_schema_for::<T>().to_value();
+        settings.into_generator().into_root_schema_for::<T>().to_value()
+    }
+
+    pub fn of<T: JsonSchema>() -> Self {
+        let mut arguments = Self::inline::<T>();
         arguments["properties"] =
             arguments["properties"].as_object().cloned().unwrap_or_default().into();
         flatten(&mut arguments);
@@ -43,16 +48,29 @@ impl Schema {
         let validator = self
             .validator
             .get_or_init(|| jsonschema::validator_for(&self.arguments).map_err(Error::internal));
-        let Err(fault) = validator.as_ref().map_err(Error::clone)?.validate(arguments) else {
-            return Ok(());
-        };
-        let field = fault.instance_path().as_str().trim_start_matches('/').replace('/', ".");
-        let subject = if field.is_empty() { "the arguments" } else { &field };
-        let message = text::preview(&fault.masked_with(subject).to_string(), 300);
-        Err(Code::InvalidArguments
-            .error(format_args!("Invalid arguments: {message}."))
-            .detail("field", Some(&field).filter(|field| !field.is_empty())))
+        validate(validator.as_ref().map_err(Error::clone)?, arguments, "")
     }
+}
+
+/// Checks the argument `name` against a schema of Codex's.
+pub fn check_foreign(schema: &Value, value: &Value, name: &str) -> Result<()> {
+    validate(&jsonschema::validator_for(schema).map_err(Error::internal)?, value, name)
+}
+
+fn validate(validator: &Validator, value: &Value, name: &str) -> Result<()> {
+    let Err(fault) = validator.validate(value) else { return Ok(()) };
+    let field = format!("{name}{}", fault.instance_path().as_str())
+        .trim_start_matches('/')
+        .replace('/', ".");
+    let subject = if field.is_empty() { "the arguments" } else { &field };
+    let message = text::preview(&fault.masked_with(subject).to_string(), 300);
+    Err(Code::InvalidArguments
+        .error(format_args!("Invalid arguments: {message}."))
+        .detail("field", Some(&field).filter(|field| !field.is_empty())))
+}
+
+pub fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    schemars::json_schema!({"type": "object"})
 }
 
 /// Optional members lose their `null` alternative, and objects take no unknown members.

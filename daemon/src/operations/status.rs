@@ -1,9 +1,12 @@
 //! Whether codexd and Codex are ready for work.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::timeout;
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Profile;
@@ -76,6 +79,17 @@ impl Operation for GetStatus {
             let login = runtime.require_login().await;
             let record = runtime.process.record.borrow().clone();
             status.codex_version = record.version;
+            // Only an account that has limits answers, and only after a look at the network.
+            let limits = timeout(
+                Duration::from_secs(3),
+                runtime.process.request("account/rateLimits/read", Value::Null),
+            )
+            .await;
+            if let Some(quota) =
+                limits.ok().and_then(|limits| Quota::read(&limits.ok()?["rateLimits"]))
+            {
+                core.supervisor.note_quota(&record.claimant, quota);
+            }
             status.rate_limit = core.supervisor.quota(&record.claimant).unwrap_or_default();
             status.codex_authenticated = match &login {
                 Ok(()) => Some(true),

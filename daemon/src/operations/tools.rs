@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Call, Entry, Operation, Risk, Set, entry, find, visible};
+use super::schema::any_object;
+use super::{Call, Entry, Operation, Risk, Set, Tool, entry};
 use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
 
@@ -12,7 +13,7 @@ pub fn entries() -> Vec<Entry> {
     vec![entry::<Tools>(), entry::<CallTool>()]
 }
 
-/// Find codexd's other operations, such as `codex exec` sessions with every option. With name, gives
+/// Find codexd's other operations, such as exec sessions, threads, Goals and Codex's native methods. With name, gives
 /// one operation's arguments. Run it with codex_call.
 #[derive(Deserialize, JsonSchema)]
 struct Tools {
@@ -31,10 +32,6 @@ struct CallTool {
     arguments: Map<String, Value>,
 }
 
-fn any_object(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    schemars::json_schema!({"type": "object"})
-}
-
 impl Operation for Tools {
     const NAME: &str = "codex_tools";
     const SET: Set = Set::Jobs;
@@ -44,29 +41,27 @@ impl Operation for Tools {
     async fn run(self, call: &Call) -> Result<Value> {
         let caller = &call.caller;
         if let Some(name) = self.name {
-            let entry = named(call, &name)?;
+            let tool = named(call, &name).await?;
             return Ok(
-                json!({"tool": entry.definition(caller), "listed": entry.is_listed_for(caller)}),
+                json!({"tool": tool.definition(caller), "listed": tool.set().is_listed_for(caller)}),
             );
         }
-        let query = self.query.unwrap_or_default().to_lowercase().replace('.', "_");
-        let score = |entry: &Entry| -> usize {
-            let description = entry.schema().description.to_lowercase();
+        let query = self.query.unwrap_or_default().to_lowercase().replace(['.', '/'], "_");
+        let mut found = Vec::new();
+        for tool in Tool::all(call, true).await {
+            let (name, description, risk) = tool.summary();
+            let (lower_name, lower_description) = (name.to_lowercase(), description.to_lowercase());
             let hits = |word| {
-                2 * usize::from(entry.name.contains(word)) + usize::from(description.contains(word))
+                2 * usize::from(lower_name.contains(word))
+                    + usize::from(lower_description.contains(word))
             };
-            query.split_whitespace().map(hits).sum()
-        };
-        let enabled =
-            visible(caller).filter(|entry| entry.is_enabled(&call.core().settings.providers));
-        let mut found: Vec<_> =
-            enabled.filter(|entry| query.trim().is_empty() || score(entry) > 0).collect();
-        found.sort_by_cached_key(|entry| std::cmp::Reverse(score(entry)));
-        let row = |entry: &Entry| {
-            let summary = entry.schema().description.split_inclusive(". ").next().map(str::trim);
-            json!({"name": entry.name, "summary": summary, "risk": entry.risk, "listed": entry.is_listed_for(caller)})
-        };
-        Ok(json!({"tools": found.into_iter().map(row).collect::<Value>()}))
+            let score: usize = query.split_whitespace().map(hits).sum();
+            let summary = description.split_inclusive(". ").next().map(str::trim);
+            let row = json!({"name": name, "summary": summary, "risk": risk, "listed": tool.set().is_listed_for(caller)});
+            found.extend((score > 0 || query.trim().is_empty()).then_some((score, row)));
+        }
+        found.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
+        Ok(json!({"tools": found.into_iter().map(|(_, row)| row).collect::<Value>()}))
     }
 }
 
@@ -82,18 +77,19 @@ impl Operation for CallTool {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let entry = named(call, &self.name)?;
+        let tool = named(call, &self.name).await?;
+        let (name, ..) = tool.summary();
         // A client may ask the person about each listed tool, and this must be no way round that.
-        if entry.is_listed_for(&call.caller) || entry.name == Self::NAME {
-            let message = format!("{} is in the tool list. Call it directly.", entry.name);
+        if tool.set().is_listed_for(&call.caller) || name == Self::NAME {
+            let message = format!("{name} is in the tool list. Call it directly.");
             return Err(Code::InvalidArguments.error(message).detail("field", "name"));
         }
-        entry.invoke(self.arguments.into(), call).await
+        tool.invoke(self.arguments.into(), call).await
     }
 }
 
-fn named(call: &Call, name: &str) -> Result<&'static Entry> {
-    find(&call.caller, name).ok_or_else(|| {
+async fn named(call: &Call, name: &str) -> Result<Tool> {
+    Tool::named(call, name).await?.ok_or_else(|| {
         let error = Code::InvalidArguments.error("No operation has that name.");
         error.detail("field", "name").repair(Tools::NAME, json!({}))
     })

@@ -33,6 +33,10 @@ impl Claimant {
         Ok(store.get(CLAIMS, self.key(thread))?.is_none_or(|claim| claim.owner == *self))
     }
 
+    pub fn owner_of(&self, store: &impl Read, thread: &ThreadId) -> Result<Option<Subject>> {
+        Ok(store.get(CLAIMS, self.key(thread))?.map(|claim| claim.owner.subject))
+    }
+
     /// Claims the thread if it is nobody's, and returns whether it is this subject's.
     pub fn claim(&self, txn: &Txn, thread: &ThreadId) -> Result<bool> {
         match txn.get(CLAIMS, self.key(thread))? {

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::{Keys, Read, Table, Txn};
-use crate::error::Result;
-use crate::ids::WorkId;
+use crate::error::{Context, Result};
+use crate::ids::{Subject, WorkId};
 use crate::settings::Settings;
 use crate::time;
 
@@ -79,10 +79,11 @@ pub struct Page {
     pub remaining_events: u64,
 }
 
-/// Adds events to a stream, numbering them, and drops the oldest past the limits.
-pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Result<()> {
+/// Adds events to a stream, numbering them, and drops the oldest past the limits. Returns the
+/// cursor of the last.
+pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Result<u64> {
     if events.is_empty() {
-        return Ok(());
+        return Ok(0);
     }
     let mut stream = Stream::load(txn, work)?;
     let others = total(txn)?.saturating_sub(stream.bytes);
@@ -107,7 +108,48 @@ pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Res
             }
         }
     }
-    txn.put(TOTAL, "all", &total)
+    txn.put(TOTAL, "all", &total).map(|()| stream.last)
+}
+
+/// Notes the newest `count` events of a thread in the one stream over all its subject's threads.
+pub fn index(
+    txn: &Txn,
+    subject: &Subject,
+    work: &WorkId,
+    last: u64,
+    count: usize,
+    limits: Limits,
+) -> Result<()> {
+    let pointers: Vec<_> =
+        (last + 1 - count as u64..=last).map(|cursor| Event::new("", &(work, cursor))).collect();
+    append(txn, &index_of(subject), &pointers, Limits { events: u64::MAX, ..limits }).map(drop)
+}
+
+/// A page over all of a subject's threads, with cursors of its own.
+pub fn indexed_page(store: &impl Read, subject: &Subject, after: u64, max: usize) -> Result<Page> {
+    let mut page = page(store, &index_of(subject), after, max)?;
+    let mut bytes = 0;
+    for pointer in std::mem::take(&mut page.events) {
+        if bytes >= PAGE_BYTES {
+            page.remaining_events += page.next_cursor + 1 - pointer.cursor;
+            page.next_cursor = pointer.cursor - 1;
+            break;
+        }
+        let (work, cursor) =
+            serde_json::from_str(pointer.payload.get()).context("the index of events")?;
+        match store.get(EVENTS, key(&work, cursor))? {
+            Some(event) => {
+                bytes += event.size();
+                page.events.push(Event { cursor: pointer.cursor, ..event });
+            }
+            None => page.missed_events += 1,
+        }
+    }
+    Ok(page)
+}
+
+fn index_of(subject: &Subject) -> WorkId {
+    WorkId::derive(subject, "index", "")
 }
 
 pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<Page> {

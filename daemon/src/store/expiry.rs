@@ -22,6 +22,9 @@ pub struct Due {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Job,
+    Thread,
+    Approval,
+    Runtime,
     Receipt,
     Tombstone,
 }

@@ -31,6 +31,7 @@ impl Receipt {
         store.get(RECEIPTS, &self.0)
     }
 
+    /// Null stands for a call that has begun, and whose reply is not known.
     pub fn keep(&self, txn: &Txn, reply: &Value) -> Result<()> {
         txn.put(RECEIPTS, &self.0, reply)?;
         Due::new(time::now() + RESEND_WINDOW, Kind::Receipt, &self.0).schedule(txn)

@@ -1,19 +1,19 @@
-//! Runs one operation for a client, and relays its progress and its cancellation.
+//! Runs one operation for a client, and relays its progress, its questions and its cancellation.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::MAX_MESSAGE_BYTES;
-use codexd_proto::api::{Input, Output, Reply, Start, input, output};
+use codexd_proto::api::{Form, Input, Output, Reply, Start, input, output};
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use crate::error::Error;
+use crate::error::{Code, Error, Result};
 use crate::ids::RequestId;
-use crate::operations::{self, Call};
+use crate::operations::{self, Call, Question, Set, Tool};
 use crate::work::callers::Caller;
 use crate::{Daemon, fault, text};
 
@@ -23,69 +23,115 @@ const PROGRESS_REPEAT: Duration = Duration::from_secs(10);
 
 type Outputs = mpsc::Sender<Result<Output, Status>>;
 
-pub fn begin(
+pub fn prepare(
+    daemon: &Arc<Daemon>,
+    caller: Arc<Caller>,
+    start: &Start,
+) -> (Call, mpsc::UnboundedReceiver<Question>) {
+    let (now, (questions, asked)) = (Instant::now(), mpsc::unbounded_channel());
+    let call = Call {
+        daemon: daemon.clone(),
+        caller,
+        request: RequestId(start.request.clone()),
+        editor_roots: start.editor_roots.iter().map(Into::into).collect(),
+        began: now.checked_sub(Duration::from_millis(start.elapsed_ms)).unwrap_or(now),
+        cancelled: CancellationToken::new(),
+        abandoned: CancellationToken::new(),
+        progress: watch::Sender::default(),
+        questions: start.can_ask.then_some(questions),
+        answers: watch::Sender::new(start.answers.iter().map(read).collect()),
+    };
+    (call, asked)
+}
+
+pub async fn begin(
     daemon: &Arc<Daemon>,
     caller: Arc<Caller>,
     start: Start,
     inputs: Streaming<Input>,
 ) -> Result<mpsc::Receiver<Result<Output, Status>>, Status> {
-    let entry = operations::find(&caller, &start.name).ok_or_else(|| {
-        Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)))
-    })?;
-    let busy = (!entry.is_for_owner()).then(|| daemon.core.activity.begin());
+    let (call, questions) = prepare(daemon, caller, &start);
+    let unknown = || Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)));
+    let tool = Tool::named(&call, &start.name).await.transpose().ok_or_else(unknown)?;
+    let set = tool.as_ref().ok().map(Tool::set);
+    let busy = (set != Some(Set::Owner)).then(|| daemon.core.activity.begin());
     if busy.is_some() && daemon.core.stopping.is_cancelled() {
         // The client sends the call again, to the next daemon.
         return Err(Status::unavailable("codexd is stopping"));
     }
-    let now = Instant::now();
-    let call = Call {
-        daemon: daemon.clone(),
-        caller,
-        request: RequestId(start.request),
-        editor_roots: start.editor_roots.into_iter().map(Into::into).collect(),
-        began: now.checked_sub(Duration::from_millis(start.elapsed_ms)).unwrap_or(now),
-        cancelled: CancellationToken::new(),
-        abandoned: CancellationToken::new(),
-        progress: watch::Sender::default(),
-    };
     let (outputs, receiver) = mpsc::channel(4);
     // A task of its own: a client that goes away must not leave an operation half done.
     daemon.replies.spawn(async move {
-        let reply = tokio::select! {
-            reply = entry.reply(&start.arguments, &call) => reply,
+        let invoke = async {
+            let arguments = serde_json::from_slice(&start.arguments);
+            let arguments = arguments.map_err(|error| {
+                Code::InvalidArguments.error(format_args!("The arguments are not JSON: {error}."))
+            })?;
+            tool?.invoke(arguments, &call).await
+        };
+        let outcome = tokio::select! {
+            outcome = invoke => outcome,
             never = listen(&call, inputs) => never,
+            never = ask(questions, &outputs) => never,
             never = report(&call, &outputs), if start.progress => never,
         };
         drop(busy);
         fault::point("reply").await;
-        let _ =
-            outputs.send(Ok(Output { output: Some(output::Output::Reply(encode(reply))) })).await;
+        let _ = outputs
+            .send(said(output::Output::Reply(encode(outcome, set == Some(Set::Conversation)))))
+            .await;
         // The client closes the stream when it has the reply, and until then the daemon stays.
         outputs.closed().await;
     });
     Ok(receiver)
 }
 
-fn encode(reply: serde_json::Map<String, Value>) -> Reply {
-    let failed = reply["ok"] != true;
+fn encode(outcome: Result<Value>, is_conversation: bool) -> Reply {
+    let mut reply = operations::envelope(outcome);
+    let (failed, mut texts) = (reply["ok"] != true, Vec::new());
+    // Codex's former MCP server had no `ok`, and its text was the answer itself.
+    if is_conversation {
+        if let Some(message) = reply.get("error").map(|error| error["message"].clone()) {
+            reply.entry("threadId").or_insert(Value::Null);
+            reply.entry("content").or_insert(message);
+        }
+        reply.retain(|name, _| name != "ok" || failed);
+        texts.extend(reply["content"].as_str().map(str::to_owned));
+        texts.extend(reply["threadId"].as_str().map(|id| format!("threadId: {id}")));
+    }
     let json = Value::from(reply).to_string().into_bytes();
-    if json.len() > MAX_MESSAGE_BYTES - 1024 {
+    if json.len() + texts.concat().len() > MAX_MESSAGE_BYTES - 1024 {
         let message =
             format!("The reply has {} bytes, more than one message can carry.", json.len());
-        return encode(operations::envelope(Err(Error::internal(message))));
+        return encode(Err(Error::internal(message)), is_conversation);
     }
-    Reply { json, failed }
+    Reply { json, failed, texts }
 }
 
 async fn listen<T>(call: &Call, mut inputs: Streaming<Input>) -> T {
     // The client keeps its side open for as long as it waits.
     while let Ok(Some(Input { input })) = inputs.message().await {
-        if matches!(input, Some(input::Input::Cancel(_))) {
-            call.cancelled.cancel();
-            break;
+        match input {
+            Some(input::Input::Answer(answer)) => {
+                call.answers.send_modify(|answers| answers.extend([read(&answer)]))
+            }
+            Some(input::Input::Cancel(_)) => {
+                call.cancelled.cancel();
+                break;
+            }
+            Some(input::Input::Start(_)) | None => {}
         }
     }
     call.abandoned.cancel();
+    std::future::pending().await
+}
+
+async fn ask<T>(mut questions: mpsc::UnboundedReceiver<Question>, outputs: &Outputs) -> T {
+    while let Some(Question { id, form }) = questions.recv().await {
+        let _ = outputs
+            .send(said(output::Output::Question(Form { id, json: form.to_string().into_bytes() })))
+            .await;
+    }
     std::future::pending().await
 }
 
@@ -96,9 +142,16 @@ async fn report<T>(call: &Call, outputs: &Outputs) -> T {
         let activity = progress.borrow_and_update().clone();
         if !activity.is_empty() {
             // A client that reads slowly misses some.
-            let _ =
-                outputs.try_send(Ok(Output { output: Some(output::Output::Progress(activity)) }));
+            let _ = outputs.try_send(said(output::Output::Progress(activity)));
         }
         let _ = timeout(PROGRESS_REPEAT, progress.changed()).await;
     }
+}
+
+fn read(answer: &Form) -> (String, Value) {
+    (answer.id.clone(), serde_json::from_slice(&answer.json).unwrap_or_default())
+}
+
+fn said(output: output::Output) -> Result<Output, Status> {
+    Ok(Output { output: Some(output) })
 }

@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use codexd_proto::MAX_MESSAGE_BYTES;
 use codexd_proto::api::codexd_server::{Codexd, CodexdServer};
-use codexd_proto::api::{Hello, Input, ListRequest, Notice, Output, ToolList, input, notice};
+use codexd_proto::api::{
+    Hello, Input, ListRequest, Notice, Output, Start, ToolList, input, notice,
+};
 use tokio::net::UnixListener;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc;
@@ -75,7 +77,10 @@ impl Codexd for Service {
         request: Request<ListRequest>,
     ) -> Result<Response<ToolList>, Status> {
         let caller = self.caller(&request.get_ref().connection, peer(&request))?;
-        let tools = operations::list(&caller, &self.0.core.settings.providers);
+        let tools = match request.get_ref().resources {
+            true => operations::resources(),
+            false => operations::list(&call::prepare(&self.0, caller, &Start::default()).0).await,
+        };
         Ok(Response::new(ToolList { json: tools.to_string().into_bytes() }))
     }
 
@@ -89,7 +94,7 @@ impl Codexd for Service {
             return Err(Status::failed_precondition("a call begins with Start"));
         };
         let caller = self.caller(&start.connection, peer)?;
-        Ok(Response::new(call::begin(&self.0, caller, start, inputs)?.into()))
+        Ok(Response::new(call::begin(&self.0, caller, start, inputs).await?.into()))
     }
 }
 

@@ -41,7 +41,7 @@ pub struct Caller {
 }
 
 /// What work remembers of the connection that started it.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tether {
     pub connection: ConnectionId,
     pub subject: Subject,
@@ -144,6 +144,11 @@ impl Callers {
         let present =
             timeout_at(self.return_by, present.wait_for(|all| all.contains_key(id))).await;
         Some(present.ok()?.ok()?[id].environment.clone())
+    }
+
+    /// Returns when the connection has gone, and is not just on its way back to a new daemon.
+    pub async fn gone(&self, tether: &Tether) {
+        self.abandoned(&Tether { cancel_after: Some(Duration::ZERO), ..tether.clone() }).await;
     }
 
     /// Returns when the disconnect policy says to cancel. A client that opens the same workspace

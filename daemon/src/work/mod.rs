@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::Home;
-use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::callers::{Callers, Tether};
+use self::callers::Callers;
 pub use self::writers::{Writer, Writers};
 use crate::codex::pool::Pool;
 use crate::codex::supervisor::Supervisor;
@@ -20,7 +19,6 @@ use crate::codex::turn::Halt;
 use crate::error::{Code, Result};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::time;
 
 /// The services that all work runs on.
 pub struct Core {
@@ -37,10 +35,14 @@ pub struct Core {
 
 impl Core {
     /// Returns when work must stop although nobody cancelled it.
-    pub async fn limit(&self, tether: &Tether, deadline: Option<Timestamp>) -> Halt {
+    pub async fn limit(
+        &self,
+        abandoned: impl Future<Output = ()>,
+        overdue: impl Future<Output = ()>,
+    ) -> Halt {
         tokio::select! {
-            () = time::if_some(deadline.map(time::sleep_until)) => Halt::Deadline,
-            () = self.callers.abandoned(tether) => Halt::Disconnect,
+            () = overdue => Halt::Deadline,
+            () = abandoned => Halt::Disconnect,
             () = self.stopping.cancelled() => Halt::Shutdown,
         }
     }

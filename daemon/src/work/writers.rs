@@ -5,6 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
@@ -12,12 +13,30 @@ use crate::ids::ThreadId;
 pub type Writer = tokio::sync::OwnedMutexGuard<()>;
 
 #[derive(Default)]
-pub struct Writers(Mutex<HashMap<ThreadId, Weak<tokio::sync::Mutex<()>>>>);
+pub struct Writers {
+    locks: Mutex<HashMap<ThreadId, Weak<tokio::sync::Mutex<()>>>>,
+    /// A token for each wait, by the thread that it is for.
+    waiting: watch::Sender<Vec<(ThreadId, Weak<()>)>>,
+}
 
 impl Writers {
     /// Waits in line for the thread.
     pub async fn acquire(&self, thread: &ThreadId) -> Writer {
+        if let Some(writer) = self.take(thread) {
+            return writer;
+        }
+        let token = Arc::new(());
+        self.waiting.send_modify(|waiting| {
+            waiting.retain(|(_, token)| token.strong_count() > 0);
+            waiting.push((thread.clone(), Arc::downgrade(&token)));
+        });
         self.lock(thread).lock_owned().await
+    }
+
+    /// Returns when somebody waits for the thread.
+    pub async fn wanted(&self, thread: &ThreadId) {
+        let waits = |(id, token): &(ThreadId, Weak<()>)| id == thread && token.strong_count() > 0;
+        let _ = self.waiting.subscribe().wait_for(|waiting| waiting.iter().any(waits)).await;
     }
 
     /// Waits only as long as it takes to clean up after work that has just ended.
@@ -34,7 +53,7 @@ impl Writers {
     }
 
     fn lock(&self, thread: &ThreadId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.0.lock();
+        let mut locks = self.locks.lock();
         locks.get(thread).and_then(Weak::upgrade).unwrap_or_else(|| {
             let lock = Arc::default();
             locks.retain(|_, lock| lock.strong_count() > 0);

@@ -36,7 +36,11 @@ pub struct Pending {
 
 impl Editor {
     /// Starts the server in a process group of its own, and does not wait for it.
-    pub fn open(mut server: Command) -> Self {
+    pub fn open(server: Command) -> Self {
+        Self::with_capabilities(server, json!({}))
+    }
+
+    pub fn with_capabilities(mut server: Command, capabilities: Value) -> Self {
         let mut shim =
             server.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
         let (input, output) = (shim.stdin.take(), BufReader::new(shim.stdout.take().unwrap()));
@@ -53,8 +57,10 @@ impl Editor {
                 } else {
                     message.clone()
                 });
-                if let Some(waiter) =
-                    message["id"].as_u64().and_then(|id| inbox.waiting.remove(&id))
+                if let Some(waiter) = message["id"]
+                    .as_u64()
+                    .filter(|_| message["method"].is_null())
+                    .and_then(|id| inbox.waiting.remove(&id))
                 {
                     let _ = waiter.send(message);
                 }
@@ -65,7 +71,7 @@ impl Editor {
         let client = json!({"name": "test", "version": "1"});
         editor.request(
             "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}),
+            json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client}),
         );
         editor.notify("notifications/initialized", json!({}));
         editor
@@ -84,6 +90,20 @@ impl Editor {
 
     pub fn notify(&self, method: &str, params: Value) {
         self.write(json!({"jsonrpc": "2.0", "method": method, "params": params}));
+    }
+
+    /// The `n`th form that the server has put to the person, once there is one.
+    pub fn form(&self, n: usize) -> Value {
+        crate::eventually("the person is asked", || {
+            self.received()
+                .into_iter()
+                .filter(|message| message["method"] == "elicitation/create")
+                .nth(n)
+        })
+    }
+
+    pub fn fill_in(&self, form: &Value, result: Value) {
+        self.write(json!({"jsonrpc": "2.0", "id": form["id"], "result": result}));
     }
 
     pub fn begin(&self, tool: &str, arguments: Value) -> Pending {
@@ -160,7 +180,10 @@ impl Pending {
         let response = self.response();
         let (result, structured) = (&response["result"], &response["result"]["structuredContent"]);
         let text = result["content"][0]["text"].as_str().unwrap_or_else(|| panic!("{response}"));
-        assert_eq!(serde_json::from_str::<Value>(text).unwrap(), *structured);
+        match structured["content"].as_str().filter(|_| !text.starts_with("{\"ok\"")) {
+            Some(answer) => assert_eq!(text, answer),
+            None => assert_eq!(serde_json::from_str::<Value>(text).unwrap(), *structured),
+        }
         assert_eq!(result["isError"] == true, structured["ok"] == false);
         structured.clone()
     }
@@ -168,7 +191,7 @@ impl Pending {
     #[track_caller]
     pub fn ok(self) -> Value {
         let result = self.result();
-        assert_eq!(result["ok"], true, "{result}");
+        assert_ne!(result["ok"], false, "{result}");
         result
     }
 }

@@ -7,6 +7,8 @@
 //! | `run CMD` | has Codex run a command, then goes on |
 //! | `escalate CMD` | the same, asking to leave the sandbox |
 //! | `tool SERVER NAME` | has Codex call an MCP tool, then goes on |
+//! | `function NAME JSON` | calls one of Codex's own tools, then goes on |
+//! | `messages N` | answers in N messages |
 //! | `hold GATE` | waits until the test opens the gate |
 //! | `sleep SECONDS` | waits |
 //! | `break N` | hangs up on the first N requests |
@@ -164,6 +166,16 @@ impl Model {
                     return stream.read(&mut [0]).map(drop);
                 }
                 "spell" => return self.spell(&mut stream, first),
+                "messages" => (0..number()).flat_map(|n| self.message([format!("m{n}")])).collect(),
+                "function" => {
+                    let (namespace, name) = first
+                        .split_once('.')
+                        .map_or((None, first), |(space, name)| (Some(space), name));
+                    self.call(
+                        json!({"namespace": namespace, "name": name}),
+                        serde_json::from_str(rest).unwrap(),
+                    )
+                }
                 "say" => self.message([argument]),
                 "stream" => self.message((0..number()).map(|n| format!("w{n} "))),
                 "repeat" => self.message([rest.repeat(number())]),
@@ -236,7 +248,8 @@ fn input(request: &Value) -> impl Iterator<Item = &Value> {
 
 fn user_text(item: &Value) -> String {
     let parts = item["content"].as_array().filter(|_| item["role"] == "user");
-    parts.into_iter().flatten().filter_map(|part| part["text"].as_str()).collect()
+    let objective = item["output"].as_str().filter(|_| item["name"] == "goal_objective");
+    parts.into_iter().flatten().filter_map(|part| part["text"].as_str()).chain(objective).collect()
 }
 
 /// The newest script, less the steps up to the last tool call that has been answered.
@@ -252,8 +265,9 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
         if !script.is_empty() || item["role"] == "assistant" {
             steps = script;
         } else if item["type"] == "function_call_output" {
-            let call =
-                steps.iter().position(|(verb, _)| matches!(&**verb, "run" | "escalate" | "tool"));
+            let call = steps
+                .iter()
+                .position(|(verb, _)| matches!(&**verb, "run" | "escalate" | "tool" | "function"));
             steps.drain(..call.map_or(0, |call| call + 1));
         }
     }

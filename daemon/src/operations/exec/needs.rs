@@ -6,7 +6,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use crate::access::Profile::{Full, ReadOnly, Standard};
-use crate::access::{Need, roots};
+use crate::access::{Need, is_harmless_setting, roots};
 use crate::codex::exec::Sandbox;
 use crate::codex::history::Permissions;
 use crate::codex::user::UserSettings;
@@ -14,28 +14,6 @@ use crate::error::{Context, Result};
 use crate::exec::Start;
 use crate::operations::Call;
 use crate::text;
-
-/// Settings that change how the model thinks, and nothing about what Codex may touch or run.
-const HARMLESS: [&str; 18] = [
-    "model",
-    "model_reasoning_effort",
-    "model_reasoning_summary",
-    "model_verbosity",
-    "model_context_window",
-    "model_auto_compact_token_limit",
-    "service_tier",
-    "personality",
-    "web_search",
-    "developer_instructions",
-    "compact_prompt",
-    "project_doc_max_bytes",
-    "tool_output_token_limit",
-    "hide_agent_reasoning",
-    "show_raw_agent_reasoning",
-    "features.fast_mode",
-    "features.goals",
-    "features.view_image",
-];
 
 pub async fn of(call: &Call, start: &Start) -> Result<Need> {
     let options = &start.options;
@@ -61,7 +39,7 @@ pub async fn of(call: &Call, start: &Start) -> Result<Need> {
         .map(|entry| entry.split('=').next().unwrap_or_default().trim().to_owned());
     let features =
         options.enable.iter().chain(&options.disable).map(|name| format!("features.{name}"));
-    if let Some(key) = overridden.chain(features).find(|key| !HARMLESS.contains(&key.as_str())) {
+    if let Some(key) = overridden.chain(features).find(|key| !is_harmless_setting(key)) {
         need.and(Full, format_args!("The setting `{}`", text::preview(&key, 60)));
     }
     if options
@@ -80,6 +58,7 @@ pub async fn of(call: &Call, start: &Start) -> Result<Need> {
     let mut places = Vec::new();
     places.extend(writes.then(|| ("A writable working directory", start.cwd.clone())));
     places.extend(start.last_message.clone().map(|path| ("An output file", path)));
+    need = need.max(call.need_to_enter(&start.cwd).await);
     if let Some(history) = start.history.clone().filter(|_| writes) {
         match tokio::task::spawn_blocking(move || Permissions::read(&history))
             .await
@@ -128,10 +107,8 @@ fn is_harmless_profile(codex_home: &Path, name: &str) -> bool {
     let text =
         fs::read_to_string(codex_home.join(format!("{name}.config.toml"))).ok().filter(|_| plain);
     let harmless = |(key, value): (&String, &toml::Value)| match value.as_table() {
-        Some(table) => {
-            table.keys().all(|inner| HARMLESS.contains(&format!("{key}.{inner}").as_str()))
-        }
-        None => HARMLESS.contains(&key.as_str()),
+        Some(table) => table.keys().all(|inner| is_harmless_setting(&format!("{key}.{inner}"))),
+        None => is_harmless_setting(key),
     };
     text.and_then(|text| text.parse::<toml::Table>().ok())
         .is_some_and(|table| table.iter().all(harmless))

@@ -11,7 +11,7 @@ use crate::codex::seal::Seal;
 use crate::codex::user::UserSettings;
 use crate::error::{Code, Result};
 use crate::exec;
-use crate::exec::session::View;
+use crate::exec::session::{self, View};
 use crate::ids::ThreadId;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::work::workspace::{self, Source};
@@ -88,7 +88,7 @@ impl Setup {
         prompt: Option<&str>,
     ) -> Result<Need> {
         let (core, options) = (call.core(), std::mem::take(&mut self.options));
-        if exec::was_started(core, &call.work_id())? {
+        if session::was_started(&core.store, &call.work_id())? {
             return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
         }
         let workspace = call.workspace(self.workspace_root.as_deref())?;
@@ -133,7 +133,11 @@ impl Setup {
         let (core, id) = (call.core(), call.work_id());
         if let Some(mut start) = self.planned {
             narrow(call, &mut start).await?;
-            start.launch(core).await?;
+            match start.launch(core).await {
+                // A resent call has overtaken this one.
+                Err(_) if session::was_started(&core.store, &id)? => {}
+                launched => launched?,
+            }
         }
         let (session, turn) = load(call, &id)?;
         if call.cancelled.is_cancelled() {

@@ -41,7 +41,12 @@ impl Operation for List {
             (!self.all_workspaces).then(|| call.workspace(self.workspace_root.as_deref()));
         let workspace = workspace.transpose()?.filter(|workspace| workspace.source != Source::None);
         let workspace = workspace.as_ref().map(|workspace| workspace.path.as_path());
-        let filter = Filter { viewer: call.viewer(), workspace, status: self.status };
+        let filter = Filter {
+            viewer: call.viewer(),
+            workspace,
+            status: self.status,
+            refine: &|id, status| status::refine(call, id, status),
+        };
         let (snapshot, limit) = (call.core().store.read()?, self.limit.unwrap_or(20));
         let (jobs, next_cursor) = Job::list(&snapshot, filter, self.cursor, limit)?;
         Ok(Listed { jobs: jobs.iter().map(|job| status::brief(call, job)).collect(), next_cursor })

@@ -3,7 +3,7 @@
 mod cancel;
 mod list;
 mod reply;
-mod result;
+pub mod result;
 pub mod start;
 pub mod status;
 
@@ -15,8 +15,8 @@ use serde::Deserialize;
 use super::{Call, Entry, entry};
 use crate::error::Result;
 use crate::ids::WorkId;
-use crate::jobs::Stage;
 use crate::jobs::record::Job;
+use crate::jobs::{Progress, Stage, WAITING};
 
 /// Below the minute after which many clients give up on a call.
 const DEFAULT_WAIT: u64 = 50;
@@ -46,16 +46,26 @@ impl Which {
     }
 }
 
-fn load(call: &Call, id: &WorkId) -> Result<Job> {
+pub fn load(call: &Call, id: &WorkId) -> Result<Job> {
     Job::load(&call.core().store, call.viewer(), id)
 }
 
 /// Returns when the job has come as far as `stage`, and meanwhile reports what it is doing.
-async fn reached(call: &Call, id: &WorkId, stage: Stage) {
+pub async fn reached(call: &Call, id: &WorkId, stage: Stage) {
+    follow(call, id, |progress| progress.stage >= stage).await;
+}
+
+/// Returns when the job has ended or needs an answer.
+async fn settled(call: &Call, id: &WorkId) {
+    follow(call, id, |progress| progress.stage >= Stage::Ended || progress.activity == WAITING)
+        .await;
+}
+
+async fn follow(call: &Call, id: &WorkId, done: impl Fn(&Progress) -> bool) {
     let mut progress = call.daemon.jobs.progress(id);
     let there = progress.wait_for(|progress| {
         call.report(&progress.activity);
-        progress.stage >= stage
+        done(progress)
     });
     let _ = there.await;
 }

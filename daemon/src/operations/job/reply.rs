@@ -5,11 +5,13 @@ use serde_json::{Value, json};
 use super::result::Detail;
 use super::start::{self, Request};
 use super::{DEFAULT_WAIT, Which, reached};
+use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
 use crate::jobs::Stage;
 use crate::jobs::record::{Isolation, JOBS, Job};
-use crate::operations::{Call, Operation, Risk, Set};
+use crate::operations::{Call, Operation, Risk, Set, conversation};
 use crate::store::Read;
+use crate::threads::record::Setup;
 
 /// Say more to a job. A running one is steered. After a finished one, a new job continues the same
 /// conversation, with the same settings.
@@ -23,13 +25,33 @@ pub struct Reply {
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
     detail: Option<Detail>,
+    #[serde(skip)]
+    setup: Option<Setup>,
 }
 
 impl Operation for Reply {
     const NAME: &str = "codex_job_reply";
     const SET: Set = Set::Jobs;
-    const RISK: Risk = Risk::ReadOnly;
+    const RISK: Risk = Risk::FullShell;
     type Output = Value;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        // A job that is gone is `run`'s to report.
+        let Some(job) = self.which.load(call).ok() else {
+            return Ok(Need::new(Profile::ReadOnly, "A reply"));
+        };
+        call.granted(job.workspace.path.clone())?;
+        let (setup, need) = match (job.setup, job.thread) {
+            (None, _) => return Ok(call.need_to_enter(&job.workspace.path).await),
+            (Some(_), Some(thread)) => conversation::setup_of(call, &thread).await?,
+            (Some(_), None) => {
+                return Err(Code::JobNotSteerable
+                    .error("That job has no thread. Wait for it to start, or start a new one."));
+            }
+        };
+        self.setup = Some(setup);
+        Ok(need)
+    }
 
     async fn run(self, call: &Call) -> Result<Value> {
         call.core().check_prompt(&self.message)?;
@@ -46,11 +68,15 @@ impl Operation for Reply {
             Code::JobNotSteerable
                 .error("That job ended before Codex had a thread for it. Start a new job.")
         })?;
-        call.granted(earlier.workspace.path.clone())?;
         let request =
             Request { kind: earlier.kind, asked: &self.message, prompt: self.message.clone() };
         let job = request.job(call, earlier.workspace, earlier.options);
-        let job = Job { thread: Some(thread), thread_usage: earlier.thread_usage, ..job };
+        let job = Job {
+            setup: self.setup.or(earlier.setup),
+            thread: Some(thread),
+            thread_usage: earlier.thread_usage,
+            ..job
+        };
         start::submit(call, job, request.prompt, self.wait_seconds, self.detail).await
     }
 }

@@ -4,12 +4,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{DEFAULT_WAIT, Which, reached};
+use super::{DEFAULT_WAIT, Which, settled, status};
 use crate::error::{Code, Result};
 use crate::jobs::outcome::Outcome;
+use crate::jobs::page;
 use crate::jobs::record::Job;
 use crate::jobs::state::Status;
-use crate::jobs::{Stage, page};
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::work::callers::Viewer;
 use crate::{fault, time};
@@ -65,7 +65,7 @@ impl Operation for GetResult {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let id = self.which.load(call)?.id;
-        call.wait(self.wait_seconds, reached(call, &id, Stage::Ended)).await;
+        call.wait(self.wait_seconds, settled(call, &id)).await;
         deliver(call, &self.which.load(call)?, self.detail, self.cursor.as_deref())
     }
 }
@@ -107,7 +107,14 @@ pub fn deliver(
     cursor: Option<&str>,
 ) -> Result<Value> {
     let reply = render(call, job, detail, cursor)?;
-    if !job.read && reply["meta"]["truncated"] != true && !call.abandoned.is_cancelled() {
+    if reply["meta"]["truncated"] != true {
+        mark_read(call, job);
+    }
+    Ok(reply)
+}
+
+pub fn mark_read(call: &Call, job: &Job) {
+    if !job.read && !call.abandoned.is_cancelled() {
         let (core, id) = (call.core().clone(), job.id.clone());
         call.core().activity.spawn(async move {
             let expires_at = time::now() + core.settings.keep_jobs;
@@ -116,14 +123,14 @@ pub fn deliver(
             let _ = core.store.write(move |txn| Job::update(txn, &id, mark)).await;
         });
     }
-    Ok(reply)
 }
 
 fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<Value> {
     if job.state.ended().is_none() {
+        let status = json!(status::of(call, job));
         return Err(Code::JobRunning
-            .error("The job has not ended yet. Call again with wait_seconds.")
-            .detail("status", job.state.status())
+            .error("The job has not ended yet. Answer what is pending, if anything, and call again with wait_seconds.")
+            .detail("status", &status["status"]).detail("pending", &status["pending"])
             .retry_after(Some(Duration::from_secs(1)))
             .repair(GetResult::NAME, json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT})));
     }

@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::result::{self, Detail};
-use super::{DEFAULT_WAIT, load, reached, status};
+use super::{DEFAULT_WAIT, load, reached, settled, status};
+use crate::access::Need;
 use crate::codex::turn::Usage;
 use crate::error::Result;
 use crate::ids::{self, IdempotencyKey, WorkId};
@@ -48,6 +49,12 @@ pub struct Run {
     idempotency_key: Option<IdempotencyKey>,
 }
 
+impl Run {
+    pub async fn needs(&self, call: &Call) -> Result<Need> {
+        Ok(call.need_to_enter(&call.workspace(self.workspace_root.as_deref())?.path).await)
+    }
+}
+
 pub struct Request<'a> {
     pub kind: Kind,
     /// The caller's own words.
@@ -56,7 +63,7 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub(super) fn job(&self, call: &Call, workspace: Workspace, options: Options) -> Job {
+    pub fn job(&self, call: &Call, workspace: Workspace, options: Options) -> Job {
         let settings = json!([
             self.kind,
             workspace.path,
@@ -76,6 +83,7 @@ impl Request<'_> {
             created_at: Timestamp::now(),
             state: State::Queued,
             thread: None,
+            setup: None,
             thread_usage: Usage::default(),
             steered_by: Vec::new(),
             expires_at: None,
@@ -85,13 +93,26 @@ impl Request<'_> {
     }
 }
 
+pub fn default_options(call: &Call) -> Options {
+    let timeout_seconds = call.core().settings.job_deadline.min(MAX_DEADLINE).as_secs();
+    Options { model: None, reasoning_effort: None, isolation: Isolation::Inherit, timeout_seconds }
+}
+
+pub async fn cancel_if_asked(call: &Call, id: &WorkId) {
+    if call.cancelled.is_cancelled() {
+        call.daemon.jobs.cancel(id);
+        // Until the reply, the shim repeats the cancellation to any new daemon.
+        let _ =
+            tokio::time::timeout(Duration::from_secs(10), reached(call, id, Stage::Ended)).await;
+    }
+}
+
 pub async fn start(call: &Call, request: Request<'_>, run: Run) -> Result<Value> {
-    let default_deadline = call.core().settings.job_deadline.min(MAX_DEADLINE).as_secs();
     let options = Options {
         model: run.model,
         reasoning_effort: run.reasoning_effort,
         isolation: run.isolation.unwrap_or_default(),
-        timeout_seconds: run.timeout_seconds.unwrap_or(default_deadline),
+        timeout_seconds: run.timeout_seconds.unwrap_or(default_options(call).timeout_seconds),
     };
     let mut job = request.job(call, call.workspace(run.workspace_root.as_deref())?, options);
     if let Some(key) = run.idempotency_key {
@@ -113,11 +134,8 @@ pub(super) async fn submit(
     call.wait(START_WAIT, reached(call, &id, Stage::Queued)).await;
     let mut reply = conclude(call, &id, wait, detail).await?;
     // With a key, the caller has said that it may come back for this job.
-    if call.cancelled.is_cancelled() && !keyed {
-        jobs.cancel(&id);
-        // Until the reply, the shim repeats the cancellation to any new daemon.
-        let _ =
-            tokio::time::timeout(Duration::from_secs(10), reached(call, &id, Stage::Ended)).await;
+    if !keyed {
+        cancel_if_asked(call, &id).await;
     }
     if keyed && matches!(accepted, Accepted::Again) {
         reply["meta"]["idempotency_replayed"] = true.into();
@@ -133,7 +151,7 @@ pub(super) async fn conclude(
     detail: Option<Detail>,
 ) -> Result<Value> {
     let wait = wait.unwrap_or(DEFAULT_WAIT);
-    call.wait(wait, reached(call, id, Stage::Ended)).await;
+    call.wait(wait, settled(call, id)).await;
     let job = load(call, id)?;
     match job.state.ended() {
         Some(_) if wait > 0 => result::deliver(call, &job, detail, None),

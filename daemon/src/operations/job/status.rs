@@ -6,17 +6,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{DEFAULT_WAIT, load, reached};
+use super::{DEFAULT_WAIT, load, settled};
 use crate::error::{Code, NextCall, Result};
 use crate::ids::{Subject, ThreadId, WorkId};
-use crate::jobs::Stage;
 use crate::jobs::record::{Job, Kind};
 use crate::jobs::state::{Ending, Status};
+use crate::operations::app::approvals;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::process::sweep::Method;
 use crate::time;
 
-/// A job's status and what Codex is doing. With wait_seconds it returns as soon as the job ends, so
+/// A job's status and what Codex is doing. With wait_seconds it returns as soon as the job ends or needs an answer, so
 /// there is no need to poll.
 #[derive(Deserialize, JsonSchema)]
 pub struct GetStatus {
@@ -85,31 +85,49 @@ impl Operation for GetStatus {
         let load_all = || ids.iter().map(|id| load(call, id)).collect::<Result<Vec<_>>>();
         let mut jobs = load_all()?;
         if self.wait_seconds > 0 {
-            let ends = ids.iter().map(|id| Box::pin(reached(call, id, Stage::Ended)));
+            let ends = ids.iter().map(|id| Box::pin(settled(call, id)));
             call.wait(self.wait_seconds, select_all(ends)).await;
             jobs = load_all()?;
         }
         let first_ended = jobs.iter().filter(|job| job.state.ended().is_some());
         let first_ended = first_ended.min_by_key(|job| job.state.ended().map(|(at, _)| at));
-        let mut status = of(call, first_ended.unwrap_or(&jobs[0]));
+        let waiting =
+            || jobs.iter().find(|job| refine(call, &job.id, job.state.status()) == Status::Waiting);
+        let mut status = of(call, first_ended.or_else(waiting).unwrap_or(&jobs[0]));
         if several {
-            let brief = |job: &Job| json!({"job_id": job.id, "status": job.state.status()});
+            let brief = |job: &Job| json!({"job_id": job.id, "status": refine(call, &job.id, job.state.status())});
             status.jobs = jobs.iter().map(brief).collect();
         }
         Ok(status)
     }
 }
 
+/// A running job that needs an answer is `waiting`.
+pub fn refine(call: &Call, id: &WorkId, status: Status) -> Status {
+    let waits = || {
+        call.core()
+            .supervisor
+            .turn(id)
+            .ok()
+            .flatten()
+            .is_some_and(|turn| !turn.borrow().pending.is_empty())
+    };
+    if status == Status::Running && waits() { Status::Waiting } else { status }
+}
+
 pub fn of(call: &Call, job: &Job) -> JobStatus {
     let (now, ended, started_at) = (time::now(), job.state.ended(), job.state.started_at());
     let live = ended.is_none();
-    let heard_at = || Some(call.core().supervisor.turn(&job.id).ok()??.borrow().heard_at);
+    let turn = live
+        .then(|| call.core().supervisor.turn(&job.id).ok()?)
+        .flatten()
+        .map(|turn| turn.borrow().clone());
     let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
     JobStatus {
         job_id: job.id.clone(),
         kind: job.kind,
         subject: job.tether.subject.clone(),
-        status: job.state.status(),
+        status: refine(call, &job.id, job.state.status()),
         prompt: job.preview.clone(),
         cwd: job.workspace.path.clone(),
         created_at: job.created_at,
@@ -122,8 +140,8 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         result_available: job.state.status() == Status::Done,
         result_ok: ended.map(|(_, ending)| ending == Ending::Answered),
         activity: live.then(|| call.daemon.jobs.progress(&job.id).borrow().activity.clone()),
-        event_age_ms: live.then(heard_at).flatten().map(|at| time::millis_between(at, now)),
-        pending: Vec::new(),
+        event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
+        pending: turn.as_ref().map(approvals::pending).unwrap_or_default(),
         cleanup_confirmed: job.cleanup.is_some_and(Method::confirms),
         cleanup_method: job.cleanup,
         session_id: job.thread.clone(),

@@ -101,6 +101,7 @@ impl Keeper {
             order::Order::Go(_) => self.controls.go(),
             order::Order::Write(write) => self.write(write),
             order::Order::Stored(number) => self.spool.send_modify(|spool| spool.forget(number)),
+            order::Order::Keep(memo) => self.spool.send_modify(|spool| spool.keep(memo)),
             order::Order::Stop(_) => self.controls.stopper.stop(Stop::Ordered),
             order::Order::Dismiss(_) => self.dismiss(),
         }
@@ -157,14 +158,19 @@ async fn converse(
         }
     };
     let speak = async {
-        let mut report =
-            Report { number: 0, report: Some(report::Report::Protocol(link::PROTOCOL)) };
+        // If the daemon has gone, `listen` ends the conversation, after its last orders.
+        let mut send =
+            async |report: Report| _ = writer.send(Bytes::from(report.encode_to_vec())).await;
+        let memos = spool.borrow().memos();
+        for greeting in [report::Report::Protocol(link::PROTOCOL)].into_iter().chain(memos) {
+            send(Report { number: 0, report: Some(greeting) }).await;
+        }
+        let mut sent = attach.after;
         loop {
-            // If the daemon has gone, `listen` ends the conversation, after its last orders.
-            let _ = writer.send(Bytes::from(report.encode_to_vec())).await;
-            let sent = report.number.max(attach.after);
-            let spool = spool.wait_for(|spool| spool.after(sent).is_some()).await;
-            report = spool.map_err(io::Error::other)?.after(sent).cloned().unwrap_or_default();
+            let report = spool.wait_for(|spool| spool.after(sent).is_some()).await;
+            let report = report.map_err(io::Error::other)?.after(sent).cloned().unwrap_or_default();
+            sent = report.number;
+            send(report).await;
         }
     };
     tokio::select! {

@@ -2,9 +2,9 @@
 //!
 //! They stay in memory, so that a full disk loses none and no unredacted output is written there.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use codexd_proto::keeper::{Report, report};
+use codexd_proto::keeper::{Memo, Report, report};
 use prost::Message;
 
 /// Past this the keeper stops reading, and Codex waits.
@@ -13,6 +13,7 @@ const CAPACITY: usize = 16 << 20;
 #[derive(Default)]
 pub struct Spool {
     reports: VecDeque<Report>,
+    memos: BTreeMap<String, Memo>,
     last: u64,
     bytes: usize,
 }
@@ -32,6 +33,15 @@ impl Spool {
     /// The first report with a higher number.
     pub fn after(&self, number: u64) -> Option<&Report> {
         self.reports.get(self.reports.partition_point(|report| report.number <= number))
+    }
+
+    pub fn keep(&mut self, memo: Memo) {
+        self.memos.remove(&memo.key);
+        self.memos.extend((!memo.data.is_empty()).then(|| (memo.key.clone(), memo)));
+    }
+
+    pub fn memos(&self) -> Vec<report::Report> {
+        self.memos.values().cloned().map(report::Report::Memo).collect()
     }
 
     pub fn forget(&mut self, stored: u64) {

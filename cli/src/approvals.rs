@@ -1,0 +1,67 @@
+//! `approvals`, `approve`, `deny` and `release`.
+
+use serde_json::{Value, json};
+
+use crate::print::{self, age, items, text};
+use crate::{Daemon, Result};
+
+pub async fn list(daemon: &Daemon, json: bool) -> Result<()> {
+    let mut pending = json!({});
+    for (name, operation) in
+        [("approvals", "codex.app.approvals.list"), ("requests", "codex.app.requests.list")]
+    {
+        pending[name] =
+            daemon.call(operation, json!({"state": "pending"})).await?["result"][name].take();
+    }
+    let all = [items(&pending["approvals"]), items(&pending["requests"])].concat();
+    if all.is_empty() && !json {
+        print::note("Nothing is waiting for an answer.");
+    }
+    print::reply(&pending, json, |_| {
+        all.iter().try_for_each(|request| print::line(&describe(request)))
+    })
+}
+
+fn describe(request: &Value) -> String {
+    let (id, kind, thread) =
+        (text(&request["id"]), text(&request["kind"]), text(&request["thread_id"]));
+    let shown = [
+        "command",
+        "cwd",
+        "changes",
+        "grantRoot",
+        "permissions",
+        "additionalPermissions",
+        "networkApprovalContext",
+        "serverName",
+        "message",
+        "url",
+        "questions",
+        "reason",
+    ];
+    let details = shown
+        .iter()
+        .map(|name| (name, &request["details"][name]))
+        .filter(|(_, value)| !value.is_null());
+    // Indented, so that a line of a command can't pass for the next request.
+    let details: String = details
+        .map(|(name, value)| format!("\n  {name}: {}", text(value).replace('\n', "\n    ")))
+        .collect();
+    format!("{id}  {kind}, {} ago, thread {thread}{details}", age(&request["created_at"]))
+}
+
+pub async fn decide(daemon: &Daemon, id: &str, accept: bool, json: bool) -> Result<()> {
+    let decided =
+        daemon.call("codexd.approval.decide", json!({"approval_id": id, "accept": accept})).await?;
+    print::reply(&decided, json, |decided| {
+        print::line(&format!("{id} is {}.", text(&decided["state"])))
+    })
+}
+
+pub async fn release(daemon: &Daemon, thread: &str, interrupt: bool, json: bool) -> Result<()> {
+    let arguments = json!({"thread_id": thread, "interrupt_active_turn": interrupt});
+    let released = daemon.call("codex.app.thread.release", arguments).await?;
+    print::reply(&released["result"], json, |released| {
+        print::line(&text(&released["resume_command"]))
+    })
+}

@@ -1,0 +1,174 @@
+//! How App Server notifications and `codex exec` events change a turn.
+
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::Failure;
+use super::rpc::Rejection;
+use super::termination::{Exit, Termination};
+use super::turn::{End, START, Turn, Usage};
+use super::user::members;
+use crate::ids::ThreadId;
+use crate::{redact, text, time};
+
+/// How many replies a loaded thread remembers, for calls that are sent again.
+const REPLIES: usize = 32;
+
+impl Turn {
+    /// Takes in an App Server notification about this turn's thread.
+    pub fn notified(&mut self, method: &str, params: &Value) {
+        let about = params["turnId"].as_str().or(params["turn"]["id"].as_str());
+        let is_ours = self.lasting || about.is_none() || about == self.id.as_deref();
+        match method {
+            "thread/goal/updated" | "thread/goal/cleared" if self.lasting => {
+                let active = params["goal"]["status"] == "active";
+                if active && !self.is_working() {
+                    self.busy_since = time::now();
+                }
+                self.goal_active = active;
+            }
+            "turn/started" => {
+                if self.lasting && self.end.is_some() {
+                    self.begin(&params["turn"]);
+                }
+                self.running_id = about.map(str::to_owned);
+                self.activity = "waiting for the model".to_owned();
+            }
+            // A resumed thread first repeats things about its earlier turns.
+            _ if !is_ours => {}
+            "turn/completed" => {
+                self.summary = summary(&params["turn"]);
+                self.end.get_or_insert(match params["turn"]["status"].as_str() {
+                    Some("completed") => End::Completed,
+                    Some("interrupted") => End::Interrupted,
+                    _ => End::Failed(Failure::read(&params["turn"]["error"])),
+                });
+            }
+            _ if self.end.is_some() => {}
+            "item/started" => self.item_started(&params["item"]),
+            "item/completed" => self.item_completed(&params["item"]),
+            "thread/tokenUsage/updated" => self.count(&params["tokenUsage"]),
+            "error" if params["willRetry"] == true => self.retrying(&params["error"]),
+            "error" => {
+                let failure = Failure::read(&params["error"]);
+                self.end = (!failure.leaves_turn_running()).then_some(End::Failed(failure));
+            }
+            "model/rerouted" => self.model = params["toModel"].as_str().map(str::to_owned),
+            _ => {}
+        }
+    }
+
+    /// Takes in Codex's answer to a request that was made once for this turn.
+    pub fn replied(&mut self, key: &str, mut reply: Result<Value, Rejection>) {
+        match &mut reply {
+            Ok(result) => {
+                if result["turn"]["id"].as_str().is_some_and(|id| self.id.as_deref() != Some(id)) {
+                    self.begin(&result["turn"]);
+                }
+                redact::json(result);
+            }
+            Err(rejection) if key == START => {
+                _ = self.end.get_or_insert(End::Rejected(rejection.clone()))
+            }
+            Err(_) => {}
+        }
+        if self.lasting && self.replies.len() >= REPLIES {
+            self.replies.drain(..1);
+        }
+        self.replies.push((key.to_owned(), reply));
+    }
+
+    fn begin(&mut self, turn: &Value) {
+        if self.lasting {
+            if !self.is_working() {
+                self.busy_since = time::now();
+            }
+            (self.end, self.halt, self.running_id, self.answer, self.usage) =
+                (None, None, None, None, None);
+        }
+        (self.id, self.summary) = (turn["id"].as_str().map(str::to_owned), summary(turn));
+    }
+
+    /// Takes in an event of `codex exec --json`.
+    pub fn printed(&mut self, event: &Value) {
+        match event["type"].as_str().unwrap_or_default() {
+            "thread.started" => self.thread = ThreadId::deserialize(&event["thread_id"]).ok(),
+            "turn.started" => self.activity = "waiting for the model".to_owned(),
+            "item.started" => self.item_started(&event["item"]),
+            "item.completed" => self.item_completed(&event["item"]),
+            "error" => self.retrying(event),
+            "turn.failed" => self.verdict = Some(End::Failed(Failure::read(&event["error"]))),
+            "turn.completed" => {
+                let count = |name| event["usage"][name].as_u64().unwrap_or(0);
+                let counts = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
+                self.usage = Some(Usage::default().plus(counts));
+                self.verdict = Some(End::Completed);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn terminated(&mut self, termination: Termination) {
+        // A success that beat a cancel stands, whatever the signal then did to the exit status.
+        let unhurt = termination.exit == Exit::Code(0) || self.halt.is_some();
+        let verdict = self.verdict.take().filter(|verdict| unhurt || *verdict != End::Completed);
+        self.end.get_or_insert(verdict.unwrap_or(End::Lost));
+        self.termination = Some(termination);
+    }
+
+    /// The App Server's items are named in camelCase, and those of `codex exec` in snake_case.
+    fn item_started(&mut self, item: &Value) {
+        let said = |name| text::preview(item[name].as_str().unwrap_or_default(), 120);
+        self.activity = match item["type"].as_str().unwrap_or_default() {
+            "commandExecution" | "command_execution" => {
+                self.ran_commands = true;
+                format!("running {}", said("command"))
+            }
+            "mcpToolCall" | "mcp_tool_call" => {
+                format!("calling {} {}", said("server"), said("tool"))
+            }
+            "webSearch" | "web_search" => "searching the web".to_owned(),
+            "fileChange" | "file_change" => "editing files".to_owned(),
+            "agentMessage" | "agent_message" => "writing".to_owned(),
+            "reasoning" => "thinking".to_owned(),
+            _ => return,
+        };
+    }
+
+    fn item_completed(&mut self, item: &Value) {
+        if matches!(item["type"].as_str(), Some("agentMessage" | "agent_message")) {
+            self.answer = item["text"].as_str().map(Arc::from);
+        }
+        let helpers = members(&item["receiverThreadIds"]).chain([&item["agentThreadId"]]);
+        helpers.for_each(|helper| self.add_helper(helper));
+        self.activity = "waiting for the model".to_owned();
+    }
+
+    pub fn add_helper(&mut self, thread: &Value) {
+        let new = ThreadId::deserialize(thread).ok().filter(|id| !self.concerns(&id.0));
+        self.helpers.extend(new);
+    }
+
+    fn retrying(&mut self, error: &Value) {
+        self.activity = format!("retrying: {}", text::preview(&Failure::read(error).message, 120));
+    }
+
+    fn count(&mut self, tokens: &Value) {
+        let total = tokens["total"]["totalTokens"].as_u64().unwrap_or(0);
+        if std::mem::replace(&mut self.counted, total) != total {
+            let count = |name| tokens["last"][name].as_u64().unwrap_or(0);
+            let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
+            self.usage = Some(self.usage.unwrap_or_default().plus(counts));
+        }
+    }
+}
+
+fn summary(turn: &Value) -> Value {
+    let members =
+        turn.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("items"));
+    let mut summary = members.map(|(name, member)| (name.clone(), member.clone())).collect();
+    redact::json(&mut summary);
+    summary
+}

@@ -1,0 +1,425 @@
+//! Every call to the App Server on a caller's behalf, typed or native, goes through here: the same
+//! checks of profile and owner, then the right runtime, then the same limits on the reply.
+
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::setup;
+use crate::access::Profile::{Full, ReadOnly, Standard};
+use crate::access::{Need, roots};
+use crate::codex::methods::{self, Risk};
+use crate::codex::user::{entries, members};
+use crate::codex::{Handle, Program};
+use crate::error::{Code, Error, Result};
+use crate::ids::{Subject, ThreadId};
+use crate::operations::Call;
+use crate::store::claims::Claimant;
+use crate::threads::record::{Setup, Thread};
+use crate::threads::{self, Threads, Wish};
+
+/// These set the model to work, or add to what it reads, under the thread's own sandbox.
+const WORK: [&str; 8] = [
+    "turn/start",
+    "turn/steer",
+    "review/start",
+    "thread/goal/set",
+    "thread/compact/start",
+    "thread/inject_items",
+    "thread/shellCommand",
+    "mcpServer/tool/call",
+];
+/// Codex's answer to these is stored with the thread, so a crash neither loses nor repeats them.
+const ONCE: [&str; 3] = ["turn/start", "turn/steer", "review/start"];
+/// These only stop something.
+const STOPS: [&str; 3] = ["turn/interrupt", "thread/unsubscribe", "thread/goal/clear"];
+const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/list"];
+
+/// The caller's Codex, and the subject that it acts for.
+pub struct Scope {
+    pub subject: Subject,
+    pub program: Program,
+    pub workspace: PathBuf,
+}
+
+/// A thread that the caller may use.
+pub struct Known {
+    pub id: ThreadId,
+    pub record: Option<Thread>,
+    /// Where it last ran.
+    cwd: PathBuf,
+}
+
+pub struct Plan {
+    method: String,
+    params: Value,
+    scope: Scope,
+    thread: Option<ThreadId>,
+    setup: Option<Setup>,
+}
+
+impl Scope {
+    /// The owner acts for whoever has claimed the thread.
+    pub fn of(
+        call: &Call,
+        workspace_root: Option<&Path>,
+        thread: Option<&ThreadId>,
+    ) -> Result<Self> {
+        let (core, workspace) = (call.core(), call.workspace(workspace_root)?.path);
+        let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
+        let claimed = thread
+            .filter(|_| call.caller.owner)
+            .map(|id| program.claimant(call.subject()).owner_of(&core.store, id));
+        let subject = claimed.transpose()?.flatten().unwrap_or_else(|| call.subject().clone());
+        Ok(Self { subject, program, workspace })
+    }
+
+    pub fn claimant(&self) -> Claimant {
+        self.program.claimant(&self.subject)
+    }
+
+    /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
+    pub async fn thread(&self, call: &Call, id: &ThreadId) -> Result<Known> {
+        let store = &call.core().store;
+        if !id.is_canonical() || !self.claimant().may_use(store, id)? {
+            return Err(threads::not_found());
+        }
+        let record = Thread::find(store, &self.subject, id)?;
+        let cwd = match &record {
+            Some(record) => record.setup.cwd.clone(),
+            None => {
+                let read = self.request(call, None, "thread/read", json!({"threadId": id})).await;
+                let read =
+                    read.map_err(
+                        |error| if error.is_rejection() { threads::not_found() } else { error },
+                    )?;
+                read["thread"]["cwd"].as_str().unwrap_or_default().into()
+            }
+        };
+        Ok(Known { id: id.clone(), record, cwd })
+    }
+
+    /// On the thread's runtime if it is loaded, and otherwise on the caller's shared one.
+    pub async fn request(
+        &self,
+        call: &Call,
+        thread: Option<&ThreadId>,
+        method: &str,
+        params: Value,
+    ) -> Result<Value> {
+        match thread.and_then(|id| call.daemon.threads.peek(&self.subject, id)) {
+            Some(loaded) => loaded.process.request(method, params).await,
+            None => {
+                call.core()
+                    .pool
+                    .lease(&self.subject, &self.program)
+                    .await?
+                    .request(method, params)
+                    .await
+            }
+        }
+    }
+
+    /// The setup that `params` give a thread, and what it needs.
+    pub async fn setup(
+        &self,
+        call: &Call,
+        thread: Option<Known>,
+        params: &mut Value,
+    ) -> Result<(Setup, Need)> {
+        let mut members = params.as_object().cloned().unwrap_or_default();
+        let running =
+            thread.as_ref().and_then(|thread| call.daemon.threads.peek(&self.subject, &thread.id));
+        let running = running.filter(|loaded| loaded.turn.borrow().is_working());
+        let (base, directory) = match thread {
+            Some(Known { record, cwd, .. }) if params["cwd"].is_null() => {
+                (record.map(|record| record.setup), cwd)
+            }
+            thread => {
+                (thread.and_then(|thread| Some(thread.record?.setup)), self.workspace.clone())
+            }
+        };
+        let (setup, mut need) =
+            setup::build(call, (&self.subject, &self.program), base, &directory, &mut members)
+                .await?;
+        if let Some(running) = running {
+            // The call may join the turn that runs, which keeps the sandbox that it began with.
+            let current = running.record.borrow().setup.clone();
+            let (_, as_it_runs) = setup::build(
+                call,
+                (&self.subject, &self.program),
+                Some(current),
+                &directory,
+                &mut Default::default(),
+            )
+            .await?;
+            need.and(as_it_runs.profile(), "The turn that is running");
+        }
+        *params = members.into();
+        Ok((setup, need))
+    }
+
+    pub fn wish(&self, call: &Call, setup: Setup) -> Wish {
+        let mut tether = call.caller.tether(&setup.cwd);
+        tether.subject = self.subject.clone();
+        Wish { tether, program: self.program.clone(), setup }
+    }
+
+    pub async fn desk(&self, call: &Call) -> Result<threads::desks::Desk> {
+        call.daemon
+            .desks
+            .of(call.caller.tether(&self.workspace), &self.program, &self.workspace)
+            .await
+    }
+}
+
+impl Plan {
+    pub async fn new(
+        call: &Call,
+        method: &str,
+        mut params: Value,
+        workspace_root: Option<&Path>,
+    ) -> Result<(Self, Need)> {
+        let id = ThreadId::deserialize(&params["threadId"]).ok();
+        let scope = Scope::of(call, workspace_root, id.as_ref())?;
+        let mut need = Need::new(
+            match methods::risk(method) {
+                Risk::ReadOnly => ReadOnly,
+                Risk::WorkspaceWrite if STOPS.contains(&method) || takes_setup(method) => ReadOnly,
+                Risk::WorkspaceWrite => Standard,
+                Risk::ExternalWrite | Risk::Destructive | Risk::FullShell => Full,
+            },
+            method,
+        );
+        let mut setup = None;
+        if !need.is_beyond(call.caller.profile) {
+            let texts = members(&params["input"]).filter_map(|part| part["text"].as_str());
+            call.core().check_prompt(&texts.collect::<String>())?;
+            check_references(call, &scope, &params, &mut need).await?;
+            let thread = match &id {
+                Some(id) => Some(scope.thread(call, id).await?),
+                None => None,
+            };
+            if takes_setup(method) {
+                let mut own = if methods::risk(method) == Risk::WorkspaceWrite {
+                    params.take()
+                } else {
+                    json!({})
+                };
+                let (built, more) = scope.setup(call, thread, &mut own).await?;
+                (setup, need) = (Some(built), need.max(more));
+                params = if params.is_null() { own } else { params };
+            }
+        }
+        Ok((Self { method: method.to_owned(), params, scope, thread: id, setup }, need))
+    }
+
+    pub async fn run(self, call: &Call) -> Result<Value> {
+        let (method, params, claimant) =
+            (self.method.clone(), self.params.clone(), self.scope.claimant());
+        let is_repeatable = methods::risk(&method) == Risk::ReadOnly
+            || ONCE.contains(&&*method)
+            || STOPS.contains(&&*method)
+            || method == "thread/resume";
+        let is_about_all = self.thread.is_none() && !call.caller.owner;
+        let mut reply = match is_repeatable {
+            true => self.send(call).await?,
+            // A thread that was started and never reported has left no trace.
+            false => call.once(method == "thread/start", self.send(call)).await?,
+        };
+        if is_about_all {
+            hide_foreign(call, &claimant, &mut reply);
+        }
+        check_size(call, &method, &params, &reply).map(|()| reply)
+    }
+
+    async fn send(self, call: &Call) -> Result<Value> {
+        let Self { method, mut params, scope, thread, setup } = self;
+        let threads = &call.daemon.threads;
+        let (id, setup) = match (method.as_str(), thread, setup) {
+            ("thread/start" | "thread/fork", _, Some(setup)) => {
+                return Ok(threads.start(scope.wish(call, setup), params).await?.1);
+            }
+            (_, Some(id), Some(setup)) => (id, setup),
+            ("thread/loaded/list", ..) => return Ok(list_loaded(call, &params)),
+            ("thread/unsubscribe", Some(id), _) => {
+                let was_loaded = super::release::release(call, &scope.subject, &id, false).await?;
+                return Ok(
+                    json!({"status": if was_loaded { "unsubscribed" } else { "notLoaded" }}),
+                );
+            }
+            (_, None, _)
+                if methods::risk(&method) != Risk::ReadOnly
+                    || method.starts_with("fs/") && method.ends_with("watch") =>
+            {
+                let desk = scope.desk(call).await?;
+                return patiently(call, &desk.process, &method, params).await;
+            }
+            (_, id, _) => {
+                if let Some(id) = id.clone().filter(|_| methods::risk(&method) != Risk::ReadOnly) {
+                    threads.claim(scope.claimant(), id).await?;
+                }
+                return scope.request(call, id.as_ref(), &method, params).await;
+            }
+        };
+        let is_resume = method == "thread/resume";
+        let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
+        let (thread, response) =
+            threads.open(&id, scope.wish(call, setup.clone()), opening).await?;
+        match response {
+            Some(response) if is_resume => Ok(response),
+            None if is_resume => {
+                Threads::apply(&thread, &setup, thread.process.request(&method, params).await?)
+                    .await
+            }
+            _ if ONCE.contains(&&*method) => {
+                if method == "turn/start" {
+                    setup.impose(&mut params);
+                }
+                let (key, mut turn) = (call.request.as_ref(), thread.turn.clone());
+                thread.process.request_once(&thread.work, key, &method, params);
+                let _ = turn
+                    .wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some())
+                    .await;
+                let turn = turn.borrow();
+                let cause = turn
+                    .termination
+                    .as_ref()
+                    .map_or("The thread was released".to_owned(), ToString::to_string);
+                turn.reply(key)
+                    .cloned()
+                    .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
+            }
+            _ => patiently(call, &thread.process, &method, params).await,
+        }
+    }
+}
+
+fn takes_setup(method: &str) -> bool {
+    WORK.contains(&method) || matches!(method, "thread/start" | "thread/resume" | "thread/fork")
+}
+
+/// For a request that may take as long as a command does.
+async fn patiently(call: &Call, process: &Handle, method: &str, params: Value) -> Result<Value> {
+    let answer = call.abandoned.run_until_cancelled(process.request_patiently(method, params));
+    let answer =
+        call.core().stopping.run_until_cancelled(answer).await.ok_or_else(Error::stopping)?;
+    answer.unwrap_or_else(|| {
+        Err(Code::OutcomeUnknown.error("The call was cancelled before Codex answered."))
+    })
+}
+
+/// Checks the other threads and the paths that parameters name.
+async fn check_references(
+    call: &Call,
+    scope: &Scope,
+    params: &Value,
+    need: &mut Need,
+) -> Result<()> {
+    for (name, value) in entries(params) {
+        if let Some(other) =
+            ThreadId::deserialize(value).ok().filter(|_| name.ends_with("ThreadId"))
+        {
+            scope.thread(call, &other).await?;
+        }
+        let paths = members(value).chain([value]).filter_map(Value::as_str);
+        for path in paths.filter(|_| matches!(name.as_str(), "path" | "cwd" | "cwds" | "roots")) {
+            let real =
+                call.granted(roots::resolve(&scope.workspace.join(path)).unwrap_or_default())?;
+            let state = call.core().home.state.canonicalize().unwrap_or_default();
+            if name == "path"
+                && [&scope.program.codex_home, &state]
+                    .iter()
+                    .any(|private| real.starts_with(private))
+            {
+                need.and(Full, "Reading the files of Codex or codexd");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// From codexd's own knowledge, since the subject's threads are on several runtimes.
+fn list_loaded(call: &Call, params: &Value) -> Value {
+    let loaded = call.daemon.threads.loaded();
+    let visible =
+        loaded.iter().filter(|thread| call.viewer().sees(&thread.record.borrow().tether.subject));
+    let mut ids: Vec<_> = visible
+        .map(|thread| &thread.id.0)
+        .filter(|id| params["cursor"].as_str().is_none_or(|after| id.as_str() > after))
+        .collect();
+    ids.sort();
+    let limit = params["limit"].as_u64().map_or(usize::MAX, |limit| limit.max(1) as usize);
+    json!({"data": ids[..limit.min(ids.len())], "nextCursor": (ids.len() > limit).then(|| ids[limit - 1])})
+}
+
+/// Drops from every list and map what is, or is about, another subject's thread.
+fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
+    let is_foreign = |id: &Value| {
+        let id = ThreadId::deserialize(id).ok().filter(ThreadId::is_canonical);
+        id.is_some_and(|id| !claimant.may_use(&call.core().store, &id).unwrap_or(false))
+    };
+    match value {
+        Value::Array(items) => {
+            items.retain(|item| {
+                ![item, &item["id"], &item["threadId"], &item["thread"]["id"], &item["target"]]
+                    .into_iter()
+                    .any(is_foreign)
+            });
+            items.iter_mut().for_each(|item| hide_foreign(call, claimant, item));
+        }
+        Value::Object(members) => {
+            members.retain(|name, _| !is_foreign(&json!(name)));
+            members.values_mut().for_each(|member| hide_foreign(call, claimant, member));
+        }
+        _ => {}
+    }
+}
+
+/// A reply is whole or it is an error.
+fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> Result<()> {
+    let (settings, bytes, is_history) =
+        (&call.core().settings, reply.to_string().len(), HISTORY.contains(&method));
+    let limit =
+        if is_history { settings.history_page_bytes } else { settings.native_reply_bytes }.get();
+    if bytes <= limit {
+        return Ok(());
+    }
+    let over = format!("Codex's reply has {bytes} bytes, and the limit is {limit}.");
+    if !is_history {
+        return Err(
+            Code::ResponseTooLarge.error(format_args!("{over} The call itself has taken effect."))
+        );
+    }
+    let count = members(&reply["data"]).count();
+    let mut smaller = json!({"thread_id": params["threadId"]});
+    let tool = match method {
+        "thread/read" => "codex_app_thread_turns_list",
+        "thread/turns/list" if count > 1 || params["itemsView"] != "notLoaded" => {
+            "codex_app_thread_turns_list"
+        }
+        "thread/items/list" if count > 1 => "codex_app_thread_items_list",
+        _ => "codex_app_thread_recent",
+    };
+    if tool != "codex_app_thread_recent" {
+        for (ours, theirs) in [
+            ("cursor", "cursor"),
+            ("sort_direction", "sortDirection"),
+            ("turn_id", "turnId"),
+            ("items_view", "itemsView"),
+        ] {
+            params.get(theirs).into_iter().for_each(|value| smaller[ours] = value.clone());
+        }
+        smaller["limit"] = (count / 2).max(1).into();
+        if count <= 1 {
+            smaller["items_view"] = "notLoaded".into();
+        }
+    }
+    // What gets a reader past a single item that fits no page.
+    let beyond = Some(&reply["nextCursor"]).filter(|_| count == 1);
+    Err(Code::HistoryPageTooLarge
+        .error(format_args!("{over} Ask for less."))
+        .detail("cursor_after_page", beyond)
+        .repair(tool, smaller))
+}

@@ -1,0 +1,165 @@
+//! Waiting for a turn, and reading events.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::approvals;
+use super::bridge::Scope;
+use crate::codex::turn::{End, Turn};
+use crate::codex::user::members;
+use crate::error::{Code, Result};
+use crate::ids::ThreadId;
+use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
+use crate::store::events::{self, Page};
+use crate::threads::record::work_id;
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Wait>(), entry::<Events>()]
+}
+
+/// Wait until a turn ends or needs an answer. Returns the turn, its final message and what is pending.
+#[derive(Deserialize, JsonSchema)]
+struct Wait {
+    thread_id: ThreadId,
+    /// Default: the latest.
+    turn_id: Option<String>,
+    /// Default 50.
+    #[schemars(range(max = 3600))]
+    wait_seconds: Option<u64>,
+    workspace_root: Option<PathBuf>,
+}
+
+/// A page of Codex's notifications, for one thread or for all. Each of the two has its own cursors.
+#[derive(Deserialize, JsonSchema)]
+struct Events {
+    thread_id: Option<ThreadId>,
+    /// The next_cursor of the page before.
+    #[serde(default)]
+    after_cursor: u64,
+    /// Default 100.
+    #[schemars(range(min = 1, max = 1000))]
+    max_results: Option<usize>,
+    /// How long to wait for a first event.
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+    workspace_root: Option<PathBuf>,
+}
+
+impl Operation for Wait {
+    const NAME: &str = "codex.app.turn.wait";
+    const SET: Set = Set::App;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let scope = Scope::of(call, self.workspace_root.as_deref(), Some(&self.thread_id))?;
+        let id = scope.thread(call, &self.thread_id).await?.id;
+        let mut wanted = self.turn_id;
+        if let Some(mut turn) = call.core().supervisor.turn(&work_id(&scope.subject, &id))? {
+            let over = turn.wait_for(|turn| {
+                call.report(&turn.activity);
+                // Between a Goal's turns, the next one is meant.
+                if wanted.is_none() && (turn.end.is_none() || !turn.is_working()) {
+                    wanted.clone_from(&turn.id);
+                }
+                wanted.as_ref().map_or(!turn.is_working(), |_| {
+                    turn.id != wanted || turn.end.is_some() || !turn.pending.is_empty()
+                })
+            });
+            call.wait(self.wait_seconds.unwrap_or(50), async { over.await.is_ok() }).await;
+            let turn = turn.borrow();
+            if turn.id.is_some() && (turn.id == wanted || wanted.is_none()) {
+                return Ok(
+                    json!({"turn": describe(&turn), "final_message": turn.answer, "pending": approvals::pending(&turn), "stopped_by": turn.halt}),
+                );
+            }
+        }
+        let turn = find_in_history(call, &scope, &id, wanted.as_deref()).await?;
+        let message = members(&turn["items"]).filter(|item| item["type"] == "agentMessage").last();
+        let (message, mut turn) = (message.map(|item| item["text"].clone()), turn.clone());
+        turn.as_object_mut()
+            .into_iter()
+            .for_each(|turn| turn.retain(|name, _| !name.starts_with("items")));
+        Ok(json!({"turn": turn, "final_message": message, "pending": []}))
+    }
+}
+
+/// Codex's own account, put right where Codex did not live to finish it.
+fn describe(turn: &Turn) -> Value {
+    let mut account = turn.summary.clone();
+    let (status, error) = match &turn.end {
+        Some(End::Interrupted) => ("interrupted", Value::Null),
+        Some(End::Failed(failure)) => ("failed", json!(failure)),
+        Some(End::Lost) => (
+            "failed",
+            json!({"message": turn.termination.as_ref().map_or("Codex has gone".to_owned(), ToString::to_string)}),
+        ),
+        _ => return account,
+    };
+    if account["status"] == "inProgress" {
+        (account["status"], account["error"]) = (status.into(), error);
+    }
+    account
+}
+
+async fn find_in_history(
+    call: &Call,
+    scope: &Scope,
+    thread: &ThreadId,
+    wanted: Option<&str>,
+) -> Result<Value> {
+    let unknown = || Code::TurnUnknown.error("The thread has no such turn.");
+    let mut cursor = Value::Null;
+    loop {
+        let params =
+            json!({"threadId": thread, "limit": 20, "itemsView": "summary", "cursor": cursor});
+        let page = scope.request(call, Some(thread), "thread/turns/list", params).await;
+        let mut page = page.map_err(|error| {
+            if error.code == Code::CodexFailed && error.is_rejection() { unknown() } else { error }
+        })?;
+        if let Some(turn) =
+            members(&page["data"]).find(|turn| wanted.is_none_or(|id| turn["id"] == id))
+        {
+            return Ok(turn.clone());
+        }
+        cursor =
+            Some(page["nextCursor"].take()).filter(|next| !next.is_null()).ok_or_else(unknown)?;
+    }
+}
+
+impl Operation for Events {
+    const NAME: &str = "codex.app.events.read";
+    const SET: Set = Set::App;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Page;
+
+    async fn run(self, call: &Call) -> Result<Page> {
+        let mut work = None;
+        if let Some(id) = &self.thread_id {
+            let scope = Scope::of(call, self.workspace_root.as_deref(), Some(id))?;
+            work = Some(work_id(&scope.subject, &scope.thread(call, id).await?.id));
+        }
+        let (core, max) = (call.core(), self.max_results.unwrap_or(100));
+        let mut news = core.supervisor.news.subscribe();
+        loop {
+            let page = match &work {
+                Some(work) => events::page(&core.store.read()?, work, self.after_cursor, max)?,
+                None => events::indexed_page(
+                    &core.store.read()?,
+                    call.subject(),
+                    self.after_cursor,
+                    max,
+                )?,
+            };
+            if page.next_cursor > self.after_cursor
+                || call.wait(self.wait_seconds, news.changed()).await.is_none()
+            {
+                return Ok(page);
+            }
+        }
+    }
+}

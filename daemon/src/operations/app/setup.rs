@@ -1,0 +1,142 @@
+//! From a call's parameters to a thread's setup, and the profile that the setup needs.
+
+use std::path::Path;
+
+use serde_json::{Map, Value};
+
+use crate::access::Profile::{self, Full, ReadOnly, Standard};
+use crate::access::{Need, is_harmless_setting, roots};
+use crate::codex::Program;
+use crate::codex::user::{UserSettings, entries, members};
+use crate::error::{Code, Result};
+use crate::ids::Subject;
+use crate::operations::Call;
+use crate::text;
+use crate::threads::record::{Policy, Setup};
+use crate::work::workspace;
+
+/// Parameters that stay with the thread, and change nothing about what it may touch.
+const LASTING: &str =
+    "model ephemeral personality serviceTier baseInstructions developerInstructions";
+/// The same, for one call.
+const PASSING: &str = "threadId excludeTurns lastTurnId beforeTurnId serviceName threadSource sessionStartSource \
+    input effort summary outputSchema clientUserMessageId expectedTurnId target delivery objective status tokenBudget items";
+
+/// Takes what concerns the setup out of `params`. Without a `base`, the user's Codex settings are.
+pub async fn build(
+    call: &Call,
+    (subject, program): (&Subject, &Program),
+    base: Option<Setup>,
+    directory: &Path,
+    params: &mut Map<String, Value>,
+) -> Result<(Setup, Need)> {
+    params.retain(|_, value| !value.is_null());
+    if params.contains_key("path") || params.contains_key("history") {
+        return Err(Code::InvalidArguments
+            .error("A thread is named by its threadId here, not by a path or a history."));
+    }
+    let cwd = match (params.remove("cwd"), &base) {
+        (Some(cwd), _) => directory.join(cwd.as_str().unwrap_or_default()),
+        (None, Some(base)) => base.cwd.clone(),
+        (None, None) => directory.to_owned(),
+    };
+    let cwd = call.granted(workspace::directory(&cwd, "The thread's cwd")?)?;
+    let user = async || {
+        let runtime = call.core().pool.lease(subject, program).await?;
+        UserSettings::read(&runtime, &cwd).await
+    };
+    let mut setup = match base {
+        Some(base) => Setup { cwd: cwd.clone(), ..base },
+        None if call.caller.profile == ReadOnly => {
+            Setup { floor: ReadOnly, ..Setup::inherited(&user().await?) }
+        }
+        None => Setup::inherited(&user().await?),
+    };
+    let mut need = Need::new(setup.floor, "This thread, by its settings,");
+    if let Some(mode) = params.remove("sandbox") {
+        let mode = mode.as_str().unwrap_or_default();
+        let config = if mode == "workspace-write" { user().await?.config } else { Value::Null };
+        setup.policy = Policy::of_mode(mode, &config);
+        setup.policy_needs = if setup.policy.is_unconfined() {
+            Full
+        } else if setup.policy.can_write() {
+            Standard
+        } else {
+            ReadOnly
+        };
+    }
+    if let Some(policy) = params.remove("sandboxPolicy") {
+        (setup.policy_needs, setup.policy) = (needs_of(&policy), Policy::Sandbox(policy));
+    }
+    if let Some(name) = params.remove("permissions") {
+        (setup.policy_needs, setup.policy) =
+            (Full, Policy::Named(name.as_str().unwrap_or_default().to_owned()));
+    }
+    if let Some(policy) = params.remove("approvalPolicy") {
+        // A caller that turns approvals on must not get them from Codex's automatic reviewer.
+        if policy != setup.approval_policy && call.caller.profile < Full {
+            setup.reviewer = "user".into();
+        }
+        setup.approval_policy = policy;
+    }
+    if let Some(reviewer) = params.remove("approvalsReviewer") {
+        need.and(if reviewer == "user" { ReadOnly } else { Full }, "An automatic reviewer");
+        setup.reviewer = reviewer;
+    }
+    let is_in = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
+    for (name, value) in &*params {
+        let keys = if name == "config" {
+            unharmless(value, "")
+        } else {
+            (!is_in(LASTING, name) && !is_in(PASSING, name)).then(|| name.clone())
+        };
+        if let Some(key) = keys {
+            need.and(Full, format_args!("The setting `{}`", text::preview(&key, 60)));
+        }
+        if is_in(LASTING, name) || name == "config" || name == "modelProvider" {
+            setup.params.insert(name.clone(), value.clone());
+        }
+    }
+    setup.floor = need.profile().max(setup.policy_needs.min(Standard));
+    if setup.floor == ReadOnly {
+        setup.approval_policy = "never".into();
+    }
+    need.and(
+        setup.policy_needs,
+        match setup.policy_needs {
+            Standard if !setup.policy.can_write() => {
+                "A thread that does not ask for the sandbox read-only".to_owned()
+            }
+            _ => format!("The sandbox {}", setup.policy.name()),
+        },
+    );
+    if setup.policy.can_write()
+        && call.caller.profile == Standard
+        && !roots::contain(&call.roots().0, &cwd, &call.caller.environment).await
+    {
+        need.and(Full, "A writable thread outside this connection's workspaces (see --workspace), or in .git or .codex,");
+    }
+    Ok((setup, need.max(call.need_to_enter(&cwd).await)))
+}
+
+fn needs_of(policy: &Value) -> Profile {
+    let is_plain =
+        policy["networkAccess"] != true && members(&policy["writableRoots"]).next().is_none();
+    match policy["type"].as_str() {
+        Some("readOnly") if is_plain => ReadOnly,
+        Some("workspaceWrite") if is_plain => Standard,
+        _ => Full,
+    }
+}
+
+/// The first key of a `config` object that is not on the list of harmless ones.
+fn unharmless(config: &Value, prefix: &str) -> Option<String> {
+    entries(config).find_map(|(name, value)| {
+        let key = format!("{prefix}{name}");
+        if key == "features" && value.is_object() {
+            unharmless(value, "features.")
+        } else {
+            (!is_harmless_setting(&key)).then_some(key)
+        }
+    })
+}

@@ -1,0 +1,155 @@
+//! `codex` and `codex-reply`, the two tools of the MCP server that Codex itself once had.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::app::bridge::Scope;
+use super::job::start::{self, Request};
+
+use super::schema::any_object;
+use super::{Call, Entry, Operation, Risk, Set, entry, job, person};
+use crate::access::Need;
+use crate::codex::exec::{ApprovalPolicy, Sandbox};
+use crate::error::{Code, Error, Result};
+use crate::ids::ThreadId;
+use crate::jobs::Stage;
+use crate::jobs::outcome::Outcome;
+use crate::jobs::record::{JOBS, Job, Kind};
+use crate::store::Read;
+use crate::threads::record::Setup;
+use crate::work::workspace::{Source, Workspace};
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Codex>(), entry::<Reply>()]
+}
+
+/// Have Codex work in the user's own tree, with the user's Codex settings, and wait for its answer.
+/// Continue with codex-reply. The turn is also a job, so codex_job_list finds it after a timeout.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Codex {
+    #[schemars(length(min = 1))]
+    prompt: String,
+    model: Option<String>,
+    /// Relative to the workspace.
+    cwd: Option<String>,
+    sandbox: Option<Sandbox>,
+    approval_policy: Option<ApprovalPolicy>,
+    /// Overrides of Codex's config.toml.
+    #[serde(default)]
+    #[schemars(schema_with = "any_object")]
+    config: Value,
+    base_instructions: Option<String>,
+    developer_instructions: Option<String>,
+    compact_prompt: Option<String>,
+    #[serde(skip)]
+    setup: Option<Setup>,
+}
+
+/// Continue a conversation that `codex` started, and wait for the answer.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Reply {
+    #[schemars(length(min = 1))]
+    prompt: String,
+    thread_id: Option<ThreadId>,
+    /// The old name of threadId.
+    conversation_id: Option<ThreadId>,
+    #[serde(skip)]
+    setup: Option<Setup>,
+}
+
+impl Operation for Codex {
+    const NAME: &str = "codex";
+    const SET: Set = Set::Conversation;
+    const RISK: Risk = Risk::FullShell;
+    type Output = Value;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        if let Some(prompt) = &self.compact_prompt {
+            self.config["compact_prompt"] = json!(prompt);
+        }
+        let mut params = json!({
+            "model": self.model, "cwd": self.cwd, "sandbox": self.sandbox, "approvalPolicy": self.approval_policy,
+            "config": self.config, "baseInstructions": self.base_instructions, "developerInstructions": self.developer_instructions,
+        });
+        let (setup, need) = Scope::of(call, None, None)?.setup(call, None, &mut params).await?;
+        self.setup = Some(setup);
+        Ok(need)
+    }
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        converse(call, Kind::Codex, self.prompt, None, self.setup).await
+    }
+}
+
+impl Operation for Reply {
+    const NAME: &str = "codex-reply";
+    const SET: Set = Set::Conversation;
+    const RISK: Risk = Risk::FullShell;
+    type Output = Value;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.thread_id = self.thread_id.take().or(self.conversation_id.take());
+        let thread = self
+            .thread_id
+            .as_ref()
+            .ok_or_else(|| Code::InvalidArguments.error("Pass threadId."))?;
+        let (setup, need) = setup_of(call, thread).await?;
+        self.setup = Some(setup);
+        Ok(need)
+    }
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        converse(call, Kind::CodexReply, self.prompt, self.thread_id, self.setup).await
+    }
+}
+
+/// How the thread goes on, and what that needs.
+pub async fn setup_of(call: &Call, thread: &ThreadId) -> Result<(Setup, Need)> {
+    let scope = Scope::of(call, None, None)?;
+    let known = scope.thread(call, thread).await?;
+    scope.setup(call, Some(known), &mut json!({})).await
+}
+
+async fn converse(
+    call: &Call,
+    kind: Kind,
+    prompt: String,
+    thread: Option<ThreadId>,
+    setup: Option<Setup>,
+) -> Result<Value> {
+    let (core, jobs, id) = (call.core(), &call.daemon.jobs, call.work_id());
+    core.check_prompt(&prompt)?;
+    if let Some(setup) = setup.filter(|_| matches!(core.store.get(JOBS, &id), Ok(None))) {
+        let workspace = Workspace { path: setup.cwd.clone(), source: Source::Param };
+        let request = Request { kind, asked: &prompt, prompt: prompt.clone() };
+        let job = Job {
+            thread,
+            setup: Some(setup),
+            ..request.job(call, workspace, start::default_options(call))
+        };
+        jobs.accept(job, request.prompt, call.caller.environment.clone()).await?;
+    }
+    let approvals = async {
+        job::reached(call, &id, Stage::Running).await;
+        match core.supervisor.turn(&id) {
+            Ok(Some(turn)) => person::attend(call, turn).await,
+            _ => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        () = job::reached(call, &id, Stage::Ended) => {}
+        () = call.abandoned.cancelled() => start::cancel_if_asked(call, &id).await,
+        () = approvals => {}
+    }
+    let job = job::load(call, &id)?;
+    job.state.ended().ok_or_else(|| {
+        Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id)
+    })?;
+    let Outcome { text, answer, meta, .. } = Outcome::load(&core.store, &id)?;
+    job::result::mark_read(call, &job);
+    let failed = |error: Error| json!({"ok": false, "error": error, "threadId": meta.session_id, "content": error.message});
+    Ok(answer.map_or_else(failed, |_| json!({"threadId": meta.session_id, "content": text})))
+}

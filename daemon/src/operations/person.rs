@@ -1,0 +1,126 @@
+//! Asking the person at the editor, by MCP elicitation.
+
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use super::Call;
+use super::app::approvals;
+use crate::codex::approval::{Approval, Kind};
+use crate::codex::turn::Turn;
+use crate::codex::user::members;
+use crate::ids;
+
+/// The request as Codex sent it. If its keeper no longer has that, the stored one.
+pub async fn details(call: &Call, request: &Approval) -> Value {
+    let Some(process) = call.core().supervisor.process(&request.process) else {
+        return request.details.clone();
+    };
+    process.unredacted(&request.id).await.unwrap_or_else(|| request.details.clone())
+}
+
+/// Whether the person agrees to the response that a model wants to give.
+pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool {
+    let message = format!(
+        "{}\n\nThe answer would be {response}.",
+        describe(request.kind, &details(call, request).await)
+    );
+    let question = ids::digest([request.id.as_ref(), &response.to_string()]);
+    let mut news = call.core().supervisor.news.subscribe();
+    let is_pending =
+        || call.core().supervisor.turns().iter().any(|(_, turn)| turn.pending.contains(request));
+    tokio::select! {
+        answer = call.ask(&question[..20], message, no_fields()) => answer.is_some_and(|answer| answer["action"] == "accept"),
+        _ = news.wait_for(|()| !is_pending()) => false,
+    }
+}
+
+/// Puts each of a turn's requests to the person, for as long as it is awaited.
+pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
+    let mut asked = Vec::new();
+    loop {
+        let new =
+            |turn: &Turn| turn.pending.iter().find(|request| !asked.contains(&request.id)).cloned();
+        let request =
+            turn.wait_for(|turn| new(turn).is_some()).await.ok().and_then(|turn| new(&turn));
+        let Some(request) = request else { return std::future::pending().await };
+        asked.push(request.id.clone());
+        let details = details(call, &request).await;
+        let answer = tokio::select! {
+            answer = call.ask(request.id.as_ref(), describe(request.kind, &details), form(request.kind, &details)) => answer.unwrap_or_default(),
+            _ = turn.wait_for(|turn| !turn.pending.contains(&request)) => continue,
+        };
+        let response = match answer["action"].as_str() {
+            Some("accept") => request.kind.consent(&details, &answer["content"]),
+            Some("decline") => request.kind.refusal(),
+            // It stays open for `codexctl`.
+            _ => continue,
+        };
+        let _ = approvals::respond(call, &request, response).await;
+    }
+}
+
+fn describe(kind: Kind, details: &Value) -> String {
+    let text = |name: &str| details[name].as_str().unwrap_or_default();
+    let reason = details["reason"]
+        .as_str()
+        .map(|reason| format!("\n\nCodex's reason: {reason}"))
+        .unwrap_or_default();
+    let extra = ["additionalPermissions", "networkApprovalContext", "grantRoot"]
+        .iter()
+        .filter(|name| !details[name].is_null());
+    let extra: String = extra.map(|name| format!("\n{name}: {}", details[name])).collect();
+    match kind {
+        Kind::Command => format!(
+            "Allow Codex to run this in {}?\n\n{}{extra}{reason}",
+            text("cwd"),
+            text("command")
+        ),
+        Kind::FileChange => {
+            let change = |change: &Value| {
+                format!(
+                    "\n\n{}\n{}",
+                    change["path"].as_str().unwrap_or_default(),
+                    change["diff"].as_str().unwrap_or_default()
+                )
+            };
+            format!(
+                "Allow Codex to change files?{}{extra}{reason}",
+                members(&details["changes"]).map(change).collect::<String>()
+            )
+        }
+        Kind::Permissions => {
+            format!("Give Codex these permissions?\n\n{}{reason}", details["permissions"])
+        }
+        Kind::UserInput => members(&details["questions"])
+            .filter_map(|q| q["question"].as_str())
+            .fold("Codex asks:".to_owned(), |all, q| all + "\n" + q),
+        Kind::Elicitation => format!(
+            "Codex's MCP server {} asks: {} {}",
+            text("serverName"),
+            text("message"),
+            text("url")
+        ),
+    }
+}
+
+fn form(kind: Kind, details: &Value) -> Value {
+    let field = |question: &Value| {
+        Some((
+            question["id"].as_str()?.to_owned(),
+            json!({"type": "string", "description": question["question"]}),
+        ))
+    };
+    match kind {
+        Kind::UserInput => {
+            json!({"type": "object", "properties": members(&details["questions"]).filter_map(field).collect::<Value>()})
+        }
+        Kind::Elicitation if details["requestedSchema"].is_object() => {
+            details["requestedSchema"].clone()
+        }
+        _ => no_fields(),
+    }
+}
+
+fn no_fields() -> Value {
+    json!({"type": "object", "properties": {}})
+}

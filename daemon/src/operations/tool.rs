@@ -1,0 +1,112 @@
+//! Finding operations by name, and listing them as MCP tools and resources.
+
+use serde_json::{Value, json};
+
+use super::app::methods::{self, Native};
+use super::{Call, Entry, REGISTRY, Set, annotations};
+use crate::error::Result;
+use crate::work::callers::Caller;
+
+/// What a name stands for.
+pub enum Tool {
+    Own(&'static Entry),
+    Native(Native),
+}
+
+impl Tool {
+    /// By either spelling, or by a resource's address.
+    pub async fn named(call: &Call, name: &str) -> Result<Option<Self>> {
+        let is_meant = |entry: &&Entry| {
+            entry.name == name || entry.dotted == name || entry.address == Some(name)
+        };
+        match own(&call.caller).find(is_meant) {
+            Some(entry) => Ok(Some(Self::Own(entry))),
+            None => Ok(Native::named(call, name).await?.map(Self::Native)),
+        }
+    }
+
+    /// Those that are switched on. The native ones take a Codex to find, and are missing without one.
+    pub async fn all(call: &Call, with_native: bool) -> Vec<Self> {
+        let natives =
+            if with_native { Native::all(call).await.unwrap_or_default() } else { Vec::new() };
+        let all = own(&call.caller).map(Self::Own).chain(natives.into_iter().map(Self::Native));
+        all.filter(|tool| tool.entry().is_enabled(&call.core().settings.providers)).collect()
+    }
+
+    pub async fn invoke(&self, arguments: Value, call: &Call) -> Result<Value> {
+        let (entry, arguments) = match self {
+            Self::Own(entry) => (*entry, arguments),
+            Self::Native(native) => (self.entry(), native.arguments(arguments)?),
+        };
+        let output = (entry.run)(entry, arguments, call).await?;
+        Ok(if entry.set.provider().is_some() { json!({"result": output}) } else { output })
+    }
+
+    pub fn set(&self) -> Set {
+        match self {
+            Self::Own(entry) => entry.set,
+            Self::Native(_) => Set::Native,
+        }
+    }
+
+    fn entry(&self) -> &'static Entry {
+        match self {
+            Self::Own(entry) => entry,
+            Self::Native(_) => REGISTRY
+                .iter()
+                .find(|entry| entry.dotted == methods::CALL)
+                .expect("it is registered"),
+        }
+    }
+
+    /// The name with underscores, the description, and the risk.
+    pub(super) fn summary(&self) -> (String, String, Value) {
+        match self {
+            Self::Own(entry) => {
+                (entry.name.clone(), entry.schema().description.clone(), json!(entry.risk))
+            }
+            Self::Native(native) => {
+                (native.name(false), native.description(), json!(native.risk()))
+            }
+        }
+    }
+
+    pub(super) fn definition(&self, caller: &Caller) -> Value {
+        let entry = match self {
+            Self::Own(entry) => entry,
+            Self::Native(native) => return native.definition(caller.dotted_names),
+        };
+        json!({
+            "name": if caller.dotted_names { entry.dotted } else { &entry.name },
+            "description": entry.schema().description,
+            "inputSchema": entry.schema().arguments,
+            "annotations": annotations(entry.risk),
+        })
+    }
+}
+
+fn own(caller: &Caller) -> impl Iterator<Item = &'static Entry> {
+    REGISTRY.iter().filter(|entry| entry.set != Set::Owner || caller.owner)
+}
+
+/// The MCP definitions of the tools that the caller asked to have listed.
+pub async fn list(call: &Call) -> Value {
+    let tools =
+        Tool::all(call, Set::Native.is_listed_for(&call.caller) && call.caller.refusal.is_none())
+            .await;
+    tools
+        .iter()
+        .filter(|tool| tool.set().is_listed_for(&call.caller))
+        .map(|tool| tool.definition(&call.caller))
+        .collect()
+}
+
+/// The MCP definitions of the resources. Reading one is calling its address.
+pub fn resources() -> Value {
+    let describe = |entry: &Entry| {
+        Some(
+            json!({"uri": entry.address?, "name": entry.name, "description": entry.schema().description, "mimeType": "application/json"}),
+        )
+    };
+    REGISTRY.iter().filter_map(describe).collect()
+}

@@ -1,0 +1,107 @@
+//! A connection's own runtime, for native calls that are about no thread and leave something open:
+//! a command, a process, a watch, a login.
+//!
+//! No other connection can reach a handle there, and the runtime is stopped when its connection
+//! goes. So its keeper confirms that all is closed, also where Codex failed to close it.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::codex::pool::Lease;
+use crate::codex::turn::{self, Turn};
+use crate::codex::{Handle, Program};
+use crate::error::Result;
+use crate::ids::{self, ConnectionId, WorkId};
+use crate::store::expiry::{Due, Kind};
+use crate::store::{Read, Table};
+use crate::time;
+use crate::work::Core;
+use crate::work::callers::Tether;
+
+pub const DESKS: Table<Tether> = Table::new("desks");
+
+pub struct Desks {
+    core: Arc<Core>,
+    open: Mutex<HashMap<ConnectionId, Desk>>,
+    opening: tokio::sync::Mutex<()>,
+}
+
+#[derive(Clone)]
+pub struct Desk {
+    /// Names its events.
+    pub work: WorkId,
+    pub process: Handle,
+}
+
+impl Desks {
+    pub fn recover(core: Arc<Core>) -> Arc<Self> {
+        let desks = Arc::new(Self { core, open: Mutex::default(), opening: Default::default() });
+        for (work, turn) in desks.core.supervisor.turns() {
+            if let Ok(Some(tether)) = desks.core.store.get(DESKS, &work)
+                && let Some(lease) = desks.core.pool.lease_of(&turn.process)
+                && let Ok(Some(turn)) = desks.core.supervisor.turn(&work)
+            {
+                desks.keep(work, tether, lease, turn);
+            }
+        }
+        desks
+    }
+
+    pub async fn of(
+        self: &Arc<Self>,
+        tether: Tether,
+        program: &Program,
+        workspace: &Path,
+    ) -> Result<Desk> {
+        let (core, _opening) = (&self.core, self.opening.lock().await);
+        let open = self.open.lock().get(&tether.connection).cloned();
+        if let Some(desk) = open.filter(|desk| desk.process.record.borrow().exit.is_none()) {
+            return Ok(desk);
+        }
+        let work = WorkId::derive(&tether.subject, "desk", &ids::random());
+        let lease =
+            core.pool.lease_for(&tether.subject, program, Some((work.as_ref(), workspace))).await?;
+        lease.drain();
+        let (key, owner, expires_at) =
+            (work.clone(), tether.clone(), time::now() + core.settings.keep_unread_jobs);
+        let stored = core.store.write(move |txn| {
+            Due::new(expires_at, Kind::Thread, &key).schedule(txn)?;
+            txn.put(DESKS, &key, &owner)
+        });
+        stored.await?;
+        let turn = Turn::lasting(
+            lease.process.id(),
+            program.claimant(&tether.subject),
+            workspace.to_owned(),
+        );
+        let turn = lease.process.follow(&work, turn).await?;
+        Ok(self.keep(work, tether, lease, turn))
+    }
+
+    fn keep(
+        self: &Arc<Self>,
+        work: WorkId,
+        tether: Tether,
+        lease: Lease,
+        mut turn: watch::Receiver<Turn>,
+    ) -> Desk {
+        let (desks, desk) =
+            (self.clone(), Desk { work: work.clone(), process: lease.process.clone() });
+        self.open.lock().insert(tether.connection.clone(), desk.clone());
+        self.core.activity.spawn(async move {
+            tokio::select! {
+                () = desks.core.callers.gone(&tether) => {}
+                () = desks.core.stopping.cancelled() => {}
+                () = lease.process.exited() => {}
+            }
+            desks.open.lock().retain(|_, desk| desk.work != work);
+            lease.process.stop();
+            turn::cleaned(&mut turn).await;
+        });
+        desk
+    }
+}

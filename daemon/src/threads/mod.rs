@@ -1,0 +1,314 @@
+//! Live threads: loaded on a runtime while they are in use, and released when they are idle.
+
+pub mod desks;
+pub mod record;
+mod steward;
+
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::record::{Policy, Setup, THREADS, Thread, work_id};
+pub use self::steward::Loaded;
+use crate::access::Profile;
+use crate::codex::pool::{self, Lease};
+use crate::codex::seal::Seal;
+use crate::codex::turn::{TURNS, Turn};
+use crate::codex::user::UserSettings;
+use crate::codex::{Handle, Program};
+use crate::error::{Code, Error, Result};
+use crate::ids::{self, Subject, ThreadId, WorkId};
+use crate::settings::MAX_DEADLINE;
+use crate::store::Read;
+use crate::store::claims::Claimant;
+use crate::time;
+use crate::work::callers::Tether;
+use crate::work::{Core, Writer, Writers};
+
+pub struct Threads {
+    core: Arc<Core>,
+    loaded: Mutex<HashMap<WorkId, Arc<Loaded>>>,
+    /// Released threads that an old Codex keeps loaded, and until when.
+    lingering: Mutex<Vec<(ThreadId, Handle, Timestamp)>>,
+    /// One call at a time loads a thread.
+    loading: Writers,
+    /// One job at a time has a turn on a loaded thread.
+    pub job_turns: Writers,
+}
+
+/// What a call wants of a thread.
+pub struct Wish {
+    pub tether: Tether,
+    pub program: Program,
+    pub setup: Setup,
+}
+
+/// Keeps a thread from being released as idle.
+pub struct Use(Arc<Loaded>);
+
+pub fn not_found() -> Error {
+    Code::ThreadNotFound.error("Codex has no such thread, or it belongs to another subject.")
+}
+
+impl Threads {
+    /// Takes up the threads that an earlier daemon had loaded.
+    pub fn recover(core: Arc<Core>) -> Arc<Self> {
+        let threads = Arc::new(Self {
+            core,
+            loaded: Mutex::default(),
+            lingering: Mutex::default(),
+            loading: Writers::default(),
+            job_turns: Writers::default(),
+        });
+        let core = &threads.core;
+        for (work, turn) in core.supervisor.turns() {
+            if let Ok(Some(thread)) = core.store.get(THREADS, &work)
+                && let Some(lease) = core.pool.lease_of(&turn.process)
+                && let Ok(Some(turn)) = core.supervisor.turn(&work)
+            {
+                let writer = core.writers.take(&thread.id);
+                steward::spawn(&threads, thread, lease, writer, turn, false);
+            }
+        }
+        threads
+    }
+
+    pub fn find(&self, subject: &Subject, id: &ThreadId) -> Option<Use> {
+        self.peek(subject, id).map(Use::new)
+    }
+
+    /// Without keeping it loaded.
+    pub fn peek(&self, subject: &Subject, id: &ThreadId) -> Option<Arc<Loaded>> {
+        self.loaded.lock().get(&work_id(subject, id)).cloned()
+    }
+
+    /// The runtime that holds the thread, even if only because its Codex is slow to let go.
+    pub fn runtime_of(&self, subject: &Subject, id: &ThreadId) -> Option<Handle> {
+        let mut lingering = self.lingering.lock();
+        lingering.retain(|(_, process, until)| {
+            *until > time::now() && process.record.borrow().exit.is_none()
+        });
+        let late =
+            lingering.iter().find(|(other, ..)| other == id).map(|(_, process, _)| process.clone());
+        self.peek(subject, id).map(|thread| thread.process.clone()).or(late)
+    }
+
+    pub async fn claim(&self, claimant: Claimant, id: ThreadId) -> Result<()> {
+        let is_ours = self.core.store.write(move |txn| claimant.claim(txn, &id)).await?;
+        if is_ours { Ok(()) } else { Err(not_found()) }
+    }
+
+    pub fn loaded(&self) -> Vec<Arc<Loaded>> {
+        self.loaded.lock().values().cloned().collect()
+    }
+
+    /// Starts a thread, or forks one if `params` name it. Returns Codex's response too.
+    pub async fn start(self: &Arc<Self>, wish: Wish, mut params: Value) -> Result<(Use, Value)> {
+        let forking = !params["threadId"].is_null();
+        let lease = self.lease(&wish, None).await?;
+        self.complete(&lease, &wish.setup, &mut params, forking).await?;
+        // Until we follow the new thread, an inherited Goal must not start a turn on it.
+        params["deferGoalContinuation"] = forking.into();
+        let response =
+            lease.request(if forking { "thread/fork" } else { "thread/start" }, params).await?;
+        let id = ThreadId::deserialize(&response["thread"]["id"])
+            .map_err(|_| Code::CliContractChanged.error("Codex opened a thread and gave no id."))?;
+        let writer = self.core.writers.take(&id);
+        let thread = self.adopt(id, &wish, lease, writer, response["model"].as_str()).await?;
+        let response = Self::apply(&thread, &wish.setup, response).await?;
+        Ok((thread, response))
+    }
+
+    /// Claims the thread, and loads it with the wished setup unless it is loaded. Returns Codex's
+    /// response to the resume, if there was one.
+    pub async fn open(
+        self: &Arc<Self>,
+        id: &ThreadId,
+        wish: Wish,
+        mut params: Value,
+    ) -> Result<(Use, Option<Value>)> {
+        let (core, subject) = (&self.core, &wish.tether.subject);
+        let _loading = self.loading.acquire(id).await;
+        core.supervisor.cleanup.admit(&wish.setup.cwd, Some(id))?;
+        if let Some(thread) = self.find(subject, id) {
+            let outdated = !pool::suits(&thread.process, &wish.program)
+                || wish.setup.policy.is_unconfined() && !thread.is_private();
+            if thread.is_usable().await && !(outdated && thread.can_be_reloaded()) {
+                self.update(&thread, wish).await?;
+                return Ok((thread, None));
+            }
+            thread.release().await;
+        }
+        self.claim(wish.program.claimant(subject), id.clone()).await?;
+        let writer = core.writers.acquire_soon(id).await?;
+        let lingering =
+            self.runtime_of(subject, id).filter(|_| wish.setup.floor != Profile::ReadOnly);
+        let lease = match lingering.and_then(|process| core.pool.lease_of(&process.id())) {
+            Some(lease) => lease,
+            None => self.lease(&wish, Some(id)).await?,
+        };
+        self.complete(&lease, &wish.setup, &mut params, true).await?;
+        params["threadId"] = json!(id);
+        // Followed first, because an active Goal starts a turn as soon as its thread is loaded.
+        let thread = self.adopt(id.clone(), &wish, lease, Some(writer), None).await?;
+        let resumed = async {
+            Self::apply(
+                &thread,
+                &wish.setup,
+                thread.process.request("thread/resume", params).await?,
+            )
+            .await
+        };
+        match resumed.await {
+            Ok(response) => Ok((thread, Some(response))),
+            Err(error) => {
+                thread.release().await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Gives the loaded thread the setup's permissions, which a Goal's turns need as well, and
+    /// shows them in the response.
+    pub async fn apply(thread: &Loaded, setup: &Setup, mut response: Value) -> Result<Value> {
+        let mut params = json!({"threadId": thread.id});
+        setup.impose(&mut params);
+        thread.process.request("thread/settings/update", params).await?;
+        match &setup.policy {
+            Policy::Sandbox(policy) => response["sandbox"] = policy.clone(),
+            Policy::Named(name) => {
+                (response["sandbox"], response["activePermissionProfile"]) =
+                    (Value::Null, json!({"id": name}))
+            }
+        }
+        Ok(response)
+    }
+
+    async fn lease(&self, wish: &Wish, id: Option<&ThreadId>) -> Result<Lease> {
+        let core = &self.core;
+        core.supervisor.cleanup.admit(&wish.setup.cwd, id)?;
+        // Without a sandbox, only the end of its own keeper shows that nothing is left.
+        let (name, directory) = (ids::random(), core.home.empty());
+        let private =
+            wish.setup.policy.is_unconfined().then_some((name.as_str(), directory.as_path()));
+        let lease = core.pool.lease_for(&wish.tether.subject, &wish.program, private).await?;
+        if private.is_some() {
+            lease.drain();
+        }
+        lease.require_login().await.map(|()| lease)
+    }
+
+    /// Fills in the parameters that open a thread.
+    async fn complete(
+        &self,
+        lease: &Lease,
+        setup: &Setup,
+        params: &mut Value,
+        has_history: bool,
+    ) -> Result<()> {
+        for (name, value) in &setup.params {
+            params[name] = value.clone();
+        }
+        (params["cwd"], params["runtimeWorkspaceRoots"]) = (json!(setup.cwd), json!([setup.cwd]));
+        (params["approvalPolicy"], params["approvalsReviewer"]) =
+            (setup.approval_policy.clone(), setup.reviewer.clone());
+        match &setup.policy {
+            // A writable start would mark the project as trusted. A resume or a fork does not.
+            _ if !has_history => params["sandbox"] = "read-only".into(),
+            Policy::Named(name) => params["permissions"] = json!(name),
+            Policy::Sandbox(_) => params["sandbox"] = setup.policy.name().into(),
+        }
+        if setup.floor == Profile::ReadOnly {
+            Seal::over(&UserSettings::read(lease, &setup.cwd).await?, &self.core.home)
+                .impose(params);
+        }
+        Ok(())
+    }
+
+    async fn adopt(
+        self: &Arc<Self>,
+        id: ThreadId,
+        wish: &Wish,
+        lease: Lease,
+        writer: Option<Writer>,
+        model: Option<&str>,
+    ) -> Result<Use> {
+        let thread = self.record(id, wish);
+        let mut turn = Turn::lasting(
+            lease.process.id(),
+            wish.program.claimant(&wish.tether.subject),
+            wish.setup.cwd.clone(),
+        );
+        (turn.thread, turn.sandbox) =
+            (Some(thread.id.clone()), Some(wish.setup.policy.name().to_owned()));
+        turn.model = model.map(str::to_owned);
+        let saving = thread.clone();
+        let earlier = self.core.store.write(move |txn| {
+            saving.save(txn)?;
+            txn.get(TURNS, saving.work())
+        });
+        if let Some(earlier) = earlier.await? {
+            // So that a call which is sent again finds its reply, and its turn.
+            (turn.replies, turn.id, turn.summary, turn.answer) =
+                (earlier.replies, earlier.id, earlier.summary, earlier.answer);
+            (turn.end, turn.model) = (earlier.end.or(turn.end), earlier.model);
+        }
+        let turn = lease.process.follow(&thread.work(), turn).await?;
+        Ok(steward::spawn(self, thread, lease, writer, turn, true))
+    }
+
+    async fn update(&self, thread: &Loaded, wish: Wish) -> Result<()> {
+        let changed = {
+            let record = thread.record.borrow();
+            record.tether != wish.tether || record.setup != wish.setup
+        };
+        if changed {
+            let record = self.record(thread.id.clone(), &wish);
+            let saving = record.clone();
+            self.core.store.write(move |txn| saving.save(txn)).await?;
+            thread.record.send_replace(record);
+        }
+        Ok(())
+    }
+
+    fn record(&self, id: ThreadId, wish: &Wish) -> Thread {
+        let keep = self.core.settings.keep_unread_jobs + MAX_DEADLINE;
+        Thread {
+            id,
+            tether: wish.tether.clone(),
+            setup: wish.setup.clone(),
+            expires_at: time::now() + keep,
+        }
+    }
+}
+
+impl Use {
+    fn new(thread: Arc<Loaded>) -> Self {
+        thread.users.send_modify(|users| *users += 1);
+        Self(thread)
+    }
+
+    /// Goes on following the thread without keeping it loaded.
+    pub fn end(self) -> Arc<Loaded> {
+        self.0.clone()
+    }
+}
+
+impl Deref for Use {
+    type Target = Loaded;
+
+    fn deref(&self) -> &Loaded {
+        &self.0
+    }
+}
+
+impl Drop for Use {
+    fn drop(&mut self) {
+        self.0.users.send_modify(|users| *users -= 1);
+    }
+}

@@ -1,0 +1,167 @@
+//! A thread as codexd stores it: all that is needed to load it again just as it was.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use super::desks::DESKS;
+use crate::access::Profile;
+use crate::codex::turn::TURNS;
+use crate::codex::user::{UserSettings, entries};
+use crate::error::Result;
+use crate::ids::{Subject, ThreadId, WorkId};
+use crate::store::expiry::{Due, Kind};
+use crate::store::{Read, Table, Txn, events};
+use crate::work::callers::Tether;
+
+pub const THREADS: Table<Thread> = Table::new("threads");
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub id: ThreadId,
+    /// Of the last call that gave it work.
+    pub tether: Tether,
+    pub setup: Setup,
+    pub expires_at: Timestamp,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub cwd: PathBuf,
+    /// Codex's other parameters for opening the thread, such as `model` and `config`.
+    pub params: Map<String, Value>,
+    /// The least profile for the thread apart from its sandbox. With `ReadOnly` it is sealed.
+    pub floor: Profile,
+    pub policy: Policy,
+    /// The least profile for the policy. What the user's own settings give counts as `Standard`.
+    pub policy_needs: Profile,
+    pub approval_policy: Value,
+    pub reviewer: Value,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Policy {
+    /// Codex's `sandboxPolicy`.
+    Sandbox(Value),
+    /// A permission profile.
+    Named(String),
+}
+
+/// Names the thread's record, its latest turn and its events.
+pub fn work_id(subject: &Subject, thread: &ThreadId) -> WorkId {
+    WorkId::derive(subject, "thread", thread.as_ref())
+}
+
+impl Thread {
+    pub fn find(store: &impl Read, subject: &Subject, id: &ThreadId) -> Result<Option<Self>> {
+        store.get(THREADS, work_id(subject, id))
+    }
+
+    pub fn work(&self) -> WorkId {
+        work_id(&self.tether.subject, &self.id)
+    }
+
+    pub fn save(&self, txn: &Txn) -> Result<()> {
+        let due = |thread: &Self| Due::new(thread.expires_at, Kind::Thread, thread.work());
+        txn.get(THREADS, self.work())?.map_or(Ok(()), |before| due(&before).cancel(txn))?;
+        due(self).schedule(txn)?;
+        txn.put(THREADS, self.work(), self)
+    }
+}
+
+pub fn delete(txn: &Txn, work: &WorkId) -> Result<()> {
+    events::remove(txn, work)?;
+    txn.remove(TURNS, work)?;
+    txn.remove(DESKS, work)?;
+    txn.remove(THREADS, work)
+}
+
+impl Setup {
+    /// What a new thread gets in `codex exec`.
+    pub fn inherited(user: &UserSettings) -> Self {
+        let config = &user.config;
+        let mut projects: Vec<_> =
+            entries(&config["projects"]).filter(|(path, _)| user.cwd.starts_with(path)).collect();
+        projects.sort_by_key(|(path, _)| path.len());
+        let trust = projects.last().and_then(|(_, project)| project["trust_level"].as_str());
+        let by_trust = if trust == Some("trusted") { "workspace-write" } else { "read-only" };
+        let policy = match (config["default_permissions"].as_str(), config["sandbox_mode"].as_str())
+        {
+            (Some(name), _) => Policy::Named(name.to_owned()),
+            (None, mode) => Policy::of_mode(mode.unwrap_or(by_trust), config),
+        };
+        let or = |key: &str, default: &str| {
+            Some(config[key].clone()).filter(|value| !value.is_null()).unwrap_or(default.into())
+        };
+        Self {
+            cwd: user.cwd.clone(),
+            params: Map::new(),
+            floor: Profile::Standard,
+            policy,
+            policy_needs: Profile::Standard,
+            approval_policy: or(
+                "approval_policy",
+                if trust == Some("untrusted") { "untrusted" } else { "on-request" },
+            ),
+            reviewer: or("approvals_reviewer", "user"),
+        }
+    }
+
+    /// The members that give a turn its permissions. They go with every turn.
+    pub fn impose(&self, params: &mut Value) {
+        (params["sandboxPolicy"], params["permissions"]) = match &self.policy {
+            Policy::Sandbox(policy) => (policy.clone(), Value::Null),
+            Policy::Named(name) => (Value::Null, json!(name)),
+        };
+        (params["cwd"], params["model"]) = (json!(self.cwd), json!(self.params.get("model")));
+        (params["approvalPolicy"], params["approvalsReviewer"]) =
+            (self.approval_policy.clone(), self.reviewer.clone());
+    }
+
+    pub fn is_ephemeral(&self) -> bool {
+        self.params.get("ephemeral").is_some_and(|ephemeral| *ephemeral == true)
+    }
+}
+
+impl Policy {
+    /// A `sandbox` argument, with what the user's settings say about that sandbox.
+    pub fn of_mode(mode: &str, config: &Value) -> Self {
+        let setting = |key: &str, default| {
+            Some(config["sandbox_workspace_write"][key].clone())
+                .filter(|v| !v.is_null())
+                .unwrap_or(default)
+        };
+        Self::Sandbox(match mode {
+            "danger-full-access" => json!({"type": "dangerFullAccess"}),
+            "workspace-write" => json!({
+                "type": "workspaceWrite",
+                "writableRoots": setting("writable_roots", json!([])),
+                "networkAccess": setting("network_access", json!(false)),
+                "excludeTmpdirEnvVar": setting("exclude_tmpdir_env_var", json!(false)),
+                "excludeSlashTmp": setting("exclude_slash_tmp", json!(false)),
+            }),
+            _ => json!({"type": "readOnly", "networkAccess": false}),
+        })
+    }
+
+    /// As `sandbox` spells it, or the profile's name.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Named(name) => name.trim_start_matches(':'),
+            Self::Sandbox(policy) if policy["type"] == "readOnly" => "read-only",
+            Self::Sandbox(policy) if policy["type"] == "workspaceWrite" => "workspace-write",
+            Self::Sandbox(_) => "danger-full-access",
+        }
+    }
+
+    pub fn can_write(&self) -> bool {
+        self.name() != "read-only"
+    }
+
+    pub fn is_unconfined(&self) -> bool {
+        self.name() == "danger-full-access"
+    }
+}

@@ -1,0 +1,243 @@
+//! The task that looks after one loaded thread: its deadline, its unanswered requests, its release.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::sync::{OnceCell, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::record::Thread;
+use super::{Threads, Use};
+use crate::codex::approval::{Answer, State};
+use crate::codex::pool::Lease;
+use crate::codex::turn::{self, Halt, Turn};
+use crate::codex::user::members;
+use crate::codex::{Handle, strays};
+use crate::ids::{ThreadId, WorkId};
+use crate::process::sweep::Method;
+use crate::time::{self, if_some};
+use crate::work::{Core, Writer};
+
+const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
+/// How long an old Codex keeps a thread loaded after its last subscriber has left.
+const UNLOAD_DELAY: Duration = Duration::from_secs(62);
+
+pub struct Loaded {
+    pub id: ThreadId,
+    pub work: WorkId,
+    pub process: Handle,
+    pub turn: watch::Receiver<Turn>,
+    pub record: watch::Sender<Thread>,
+    pub(super) users: watch::Sender<usize>,
+    private: bool,
+    /// Whether Codex really has it, which a crash can leave in doubt.
+    verified: OnceCell<bool>,
+    closing: CancellationToken,
+    closed: watch::Sender<Option<Method>>,
+}
+
+pub fn spawn(
+    threads: &Arc<Threads>,
+    thread: Thread,
+    lease: Lease,
+    writer: Option<Writer>,
+    turn: watch::Receiver<Turn>,
+    is_new: bool,
+) -> Use {
+    let loaded = Arc::new(Loaded {
+        id: thread.id.clone(),
+        work: thread.work(),
+        process: lease.process.clone(),
+        turn,
+        private: thread.setup.policy.is_unconfined(),
+        record: watch::Sender::new(thread),
+        users: watch::Sender::new(0),
+        verified: OnceCell::new_with(is_new.then_some(true)),
+        closing: CancellationToken::new(),
+        closed: watch::Sender::new(None),
+    });
+    let first_use = Use::new(loaded.clone());
+    threads.loaded.lock().insert(loaded.work.clone(), loaded.clone());
+    let (threads, core) = (threads.clone(), threads.core.clone());
+    threads.core.clone().activity.spawn(async move {
+        let halt = tokio::select! {
+            halt = loaded.limit(&core) => halt,
+            () = loaded.closing.cancelled() => Halt::Cancel,
+            () = loaded.process.exited() => Halt::Cancel,
+            () = loaded.idle(&core) => Halt::Cancel,
+            never = loaded.decline_unanswered() => never,
+        };
+        loaded.closing.cancel();
+        let closed = loaded.close(&threads, lease, halt).await;
+        loaded.process.unfollow(&loaded.work).await;
+        threads.loaded.lock().remove(&loaded.work);
+        drop(writer);
+        loaded.closed.send_replace(Some(closed));
+    });
+    first_use
+}
+
+impl Loaded {
+    /// Stops what runs on the thread, unloads it and ends its commands.
+    pub async fn release(&self) -> Method {
+        self.closing.cancel();
+        self.closed().await
+    }
+
+    /// Returns how its cleanup was shown.
+    pub async fn closed(&self) -> Method {
+        let closed =
+            self.closed.subscribe().wait_for(Option::is_some).await.ok().and_then(|closed| *closed);
+        closed.unwrap_or(Method::Forgotten)
+    }
+
+    pub(super) fn is_private(&self) -> bool {
+        self.private
+    }
+
+    pub async fn is_usable(&self) -> bool {
+        let verify = async {
+            let loaded = self.process.request("thread/loaded/list", json!({})).await;
+            loaded.is_ok_and(|loaded| members(&loaded["data"]).any(|id| *id == self.id.0))
+        };
+        !self.closing.is_cancelled()
+            && self.process.record.borrow().exit.is_none()
+            && *self.verified.get_or_init(|| verify).await
+    }
+
+    /// For a caller that is itself using the thread.
+    pub(super) fn can_be_reloaded(&self) -> bool {
+        *self.users.borrow() == 1
+            && !self.turn.borrow().is_working()
+            && !self.would_lose_something()
+    }
+
+    /// Whether any process could be a command of the thread.
+    fn has_commands(&self) -> bool {
+        let (turn, keeper) =
+            (self.turn.borrow().clone(), self.process.record.borrow().keeper.clone());
+        let find = || {
+            strays::find(&keeper, &turn)
+                .is_ok_and(|found| found.commands.is_empty() && found.strays.is_empty())
+        };
+        turn.may_have_left_processes() && !tokio::task::block_in_place(find)
+    }
+
+    /// Returns when none of the thread's commands is left, or at once if `any_ran` is false.
+    pub async fn without_commands(&self, any_ran: bool) -> Method {
+        let mut turn = self.turn.clone();
+        while any_ran && self.has_commands() {
+            tokio::select! {
+                method = self.closed() => return method,
+                Ok(()) = turn.changed() => {}
+            }
+        }
+        Method::Attribution
+    }
+
+    fn would_lose_something(&self) -> bool {
+        let is_unsaved =
+            self.record.borrow().setup.is_ephemeral() || self.turn.borrow().id.is_none();
+        is_unsaved || self.has_commands()
+    }
+
+    /// The deadline and the disconnect policy bind the thread only while it works.
+    async fn limit(&self, core: &Core) -> Halt {
+        let (mut record, mut turn) = (self.record.subscribe(), self.turn.clone());
+        loop {
+            let tether = record.borrow_and_update().tether.clone();
+            let overdue = turn::overdue(self.turn.clone(), core.settings.job_deadline);
+            let limit = async {
+                let halt = core.limit(core.callers.abandoned(&tether), overdue).await;
+                if halt == Halt::Disconnect {
+                    let _ = turn.wait_for(Turn::is_working).await;
+                }
+                halt
+            };
+            tokio::select! {
+                biased;
+                Ok(()) = record.changed() => {}
+                halt = limit => return halt,
+            }
+        }
+    }
+
+    /// Returns when the thread has been idle long enough, or other work wants it.
+    async fn idle(&self, core: &Core) {
+        let (mut turn, mut users) = (self.turn.clone(), self.users.subscribe());
+        loop {
+            let is_idle = *users.borrow_and_update() == 0 && !turn.borrow_and_update().is_working();
+            let wait = async {
+                tokio::select! {
+                    () = sleep(core.settings.idle_thread) => {}
+                    () = core.writers.wanted(&self.id) => {}
+                }
+                if self.would_lose_something() {
+                    sleep(core.settings.job_deadline).await;
+                }
+            };
+            tokio::select! {
+                () = wait, if is_idle => return,
+                Ok(()) = turn.changed() => {}
+                _ = users.changed() => {}
+            }
+        }
+    }
+
+    async fn decline_unanswered<T>(&self) -> T {
+        let mut turn = self.turn.clone();
+        loop {
+            let next = turn
+                .borrow_and_update()
+                .pending
+                .iter()
+                .min_by_key(|request| request.expires_at)
+                .cloned();
+            tokio::select! {
+                () = if_some(next.as_ref().map(|request| time::sleep_until(request.expires_at))) => {}
+                Ok(()) = turn.changed() => continue,
+            }
+            let Some(request) = next else { continue };
+            let answer =
+                Answer { response: request.kind.refusal(), state: State::TimedOut, by: None };
+            if !self.process.answer(&request.id, answer).await && turn.changed().await.is_err() {
+                return std::future::pending().await;
+            }
+        }
+    }
+
+    async fn close(&self, threads: &Threads, lease: Lease, halt: Halt) -> Method {
+        let mut turn = self.turn.clone();
+        if turn.borrow().goal_active && matches!(halt, Halt::Deadline | Halt::Disconnect) {
+            let _ = lease
+                .request("thread/goal/set", json!({"threadId": self.id, "status": "paused"}))
+                .await;
+        }
+        let interrupted = turn.wait_for(|turn| {
+            if turn.end.is_none() && turn.halt.is_none() {
+                self.process.halt(&self.work, halt);
+            }
+            turn.end.is_some()
+        });
+        let _ = timeout(INTERRUPT_GRACE, interrupted).await.map(drop);
+        let unloaded = lease.unload(&self.id).await;
+        let was_unconfined = self.private || self.record.borrow().setup.policy.is_unconfined();
+        if !unloaded || was_unconfined {
+            lease.drain();
+        }
+        if (!unloaded || was_unconfined) && !lease.has_other_users() {
+            drop(lease);
+            return turn::cleaned(&mut turn).await;
+        }
+        if !unloaded {
+            threads.lingering.lock().push((
+                self.id.clone(),
+                self.process.clone(),
+                time::now() + UNLOAD_DELAY,
+            ));
+        }
+        threads.core.pool.clean_up(lease, turn).await
+    }
+}

@@ -1,0 +1,50 @@
+//! Forms for the person. Up to 2025-11-25 the server asks during the call; since 2026-07-28 it ends
+//! the call with the question, and the client calls again with the answer.
+
+use codexd_proto::api::Form;
+use rmcp::model::{
+    CallToolRequestParams, ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult,
+    ProtocolVersion,
+};
+use rmcp::service::RequestContext;
+use rmcp::{Peer, RoleServer};
+use serde_json::{Value, json};
+
+pub fn can_ask(context: &RequestContext<RoleServer>) -> bool {
+    context.client_capabilities().is_some_and(|capabilities| capabilities.elicitation.is_some())
+}
+
+/// The result that asks, on a revision that asks in that way.
+pub fn as_result(
+    context: &RequestContext<RoleServer>,
+    question: &Form,
+    request: &str,
+) -> Option<InputRequiredResult> {
+    context
+        .protocol_version()
+        .filter(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())?;
+    let asking = InputRequest::Elicitation(ElicitRequest::new(params(question)?));
+    Some(InputRequiredResult::new(
+        Some([(question.id.clone(), asking)].into()),
+        Some(request.to_owned()),
+    ))
+}
+
+/// The answers that a repeated call brings.
+pub fn answers(request: &CallToolRequestParams) -> Vec<Form> {
+    request.input_responses.iter().flatten().map(|(id, answer)| form(id.clone(), answer)).collect()
+}
+
+/// A form that can't be shown counts as dismissed.
+pub async fn ask(peer: Peer<RoleServer>, question: Form) -> Form {
+    let answer = async { peer.create_elicitation(params(&question)?).await.ok() }.await;
+    form(question.id, &answer.map_or(json!({"action": "cancel"}), |answer| json!(answer)))
+}
+
+fn params(question: &Form) -> Option<ElicitRequestParams> {
+    serde_json::from_slice(&question.json).ok()
+}
+
+fn form(id: String, answer: &Value) -> Form {
+    Form { id, json: answer.to_string().into_bytes() }
+}
