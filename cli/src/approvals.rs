@@ -62,6 +62,7 @@ pub async fn release(daemon: &Daemon, thread: &str, interrupt: bool, json: bool)
     let arguments = json!({"thread_id": thread, "interrupt_active_turn": interrupt});
     let released = daemon.call("codex.app.thread.release", arguments).await?;
     print::reply(&released["result"], json, |released| {
-        print::line(&text(&released["resume_command"]))
+        let unstored = "Released. Codex has no history of this thread, so it can't be resumed.";
+        print::line(released["resume_command"].as_str().unwrap_or(unstored))
     })
 }

@@ -157,6 +157,36 @@ fn a_handle_belongs_to_its_connection_and_is_closed_with_it() {
 }
 
 #[test]
+fn a_native_call_reaches_the_workspace_and_the_runtime_that_it_is_about() {
+    let world = world();
+    let editor = exec::unsandboxed(&world);
+    let skill = |name: &str| format!("---\nname: {name}\ndescription: A skill.\n---\n");
+    let extra = world.write("extra/far/SKILL.md", &skill("far-skill"));
+    let extra = extra.parent().unwrap().parent().unwrap();
+    world.write(
+        world.repo.join(".agents/skills/near/SKILL.md").to_str().unwrap(),
+        &skill("near-skill"),
+    );
+    for directory in [&*world.repo, extra] {
+        let pwd = json!({"params": {"command": ["pwd"]}, "workspace_root": directory});
+        assert_eq!(
+            editor.app("native.command.exec", pwd)["stdout"],
+            format!("{}\n", directory.display())
+        );
+    }
+    editor.app("native.skills.extraRoots.set", json!({"params": {"extraRoots": [extra]}}));
+    let skills = editor.app("skills.list", json!({"force_reload": true})).to_string();
+    assert!(skills.contains("near-skill") && skills.contains("far-skill"), "{skills}");
+
+    let thread = editor.thread(json!({}));
+    editor.turn(&thread, "hi");
+    for method in ["native.thread.archive", "native.thread.unarchive"] {
+        editor.app(method, json!({"params": {"threadId": thread}}));
+    }
+    assert_eq!(editor.turn(&thread, "<<say back>>")["final_message"], "back");
+}
+
+#[test]
 fn models_capabilities_and_resources_need_no_model_call() {
     let world = world();
     let editor = world.editor();

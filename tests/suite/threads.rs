@@ -178,15 +178,25 @@ fn a_released_thread_is_free_at_once_keeps_its_goal_and_can_be_reclaimed() {
     );
 
     let mut terminal = world.command("codex");
-    terminal.args(["exec", "resume", thread.as_str().unwrap(), "<<hold typing>>"]);
+    terminal.args(["exec", "resume", thread.as_str().unwrap(), "<<hold typing>> <<say typed>>"]);
     let terminal = std::thread::spawn(move || terminal.output().unwrap());
     world.model.await_asked("typing");
     assert_eq!(editor.app("handoff.diagnose", which.clone())["holder"], "another_codex");
-    editor.refused("codex.app.thread.reclaim", which.clone(), "thread_busy");
+    editor.refused("codex.app.thread.release", which.clone(), "thread_busy");
+    let wider = json!({"thread_id": thread, "prompt": "hi", "sandbox": "workspace-write"});
+    editor.refused("codex.app.turn.start", wider, "thread_busy");
     world.model.open("typing");
     assert!(terminal.join().unwrap().status.success());
+    assert_eq!(editor.wait(&thread)["final_message"], "typed");
     editor.app("thread.reclaim", which);
-    assert_eq!(editor.turn(&thread, "<<say ours again>>")["final_message"], "ours again");
+    assert_eq!(editor.wait(&thread)["final_message"], "typed");
+    assert_eq!(
+        editor.turn(&thread, "<<run touch new>> <<say ours again>>")["final_message"],
+        "ours again"
+    );
+    assert!(!world.repo.join("new").exists(), "a call that failed has widened the sandbox");
+    let unused = editor.app("thread.release", json!({"thread_id": editor.thread(json!({}))}));
+    assert!(unused["externally_claimable"] == false && unused["resume_command"].is_null());
     assert_eq!(
         stdout(&world.ctl(&["release", thread.as_str().unwrap()])),
         format!("codex resume {}\n", thread.as_str().unwrap())
@@ -241,6 +251,62 @@ fn a_goal_counts_as_work_and_is_bound_by_the_deadline_and_the_disconnect_policy(
         );
         watcher.app("goal.clear", json!({"thread_id": thread}));
     }
+}
+
+#[test]
+fn a_running_turn_keeps_its_sandbox_and_its_connection() {
+    let world = world();
+    let (trusted, standard) = (exec::unsandboxed(&world), world.editor());
+    let thread = trusted.thread(json!({"sandbox": "danger-full-access"}));
+    let turn = trusted.app("turn.start", json!({"thread_id": thread, "prompt": "<<hold end>>"}));
+    let mut narrower = json!({"thread_id": thread, "sandbox": "read-only"});
+    trusted.refused("codex.app.thread.reclaim", narrower.clone(), "codex.app.turn_active");
+    narrower["prompt"] = "join".into();
+    standard.refused("codex.app.turn.start", narrower, "codex.app.turn_active");
+    let steer =
+        json!({"thread_id": thread, "expected_turn_id": turn["turn"]["id"], "prompt": "join"});
+    standard.refused("codex.app.turn.steer", steer, "permission_denied");
+
+    let passing = world.editor_with(&["--profile", "full", "--on-disconnect", "cancel"]);
+    passing.app("thread.reclaim", json!({"thread_id": thread}));
+    drop(passing);
+    let later = standard.app("turn.wait", json!({"thread_id": thread, "wait_seconds": 1}));
+    assert_eq!(later["turn"]["status"], "inProgress");
+}
+
+#[test]
+fn an_interrupted_goal_rests_and_is_paused_without_a_turn() {
+    let world = world();
+    let editor = world.editor();
+    let thread = editor.thread(json!({}));
+    let which = json!({"thread_id": thread});
+    editor.app("goal.set", json!({"thread_id": thread, "objective": "<<hold never>>"}));
+    world.model.await_asked("hold never");
+    let turn = editor.app("turn.wait", json!({"thread_id": thread, "wait_seconds": 0}));
+    editor.app("turn.interrupt", json!({"thread_id": thread, "turn_id": turn["turn"]["id"]}));
+    assert_eq!(editor.wait(&thread)["turn"]["status"], "interrupted");
+    editor.app("thread.release", which.clone());
+
+    let paused = editor.app("goal.set", json!({"thread_id": thread, "status": "paused"}));
+    assert_eq!((&paused["goal"]["status"], loaded(&editor)), (&json!("paused"), json!([])));
+    let reader = world.editor_with(&["--profile", "read-only"]);
+    reader.refused("codex.app.goal.clear", which, "permission_denied");
+}
+
+#[test]
+fn a_consults_thread_stays_read_only_until_more_is_asked_for() {
+    let world = world();
+    world.codex_settings("sandbox_mode = \"workspace-write\"");
+    let editor = world.editor();
+    let thread = editor.ask("hi")["meta"]["session_id"].take();
+    editor.call("codex-reply", json!({"threadId": thread, "prompt": "<<run touch new>>"}));
+    assert!(!world.repo.join("new").exists());
+    editor.app(
+        "turn.start",
+        json!({"thread_id": thread, "prompt": "<<run touch new>>", "sandbox": "workspace-write"}),
+    );
+    editor.wait(&thread);
+    assert!(world.repo.join("new").exists());
 }
 
 #[test]

@@ -121,7 +121,7 @@ impl Track {
 impl Change {
     pub fn save(&self, txn: &Txn, limits: Limits) -> Result<()> {
         for thread in self.turn.thread.iter().chain(&self.turn.helpers) {
-            self.turn.claimant.claim(txn, thread)?;
+            self.turn.claimant.claim(txn, thread, self.turn.sealed)?;
         }
         self.approvals.iter().try_for_each(|approval| approval.save(txn))?;
         let last = events::append(txn, &self.work, &self.events, limits)?;

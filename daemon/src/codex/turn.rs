@@ -43,7 +43,9 @@ pub struct Turn {
     pub activity: String,
     /// It follows every turn of a loaded thread, and not just one.
     pub lasting: bool,
-    /// Nothing for a sealed job.
+    /// It is a consult's.
+    pub sealed: bool,
+    /// Only for a turn on a live thread.
     pub sandbox: Option<String>,
     pub id: Option<String>,
     /// The id that Codex has said is running, which for a review is another. Only then can the turn
@@ -124,6 +126,7 @@ impl Turn {
             heard_at: time::now(),
             activity: "starting".to_owned(),
             lasting: false,
+            sealed: false,
             sandbox: None,
             id: None,
             running_id: None,
@@ -159,9 +162,10 @@ impl Turn {
         }
     }
 
-    /// Whether a turn runs, or a Goal is about to start one.
+    /// Whether a turn runs, or a Goal is about to start one. After an interrupt it starts none.
     pub fn is_working(&self) -> bool {
-        self.termination.is_none() && (self.end.is_none() || self.goal_active)
+        let goes_on = |end: &End| self.goal_active && *end != End::Interrupted;
+        self.termination.is_none() && self.end.as_ref().is_none_or(goes_on)
     }
 
     /// Whether it is this turn's thread, or that of one of its sub-agents.

@@ -97,7 +97,7 @@ impl Start {
 /// The claim is committed first, and stands whatever becomes of the session.
 async fn take_thread(core: &Core, claimant: &Claimant, thread: &ThreadId) -> Result<Writer> {
     let (owner, wanted) = (claimant.clone(), thread.clone());
-    if core.store.write(move |txn| owner.claim(txn, &wanted)).await? {
+    if core.store.write(move |txn| owner.claim(txn, &wanted, false)).await? {
         fault::point("claim committed").await;
         let writer = core.writers.acquire_soon(thread).await?;
         // The owner may have transferred it during the wait.

@@ -75,7 +75,7 @@ impl Prepared {
         };
         let mut turn = Turn::new(lease.process.id(), claimant, cwd.clone());
         let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
-        (turn.thread, turn.model) = (Some(thread.id), thread.model);
+        (turn.thread, turn.model, turn.sealed) = (Some(thread.id), thread.model, true);
         turn.warnings = user.unconfined().map(skipped).collect();
         Ok(Self::Thread(lease, Box::new(turn)))
     }
@@ -187,7 +187,7 @@ async fn exec(
     let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
     let id = ProcessId::random();
     let mut turn = Turn::new(id.clone(), claimant.clone(), cwd.clone());
-    turn.model = job.options.model.clone();
+    (turn.model, turn.sealed) = (job.options.model.clone(), true);
     turn.warnings =
         vec!["This isolation runs through `codex exec`, so the job can't be steered.".to_owned()];
     let launch = program.launch(&arguments, cwd, prompt.to_owned());

@@ -89,7 +89,7 @@ impl Operation for Overview {
 fn thread(turn: &Turn) -> Option<Value> {
     let state = match turn {
         _ if !turn.pending.is_empty() => "waiting",
-        Turn { goal_active: true, .. } => "goal",
+        Turn { goal_active: true, .. } if turn.is_working() => "goal",
         Turn { end: None, .. } => "running",
         Turn { .. } => "idle",
     };

@@ -18,6 +18,8 @@ pub struct Claim {
     #[serde(flatten)]
     pub owner: Claimant,
     pub claimed_at: Timestamp,
+    /// A consult started it, so it stays read-only until a caller asks for more.
+    pub began_sealed: bool,
 }
 
 /// A subject, at one Codex home.
@@ -37,19 +39,30 @@ impl Claimant {
         Ok(store.get(CLAIMS, self.key(thread))?.map(|claim| claim.owner.subject))
     }
 
+    pub fn began_sealed(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
+        Ok(store.get(CLAIMS, self.key(thread))?.is_some_and(|claim| claim.began_sealed))
+    }
+
     /// Claims the thread if it is nobody's, and returns whether it is this subject's.
-    pub fn claim(&self, txn: &Txn, thread: &ThreadId) -> Result<bool> {
+    pub fn claim(&self, txn: &Txn, thread: &ThreadId, sealed: bool) -> Result<bool> {
         match txn.get(CLAIMS, self.key(thread))? {
             Some(claim) => Ok(claim.owner == *self),
-            None => self.take_over(txn, thread).map(|()| true),
+            None => self.put(txn, thread, sealed).map(|()| true),
         }
     }
 
     /// Whoever had the thread before.
     pub fn take_over(&self, txn: &Txn, thread: &ThreadId) -> Result<()> {
-        let claim =
-            Claim { thread_id: thread.clone(), owner: self.clone(), claimed_at: time::now() };
-        txn.put(CLAIMS, self.key(thread), &claim)
+        self.put(txn, thread, self.began_sealed(txn, thread)?)
+    }
+
+    fn put(&self, txn: &Txn, thread: &ThreadId, began_sealed: bool) -> Result<()> {
+        let (thread_id, owner) = (thread.clone(), self.clone());
+        txn.put(
+            CLAIMS,
+            self.key(thread),
+            &Claim { thread_id, owner, claimed_at: time::now(), began_sealed },
+        )
     }
 
     fn key(&self, thread: &ThreadId) -> String {

@@ -5,7 +5,7 @@
 //! goes. So its keeper confirms that all is closed, also where Codex failed to close it.
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -26,7 +26,8 @@ pub const DESKS: Table<Tether> = Table::new("desks");
 
 pub struct Desks {
     core: Arc<Core>,
-    open: Mutex<HashMap<ConnectionId, Desk>>,
+    /// Codex takes the workspace of a command from the directory of its runtime.
+    open: Mutex<HashMap<(ConnectionId, PathBuf), Desk>>,
     opening: tokio::sync::Mutex<()>,
 }
 
@@ -58,7 +59,8 @@ impl Desks {
         workspace: &Path,
     ) -> Result<Desk> {
         let (core, _opening) = (&self.core, self.opening.lock().await);
-        let open = self.open.lock().get(&tether.connection).cloned();
+        let open =
+            self.open.lock().get(&(tether.connection.clone(), workspace.to_owned())).cloned();
         if let Some(desk) = open.filter(|desk| desk.process.record.borrow().exit.is_none()) {
             return Ok(desk);
         }
@@ -91,7 +93,8 @@ impl Desks {
     ) -> Desk {
         let (desks, desk) =
             (self.clone(), Desk { work: work.clone(), process: lease.process.clone() });
-        self.open.lock().insert(tether.connection.clone(), desk.clone());
+        let workspace = turn.borrow().workspace.clone();
+        self.open.lock().insert((tether.connection.clone(), workspace), desk.clone());
         self.core.activity.spawn(async move {
             tokio::select! {
                 () = desks.core.callers.gone(&tether) => {}

@@ -37,6 +37,8 @@ pub struct Threads {
     lingering: Mutex<Vec<(ThreadId, Handle, Timestamp)>>,
     /// One call at a time loads a thread.
     loading: Writers,
+    /// One call at a time gives a thread a setup and starts a turn with it.
+    pub starting: Writers,
     /// One job at a time has a turn on a loaded thread.
     pub job_turns: Writers,
 }
@@ -63,6 +65,7 @@ impl Threads {
             loaded: Mutex::default(),
             lingering: Mutex::default(),
             loading: Writers::default(),
+            starting: Writers::default(),
             job_turns: Writers::default(),
         });
         let core = &threads.core;
@@ -99,7 +102,7 @@ impl Threads {
     }
 
     pub async fn claim(&self, claimant: Claimant, id: ThreadId) -> Result<()> {
-        let is_ours = self.core.store.write(move |txn| claimant.claim(txn, &id)).await?;
+        let is_ours = self.core.store.write(move |txn| claimant.claim(txn, &id, false)).await?;
         if is_ours { Ok(()) } else { Err(not_found()) }
     }
 
@@ -146,8 +149,11 @@ impl Threads {
         }
         self.claim(wish.program.claimant(subject), id.clone()).await?;
         let writer = core.writers.acquire_soon(id).await?;
-        let lingering =
-            self.runtime_of(subject, id).filter(|_| wish.setup.floor != Profile::ReadOnly);
+        let lingering = self.runtime_of(subject, id).filter(|process| {
+            let is_plain =
+                wish.setup.floor != Profile::ReadOnly && !wish.setup.policy.is_unconfined();
+            is_plain && pool::suits(process, &wish.program)
+        });
         let lease = match lingering.and_then(|process| core.pool.lease_of(&process.id())) {
             Some(lease) => lease,
             None => self.lease(&wish, Some(id)).await?,
@@ -262,15 +268,54 @@ impl Threads {
         Ok(steward::spawn(self, thread, lease, writer, turn, true))
     }
 
-    async fn update(&self, thread: &Loaded, wish: Wish) -> Result<()> {
-        let changed = {
-            let record = thread.record.borrow();
-            record.tether != wish.tether || record.setup != wish.setup
+    /// Work under way keeps its permissions, and the connection that it is tied to.
+    async fn update(&self, thread: &Loaded, mut wish: Wish) -> Result<()> {
+        let current = thread.record.borrow().clone();
+        if thread.turn.borrow().is_working() {
+            if !current.setup.permits_the_same(&wish.setup) {
+                return Err(Code::TurnActive
+                    .error("A turn or a Goal is running, and its sandbox, cwd and approvals can't change. Wait for it, or interrupt it.")
+                    .repair("codex_app_turn_wait", json!({"thread_id": thread.id})));
+            }
+            wish.tether = current.tether.clone();
+        }
+        if (&current.tether, &current.setup) != (&wish.tether, &wish.setup) {
+            self.save(self.record(thread.id.clone(), &wish)).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives a thread back the record that it had before a call that failed.
+    pub async fn restore(
+        &self,
+        subject: &Subject,
+        id: &ThreadId,
+        before: Option<Thread>,
+    ) -> Result<()> {
+        let now = Thread::find(&self.core.store, subject, id)?;
+        let Some(now) =
+            now.filter(|now| before.as_ref().is_none_or(|before| before.setup != now.setup))
+        else {
+            return Ok(());
         };
-        if changed {
-            let record = self.record(thread.id.clone(), &wish);
-            let saving = record.clone();
-            self.core.store.write(move |txn| saving.save(txn)).await?;
+        let loaded = self.peek(subject, id);
+        let Some(before) = before else {
+            if let Some(thread) = loaded {
+                thread.release().await;
+            }
+            return self.core.store.write(move |txn| now.remove(txn)).await;
+        };
+        self.save(before.clone()).await?;
+        match loaded {
+            Some(thread) => Self::apply(&thread, &before.setup, json!({})).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn save(&self, record: Thread) -> Result<()> {
+        let saving = record.clone();
+        self.core.store.write(move |txn| saving.save(txn)).await?;
+        if let Some(thread) = self.peek(&record.tether.subject, &record.id) {
             thread.record.send_replace(record);
         }
         Ok(())

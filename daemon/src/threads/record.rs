@@ -65,10 +65,18 @@ impl Thread {
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
-        let due = |thread: &Self| Due::new(thread.expires_at, Kind::Thread, thread.work());
-        txn.get(THREADS, self.work())?.map_or(Ok(()), |before| due(&before).cancel(txn))?;
-        due(self).schedule(txn)?;
+        txn.get(THREADS, self.work())?.map_or(Ok(()), |before| before.due().cancel(txn))?;
+        self.due().schedule(txn)?;
         txn.put(THREADS, self.work(), self)
+    }
+
+    pub fn remove(&self, txn: &Txn) -> Result<()> {
+        self.due().cancel(txn)?;
+        delete(txn, &self.work())
+    }
+
+    fn due(&self) -> Due {
+        Due::new(self.expires_at, Kind::Thread, self.work())
     }
 }
 
@@ -108,6 +116,24 @@ impl Setup {
             ),
             reviewer: or("approvals_reviewer", "user"),
         }
+    }
+
+    /// What a consult has.
+    pub fn sealed(cwd: PathBuf) -> Self {
+        Self {
+            cwd,
+            params: Map::new(),
+            floor: Profile::ReadOnly,
+            policy: Policy::of_mode("read-only", &Value::Null),
+            policy_needs: Profile::ReadOnly,
+            approval_policy: "never".into(),
+            reviewer: "user".into(),
+        }
+    }
+
+    pub fn permits_the_same(&self, other: &Self) -> bool {
+        (&self.cwd, &self.policy, &self.approval_policy, &self.reviewer)
+            == (&other.cwd, &other.policy, &other.approval_policy, &other.reviewer)
     }
 
     /// The members that give a turn its permissions. They go with every turn.

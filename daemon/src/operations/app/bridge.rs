@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::setup;
+use super::{release, setup};
 use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, roots};
 use crate::codex::methods::{self, Risk};
@@ -34,6 +34,13 @@ const WORK: [&str; 8] = [
 const ONCE: [&str; 3] = ["turn/start", "turn/steer", "review/start"];
 /// These only stop something.
 const STOPS: [&str; 3] = ["turn/interrupt", "thread/unsubscribe", "thread/goal/clear"];
+/// Codex unloads the thread for these.
+const PUT_AWAY: [&str; 2] = ["thread/archive", "thread/delete"];
+/// These change the runtime that gets them, so they go to the one that has the caller's threads.
+const FOR_THREADS: [&str; 3] =
+    ["skills/extraRoots/set", "config/mcpServer/reload", "experimentalFeature/enablement/set"];
+/// Without `cwds` these would describe the runtime's own, empty directory.
+const PER_DIRECTORY: [&str; 2] = ["skills/list", "hooks/list"];
 const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/list"];
 
 /// The caller's Codex, and the subject that it acts for.
@@ -46,7 +53,8 @@ pub struct Scope {
 /// A thread that the caller may use.
 pub struct Known {
     pub id: ThreadId,
-    pub record: Option<Thread>,
+    /// Nothing, for a thread that codexd has not run.
+    setup: Option<Setup>,
     /// Where it last ran.
     cwd: PathBuf,
 }
@@ -97,7 +105,8 @@ impl Scope {
                 read["thread"]["cwd"].as_str().unwrap_or_default().into()
             }
         };
-        Ok(Known { id: id.clone(), record, cwd })
+        let sealed = self.claimant().began_sealed(store, id)?.then(|| Setup::sealed(cwd.clone()));
+        Ok(Known { id: id.clone(), setup: record.map(|record| record.setup).or(sealed), cwd })
     }
 
     /// On the thread's runtime if it is loaded, and otherwise on the caller's shared one.
@@ -129,33 +138,13 @@ impl Scope {
         params: &mut Value,
     ) -> Result<(Setup, Need)> {
         let mut members = params.as_object().cloned().unwrap_or_default();
-        let running =
-            thread.as_ref().and_then(|thread| call.daemon.threads.peek(&self.subject, &thread.id));
-        let running = running.filter(|loaded| loaded.turn.borrow().is_working());
         let (base, directory) = match thread {
-            Some(Known { record, cwd, .. }) if params["cwd"].is_null() => {
-                (record.map(|record| record.setup), cwd)
-            }
-            thread => {
-                (thread.and_then(|thread| Some(thread.record?.setup)), self.workspace.clone())
-            }
+            Some(Known { setup, cwd, .. }) if params["cwd"].is_null() => (setup, cwd),
+            thread => (thread.and_then(|thread| thread.setup), self.workspace.clone()),
         };
-        let (setup, mut need) =
+        let (setup, need) =
             setup::build(call, (&self.subject, &self.program), base, &directory, &mut members)
                 .await?;
-        if let Some(running) = running {
-            // The call may join the turn that runs, which keeps the sandbox that it began with.
-            let current = running.record.borrow().setup.clone();
-            let (_, as_it_runs) = setup::build(
-                call,
-                (&self.subject, &self.program),
-                Some(current),
-                &directory,
-                &mut Default::default(),
-            )
-            .await?;
-            need.and(as_it_runs.profile(), "The turn that is running");
-        }
         *params = members.into();
         Ok((setup, need))
     }
@@ -201,6 +190,13 @@ impl Plan {
                 Some(id) => Some(scope.thread(call, id).await?),
                 None => None,
             };
+            if method == "thread/goal/clear" {
+                let floor = thread.as_ref().and_then(|thread| Some(thread.setup.as_ref()?.floor));
+                need.and(floor.unwrap_or(Standard).min(Standard), "Clearing this thread's Goal");
+            }
+            if PER_DIRECTORY.contains(&method) && members(&params["cwds"]).next().is_none() {
+                params["cwds"] = json!([scope.workspace]);
+            }
             if takes_setup(method) {
                 let mut own = if methods::risk(method) == Risk::WorkspaceWrite {
                     params.take()
@@ -235,65 +231,90 @@ impl Plan {
     }
 
     async fn send(self, call: &Call) -> Result<Value> {
-        let Self { method, mut params, scope, thread, setup } = self;
-        let threads = &call.daemon.threads;
-        let (id, setup) = match (method.as_str(), thread, setup) {
+        let Self { method, params, scope, thread, setup } = self;
+        let (threads, subject, method) = (&call.daemon.threads, &scope.subject, method.as_str());
+        // Loading the thread would set its Goal going first.
+        let ends_goal = method == "thread/goal/set"
+            && params["status"].as_str().is_some_and(|status| status != "active")
+            && thread.as_ref().is_some_and(|id| threads.peek(subject, id).is_none());
+        match (method, thread, setup.filter(|_| !ends_goal)) {
             ("thread/start" | "thread/fork", _, Some(setup)) => {
-                return Ok(threads.start(scope.wish(call, setup), params).await?.1);
+                Ok(threads.start(scope.wish(call, setup), params).await?.1)
             }
-            (_, Some(id), Some(setup)) => (id, setup),
-            ("thread/loaded/list", ..) => return Ok(list_loaded(call, &params)),
+            ("turn/start" | "thread/resume", Some(id), Some(setup)) => {
+                let _starting = threads.starting.acquire(&id).await;
+                let before = Thread::find(&call.core().store, subject, &id)?;
+                let reply = on_thread(call, &id, scope.wish(call, setup), method, params).await;
+                if reply.is_err() {
+                    threads.restore(subject, &id, before).await?;
+                }
+                reply
+            }
+            (_, Some(id), Some(setup)) => {
+                on_thread(call, &id, scope.wish(call, setup), method, params).await
+            }
+            ("thread/loaded/list", ..) => Ok(list_loaded(call, &params)),
             ("thread/unsubscribe", Some(id), _) => {
-                let was_loaded = super::release::release(call, &scope.subject, &id, false).await?;
-                return Ok(
-                    json!({"status": if was_loaded { "unsubscribed" } else { "notLoaded" }}),
-                );
+                let was_loaded = release::unload(call, subject, &id, false).await?;
+                Ok(json!({"status": if was_loaded { "unsubscribed" } else { "notLoaded" }}))
             }
-            (_, None, _)
-                if methods::risk(&method) != Risk::ReadOnly
-                    || method.starts_with("fs/") && method.ends_with("watch") =>
-            {
-                let desk = scope.desk(call).await?;
-                return patiently(call, &desk.process, &method, params).await;
+            (_, None, _) if needs_desk(method) => {
+                patiently(call, &scope.desk(call).await?.process, method, params).await
             }
             (_, id, _) => {
-                if let Some(id) = id.clone().filter(|_| methods::risk(&method) != Risk::ReadOnly) {
-                    threads.claim(scope.claimant(), id).await?;
+                if let Some(id) = id.as_ref().filter(|_| methods::risk(method) != Risk::ReadOnly) {
+                    threads.claim(scope.claimant(), id.clone()).await?;
+                    if PUT_AWAY.contains(&method) {
+                        release::unload(call, subject, id, false).await?;
+                    }
                 }
-                return scope.request(call, id.as_ref(), &method, params).await;
+                scope.request(call, id.as_ref(), method, params).await
             }
-        };
-        let is_resume = method == "thread/resume";
-        let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
-        let (thread, response) =
-            threads.open(&id, scope.wish(call, setup.clone()), opening).await?;
-        match response {
-            Some(response) if is_resume => Ok(response),
-            None if is_resume => {
-                Threads::apply(&thread, &setup, thread.process.request(&method, params).await?)
-                    .await
-            }
-            _ if ONCE.contains(&&*method) => {
-                if method == "turn/start" {
-                    setup.impose(&mut params);
-                }
-                let (key, mut turn) = (call.request.as_ref(), thread.turn.clone());
-                thread.process.request_once(&thread.work, key, &method, params);
-                let _ = turn
-                    .wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some())
-                    .await;
-                let turn = turn.borrow();
-                let cause = turn
-                    .termination
-                    .as_ref()
-                    .map_or("The thread was released".to_owned(), ToString::to_string);
-                turn.reply(key)
-                    .cloned()
-                    .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
-            }
-            _ => patiently(call, &thread.process, &method, params).await,
         }
     }
+}
+
+/// Loads the thread as wished, and makes the request there.
+async fn on_thread(
+    call: &Call,
+    id: &ThreadId,
+    wish: Wish,
+    method: &str,
+    mut params: Value,
+) -> Result<Value> {
+    let (is_resume, setup) = (method == "thread/resume", wish.setup.clone());
+    let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
+    let (thread, response) = call.daemon.threads.open(id, wish, opening).await?;
+    match response {
+        Some(response) if is_resume => Ok(response),
+        None if is_resume => {
+            Threads::apply(&thread, &setup, thread.process.request(method, params).await?).await
+        }
+        _ if ONCE.contains(&method) => {
+            if method == "turn/start" {
+                setup.impose(&mut params);
+            }
+            let (key, mut turn) = (call.request.as_ref(), thread.turn.clone());
+            thread.process.request_once(&thread.work, key, method, params);
+            let _ =
+                turn.wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some()).await;
+            let turn = turn.borrow();
+            let cause = turn
+                .termination
+                .as_ref()
+                .map_or("The thread was released".to_owned(), ToString::to_string);
+            turn.reply(key)
+                .cloned()
+                .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
+        }
+        _ => patiently(call, &thread.process, method, params).await,
+    }
+}
+
+/// For a request about no thread: whether it could leave something open.
+fn needs_desk(method: &str) -> bool {
+    methods::risk(method) != Risk::ReadOnly && !FOR_THREADS.contains(&method)
+        || matches!(method, "fs/watch" | "fs/unwatch")
 }
 
 fn takes_setup(method: &str) -> bool {

@@ -58,7 +58,7 @@ impl Operation for Wait {
     async fn run(self, call: &Call) -> Result<Value> {
         let scope = Scope::of(call, self.workspace_root.as_deref(), Some(&self.thread_id))?;
         let id = scope.thread(call, &self.thread_id).await?.id;
-        let mut wanted = self.turn_id;
+        let (mut wanted, mut ours) = (self.turn_id.clone(), None);
         if let Some(mut turn) = call.core().supervisor.turn(&work_id(&scope.subject, &id))? {
             let over = turn.wait_for(|turn| {
                 call.report(&turn.activity);
@@ -71,14 +71,29 @@ impl Operation for Wait {
                 })
             });
             call.wait(self.wait_seconds.unwrap_or(50), async { over.await.is_ok() }).await;
-            let turn = turn.borrow();
-            if turn.id.is_some() && (turn.id == wanted || wanted.is_none()) {
-                return Ok(
-                    json!({"turn": describe(&turn), "final_message": turn.answer, "pending": approvals::pending(&turn), "stopped_by": turn.halt}),
-                );
-            }
+            ours = Some(turn.borrow().clone())
+                .filter(|turn| turn.id.is_some() && (turn.id == wanted || wanted.is_none()));
         }
-        let turn = find_in_history(call, &scope, &id, wanted.as_deref()).await?;
+        let turn = match ours {
+            None => find_in_history(call, &scope, &id, wanted.as_deref()).await?,
+            Some(ours) => {
+                // A terminal may have had the thread since. Codex's ids grow with time.
+                let is_held = call.daemon.threads.peek(&scope.subject, &id).is_some()
+                    && (ours.running_id.is_some() || ours.end.is_none());
+                let latest = match self.turn_id.is_some() || is_held {
+                    true => None,
+                    false => find_in_history(call, &scope, &id, None).await.ok(),
+                };
+                let Some(later) =
+                    latest.filter(|latest| latest["id"].as_str() > ours.id.as_deref())
+                else {
+                    return Ok(
+                        json!({"turn": describe(&ours), "final_message": ours.answer, "pending": approvals::pending(&ours), "stopped_by": ours.halt}),
+                    );
+                };
+                later
+            }
+        };
         let message = members(&turn["items"]).filter(|item| item["type"] == "agentMessage").last();
         let (message, mut turn) = (message.map(|item| item["text"].clone()), turn.clone());
         turn.as_object_mut()

@@ -1,10 +1,12 @@
 //! Handing a thread over to another Codex.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 
 use super::bridge::Scope;
 use super::runtimes;
@@ -61,38 +63,51 @@ impl Operation for Release {
                 runtimes::stop(call, &process).await?.into_iter().filter(|other| other != id),
             );
         }
-        release(call, &scope.subject, id, self.interrupt_active_turn).await?;
+        unload(call, &scope.subject, id, self.interrupt_active_turn).await?;
+        if call.daemon.threads.runtime_of(&scope.subject, id).is_some() {
+            let force = json!({"thread_id": id, "mode": "force-computer-mcp-owned-runtime-only"});
+            return Err(Code::HandoffStillLoaded
+                .error("This Codex keeps the thread loaded for a minute, and its runtime has other work. Wait, or force it.")
+                .repair(Release::NAME, force));
+        }
         // A job or a session may be writing it.
-        call.core().writers.acquire_soon(id).await?;
-        Ok(
-            json!({"thread_id": id, "externally_claimable": true, "affected_threads": affected, "resume_command": format!("codex resume {id}")}),
-        )
+        let _writer = call.core().writers.acquire_soon(id).await?;
+        // A thread that is ephemeral, or has had no turn, has ended with its release.
+        let is_stored =
+            match scope.request(call, None, "thread/read", json!({"threadId": id})).await {
+                Err(error) if !error.is_rejection() => return Err(error),
+                read => read.is_ok(),
+            };
+        let unlocked = async {
+            while scope.program.has_writer(id) {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        call.wait(1, unlocked).await.ok_or_else(|| {
+            Code::ThreadBusy.error("Another Codex holds the thread: one in a terminal, or an old one that takes a minute to let go.")
+        })?;
+        Ok(json!({
+            "thread_id": id,
+            "externally_claimable": is_stored,
+            "affected_threads": affected,
+            "resume_command": is_stored.then(|| format!("codex resume {id}")),
+        }))
     }
 }
 
 /// Returns whether the thread was loaded.
-pub async fn release(
+pub async fn unload(
     call: &Call,
     subject: &Subject,
     id: &ThreadId,
     interrupt: bool,
 ) -> Result<bool> {
     check_idle(call, subject, id, interrupt)?;
-    let loaded = call.daemon.threads.peek(subject, id);
-    if let Some(thread) = &loaded {
-        let pending = || {
-            Code::CleanupPending
-                .error("The thread's commands have not ended yet. `codexctl status` lists them.")
-        };
-        call.wait(30, thread.release()).await.ok_or_else(pending)?;
-    }
-    if call.daemon.threads.runtime_of(subject, id).is_some() {
-        let force = json!({"thread_id": id, "mode": "force-computer-mcp-owned-runtime-only"});
-        return Err(Code::HandoffStillLoaded
-            .error("This Codex keeps the thread loaded for a minute, and its runtime has other work. Wait, or force it.")
-            .repair(Release::NAME, force));
-    }
-    Ok(loaded.is_some())
+    let Some(thread) = call.daemon.threads.peek(subject, id) else { return Ok(false) };
+    call.wait(30, thread.release()).await.map(|_| true).ok_or_else(|| {
+        Code::CleanupPending
+            .error("The thread's commands have not ended yet. `codexctl status` lists them.")
+    })
 }
 
 fn check_idle(call: &Call, subject: &Subject, id: &ThreadId, interrupt: bool) -> Result<()> {
