@@ -23,7 +23,7 @@ pub fn boot() -> &'static str {
 }
 
 pub fn processes() -> io::Result<Vec<Process>> {
-    let system = look(ProcessesToUpdate::All, ProcessRefreshKind::nothing());
+    let system = look(ProcessesToUpdate::All, ProcessRefreshKind::nothing())?;
     Ok(system.processes().values().map(describe).collect())
 }
 
@@ -33,18 +33,17 @@ pub fn spawn_outside(mut command: Command) -> io::Result<()> {
     command.spawn().map(drop)
 }
 
-fn look(which: ProcessesToUpdate, what: ProcessRefreshKind) -> System {
-    let mut system = System::new();
+fn look(which: ProcessesToUpdate, what: ProcessRefreshKind) -> io::Result<System> {
+    let mut system = System::new().map_err(|error| io::Error::other(error.to_string()))?;
     system.refresh_processes_specifics(which, true, what);
-    system
+    Ok(system)
 }
 
-fn look_at<T>(pid: i32, read: impl FnOnce(&sysinfo::Process) -> T) -> Option<T> {
-    let pid = Pid::from_u32(pid.try_into().ok()?);
+fn look_at<T>(pid: i32, read: impl FnOnce(&sysinfo::Process) -> T) -> io::Result<Option<T>> {
+    let pid = Pid::from_u32(pid.cast_unsigned());
     let what = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
-    look(ProcessesToUpdate::Some(&[pid]), what.with_environ(UpdateKind::Always))
-        .process(pid)
-        .map(read)
+    let system = look(ProcessesToUpdate::Some(&[pid]), what.with_environ(UpdateKind::Always))?;
+    Ok(system.process(pid).map(read))
 }
 
 fn describe(process: &sysinfo::Process) -> Process {
@@ -60,7 +59,7 @@ fn describe(process: &sysinfo::Process) -> Process {
 
 impl Process {
     pub fn find(pid: i32) -> io::Result<Option<Self>> {
-        Ok(look_at(pid, describe))
+        look_at(pid, describe)
     }
 
     /// Signals this process. Its pid could be reused between the check and the signal.
@@ -76,16 +75,18 @@ impl Process {
         let value = |entry: &std::ffi::OsString| {
             Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned())
         };
-        look_at(self.pid, |process| process.environ().iter().find_map(value))?
+        look_at(self.pid, |process| process.environ().iter().find_map(value)).ok()??
     }
 
     pub fn command(&self) -> String {
         let line = look_at(self.pid, |process| process.cmd().join(" ".as_ref()));
-        line.unwrap_or_default().to_string_lossy().into_owned()
+        line.ok().flatten().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn age(&self) -> Duration {
-        Duration::from_secs(look_at(self.pid, sysinfo::Process::run_time).unwrap_or(0))
+        Duration::from_secs(
+            look_at(self.pid, sysinfo::Process::run_time).ok().flatten().unwrap_or(0),
+        )
     }
 
     pub fn is_sandboxed(&self) -> bool {
