@@ -3,7 +3,7 @@
 //! It saves the next question the start of its thread and of the user's MCP servers. Before its
 //! first turn a thread leaves no trace in Codex's history, so an unused one costs only memory.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,8 +28,14 @@ struct Offer {
 /// The fingerprint of the settings as they are now, and the way to send the thread.
 type Claim = (String, oneshot::Sender<Thread>);
 
+impl Offer {
+    fn is_for(&self, cwd: &Path, model: Option<&str>) -> bool {
+        self.cwd == cwd && self.model.as_deref() == model
+    }
+}
+
 impl Ahead {
-    /// Starts a thread in the background, in place of any earlier one, and keeps it for `period`.
+    /// Starts a thread in the background, in place of any other, and keeps it for `period`.
     pub fn prepare(
         runtime: Arc<Runtime>,
         home: Home,
@@ -38,7 +44,12 @@ impl Ahead {
         period: Duration,
     ) {
         let (claim, claimed) = oneshot::channel::<Claim>();
-        *runtime.ahead.0.lock() = Some(Offer { cwd: cwd.clone(), model: model.clone(), claim });
+        match &mut *runtime.ahead.0.lock() {
+            Some(offer) if offer.is_for(&cwd, model.as_deref()) && !offer.claim.is_closed() => {
+                return;
+            }
+            offer => *offer = Some(Offer { cwd: cwd.clone(), model: model.clone(), claim }),
+        }
         tokio::spawn(async move {
             let user = UserSettings::read(&runtime, &cwd).await.ok()?;
             let (thread, fingerprint) =
@@ -58,10 +69,7 @@ impl Ahead {
 
     /// The thread, if it is just what a start at this moment would give.
     pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<Thread> {
-        let offer = self
-            .0
-            .lock()
-            .take_if(|offer| offer.cwd == user.cwd && offer.model.as_deref() == model)?;
+        let offer = self.0.lock().take_if(|offer| offer.is_for(&user.cwd, model))?;
         let (taker, thread) = oneshot::channel();
         offer.claim.send((user.fingerprint(), taker)).ok()?;
         thread.await.ok()

@@ -164,12 +164,12 @@ impl Pool {
         turn::cleaned(&mut turn).await
     }
 
-    /// Readies a thread for the next question, unless the runtime has other work to do.
+    /// Readies a thread for the next question, unless the runtime is busy with several jobs.
     pub fn start_ahead(&self, process: &ProcessId, cwd: &Path, model: Option<String>) {
         let Supervisor { home, settings, .. } = &*self.supervisor;
         let is_free = |runtime: &&Arc<Runtime>| {
             runtime.process.id() == *process
-                && matches!(*runtime.state.borrow(), State { users: 0, draining: false, .. })
+                && matches!(*runtime.state.borrow(), State { users: 0 | 1, draining: false, .. })
         };
         if let Some(runtime) =
             self.runtimes.lock().iter().find(is_free).filter(|_| settings.start_threads_ahead)

@@ -235,13 +235,13 @@ impl Run {
         let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
         let method = match (lease, thread.map(Use::end)) {
             (Some(lease), _) => {
-                let runtime = lease.process.id();
+                let (runtime, job) = (lease.process.id(), &self.job);
+                let start_ahead =
+                    || pool.start_ahead(&runtime, &job.workspace.path, job.options.model.clone());
+                // Unloading can take half a second. Of jobs that end together, the last one acts.
+                start_ahead();
                 let method = pool.clean_up(lease, turn).await;
-                pool.start_ahead(
-                    &runtime,
-                    &self.job.workspace.path,
-                    self.job.options.model.clone(),
-                );
+                start_ahead();
                 method
             }
             (None, Some(thread)) if ended.halt.is_some() || ended.termination.is_some() => {
