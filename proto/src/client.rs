@@ -1,5 +1,6 @@
 //! A connection to the daemon that starts it when needed and survives its restarts.
 
+use std::io::ErrorKind::{ConnectionReset, WouldBlock};
 use std::os::unix::ffi::OsStringExt;
 use std::process::Stdio;
 use std::sync::{Arc, Weak};
@@ -177,7 +178,8 @@ impl Client {
                 start_daemon().await?;
                 socket::connect(&path).await
             }
-            Err(error) if error.kind() != io::ErrorKind::WouldBlock => {
+            // A full backlog passes, and so does a daemon that died with our connection in it.
+            Err(error) if !matches!(error.kind(), WouldBlock | ConnectionReset) => {
                 return Err(Error::Refused(format!("cannot reach {}: {error}", path.display())));
             }
             other => other,

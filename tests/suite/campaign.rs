@@ -433,8 +433,9 @@ impl Campaign {
     }
 
     fn approve_all(&self) {
-        let listed: Value =
-            serde_json::from_slice(&self.world.ctl(&["approvals", "--json"]).stdout).unwrap();
+        let listed = self.world.ctl(&["approvals", "--json"]);
+        assert!(listed.status.success(), "{listed:?}");
+        let listed: Value = serde_json::from_slice(&listed.stdout).unwrap();
         for approval in items(&listed["approvals"]) {
             self.world.ctl(&["approve", approval["id"].as_str().unwrap()]);
         }
