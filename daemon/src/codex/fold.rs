@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Failure;
 use super::rpc::Rejection;
 use super::termination::{Exit, Termination};
-use super::turn::{End, START, Turn, Usage};
+use super::turn::{End, START, Turn, Usage, without_items};
 use super::user::members;
 use crate::ids::ThreadId;
 use crate::{redact, text, time};
@@ -166,9 +166,7 @@ impl Turn {
 }
 
 fn summary(turn: &Value) -> Value {
-    let members =
-        turn.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("items"));
-    let mut summary = members.map(|(name, member)| (name.clone(), member.clone())).collect();
+    let mut summary = without_items(turn);
     redact::json(&mut summary);
     summary
 }

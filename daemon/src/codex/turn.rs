@@ -196,6 +196,13 @@ impl Turn {
     }
 }
 
+/// Codex's own account of a turn, less what was said and done in it.
+pub fn without_items(turn: &Value) -> Value {
+    let members =
+        turn.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("items"));
+    members.map(|(name, member)| (name.clone(), member.clone())).collect()
+}
+
 /// Returns when the work has taken longer than `limit`, not counting waits for answers.
 pub async fn overdue(mut turn: watch::Receiver<Turn>, limit: Duration) {
     loop {

@@ -52,7 +52,6 @@ pub struct Scope {
 
 /// A thread that the caller may use.
 pub struct Known {
-    pub id: ThreadId,
     /// Nothing, for a thread that codexd has not run.
     setup: Option<Setup>,
     /// Where it last ran.
@@ -83,6 +82,17 @@ impl Scope {
         Ok(Self { subject, program, workspace })
     }
 
+    /// For a call about one thread, which the caller must be allowed to use.
+    pub async fn of_thread(
+        call: &Call,
+        workspace_root: Option<&Path>,
+        id: &ThreadId,
+    ) -> Result<Self> {
+        let scope = Self::of(call, workspace_root, Some(id))?;
+        scope.thread(call, id).await?;
+        Ok(scope)
+    }
+
     pub fn claimant(&self) -> Claimant {
         self.program.claimant(&self.subject)
     }
@@ -106,7 +116,7 @@ impl Scope {
             }
         };
         let sealed = self.claimant().began_sealed(store, id)?.then(|| Setup::sealed(cwd.clone()));
-        Ok(Known { id: id.clone(), setup: record.map(|record| record.setup).or(sealed), cwd })
+        Ok(Known { setup: record.map(|record| record.setup).or(sealed), cwd })
     }
 
     /// On the thread's runtime if it is loaded, and otherwise on the caller's shared one.
@@ -139,7 +149,7 @@ impl Scope {
     ) -> Result<(Setup, Need)> {
         let mut members = params.as_object().cloned().unwrap_or_default();
         let (base, directory) = match thread {
-            Some(Known { setup, cwd, .. }) if params["cwd"].is_null() => (setup, cwd),
+            Some(Known { setup, cwd }) if params["cwd"].is_null() => (setup, cwd),
             thread => (thread.and_then(|thread| thread.setup), self.workspace.clone()),
         };
         let (setup, need) =

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::approvals;
 use super::bridge::Scope;
-use crate::codex::turn::{End, Turn};
+use crate::codex::turn::{End, Turn, without_items};
 use crate::codex::user::members;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
@@ -56,8 +56,8 @@ impl Operation for Wait {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let scope = Scope::of(call, self.workspace_root.as_deref(), Some(&self.thread_id))?;
-        let id = scope.thread(call, &self.thread_id).await?.id;
+        let id = self.thread_id;
+        let scope = Scope::of_thread(call, self.workspace_root.as_deref(), &id).await?;
         let (mut wanted, mut ours) = (self.turn_id.clone(), None);
         if let Some(mut turn) = call.core().supervisor.turn(&work_id(&scope.subject, &id))? {
             let over = turn.wait_for(|turn| {
@@ -95,11 +95,8 @@ impl Operation for Wait {
             }
         };
         let message = members(&turn["items"]).filter(|item| item["type"] == "agentMessage").last();
-        let (message, mut turn) = (message.map(|item| item["text"].clone()), turn.clone());
-        turn.as_object_mut()
-            .into_iter()
-            .for_each(|turn| turn.retain(|name, _| !name.starts_with("items")));
-        Ok(json!({"turn": turn, "final_message": message, "pending": []}))
+        let message = message.map(|item| &item["text"]);
+        Ok(json!({"turn": without_items(&turn), "final_message": message, "pending": []}))
     }
 }
 
@@ -155,8 +152,8 @@ impl Operation for Events {
     async fn run(self, call: &Call) -> Result<Page> {
         let mut work = None;
         if let Some(id) = &self.thread_id {
-            let scope = Scope::of(call, self.workspace_root.as_deref(), Some(id))?;
-            work = Some(work_id(&scope.subject, &scope.thread(call, id).await?.id));
+            let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
+            work = Some(work_id(&scope.subject, id));
         }
         let (core, max) = (call.core(), self.max_results.unwrap_or(100));
         let mut news = core.supervisor.news.subscribe();

@@ -66,8 +66,7 @@ impl Operation for Recent {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let (id, bounds) = (&self.thread_id, &self.bounds);
-        let scope = Scope::of(call, self.workspace_root.as_deref(), Some(id))?;
-        scope.thread(call, id).await?;
+        let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
         let ask = async |method, mut params: Value| {
             params["threadId"] = json!(id);
             scope.request(call, Some(id), method, params).await

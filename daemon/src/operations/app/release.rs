@@ -53,8 +53,7 @@ impl Operation for Release {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let id = &self.thread_id;
-        let scope = Scope::of(call, self.workspace_root.as_deref(), Some(id))?;
-        scope.thread(call, id).await?;
+        let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
         let mut affected = vec![id.clone()];
         let runtime = call.daemon.threads.runtime_of(&scope.subject, id);
         if let Some(process) = runtime.filter(|_| self.mode == Some(Mode::Force)) {
@@ -137,8 +136,7 @@ impl Operation for Diagnose {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let (id, core) = (&self.thread_id, call.core());
-        let scope = Scope::of(call, self.workspace_root.as_deref(), Some(id))?;
-        scope.thread(call, id).await?;
+        let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
         let turn =
             call.daemon.threads.peek(&scope.subject, id).map(|thread| thread.turn.borrow().clone());
         let runtime = call.daemon.threads.runtime_of(&scope.subject, id);
