@@ -85,6 +85,19 @@ fn a_store_that_cannot_be_read_is_reported_and_left_as_it_is() {
 }
 
 #[test]
+fn a_start_waits_for_the_last_daemon_to_let_go_of_the_store() {
+    let world = world();
+    world.ctl(&["jobs"]);
+    world.ctl(&["stop"]);
+    let held = crate::open_store(&world);
+    let editor = world.editor();
+    let listed = editor.begin("codex_job_list", json!({}));
+    until("a daemon is starting", || !world.running("codexd run").is_empty());
+    drop(held);
+    listed.ok();
+}
+
+#[test]
 fn a_stop_ends_all_work_answers_its_callers_and_leaves_nothing() {
     let world = world();
     world.settings("max_running_jobs = 1");

@@ -161,10 +161,16 @@ fn items(array: &Value) -> &[Value] {
     array.as_array().unwrap_or_else(|| panic!("not a list: {array}"))
 }
 
+fn open_store(world: &World) -> redb::Database {
+    eventually("the daemon has let go of its store", || {
+        redb::Database::open(world.state().join("store.redb")).ok()
+    })
+}
+
 /// The records of one table, while no daemon runs.
 fn stored(world: &World, table: &str) -> Vec<Value> {
     use redb::{ReadableDatabase, ReadableTable};
-    let store = redb::Database::open(world.state().join("store.redb")).unwrap();
+    let store = open_store(world);
     let table = store
         .begin_read()
         .unwrap()
@@ -188,7 +194,7 @@ fn ctl_json(world: &World, arguments: &[&str]) -> Value {
 /// Rewrites a stored record while no daemon runs.
 fn tamper(world: &World, table: &str, key: &str, change: impl FnOnce(Value) -> String) {
     use redb::ReadableTable;
-    let store = redb::Database::open(world.state().join("store.redb")).unwrap();
+    let store = open_store(world);
     let write = store.begin_write().unwrap();
     let mut table = write.open_table(redb::TableDefinition::<&str, &[u8]>::new(table)).unwrap();
     let record = serde_json::from_slice(table.get(key).unwrap().unwrap().value()).unwrap();

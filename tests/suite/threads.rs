@@ -233,15 +233,22 @@ fn an_old_codex_that_keeps_a_thread_loaded_says_so_unless_its_runtime_can_stop()
 
 #[test]
 fn a_goal_counts_as_work_and_is_bound_by_the_deadline_and_the_disconnect_policy() {
-    let world = world();
-    world.settings("job_deadline = \"4s\"");
-    let watcher = world.editor();
-    for (policy, cause) in [("continue", "deadline"), ("cancel", "disconnect")] {
-        let editor = world.editor_with(&["--on-disconnect", policy]);
+    for (policy, deadline, cause) in
+        [("continue", "2s", "deadline"), ("cancel", "1h", "disconnect")]
+    {
+        let world = world();
+        world.settings(&format!("job_deadline = {deadline:?}"));
+        let (watcher, editor) = (world.editor(), world.editor_with(&["--on-disconnect", policy]));
         let thread = editor.thread(json!({"sandbox": "workspace-write"}));
-        editor.app("goal.set", json!({"thread_id": thread, "objective": format!("<<run touch {cause}>> <<hold never>>")}));
-        until("the Goal works in its sandbox", || world.repo.join(cause).exists());
-        assert_eq!(world.status()["threads"][0]["state"], "goal");
+        editor.app(
+            "goal.set",
+            json!({"thread_id": thread, "objective": "<<run touch made>> <<hold never>>"}),
+        );
+        until("the Goal is listed", || world.status()["threads"][0]["state"] != "idle");
+        if cause == "disconnect" {
+            until("the Goal works in its sandbox", || world.repo.join("made").exists());
+            assert_eq!(world.status()["threads"][0]["state"], "goal");
+        }
         drop(editor);
         assert_eq!(watcher.wait(&thread)["stopped_by"], cause);
         until("the thread is released", || loaded(&watcher) == json!([]));

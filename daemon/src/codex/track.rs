@@ -80,6 +80,7 @@ impl Track {
         let (new, old) = (&self.turn, self.stored.borrow());
         new.end.is_some() && new.end != old.end
             || new.halt != old.halt
+            || new.goal_active != old.goal_active
             || new.thread != old.thread
             || new.pending != old.pending
             || new

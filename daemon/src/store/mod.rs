@@ -10,9 +10,10 @@ mod table;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
-use redb::{Database, ReadableDatabase};
+use redb::{Database, DatabaseError, ReadableDatabase};
 use tokio::sync::Notify;
 
 pub use self::table::{Keys, Read, Snapshot, Table, Txn};
@@ -23,8 +24,9 @@ use crate::time::Backoff;
 const FORMAT: u32 = 1;
 const META: Table<u32> = Table::new("meta");
 const CACHE_BYTES: usize = 4 << 20;
+const LOCK_WAIT: Duration = Duration::from_secs(5);
 
-type Open = dyn Fn() -> Result<Database, redb::DatabaseError> + Send + Sync;
+type Open = dyn Fn() -> Result<Database, DatabaseError> + Send + Sync;
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -41,7 +43,18 @@ struct Shared {
 impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let file = PathBuf::from(path);
-        let open = move || Database::builder().set_cache_size(CACHE_BYTES).create(&file);
+        let open = move || {
+            let began = Instant::now();
+            loop {
+                match Database::builder().set_cache_size(CACHE_BYTES).create(&file) {
+                    // The kernel may free a dead daemon's own lock before its lock on this file.
+                    Err(DatabaseError::DatabaseAlreadyOpen) if began.elapsed() < LOCK_WAIT => {
+                        std::thread::sleep(Duration::from_millis(2))
+                    }
+                    opened => return opened,
+                }
+            }
+        };
         Self::open_with(open).context(format_args!(
             "{} is left as it is; move it away to start with an empty store",
             path.display()
@@ -49,7 +62,7 @@ impl Store {
     }
 
     fn open_with(
-        open: impl Fn() -> Result<Database, redb::DatabaseError> + Send + Sync + 'static,
+        open: impl Fn() -> Result<Database, DatabaseError> + Send + Sync + 'static,
     ) -> Result<Self> {
         let store = Self(Arc::new(Shared {
             open: Box::new(open),
