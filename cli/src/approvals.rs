@@ -50,9 +50,20 @@ fn describe(request: &Value) -> String {
     format!("{id}  {kind}, {} ago, thread {thread}{details}", age(&request["created_at"]))
 }
 
-pub async fn decide(daemon: &Daemon, id: &str, accept: bool, json: bool) -> Result<()> {
-    let decided =
-        daemon.call("codexd.approval.decide", json!({"approval_id": id, "accept": accept})).await?;
+pub async fn decide(
+    daemon: &Daemon,
+    id: &str,
+    accept: bool,
+    lease: Option<String>,
+    json: bool,
+) -> Result<()> {
+    let id = daemon.complete("approval", id).await?;
+    let decided = daemon
+        .call(
+            "codexd.approval.decide",
+            json!({"approval_id": id, "accept": accept, "worktree_lease_id": lease}),
+        )
+        .await?;
     print::reply(&decided, json, |decided| {
         print::line(&format!("{id} is {}.", text(&decided["state"])))
     })

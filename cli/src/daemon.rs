@@ -3,10 +3,12 @@
 use std::{env, io};
 
 use codexd_proto::Home;
+use codexd_proto::api::output::Output;
 use codexd_proto::api::{Hello, Start};
 use codexd_proto::client::{Client, IfAbsent};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::print::text;
 use crate::{Failure, Result};
 
 pub struct Daemon {
@@ -23,9 +25,37 @@ impl Daemon {
     }
 
     pub async fn call(&self, name: &str, arguments: Value) -> Result<Value> {
+        self.call_with_progress(name, arguments, |_| ()).await
+    }
+
+    pub async fn call_with_progress(
+        &self,
+        name: &str,
+        arguments: Value,
+        tell: impl Fn(&str),
+    ) -> Result<Value> {
         let (name, arguments) = (name.to_owned(), arguments.to_string().into_bytes());
-        let reply = self.client.call(Start { name, arguments, ..Start::default() }).reply().await?;
+        let mut call =
+            self.client.call(Start { name, arguments, progress: true, ..Start::default() });
+        let reply = loop {
+            match call.next().await? {
+                Output::Reply(reply) => break reply,
+                Output::Progress(activity) => tell(&activity),
+                Output::Question(_) => {}
+            }
+        };
         let value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
         if reply.failed { Err(Failure::Operation(value)) } else { Ok(value) }
+    }
+
+    /// The id of the one job that begins like this.
+    pub async fn job(&self, prefix: &str) -> Result<String> {
+        self.complete("job", prefix).await
+    }
+
+    pub async fn complete(&self, kind: &str, prefix: &str) -> Result<String> {
+        Ok(text(
+            &self.call("codexd.complete", json!({"kind": kind, "prefix": prefix})).await?["id"],
+        ))
     }
 }

@@ -1,11 +1,17 @@
 //! `codexctl`: the person's view of codexd.
 
 mod access;
+mod answer;
 mod approvals;
 mod control;
+mod coordination;
 mod daemon;
+mod follow;
+mod import;
 mod jobs;
+mod patch;
 mod print;
+mod start;
 mod status;
 
 use std::io::{self, IsTerminal};
@@ -35,11 +41,25 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Ask Codex a question about this directory. It can change nothing. Ctrl-C cancels.
-    Ask(jobs::Ask),
+    Ask(start::Prompt),
+    /// Have Codex review changes, by default the uncommitted ones. Fails unless they pass.
+    Review(start::Review),
+    /// Have Codex do a task in a copy of this working tree. Ctrl-C cancels.
+    Delegate(start::Prompt),
+    /// Print a delegate's exact patch.
+    Diff { job: String },
+    /// Write a delegate's patch to the working tree, wholly or not at all.
+    Apply(patch::Apply),
+    /// Steer a running job, or continue a finished one.
+    Reply(start::Reply),
     /// List jobs, newest first.
     Jobs(jobs::List),
-    /// Wait for a job, and print its answer.
+    /// Wait for a job, and print its answer. Ctrl-C leaves it running.
     Wait { job: String },
+    /// Print a finished job's answer.
+    Result { job: String },
+    /// Stop a job and its commands. Its work so far is kept.
+    Cancel { job: String },
     /// Call any operation. `codexctl call codex_tools` lists them.
     Call {
         name: String,
@@ -52,7 +72,12 @@ enum Command {
     /// Show what Codex is waiting to have approved or answered.
     Approvals,
     /// Let Codex do what it has asked for.
-    Approve { id: String },
+    Approve {
+        id: String,
+        /// The lease of the working tree, if the turn was started read-only beside one.
+        #[arg(long, value_name = "ID")]
+        lease: Option<String>,
+    },
     /// Refuse what Codex has asked for. Its turn goes on.
     Deny { id: String },
     /// Let go of a thread, and print the command that continues it in a terminal.
@@ -62,6 +87,14 @@ enum Command {
         #[arg(long)]
         interrupt: bool,
     },
+    /// List acceptance runs, newest first.
+    Runs(coordination::List),
+    /// List the leases of working trees, or release one.
+    Leases(coordination::Leases),
+    /// List the worktrees that codexd has made for agents.
+    Worktrees(coordination::List),
+    /// Keep the history of the Computer MCP adapter.
+    Import(import::Import),
     /// Give agents identities of their own, each with a token and a profile.
     #[command(subcommand)]
     Subject(access::Subject),
@@ -132,30 +165,48 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(command: Command, json: bool) -> Result<ExitCode> {
-    let (any, running) = (|| Daemon::new(IfAbsent::Start), || Daemon::new(IfAbsent::Fail));
+    let only_looks = matches!(command, Command::Status | Command::Cleanup { .. } | Command::Stop);
+    let daemon = Daemon::new(if only_looks { IfAbsent::Fail } else { IfAbsent::Start })?;
     match command {
-        Command::Ask(ask) => ask.run(&any()?, json).await?,
-        Command::Jobs(list) => list.run(&any()?, json).await?,
-        Command::Wait { job } => jobs::wait(&any()?, &job, json).await?,
+        Command::Ask(prompt) => return prompt.ask(&daemon, json).await,
+        Command::Review(review) => return review.run(&daemon, json).await,
+        Command::Delegate(prompt) => return prompt.delegate(&daemon, json).await,
+        Command::Reply(reply) => return reply.run(&daemon, json).await,
+        Command::Diff { job } => patch::diff(&daemon, &job, json).await?,
+        Command::Apply(apply) => apply.run(&daemon, json).await?,
+        Command::Jobs(list) => list.run(&daemon, json).await?,
+        Command::Wait { job } => {
+            return follow::wait(&daemon, &daemon.job(&job).await?, json).await;
+        }
+        Command::Result { job } => {
+            return follow::result(&daemon, &daemon.job(&job).await?, json).await;
+        }
+        Command::Cancel { job } => follow::cancel(&daemon, &daemon.job(&job).await?, json).await?,
         Command::Call { name, arguments } => {
             let arguments = serde_json::from_str(&or_stdin(arguments)?);
             let arguments = arguments
                 .map_err(|error| Failure::Usage(format!("the arguments are not JSON: {error}")))?;
-            print::json(&any()?.call(&name, arguments).await?)?;
+            print::json(&daemon.call(&name, arguments).await?)?;
         }
-        Command::Approvals => approvals::list(&any()?, json).await?,
-        Command::Approve { id } => approvals::decide(&any()?, &id, true, json).await?,
-        Command::Deny { id } => approvals::decide(&any()?, &id, false, json).await?,
+        Command::Approvals => approvals::list(&daemon, json).await?,
+        Command::Approve { id, lease } => {
+            approvals::decide(&daemon, &id, true, lease, json).await?
+        }
+        Command::Deny { id } => approvals::decide(&daemon, &id, false, None, json).await?,
         Command::Release { thread, interrupt } => {
-            approvals::release(&any()?, &thread, interrupt, json).await?
+            approvals::release(&daemon, &thread, interrupt, json).await?
         }
-        Command::Subject(subject) => subject.run(&any()?, json).await?,
-        Command::Threads(threads) => threads.run(&any()?, json).await?,
-        Command::Audit(audit) => audit.run(&any()?, json).await?,
-        Command::Status => return status::show(&running()?, json).await,
-        Command::Cleanup { forget } => return control::cleanup(&running()?, forget, json).await,
-        Command::Restart => control::restart(&any()?, json).await?,
-        Command::Stop => return control::stop(&running()?, json).await,
+        Command::Runs(list) => list.runs(&daemon, json).await?,
+        Command::Leases(leases) => leases.run(&daemon, json).await?,
+        Command::Worktrees(list) => list.worktrees(&daemon, json).await?,
+        Command::Import(import) => import.run(&daemon, json).await?,
+        Command::Subject(subject) => subject.run(&daemon, json).await?,
+        Command::Threads(threads) => threads.run(&daemon, json).await?,
+        Command::Audit(audit) => audit.run(&daemon, json).await?,
+        Command::Status => return status::show(&daemon, json).await,
+        Command::Cleanup { forget } => return control::cleanup(&daemon, forget, json).await,
+        Command::Restart => control::restart(&daemon, json).await?,
+        Command::Stop => return control::stop(&daemon, json).await,
     }
     Ok(ExitCode::SUCCESS)
 }

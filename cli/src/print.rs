@@ -37,7 +37,9 @@ pub fn table<const N: usize>(
     heads: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let rows: Vec<_> = std::iter::once(heads.map(str::to_owned)).chain(rows).collect();
+    let rows: Vec<_> = std::iter::once(heads.map(str::to_owned))
+        .chain(rows.into_iter().map(|row| row.map(|cell| one_line(&cell))))
+        .collect();
     let width =
         |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
     let widths: [usize; N] = std::array::from_fn(width);
@@ -77,6 +79,10 @@ pub fn span(seconds: i64) -> String {
         s @ ..172_800 => format!("{}h", s / 3600),
         s => format!("{}d", s / 86_400),
     }
+}
+
+pub fn one_line(text: &str) -> String {
+    harmless(text).replace(['\n', '\t'], " ")
 }
 
 fn harmless(text: &str) -> String {

@@ -16,7 +16,9 @@ use crate::codex::supervisor::{ENDED_RUNTIMES, Supervisor};
 use crate::error::{Error, Result};
 use crate::ids::{RequestId, WorkId};
 use crate::jobs::Jobs;
+use crate::jobs::delegate::{LINEAGES, tidy};
 use crate::jobs::record::JOBS;
+use crate::runs::Runs;
 use crate::settings::Settings;
 use crate::store::expiry::{self, Due, Kind};
 use crate::store::receipts::{RECEIPTS, TOMBSTONES};
@@ -24,7 +26,11 @@ use crate::store::{Read, Store, Txn};
 use crate::threads::desks::Desks;
 use crate::threads::{Threads, record};
 use crate::work::callers::{Callers, Environments};
+use crate::work::occupant::Occupant;
+use crate::work::revised::Revised;
 use crate::work::{Activity, Core, Writers};
+use crate::worktrees::lease::Lease;
+use crate::worktrees::turnstile::{Leases, Turnstile};
 use crate::{exec, fault, time};
 
 /// A wish to hand over, and the way to say why it failed.
@@ -35,6 +41,8 @@ pub struct Daemon {
     pub jobs: Arc<Jobs>,
     pub threads: Arc<Threads>,
     pub desks: Arc<Desks>,
+    pub runs: Arc<Runs>,
+    turnstile: Turnstile,
     pub catalogs: Catalogs,
     pub audit: Arc<Audit>,
     pub started_at: Timestamp,
@@ -55,6 +63,7 @@ impl Daemon {
         restarted_by: Option<RequestId>,
         restarts: mpsc::UnboundedSender<Restart>,
     ) -> Result<Arc<Self>> {
+        fault::point("starting").await;
         let (settings, store) = (Arc::new(settings), Store::open(&home.state.join("store.redb"))?);
         let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
         fault::point("recovering").await;
@@ -73,9 +82,12 @@ impl Daemon {
             activity: Activity::default(),
         });
         exec::recover(&core)?;
+        tidy::start(core.clone());
         let threads = Threads::recover(core.clone());
         Ok(Arc::new(Self {
             jobs: Jobs::recover(core.clone(), threads.clone())?,
+            runs: Runs::recover(core.clone(), threads.clone())?,
+            turnstile: Turnstile::default(),
             threads,
             desks: Desks::recover(core.clone()),
             catalogs: Catalogs::default(),
@@ -89,6 +101,21 @@ impl Daemon {
         }))
     }
 
+    /// All work under way, of whatever kind.
+    pub fn occupants(&self) -> Vec<Occupant> {
+        // The calls first: one that ends meanwhile has made its work visible by then.
+        let mut all = self.turnstile.passing();
+        all.extend(self.jobs.occupants());
+        all.extend(self.threads.loaded().iter().filter_map(|thread| thread.occupant()));
+        all.extend(exec::occupants(&self.core));
+        all.extend(self.runs.occupants());
+        all
+    }
+
+    pub async fn leases(&self) -> Result<Leases<'_>> {
+        self.turnstile.leases(&self.core.store, || self.occupants()).await
+    }
+
     /// Returns only if the hand-over did not happen.
     pub async fn restart(&self, request: Option<RequestId>) -> Error {
         let (reply, failure) = oneshot::channel();
@@ -100,6 +127,8 @@ impl Daemon {
 fn expire(txn: &Txn, due: &Due) -> Result<()> {
     match due.kind {
         Kind::Job => txn.get(JOBS, &due.key)?.map_or(Ok(()), |job| job.delete(txn)),
+        Kind::Lineage => txn.remove(LINEAGES, &due.key),
+        Kind::Lease => txn.remove(Lease::TABLE, &due.key),
         Kind::Thread => record::delete(txn, &WorkId(due.key.clone())),
         Kind::Approval => txn.remove(APPROVALS, &due.key),
         Kind::Runtime => txn.remove(ENDED_RUNTIMES, &due.key),

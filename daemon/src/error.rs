@@ -38,6 +38,14 @@ pub enum Code {
     SubjectExists,
     SubjectNotFound,
 
+    InvalidBase,
+    InvalidCommit,
+    InvalidPaths,
+    NotAGitRepo,
+    GitUnavailable,
+    WorktreeError,
+    PatchConflict,
+
     IdempotencyConflict,
     IdempotencyResultUnavailable,
     JobNotFound,
@@ -46,7 +54,25 @@ pub enum Code {
     JobCancelled,
     JobTimeout,
     JobNotSteerable,
+    JobHasNoPatch,
     JobResultIncompatible,
+
+    RevisionConflict,
+    InvalidTransition,
+    LeaseConflict,
+    LeaseStale,
+    LeaseNotFound,
+    PlanExpired,
+    BranchExists,
+    HostServicesUnavailable,
+    WorktreeNotFound,
+    WorktreeDirty,
+    WorktreeBusy,
+    RunNotFound,
+    BudgetExhausted,
+    VerificationRequired,
+    VerificationRunning,
+    ImportConflict,
 
     #[serde(rename = "codex.exec.session_unknown")]
     ExecSessionUnknown,
@@ -106,6 +132,9 @@ impl Code {
                 | CodexRateLimited
                 | ThreadBusy
                 | JobRunning
+                | LeaseConflict
+                | WorktreeBusy
+                | VerificationRunning
                 | ExecNotFinished
                 | ExecCleanupUnconfirmed
                 | ExecSessionLimit

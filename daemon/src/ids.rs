@@ -1,6 +1,7 @@
 //! Identifiers, and the digests that some of them are made from.
 
 use std::borrow::Cow;
+use std::ffi::OsStr;
 use std::fmt;
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -54,6 +55,14 @@ ids! {
     IdempotencyKey,
     /// Whose work something is.
     Subject,
+    /// A run, a lease or a managed worktree.
+    RecordId,
+    /// A caller's own name for an agent.
+    AgentId,
+    /// A caller's own name for anything else.
+    Label,
+    /// A git object.
+    Oid,
 }
 
 impl WorkId {
@@ -69,10 +78,31 @@ impl ProcessId {
     }
 }
 
+impl RecordId {
+    /// Later ones sort after earlier ones.
+    pub fn new() -> Self {
+        Self(format!("{:013x}{}", jiff::Timestamp::now().as_microsecond(), &random()[..11]))
+    }
+}
+
 impl ThreadId {
     /// Codex takes other spellings of a UUID too, under which a thread could be claimed again.
     pub fn is_canonical(&self) -> bool {
         uuid::Uuid::try_parse(&self.0).is_ok_and(|id| id.to_string() == self.0)
+    }
+}
+
+impl Oid {
+    pub fn parse(output: &[u8]) -> Option<Self> {
+        let digits = output.trim_ascii_end();
+        let is_one = matches!(digits.len(), 40 | 64) && digits.iter().all(u8::is_ascii_hexdigit);
+        is_one.then(|| Self(String::from_utf8_lossy(digits).into_owned()))
+    }
+}
+
+impl AsRef<OsStr> for Oid {
+    fn as_ref(&self) -> &OsStr {
+        self.0.as_ref()
     }
 }
 

@@ -1,7 +1,7 @@
 //! The codexd daemon. Dependencies point one way:
 //!
 //! ```text
-//! lifecycle → transport → operations → jobs → exec, threads → work → access → codex → process, store
+//! lifecycle → transport → operations → jobs, runs, worktrees → exec, threads → work → access → git → codex → process, store
 //! ```
 
 mod access;
@@ -10,12 +10,14 @@ mod daemon;
 mod error;
 mod exec;
 mod fault;
+mod git;
 mod ids;
 mod jobs;
 mod lifecycle;
 mod operations;
 mod process;
 mod redact;
+mod runs;
 mod settings;
 mod store;
 mod text;
@@ -23,6 +25,7 @@ mod threads;
 mod time;
 mod transport;
 mod work;
+mod worktrees;
 
 use std::process::ExitCode;
 

@@ -164,6 +164,21 @@ pub fn text(text: &str) -> Cow<'_, str> {
     (clean + &text[done..]).into()
 }
 
+/// Whether a file's name says that it holds secrets.
+pub fn is_secret_file(path: &str) -> bool {
+    const NAMES: &str = ".envrc .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .dev.vars .git-credentials \
+        credentials credentials.json secrets.json secrets.toml secrets.yaml secrets.yml id_rsa id_dsa id_ecdsa id_ed25519";
+    const EXTENSIONS: &str = "env pem key p8 p12 pfx ppk jks keystore kdbx tfstate";
+    let is_in = |list: &str, word: &str| list.split_whitespace().any(|listed| listed == word);
+    let name = path.rsplit('/').next().unwrap_or(path).to_ascii_lowercase();
+    let is_a_model =
+        name.split(['.', '-', '_']).any(|word| is_in("example sample template dist", word));
+    let is_secret = is_in(NAMES, &name)
+        || [".env.", ".env-", ".env_"].iter().any(|start| name.starts_with(start))
+        || name.rsplit_once('.').is_some_and(|(_, extension)| is_in(EXTENSIONS, extension));
+    is_secret && !is_a_model
+}
+
 /// Redacts by key and by shape, and returns whether anything was.
 pub fn json(value: &mut Value) -> bool {
     match value {

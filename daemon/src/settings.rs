@@ -1,5 +1,6 @@
 //! `config.toml`. The file is optional, and read when the daemon starts.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,7 +23,10 @@ pub struct Settings {
     pub providers: Vec<Provider>,
     pub start_threads_ahead: bool,
     pub experimental_api: bool,
+    pub host_services: bool,
     pub allow_other_pid_namespaces: bool,
+    /// By the top of a repository: the ignored directories that its delegates get copies of.
+    dependencies: BTreeMap<PathBuf, Vec<PathBuf>>,
 
     pub max_running_jobs: NonZeroUsize,
     pub max_queued_jobs: NonZeroUsize,
@@ -36,6 +40,8 @@ pub struct Settings {
     pub max_event_bytes: NonZeroUsize,
     pub max_total_event_bytes: NonZeroUsize,
     pub max_audit_rows: NonZeroUsize,
+    pub review_part_bytes: NonZeroUsize,
+    pub max_review_parts: NonZeroUsize,
 
     #[serde(deserialize_with = "duration")]
     pub job_deadline: Duration,
@@ -73,7 +79,9 @@ impl Default for Settings {
             providers: vec![Provider::Exec, Provider::App],
             start_threads_ahead: true,
             experimental_api: false,
+            host_services: true,
             allow_other_pid_namespaces: false,
+            dependencies: BTreeMap::new(),
             max_running_jobs: count(16),
             max_queued_jobs: count(1000),
             max_exec_sessions: count(64),
@@ -86,6 +94,8 @@ impl Default for Settings {
             max_event_bytes: count(16 << 20),
             max_total_event_bytes: count(1 << 30),
             max_audit_rows: count(50_000),
+            review_part_bytes: count(200_000),
+            max_review_parts: count(20),
             job_deadline: 30 * MINUTE,
             keep_jobs: 7 * DAY,
             keep_unread_jobs: 30 * DAY,
@@ -100,6 +110,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn dependencies_of(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
+        let home = std::env::home_dir().unwrap_or_default();
+        let is_it = move |key: &PathBuf| {
+            let path = key.strip_prefix("~").map_or(key.clone(), |rest| home.join(rest));
+            key.as_os_str() == "*" || path.canonicalize().is_ok_and(|real| real == top)
+        };
+        self.dependencies.iter().filter(move |(key, _)| is_it(key)).flat_map(|(_, paths)| paths)
+    }
+
     pub fn load(path: &Path) -> Result<Self> {
         match fs::read_to_string(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),

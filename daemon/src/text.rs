@@ -13,6 +13,13 @@ pub fn preview(text: &str, max_chars: usize) -> String {
     preview
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 20;
+    let first = names.iter().take(SHOWN).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    if names.len() > SHOWN { format!("{first} and {} more", names.len() - SHOWN) } else { first }
+}
+
 /// Cuts each string in `value` to `bytes`. Returns whether anything was cut.
 pub fn cut_strings(value: &mut Value, bytes: usize) -> bool {
     match value {

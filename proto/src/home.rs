@@ -11,6 +11,8 @@ pub struct Home {
     pub settings: PathBuf,
     /// The private directory with everything else.
     pub state: PathBuf,
+    /// Managed worktrees. They hold the user's work, and so lie apart from the state.
+    pub worktrees: PathBuf,
     chosen: Option<PathBuf>,
 }
 
@@ -19,13 +21,19 @@ impl Home {
         if let Some(home) = env::var_os("CODEXD_HOME").filter(|home| !home.is_empty()) {
             let home = path::absolute(home)?;
             let (settings, state) = (home.join("config.toml"), home.join("state"));
-            return Ok(Self { settings, state, chosen: Some(home) });
+            return Ok(Self {
+                settings,
+                state,
+                worktrees: home.join("worktrees"),
+                chosen: Some(home),
+            });
         }
         let home = env::home_dir().filter(|home| home.is_absolute());
         let home = home.ok_or_else(|| io::Error::other("no home directory: set HOME"))?;
         Ok(Self {
             settings: home.join(".config/codexd/config.toml"),
             state: home.join(".local/state/codexd"),
+            worktrees: home.join(".local/share/codexd/worktrees"),
             chosen: None,
         })
     }
@@ -51,6 +59,16 @@ impl Home {
     /// A directory that stays empty, for a Codex that has no workspace to start in.
     pub fn empty(&self) -> PathBuf {
         self.state.join("empty")
+    }
+
+    /// Temporary files. The next daemon deletes what is left.
+    pub fn scratch(&self) -> PathBuf {
+        self.state.join("tmp")
+    }
+
+    /// A private git directory for each repository, with the worktrees of its delegates.
+    pub fn shadows(&self) -> PathBuf {
+        self.state.join("repositories")
     }
 
     /// The directory with one socket for each keeper.

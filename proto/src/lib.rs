@@ -14,7 +14,22 @@ pub const PROTOCOL: u32 = 1;
 /// The largest gRPC message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
 
-pub const TOOL_SETS: [&str; 5] = ["jobs", "exec", "app", "native", "all"];
+pub const TOOL_SETS: [&str; 7] = ["jobs", "exec", "app", "native", "runs", "worktrees", "all"];
+
+/// The members of a job's result that are paged, in their order.
+pub const PAGED: [&str; 11] = [
+    "/summary",
+    "/findings",
+    "/questions",
+    "/assumptions",
+    "/next_steps",
+    "/coverage/omitted",
+    "/diff",
+    "/diffstat",
+    "/meta/redacted_paths",
+    "/partial_output",
+    "/raw_response/text",
+];
 
 /// The exit status of a program that leaves processes whose end is not confirmed.
 pub const CLEANUP_PENDING: u8 = 4;

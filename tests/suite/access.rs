@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, ctl_json, exec, items, world};
 
-fn token(world: &World, name: &str, flags: &[&str]) -> String {
+pub fn token(world: &World, name: &str, flags: &[&str]) -> String {
     ctl_json(world, &[&["subject", "add", name], flags].concat())["token"]
         .as_str()
         .unwrap()
         .to_owned()
 }
 
-fn editor_of(world: &World, token: &str, flags: &[&str]) -> Editor {
+pub fn editor_of(world: &World, token: &str, flags: &[&str]) -> Editor {
     let mut shim = world.program("codexd-mcp", flags);
     shim.env("CODEXD_TOKEN", token);
     Editor::open(shim)

@@ -1,6 +1,7 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
 mod access;
+mod apply;
 mod approvals;
 mod campaign;
 mod clients;
@@ -8,23 +9,34 @@ mod command_line;
 mod consult;
 mod conversation;
 mod daemon;
+mod delegate;
+mod diagnostics;
 mod errors;
 mod exec;
 mod hangs;
 mod jobs;
 mod leaks;
+mod leases;
 mod native;
 mod profiles;
 mod protocol;
+mod review;
+mod runs;
 mod sandbox;
 mod secrets;
 mod survival;
 mod threads;
+mod worktrees;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use codexd_harness::{Editor, World, eventually, tools};
 use serde_json::{Value, json};
+use walkdir::WalkDir;
 
 fn programs() -> &'static Path {
     Path::new(env!("CARGO_BIN_EXE_codexd")).parent().unwrap()
@@ -40,6 +52,12 @@ fn world_with_codex(version: &str) -> World {
 
 fn script(name: &str) -> String {
     format!("{}/tests/scripts/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The shell examples of a page of the manual, one after another.
+fn shell_blocks(page: &str) -> String {
+    let page = fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join(page)).unwrap();
+    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect()
 }
 
 /// Codex settings for an MCP server `mine`, with the tools `read`, `write` and `add`.
@@ -65,6 +83,9 @@ trait Steps {
     fn ask(&self, question: &str) -> Value;
     /// Returns the job's id.
     fn start(&self, question: &str) -> Value;
+    /// The result of a task that is one shell command.
+    fn delegate(&self, command: &str) -> Value;
+    fn apply(&self, result: &Value) -> Value;
     fn status(&self, job: &Value) -> Value;
     /// Waits for the job, and returns its result or error.
     fn outcome(&self, job: &Value) -> Value;
@@ -73,6 +94,8 @@ trait Steps {
     fn exec(&self, prompt: &str, options: Value) -> Value;
     fn exec_result(&self, session: &Value) -> Value;
     fn await_exec_cleanup(&self, session: &Value) -> Value;
+    /// What a call has under `result`.
+    fn result(&self, tool: &str, arguments: Value) -> Value;
     /// The result of `codex.app.NAME`.
     fn app(&self, name: &str, arguments: Value) -> Value;
     /// Returns the thread's id.
@@ -84,8 +107,23 @@ trait Steps {
 
 impl Steps for Editor {
     #[track_caller]
+    fn delegate(&self, command: &str) -> Value {
+        self.call("codex_delegate", json!({"task": format!("<<run {command}>>")}))
+    }
+
+    #[track_caller]
+    fn apply(&self, result: &Value) -> Value {
+        self.begin("codex_job_apply", json!({"job_id": result["meta"]["job_id"]})).result()
+    }
+
+    #[track_caller]
     fn app(&self, name: &str, arguments: Value) -> Value {
-        self.call(&format!("codex.app.{name}"), arguments)["result"].take()
+        self.result(&format!("codex.app.{name}"), arguments)
+    }
+
+    #[track_caller]
+    fn result(&self, tool: &str, arguments: Value) -> Value {
+        self.call(tool, arguments)["result"].take()
     }
 
     #[track_caller]
@@ -155,6 +193,24 @@ impl Steps for Editor {
 fn assert_says(value: &(impl ToString + ?Sized), part: &str) {
     let text = value.to_string();
     assert!(text.contains(part), "{part:?} is not in {text}");
+}
+
+/// Each file, link and directory below `top`, with its mode and its bytes.
+fn tree(top: &Path, with_git: bool) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
+    let all = WalkDir::new(top).min_depth(1).into_iter();
+    let read = |entry: walkdir::DirEntry| {
+        let target =
+            || fs::read_link(entry.path()).map(|target| target.into_os_string().into_vec());
+        let bytes = target().or_else(|_| fs::read(entry.path())).unwrap_or_default();
+        (
+            entry.path().strip_prefix(top).unwrap().to_owned(),
+            (entry.path().symlink_metadata().unwrap().mode(), bytes),
+        )
+    };
+    all.filter_entry(|entry| with_git || entry.file_name() != ".git")
+        .map(Result::unwrap)
+        .map(read)
+        .collect()
 }
 
 fn items(array: &Value) -> &[Value] {

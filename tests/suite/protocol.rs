@@ -10,6 +10,9 @@ fn names(editor: &Editor) -> Vec<String> {
 }
 
 fn assert_flat(schema: &Value) {
+    if let Some(choices) = schema["anyOf"].as_array().filter(|_| schema["type"].is_null()) {
+        return choices.iter().for_each(assert_flat);
+    }
     assert!(schema["type"].is_string(), "{schema}");
     for keyword in ["$ref", "$defs", "oneOf", "anyOf", "allOf"] {
         assert!(schema.get(keyword).is_none(), "{schema}");
@@ -43,9 +46,11 @@ fn lists_are_small_flat_and_spelled_as_asked() {
             continue;
         }
         assert_flat(&tool["inputSchema"]);
-        let verbs = "cancel consume release start resume call reply respond reclaim fork steer interrupt set clear stop transfer";
+        let verbs = "cancel consume release start resume call reply respond reclaim fork steer interrupt set clear stop transfer \
+            delegate apply acquire heartbeat plan perform create record verify accept transition reconcile";
         let changes = name == "codex"
-            || name.split(['_', '-']).any(|word| verbs.split(' ').any(|verb| verb == word));
+            || !name.ends_with("dry_run")
+                && name.split(['_', '-']).any(|word| verbs.split(' ').any(|verb| verb == word));
         assert_eq!(tool["annotations"]["readOnlyHint"], !changes, "{name}");
     }
     assert_eq!(world.running("keeper"), []);

@@ -60,7 +60,10 @@ struct State {
 
 impl Audit {
     pub fn start(store: Store, limit: usize) -> Result<Arc<Self>> {
-        let last = newest(&store, 1, |_| true)?.first().map_or(0, |row| row.number);
+        let last = store
+            .first(ROWS, Keys::starting_with("").backwards(), 1, |_| true)?
+            .first()
+            .map_or(0, |row| row.number);
         let state = Mutex::new(State { last, unsaved: BTreeMap::new() });
         let audit = Arc::new(Self {
             store,
@@ -99,6 +102,12 @@ impl Audit {
         self.write(&mut row);
     }
 
+    /// Newest first, those that are not stored yet included.
+    pub async fn newest(&self, limit: usize, wanted: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
+        self.flush().await;
+        self.store.first(ROWS, Keys::starting_with("").backwards(), limit, wanted)
+    }
+
     pub async fn flush(&self) {
         let _one_at_a_time = self.flushing.lock().await;
         let (rows, last) = {
@@ -117,11 +126,6 @@ impl Audit {
                 .for_each(|(number, row)| _ = state.unsaved.entry(*number).or_insert(row.clone()));
         }
     }
-}
-
-/// Newest first.
-pub fn newest(store: &impl Read, limit: usize, wanted: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
-    store.first(ROWS, Keys::starting_with("").backwards(), limit, wanted)
 }
 
 fn key(number: u64) -> String {

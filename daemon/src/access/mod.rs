@@ -5,11 +5,13 @@ pub mod roots;
 pub mod subjects;
 
 use std::fmt::{self, Display};
+use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Code, Result};
+use crate::ids::ThreadId;
 
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
@@ -47,26 +49,40 @@ pub fn is_harmless_setting(key: &str) -> bool {
     HARMLESS.contains(&key)
 }
 
-/// The least profile that allows a call, and what about the call makes it so.
+/// The least profile that allows a call, what about the call makes it so, and what it works on.
 pub struct Need {
     profile: Profile,
     cause: String,
+    /// The real paths below which it can write, which a lease may forbid.
+    pub writes: Vec<PathBuf>,
+    /// The thread that it sets to work, which a spent budget may forbid.
+    pub thread: Option<ThreadId>,
 }
 
 impl Need {
     pub fn new(profile: Profile, cause: impl Display) -> Self {
-        Self { profile, cause: cause.to_string() }
+        Self { profile, cause: cause.to_string(), writes: Vec::new(), thread: None }
     }
 
     /// Adds one more thing that the call asks for.
     pub fn and(&mut self, profile: Profile, cause: impl Display) {
         if profile > self.profile {
-            *self = Self::new(profile, cause);
+            (self.profile, self.cause) = (profile, cause.to_string());
         }
     }
 
-    pub fn max(self, other: Self) -> Self {
-        if other.profile > self.profile { other } else { self }
+    pub fn max(mut self, other: Self) -> Self {
+        self.and(other.profile, other.cause);
+        self.writing(other.writes).working_on(other.thread)
+    }
+
+    pub fn writing(mut self, places: impl IntoIterator<Item = PathBuf>) -> Self {
+        self.writes.extend(places);
+        self
+    }
+
+    pub fn working_on(self, thread: Option<ThreadId>) -> Self {
+        Self { thread: thread.or(self.thread), ..self }
     }
 
     pub fn profile(&self) -> Profile {
@@ -77,9 +93,9 @@ impl Need {
         self.profile > profile
     }
 
-    pub fn check(self, held: Profile, by_token: bool) -> Result<()> {
-        let Self { profile, cause } = self;
-        if profile <= held {
+    pub fn check(&self, held: Profile, by_token: bool) -> Result<()> {
+        let Self { profile, cause, .. } = self;
+        if *profile <= held {
             return Ok(());
         }
         let grant = match by_token {

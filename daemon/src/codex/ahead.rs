@@ -53,7 +53,7 @@ impl Ahead {
         tokio::spawn(async move {
             let user = UserSettings::read(&runtime, &cwd).await.ok()?;
             let (thread, fingerprint) =
-                seal::open(&runtime, &home, &user, model.as_deref(), None).await.ok()?;
+                seal::open(&runtime, &home, &user, model.as_deref(), None, None).await.ok()?;
             let taken = match tokio::time::timeout(period, claimed).await {
                 Ok(Ok((wanted, taker))) if wanted == fingerprint => {
                     taker.send(thread.clone()).is_ok()

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-/// Set by codexd, or by a Codex that the caller itself runs under. Passed on, they would mislead.
+/// Set by codexd, or by a Codex or a git that the caller itself runs under. Passed on, they would mislead.
 const NOT_INHERITED: &[&str] = &[
     "CODEXD_TOKEN",
     "CODEXD_MARK",
@@ -17,6 +17,12 @@ const NOT_INHERITED: &[&str] = &[
     "CODEX_SANDBOX*",
     "CODEX_INTERNAL_*",
     "CODEX_MANAGED_*",
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
 ];
 
 /// What differs between two terminals or editor windows of one person.
@@ -37,6 +43,11 @@ const NOISE: &[&str] = &[
 pub struct Environment(BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Environment {
+    /// The daemon's own, for git where no caller is at hand.
+    pub fn own() -> Self {
+        Self(std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&OsStr> {
         self.0.get(name.as_bytes()).filter(|value| !value.is_empty()).map(|v| OsStr::from_bytes(v))
     }

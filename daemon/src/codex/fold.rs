@@ -33,6 +33,7 @@ impl Turn {
                 if self.lasting && self.end.is_some() {
                     self.begin(&params["turn"]);
                 }
+                self.tally.0 += 1;
                 self.running_id = about.map(str::to_owned);
                 self.activity = "waiting for the model".to_owned();
             }
@@ -95,7 +96,9 @@ impl Turn {
     pub fn printed(&mut self, event: &Value) {
         match event["type"].as_str().unwrap_or_default() {
             "thread.started" => self.thread = ThreadId::deserialize(&event["thread_id"]).ok(),
-            "turn.started" => self.activity = "waiting for the model".to_owned(),
+            "turn.started" => {
+                (self.tally.0, self.activity) = (1, "waiting for the model".to_owned())
+            }
             "item.started" => self.item_started(&event["item"]),
             "item.completed" => self.item_completed(&event["item"]),
             "error" => self.retrying(event),
@@ -161,6 +164,7 @@ impl Turn {
             let count = |name| tokens["last"][name].as_u64().unwrap_or(0);
             let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
             self.usage = Some(self.usage.unwrap_or_default().plus(counts));
+            self.tally.1 = self.tally.1.saturating_add(Usage::default().plus(counts).total_tokens);
         }
     }
 }

@@ -24,7 +24,7 @@ use crate::process::sweep::Method;
 use crate::store::claims::Claimant;
 
 /// Without the delay an unsubscribed thread is unloaded at once, which frees it for other writers.
-const ARGUMENTS: [&str; 3] = ["app-server", "-c", "thread_unload_delay_secs=0"];
+pub const ARGUMENTS: [&str; 3] = ["app-server", "-c", "thread_unload_delay_secs=0"];
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Pool {

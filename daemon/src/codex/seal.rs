@@ -1,10 +1,12 @@
-//! A read-only sandbox that nothing in the user's Codex settings can widen.
+//! A sandbox that nothing in the user's Codex settings can widen.
 //!
 //! Codex runs a command that an `allow` rule matches outside its sandbox, and the App Server can't
 //! be told to skip rules. But Codex never leaves a sandbox that denies reading something, since
 //! that would lift the denial. So where there are rules, the thread gets a permission profile that
 //! hides one directory of ours. `forbidden` and `prompt` rules, the login and the history are all
 //! still the user's own.
+
+use std::path::PathBuf;
 
 use codexd_proto::Home;
 use serde::Deserialize;
@@ -26,6 +28,13 @@ const OFF: [&str; 7] =
 pub struct Seal {
     config: Map<String, Value>,
     hides: bool,
+}
+
+/// The only places where a delegate may write.
+pub struct Writable {
+    pub tree: PathBuf,
+    /// Its `TMPDIR`.
+    pub scratch: PathBuf,
 }
 
 #[derive(Clone)]
@@ -61,6 +70,36 @@ impl Seal {
             config.insert("default_permissions".to_owned(), PROFILE.into());
         }
         Self { config, hides }
+    }
+
+    pub fn overrides(self) -> Value {
+        self.config.into()
+    }
+
+    /// Takes away the user's own writable roots, which would otherwise stay under a turn's policy.
+    fn confine(&mut self, writable: &Writable) {
+        let sandbox = json!({"writable_roots": [], "network_access": false, "exclude_slash_tmp": true, "exclude_tmpdir_env_var": true});
+        self.config.insert("sandbox_workspace_write".to_owned(), sandbox);
+        self.config
+            .insert("shell_environment_policy.set.TMPDIR".to_owned(), json!(writable.scratch));
+    }
+
+    /// Seals a `codex exec` that may write in those places.
+    pub fn apply_writable(mut self, options: &mut Options, writable: &Writable) {
+        self.confine(writable);
+        let places = [writable.tree.clone(), writable.scratch.clone()];
+        if let Some(profile) = self.config.get_mut(&format!("permissions.{PROFILE}")) {
+            places.iter().for_each(|place| {
+                profile["filesystem"][&*place.to_string_lossy()] = "write".into()
+            });
+        }
+        // An old Codex trusts a project in which it may write, unless there is a word on it already.
+        let projects = json!({writable.tree.to_string_lossy(): {"trust_level": "untrusted"}});
+        self.config.insert("projects".to_owned(), projects);
+        self.apply(options);
+        if options.sandbox.is_some() {
+            (options.sandbox, options.add_dirs) = (Some(Sandbox::WorkspaceWrite), places.into());
+        }
     }
 
     /// Seals a `codex exec`, in place of whatever the options said about its sandbox.
@@ -107,13 +146,15 @@ pub async fn open(
     user: &UserSettings,
     model: Option<&str>,
     resume: Option<&ThreadId>,
+    writable: Option<&Writable>,
 ) -> Result<(Thread, String)> {
     let mut params = json!({"cwd": user.cwd, "model": model});
     if let Some(thread) = resume {
         (params["threadId"], params["excludeTurns"]) = (json!(thread), true.into());
     }
     loop {
-        let (fingerprint, seal) = (user.fingerprint(), Seal::over(user, home));
+        let (fingerprint, mut seal) = (user.fingerprint(), Seal::over(user, home));
+        writable.into_iter().for_each(|writable| seal.confine(writable));
         let hides = seal.hides;
         let thread = seal.open(runtime, params.clone()).await?;
         if hides || !user.has_rules() {
@@ -126,8 +167,14 @@ pub async fn open(
 
 /// To be sent with each turn. It keeps the profile's denials and drops its name, which Codex would
 /// otherwise store with the thread and then miss when the person resumes it in a terminal.
-pub fn turn_policy() -> Value {
-    json!({"type": "readOnly", "networkAccess": false})
+pub fn turn_policy(writable: Option<&Writable>) -> Value {
+    match writable {
+        None => json!({"type": "readOnly", "networkAccess": false}),
+        Some(Writable { tree, scratch }) => json!({
+            "type": "workspaceWrite", "writableRoots": [tree, scratch], "networkAccess": false,
+            "excludeTmpdirEnvVar": true, "excludeSlashTmp": true,
+        }),
+    }
 }
 
 /// A tool that is not marked read-only then needs an approval, and so is refused.

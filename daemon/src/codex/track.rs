@@ -12,6 +12,7 @@ use crate::error::Result;
 use crate::ids::WorkId;
 use crate::store::Txn;
 use crate::store::events::{self, Event, Limits};
+use crate::store::meters::Meter;
 use crate::{redact, text, time};
 
 /// Longer text in an event is cut. Answers are kept whole apart from the events.
@@ -37,6 +38,8 @@ pub struct Track {
 pub struct Change {
     pub work: WorkId,
     pub turn: Turn,
+    /// The turn's tally at the commit before.
+    tallied: (u64, u64),
     events: Vec<Event>,
     approvals: Vec<Approval>,
 }
@@ -96,6 +99,7 @@ impl Track {
         changed.then(|| Change {
             work: work.clone(),
             turn: self.turn.clone(),
+            tallied: self.stored.borrow().tally,
             events: std::mem::take(&mut self.unsaved),
             approvals: std::mem::take(&mut self.approvals),
         })
@@ -136,6 +140,29 @@ impl Change {
                 limits,
             )?;
         }
+        self.measure(txn)?;
         txn.put(TURNS, &self.work, &self.turn)
+    }
+
+    fn measure(&self, txn: &Txn) -> Result<()> {
+        let Self { turn, tallied, .. } = self;
+        // A job on a live thread has a second track, which must not count again.
+        let Some(thread) = turn.thread.as_ref().filter(|_| turn.lasting || turn.sandbox.is_none())
+        else {
+            return Ok(());
+        };
+        let before = Meter::of(txn, &turn.claimant.subject, thread)?;
+        // `codex exec` tells only the thread's total, and only at the end.
+        let total = turn.usage.map_or(0, |usage| usage.total_tokens);
+        let meter = Meter {
+            turns: before.turns + turn.tally.0 - tallied.0,
+            tokens: before.tokens.saturating_add(turn.tally.1 - tallied.1).max(total),
+            is_running: turn.end.is_none(),
+            ..before
+        };
+        if meter == before {
+            return Ok(());
+        }
+        Meter { changed_at: time::now(), ..meter }.save(txn, &turn.claimant.subject, thread)
     }
 }

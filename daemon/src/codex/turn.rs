@@ -47,6 +47,8 @@ pub struct Turn {
     pub sealed: bool,
     /// Only for a turn on a live thread.
     pub sandbox: Option<String>,
+    /// For an exec session: the real paths below which it can write.
+    pub writes: Vec<PathBuf>,
     pub id: Option<String>,
     /// The id that Codex has said is running, which for a review is another. Only then can the turn
     /// be steered or interrupted.
@@ -72,6 +74,8 @@ pub struct Turn {
     pub usage: Option<Usage>,
     /// The thread's total at the last count, to tell a repeated count from a new one.
     pub(super) counted: u64,
+    /// The turns and tokens that this record has seen, for the thread's meter.
+    pub(super) tally: (u64, u64),
     pub ran_commands: bool,
     /// Codex's answers to the requests made once for this turn, by their keys.
     pub replies: Vec<(String, Result<Value, Rejection>)>,
@@ -90,6 +94,8 @@ pub enum Halt {
     Cancel,
     Disconnect,
     Deadline,
+    /// That of the thread's run is spent.
+    Budget,
     Shutdown,
 }
 
@@ -128,6 +134,7 @@ impl Turn {
             lasting: false,
             sealed: false,
             sandbox: None,
+            writes: Vec::new(),
             id: None,
             running_id: None,
             summary: Value::Null,
@@ -142,6 +149,7 @@ impl Turn {
             held: Deltas::default(),
             usage: None,
             counted: 0,
+            tally: (0, 0),
             ran_commands: false,
             replies: Vec::new(),
             verdict: None,
@@ -223,7 +231,7 @@ pub async fn cleaned(turn: &mut watch::Receiver<Turn>) -> Method {
 }
 
 impl Usage {
-    pub(super) fn plus(self, [input, cached, output]: [u64; 3]) -> Self {
+    pub fn plus(self, [input, cached, output]: [u64; 3]) -> Self {
         Self {
             input_tokens: self.input_tokens.saturating_add(input),
             cached_input_tokens: self.cached_input_tokens.saturating_add(cached),

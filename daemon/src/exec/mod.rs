@@ -8,7 +8,8 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use self::session::{Operation, SESSIONS, Session};
-use crate::codex::exec::Options;
+use crate::access::roots;
+use crate::codex::exec::{Options, Sandbox};
 use crate::codex::supervisor::Role;
 use crate::codex::turn::{self, Turn};
 use crate::codex::{Program, history};
@@ -18,6 +19,7 @@ use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::store::claims::Claimant;
 use crate::work::callers::Tether;
+use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};
 use crate::{fault, time};
 
@@ -49,6 +51,18 @@ pub fn recover(core: &Arc<Core>) -> Result<()> {
     Ok(())
 }
 
+/// The sessions that are running.
+pub fn occupants(core: &Core) -> impl Iterator<Item = Occupant> {
+    let turns = core.supervisor.turns().into_iter().map(|(_, turn)| turn);
+    let occupant = |turn: Turn| Occupant {
+        subject: turn.claimant.subject,
+        thread: turn.thread,
+        cwd: Some(turn.workspace),
+        writes: turn.writes,
+    };
+    turns.filter(|turn| turn.end.is_none() && !turn.lasting).map(occupant)
+}
+
 impl Start {
     /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
     pub async fn find_history(&self, core: &Core) -> Result<Option<PathBuf>> {
@@ -62,7 +76,7 @@ impl Start {
 
     /// Returns once the session is on disk.
     pub async fn launch(self, core: &Arc<Core>) -> Result<()> {
-        let claimant = self.claimant();
+        let (claimant, writes) = (self.claimant(), self.writes());
         let Self { id, tether, program, cwd, resume, model, .. } = self;
         core.supervisor.cleanup.admit(&cwd, resume.as_ref())?;
         let writer = match &resume {
@@ -75,6 +89,7 @@ impl Start {
         let process = ProcessId::random();
         let mut turn = Turn::new(process.clone(), claimant.clone(), cwd);
         (turn.thread, turn.model, turn.last_message_file) = (resume, model, self.last_message);
+        turn.writes = writes;
         let session = Session { id: id.clone(), tether, operation, created_at: time::now() };
         let (record, limit) = (session.clone(), core.settings.max_exec_sessions.get());
         let turns = vec![(id.clone(), turn)];
@@ -87,6 +102,16 @@ impl Start {
             core.activity.spawn(watch_over(core.clone(), session, turn, writer));
         }
         Ok(())
+    }
+
+    pub fn writes(&self) -> Vec<PathBuf> {
+        let Options { sandbox, add_dirs, dangerously_bypass_approvals_and_sandbox: bypass, .. } =
+            &self.options;
+        let added = add_dirs.iter().filter_map(|path| roots::resolve(&self.cwd.join(path)));
+        let directories = added
+            .chain([self.cwd.clone()])
+            .filter(|_| *sandbox != Some(Sandbox::ReadOnly) || *bypass);
+        directories.chain(self.last_message.clone()).collect()
     }
 
     fn claimant(&self) -> Claimant {

@@ -135,7 +135,7 @@ fn state(turn: &Turn) -> State {
         (None, Some(_)) => State::CancellationRequested,
         (Some(End::Completed), _) => State::Completed,
         (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => State::Cancelled,
-        (Some(_), Some(Halt::Deadline | Halt::Shutdown) | None) => State::Failed,
+        (Some(_), Some(Halt::Deadline | Halt::Budget | Halt::Shutdown) | None) => State::Failed,
     }
 }
 
@@ -149,6 +149,7 @@ pub fn error(turn: &Turn) -> Option<Error> {
         (End::Completed, ..) | (_, Some(Halt::Cancel), _) => return None,
         (_, Some(Halt::Disconnect), _) => stopped("its editor went away (--on-disconnect)".to_owned()),
         (_, Some(Halt::Deadline), _) => stopped("it ran for 24 hours".to_owned()),
+        (_, Some(Halt::Budget), _) => stopped("its thread's run has spent a budget".to_owned()),
         (_, Some(Halt::Shutdown), _) => stopped("codexd was stopped".to_owned()),
         (End::Failed(failure), None, _) => Code::ExecNonZeroExit.error(format_args!("Codex failed: {}", failure.message)),
         (_, None, Exit::NotStarted(_)) => Code::ExecLaunchFailed.error(termination),

@@ -1,24 +1,27 @@
 //! The two ways in which a job reaches Codex: a warm runtime, or a `codex exec` of its own.
 
 use std::fs;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::Jobs;
-use super::answer::Answer;
+use super::delegate::Delegation;
 use super::record::{Isolation, Job};
 use crate::codex::exec::Options;
 use crate::codex::pool::Lease;
 use crate::codex::seal::{self, Seal};
 use crate::codex::supervisor::Role;
-use crate::codex::turn::{End, START, Turn};
+use crate::codex::turn::{self, End, START, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Failure, Handle, Program};
+use crate::codex::{Environment, Failure, Handle, Program, strays};
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId};
+use crate::process::Process;
 use crate::store::claims::Claimant;
 use crate::threads::{Use, Wish};
+use crate::time::Backoff;
 use crate::work::Core;
 
 /// A job's turn, on record.
@@ -61,17 +64,29 @@ impl Prepared {
             turn.model = thread.turn.borrow().model.clone();
             return Ok(Self::Live(thread, Box::new(turn)));
         }
+        if let Some(delegation) = &job.delegation {
+            delegation.prepare(core, subject, environment).await?;
+        }
         if job.options.isolation != Isolation::Inherit {
             return Ok(Self::Exec(program, claimant));
         }
         let (lease, model) =
             (core.pool.lease(subject, &program).await?, job.options.model.as_deref());
-        let user = UserSettings::read(&lease, cwd).await?;
+        let user = UserSettings::read(&lease, &job.cwd()).await?;
         lease.require_login().await?;
-        let ready = if job.thread.is_none() { lease.ahead.take(&user, model).await } else { None };
+        let writable = job.delegation.as_ref().map(Delegation::writable);
+        let ready = if job.thread.is_none() && writable.is_none() {
+            lease.ahead.take(&user, model).await
+        } else {
+            None
+        };
         let thread = match ready {
             Some(thread) => thread,
-            None => seal::open(&lease, &core.home, &user, model, job.thread.as_ref()).await?.0,
+            None => {
+                seal::open(&lease, &core.home, &user, model, job.thread.as_ref(), writable.as_ref())
+                    .await?
+                    .0
+            }
         };
         let mut turn = Turn::new(lease.process.id(), claimant, cwd.clone());
         let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
@@ -130,6 +145,27 @@ impl Launched {
         }))
     }
 
+    /// Ends the commands that the turn has left running, so that its files stop changing.
+    pub async fn quiet(&self) {
+        let (mut turn, mut backoff) = (self.turn.clone(), Backoff::new(2, 100));
+        let ended = turn.borrow().clone();
+        let quiet = async {
+            let Some(lease) = &self.lease else {
+                turn::cleaned(&mut turn).await;
+                return;
+            };
+            let keeper = lease.process.record.borrow().keeper.clone();
+            while ended.may_have_left_processes()
+                && let Ok(found) = tokio::task::block_in_place(|| strays::find(&keeper, &ended))
+                && !found.commands.is_empty()
+            {
+                found.commands.iter().for_each(Process::kill);
+                backoff.pause().await;
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(3), quiet).await;
+    }
+
     /// Gives a runtime the prompt, unless it has had it already.
     pub fn start(&self, job: &Job, prompt: &str) {
         let mut params = json!({"threadId": self.turn.borrow().thread, "input": input(prompt)});
@@ -138,8 +174,10 @@ impl Launched {
             None => {
                 (params["model"], params["effort"]) =
                     (json!(job.options.model), json!(job.options.reasoning_effort));
-                (params["outputSchema"], params["sandboxPolicy"]) =
-                    (Answer::schema(), seal::turn_policy());
+                (params["outputSchema"], params["sandboxPolicy"]) = (
+                    job.answer_schema(),
+                    seal::turn_policy(job.delegation.as_ref().map(Delegation::writable).as_ref()),
+                );
                 params["approvalPolicy"] = "never".into();
             }
         }
@@ -162,7 +200,7 @@ async fn exec(
     program: Program,
     claimant: Claimant,
 ) -> Result<Launched> {
-    let (core, schema) = (&jobs.core, Answer::schema().to_string());
+    let (core, schema) = (&jobs.core, job.answer_schema().to_string());
     let schema_file = core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
     if fs::read_to_string(&schema_file).ok().as_ref() != Some(&schema) {
         let draft = schema_file.with_extension(job.id.as_ref());
@@ -182,11 +220,14 @@ async fn exec(
         output_schema: Some(schema_file),
         ..Options::default()
     };
-    Seal::without_settings(&core.home, !ignore_rules).apply(&mut options);
-    let cwd = &job.workspace.path;
+    let (seal, cwd) = (Seal::without_settings(&core.home, !ignore_rules), &job.cwd());
+    match &job.delegation {
+        Some(delegation) => seal.apply_writable(&mut options, &delegation.writable()),
+        None => seal.apply(&mut options),
+    }
     let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
     let id = ProcessId::random();
-    let mut turn = Turn::new(id.clone(), claimant.clone(), cwd.clone());
+    let mut turn = Turn::new(id.clone(), claimant.clone(), job.workspace.path.clone());
     (turn.model, turn.sealed) = (job.options.model.clone(), true);
     turn.warnings =
         vec!["This isolation runs through `codex exec`, so the job can't be steered.".to_owned()];

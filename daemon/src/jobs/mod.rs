@@ -1,11 +1,14 @@
 //! Jobs: durable work on a sealed thread, from acceptance to expiry.
 
 pub mod answer;
+pub mod delegate;
 mod launch;
+mod offer;
 pub mod outcome;
 pub mod page;
 mod queue;
 pub mod record;
+pub mod review;
 mod run;
 pub mod state;
 
@@ -18,6 +21,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use self::launch::Launched;
+pub use self::offer::Offer;
 use self::queue::Queue;
 use self::record::{JOBS, Job, UNFINISHED, Unfinished};
 use self::run::Run;
@@ -30,6 +34,7 @@ use crate::store::Read;
 use crate::store::receipts::TOMBSTONES;
 use crate::threads::Threads;
 use crate::work::callers::Viewer;
+use crate::work::occupant::Occupant;
 use crate::work::{Core, Writers};
 
 /// The activity of a job that needs an answer.
@@ -42,6 +47,8 @@ pub struct Jobs {
     live: Mutex<HashMap<WorkId, Arc<Live>>>,
     /// Held from the look for an earlier job with an id to the commit of a new one.
     accepting: tokio::sync::Mutex<()>,
+    /// Held while a patch is merged and written.
+    pub applying: tokio::sync::Mutex<()>,
 }
 
 /// What callers share with the task of an unfinished job. Its facts are in the store.
@@ -101,6 +108,7 @@ impl Jobs {
             queue,
             live: Mutex::default(),
             accepting: Default::default(),
+            applying: Default::default(),
         });
         let mut unfinished = snapshot.all(UNFINISHED)?;
         unfinished.sort_by_key(|unfinished| unfinished.job.created_at);
@@ -135,19 +143,18 @@ impl Jobs {
     /// Returns once the job is on disk.
     pub async fn accept(
         self: &Arc<Self>,
-        job: Job,
-        prompt: String,
+        offer: Offer,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
-        let _accepting = self.accepting.lock().await;
-        if self.is_repeat(&job)? {
+        let (_accepting, job) = (self.accepting.lock().await, offer.job());
+        if self.is_repeat(job)? {
             return Ok(Accepted::Again);
         }
         let (core, settings) = (&self.core, &self.core.settings);
         job.claimant(&core.store, &Program::locate(settings, &environment, &job.workspace.path)?)?;
         core.supervisor.cleanup.admit(&job.workspace.path, job.thread.as_ref())?;
         let (running, queued) = self.load(Viewer::Owner);
-        if running + queued
+        if running + queued + job.parts.len()
             >= settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get())
         {
             let message = "The queue is full. Wait for some jobs, or cancel them.";
@@ -155,16 +162,18 @@ impl Jobs {
                 .error(message)
                 .repair("codex_job_list", json!({"status": "queued"})));
         }
-        let unfinished = Unfinished { job: job.clone(), prompt: prompt.clone() };
-        let run = self.enter(job, prompt, Some(environment));
+        let enter = |Unfinished { job, prompt }: &Unfinished| {
+            self.enter(job.clone(), prompt.clone(), Some(environment.clone()))
+        };
+        let runs: Vec<_> = offer.jobs.iter().map(enter).collect();
         fault::point("job offered").await;
-        let stored = core.store.write(move |txn| {
-            unfinished.job.save(txn)?;
-            txn.put(UNFINISHED, &unfinished.job.id, &unfinished)
-        });
-        stored.await.inspect_err(|_| _ = self.live.lock().remove(&run.job.id))?;
+        let settings = settings.clone();
+        let stored = core.store.write(move |txn| offer.save(txn, &settings)).await;
+        stored.inspect_err(|_| {
+            runs.iter().for_each(|run| _ = self.live.lock().remove(&run.job.id))
+        })?;
         fault::point("job committed").await;
-        core.activity.spawn(run.run(None));
+        runs.into_iter().for_each(|run| core.activity.spawn(run.run(None)));
         Ok(Accepted::New)
     }
 
@@ -187,8 +196,16 @@ impl Jobs {
         self.live.lock().get(id).map_or_else(closed, |live| live.progress.subscribe())
     }
 
+    async fn reached(&self, id: &WorkId, stage: Stage) {
+        let _ = self.progress(id).wait_for(|progress| progress.stage >= stage).await;
+    }
+
     pub fn cancel(&self, id: &WorkId) {
-        self.live.lock().get(id).inspect(|live| live.cancel.cancel());
+        let parts =
+            self.core.store.get(JOBS, id).ok().flatten().map(|job| job.parts).unwrap_or_default();
+        for id in parts.iter().chain([id]) {
+            self.live.lock().get(id).inspect(|live| live.cancel.cancel());
+        }
     }
 
     /// Adds a message to a job's turn, once for each request. False if the turn ended first.
@@ -229,6 +246,18 @@ impl Jobs {
         (count(|stage| **stage == Stage::Running), count(|stage| **stage < Stage::Running))
     }
 
+    pub fn occupants(&self) -> Vec<Occupant> {
+        let jobs =
+            self.unfinished().into_iter().filter_map(|id| self.core.store.get(JOBS, id).ok()?);
+        let occupant = |job: Job| Occupant {
+            subject: job.tether.subject,
+            thread: job.thread,
+            cwd: Some(job.workspace.path),
+            writes: job.setup.map(|setup| setup.writes()).unwrap_or_default(),
+        };
+        jobs.filter(|job| job.state.ended().is_none()).map(occupant).collect()
+    }
+
     pub fn unfinished(&self) -> Vec<WorkId> {
         self.live.lock().keys().cloned().collect()
     }
@@ -251,6 +280,15 @@ impl Jobs {
             abandoned: CancellationToken::new(),
         });
         self.live.lock().insert(job.id.clone(), live.clone());
-        Run { jobs: self.clone(), live, job, prompt, environment, place: None, writer: None }
+        Run {
+            jobs: self.clone(),
+            live,
+            job,
+            prompt,
+            environment,
+            place: None,
+            writer: None,
+            has_worktree: false,
+        }
     }
 }

@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::answer::Answer;
+use super::delegate::Diff;
 use super::record::{Isolation, Job};
+use super::review::Report;
 use super::state::Ending;
 use crate::codex::deltas;
 use crate::codex::quota::Quota;
 use crate::codex::turn::{End, Halt, Turn, Usage};
 use crate::error::{Code, Error, Result};
+use crate::git::changes::Revisions;
+use crate::git::patch::Summary;
 use crate::ids::{ThreadId, WorkId};
 use crate::store::{Read, Table, Txn, events};
 use crate::work::workspace::Source;
@@ -29,6 +33,8 @@ pub struct Outcome {
     /// The model's last message, or as much of it as had come.
     pub text: String,
     pub answer: Result<Answer>,
+    pub review: Option<Report>,
+    pub diff: Option<Diff>,
     pub meta: Meta,
 }
 
@@ -47,16 +53,39 @@ pub struct Meta {
     elapsed_ms: u64,
     pub usage: Option<Usage>,
     rate_limit: Option<Quota>,
-    compat_warnings: Vec<String>,
+    pub revisions: Option<Revisions>,
+    pub context_summary: Option<Summary>,
+    pub redacted_paths: Vec<String>,
+    /// Whether `diff` is the stored patch, byte for byte.
+    pub diff_exact: Option<bool>,
+    pub compat_warnings: Vec<String>,
     security_warnings: Vec<String>,
 }
 
+impl Meta {
+    pub fn add_usage(&mut self, more: Option<Usage>) {
+        if let Some(Usage { input_tokens, cached_input_tokens, output_tokens, .. }) = more {
+            self.usage = Some(self.usage.unwrap_or_default().plus([
+                input_tokens,
+                cached_input_tokens,
+                output_tokens,
+            ]));
+        }
+    }
+}
+
 impl Outcome {
+    /// Of a job with nothing to ask.
+    pub fn unasked(job: &Job) -> Self {
+        Self::of(job, None, Ending::Answered, Ok(Answer::default()))
+    }
+
     /// Of a job that Codex was never given.
     pub fn unstarted(job: &Job, error: Error) -> Self {
         use Code::*;
         let (ending, error) = match error.code {
             CodexAuthRequired | UserConfigRejected | ThreadBusy => (Ending::Refused, error),
+            WorktreeError => (Ending::Failed, error),
             cause => {
                 let (ending, failure) = failed(error.message.trim_end_matches('.'));
                 (ending, failure.detail("cause", cause))
@@ -75,12 +104,11 @@ impl Outcome {
         let refused = |error| (Ending::Refused, Err(error));
         let cut_short = |(ending, error)| (ending, Err(error));
         let (ending, answer) = match (&turn.end, turn.halt) {
-            (Some(End::Completed), _) if job.setup.is_some() => (
-                Ending::Answered,
-                Ok(Answer { summary: last_message.clone(), ..Answer::default() }),
-            ),
+            (Some(End::Completed), _) if job.setup.is_some() => {
+                (Ending::Answered, Ok(Answer::plain(&last_message)))
+            }
             (Some(End::Completed), _) => {
-                (Ending::Answered, Ok(Answer::read(&last_message, &job.workspace.path)))
+                (Ending::Answered, Ok(Answer::read(&last_message, &job.cwd())))
             }
             (_, Some(halt)) => cut_short(halted(job, halt)),
             (Some(End::Failed(failure)), None) => refused(failure.to_error(quota.as_ref())),
@@ -126,24 +154,33 @@ impl Outcome {
         } else {
             job.thread_usage
         };
+        let (tier, sandbox) = match (&job.setup, &job.delegation) {
+            (Some(setup), _) => ("direct", setup.policy.name()),
+            (None, Some(_)) => ("propose", "workspace-write"),
+            (None, None) => ("consult", "read-only"),
+        };
         let meta = Meta {
             job_id: job.id.clone(),
             session_id,
             cwd: job.workspace.path.clone(),
             workspace_source: job.workspace.source,
             workspace_warning: job.workspace.warning().map(str::to_owned),
-            tier: if job.setup.is_some() { "direct" } else { "consult" }.to_owned(),
-            sandbox: job.setup.as_ref().map_or("read-only", |setup| setup.policy.name()).to_owned(),
+            tier: tier.to_owned(),
+            sandbox: sandbox.to_owned(),
             model: turn.and_then(|turn| turn.model.clone()),
             isolation: job.options.isolation,
             timeout_seconds: job.options.timeout_seconds,
             elapsed_ms: turn.map_or(0, |turn| time::millis_between(turn.began_at, time::now())),
             usage: turn.and_then(|turn| turn.usage).map(|usage| usage.since(earlier)),
             rate_limit: None,
+            revisions: None,
+            context_summary: None,
+            redacted_paths: Vec::new(),
+            diff_exact: None,
             security_warnings: Vec::new(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };
-        Self { format: FORMAT, ending, text: String::new(), answer, meta }
+        Self { format: FORMAT, ending, text: String::new(), answer, review: None, diff: None, meta }
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
@@ -175,6 +212,7 @@ fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
                 format!("The job was stopped at its deadline of {seconds} s (timeout_seconds).");
             (Ending::TimedOut, Code::JobTimeout.error(message))
         }
+        Halt::Budget => failed("its thread's run has spent a budget"),
         Halt::Shutdown => failed("codexd was stopped"),
     }
 }

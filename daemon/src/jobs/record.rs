@@ -6,8 +6,12 @@ use std::time::Duration;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
+use super::answer::Answer;
+use super::delegate::{Delegation, Delivery, PATCHES};
 use super::outcome::OUTCOMES;
+use super::review::{PLANS, Report};
 use super::state::{State, Status};
 use crate::codex::Program;
 use crate::codex::turn::Usage;
@@ -49,6 +53,13 @@ pub struct Job {
     pub thread: Option<ThreadId>,
     /// For a job on a live thread, as opposed to a sealed one.
     pub setup: Option<Setup>,
+    pub delegation: Option<Delegation>,
+    /// For a delegate that has ended after Codex had its task.
+    pub delivery: Option<Delivery>,
+    /// The jobs for the further parts of a review.
+    pub parts: Vec<WorkId>,
+    /// It is one of those: no list shows it, and its review deletes it.
+    pub is_part: bool,
     /// What the thread had used by the end of this job, or by its start until then.
     pub thread_usage: Usage,
     /// The requests whose messages reached the turn, so that a resent one starts no follow-up.
@@ -62,6 +73,10 @@ pub struct Job {
 pub enum Kind {
     #[serde(rename = "codex_consult")]
     Consult,
+    #[serde(rename = "codex_review_changes")]
+    Review,
+    #[serde(rename = "codex_delegate")]
+    Delegate,
     #[serde(rename = "codex")]
     Codex,
     #[serde(rename = "codex-reply")]
@@ -131,17 +146,11 @@ impl Job {
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
-        let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
-        txn.put(
-            ORDER,
-            self.position(),
-            &Listing {
-                id,
-                subject: self.tether.subject.clone(),
-                workspace,
-                status: self.state.status(),
-            },
-        )?;
+        if !self.is_part {
+            let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
+            let (subject, status) = (self.tether.subject.clone(), self.state.status());
+            txn.put(ORDER, self.position(), &Listing { id, subject, workspace, status })?;
+        }
         txn.put(JOBS, &self.id, self)
     }
 
@@ -155,6 +164,8 @@ impl Job {
         )?;
         events::remove(txn, &self.id)?;
         txn.remove(OUTCOMES, &self.id)?;
+        txn.remove(PLANS, &self.id)?;
+        txn.remove(PATCHES, &self.id)?;
         txn.remove(ORDER, self.position())?;
         txn.remove(JOBS, &self.id)
     }
@@ -197,6 +208,20 @@ impl Job {
                 .error("That job's thread belongs to another subject. Start a new job.")),
             _ => Ok(claimant),
         }
+    }
+
+    /// What the model is asked to answer in.
+    pub fn answer_schema(&self) -> Value {
+        Answer::schema(&if self.kind == Kind::Review { Report::schema() } else { Value::Null })
+    }
+
+    /// Where Codex works.
+    pub fn cwd(&self) -> PathBuf {
+        self.delegation.as_ref().map_or_else(|| self.workspace.path.clone(), Delegation::cwd)
+    }
+
+    pub fn has_unapplied_patch(&self) -> bool {
+        self.delivery.is_some_and(|delivery| delivery.is_outstanding)
     }
 
     pub fn deadline(&self) -> Duration {

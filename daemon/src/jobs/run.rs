@@ -8,10 +8,12 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::delegate::{Diff, Work};
 use super::launch::{self, Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
-use super::record::{Isolation, Job, UNFINISHED};
+use super::record::{Isolation, JOBS, Job, UNFINISHED};
+use super::review::{self, PLANS};
 use super::state::{Ending, Event};
 use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
@@ -19,7 +21,7 @@ use crate::codex::turn::{self, Halt, START, TURNS, Turn};
 use crate::error::{Code, Result};
 use crate::fault;
 use crate::process::sweep::Method;
-use crate::store::events;
+use crate::store::{Read, events};
 use crate::threads::Use;
 use crate::time::{self, if_some};
 use crate::work::{Core, Writer};
@@ -36,6 +38,8 @@ pub struct Run {
     pub environment: Option<Arc<Environment>>,
     pub place: Option<Place>,
     pub writer: Option<Writer>,
+    /// A delegate's follow-ups use the same one, each in its turn.
+    pub has_worktree: bool,
 }
 
 impl Run {
@@ -55,6 +59,7 @@ impl Run {
     }
 
     async fn see_through(mut self, launched: Option<Launched>) {
+        self.has_worktree = launched.is_some();
         let launched = match launched {
             None if self.job.state.ended().is_none() => self.launch().await,
             launched => launched,
@@ -67,9 +72,20 @@ impl Run {
             }
             method = self.clean_up(launched).await;
         }
+        if let Some(delegation) = self.job.delegation.as_ref().filter(|_| self.has_worktree) {
+            self.log(delegation.release(self.core(), &self.environment(), method.confirms()).await);
+        }
+        for part in &self.job.parts {
+            self.jobs.reached(part, Stage::Closed).await;
+        }
         fault::point("cleaned up").await;
-        let id = self.job.id.clone();
+        let (id, parts) = (self.job.id.clone(), self.job.parts.clone());
         let closed = self.core().store.insist(move |txn| {
+            let mut method = method;
+            for part in parts.iter().filter_map(|part| txn.get(JOBS, part).ok()?) {
+                method = part.cleanup.filter(|theirs| !theirs.confirms()).unwrap_or(method);
+                part.delete(txn)?;
+            }
             if !Job::update(txn, &id, |job| job.cleanup = Some(method))? {
                 events::remove(txn, &id)?;
             }
@@ -84,6 +100,10 @@ impl Run {
     /// Nothing if the job ended first.
     async fn launch(&mut self) -> Option<Launched> {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
+        if self.prompt.is_empty() {
+            self.finish(Outcome::unasked(&job), None).await;
+            return None;
+        }
         let mut halted = Box::pin(live.halted(&jobs.core, std::future::pending()));
         let environment = tokio::select! {
             biased;
@@ -93,6 +113,7 @@ impl Run {
         let outcome = match environment {
             Err(outcome) => outcome,
             Ok(environment) => {
+                self.has_worktree = true;
                 let mut preparing = Box::pin(Prepared::new(&jobs, &job, &environment));
                 let prepared = tokio::select! {
                     biased;
@@ -156,6 +177,9 @@ impl Run {
         let (mut give_up_at, mut recorded) = (None, None);
         let mut turn = loop {
             let turn = launched.turn.borrow_and_update().clone();
+            if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
+                self.writer = jobs.writers(&job).take(thread);
+            }
             if turn.end.is_some() {
                 break turn;
             }
@@ -186,9 +210,6 @@ impl Run {
     }
 
     async fn record_start(&mut self, turn: &Turn) {
-        if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
-            self.writer = self.jobs.writers(&self.job).take(thread);
-        }
         let (id, thread, began_at) = (self.job.id.clone(), turn.thread.clone(), turn.began_at);
         let recorded = self.core().store.insist(move |txn| {
             Job::update(txn, &id, |job| {
@@ -200,14 +221,57 @@ impl Run {
         self.live.advance(Stage::Running);
     }
 
+    /// Adds to the turn's outcome what a review or a delegate has beside it.
+    async fn complete(
+        &mut self,
+        mut outcome: Outcome,
+        launched: Option<&Launched>,
+    ) -> (Outcome, Option<Work>) {
+        let (core, environment) = (self.jobs.core.clone(), self.environment());
+        if let Ok(Some(plan)) = core.store.get(PLANS, &self.job.id) {
+            // The other parts may be waiting for this place.
+            self.place = None;
+            let mut others = Vec::new();
+            for (index, part) in self.job.parts.iter().enumerate() {
+                self.live.tell(&format!("reviewing part {} of {}", index + 2, plan.parts.len()));
+                self.jobs.reached(part, Stage::Ended).await;
+                others.push(
+                    Outcome::load(&core.store, part)
+                        .unwrap_or_else(|error| Outcome::unstarted(&self.job, error)),
+                );
+            }
+            return (review::conclude(plan, outcome, others, &environment).await, None);
+        }
+        let Some((delegation, launched)) = self.job.delegation.as_ref().zip(launched) else {
+            return (outcome, None);
+        };
+        self.live.tell("making the patch");
+        launched.quiet().await;
+        match delegation.collect(&core, &self.job.id, &environment).await {
+            Ok((work, warnings)) => {
+                outcome.meta.compat_warnings.extend(warnings);
+                outcome.diff =
+                    Some(tokio::task::block_in_place(|| Diff::of(&work, &mut outcome.meta)));
+                (outcome, Some(work))
+            }
+            Err(error) => {
+                (outcome.ending, outcome.answer) = (Ending::Failed, Err(error));
+                (outcome, None)
+            }
+        }
+    }
+
     async fn finish(&mut self, outcome: Outcome, launched: Option<&Launched>) {
+        let (outcome, work) = self.complete(outcome, launched).await;
         let turn = launched.map(|launched| launched.turn.borrow().clone());
         let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
-        let settings = &self.core().settings;
-        let keep =
-            if ending == Ending::Answered { settings.keep_unread_jobs } else { settings.keep_jobs };
+        let (settings, delegation) = (self.core().settings.clone(), self.job.delegation.clone());
         let stored = self.core().store.insist(move |txn| {
             outcome.save(txn)?;
+            let made = delegation.as_ref().zip(work.as_ref());
+            let delivery = made
+                .map(|(delegation, work)| delegation.record_work(txn, &settings, &id, work))
+                .transpose()?;
             Job::update(txn, &id, |job| {
                 if let Some(turn) = &turn {
                     let reached =
@@ -218,7 +282,10 @@ impl Run {
                 }
                 job.state = job.state.after(Event::Ended(now, ending));
                 job.thread = outcome.meta.session_id.clone();
-                job.expires_at = Some(now + keep);
+                job.delivery = delivery;
+                let is_wanted = ending == Ending::Answered || job.has_unapplied_patch();
+                let keep = if is_wanted { settings.keep_unread_jobs } else { settings.keep_jobs };
+                job.expires_at = (!job.is_part).then(|| now + keep);
             })
         });
         self.log(stored.await);
@@ -262,6 +329,11 @@ impl Run {
             process.unfollow(&self.job.id).await;
         }
         method
+    }
+
+    /// For git, which any will do for.
+    fn environment(&self) -> Arc<Environment> {
+        self.environment.clone().unwrap_or_else(|| Environment::own().into())
     }
 
     fn core(&self) -> &Core {

@@ -113,7 +113,7 @@ fn prepare(home: &Home) -> Result<()> {
     if peer::is_nested(home, &Process::this().context("reading this process")?) {
         return Err(Code::NestedCall.error("a Codex that codexd runs can't start codexd"));
     }
-    for directory in [&home.state, &home.keepers(), &home.empty()] {
+    for directory in [&home.state, &home.keepers(), &home.empty(), &home.scratch()] {
         DirBuilder::new()
             .recursive(true)
             .mode(0o700)

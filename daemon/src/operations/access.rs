@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Profile;
-use crate::access::audit::{self, Decision};
+use crate::access::audit::Decision;
 use crate::access::subjects::Grant;
 use crate::error::{Code, Result};
 use crate::ids::{Subject, ThreadId};
@@ -80,6 +80,7 @@ impl Operation for AddSubject {
     const NAME: &str = "codexd.subject.add";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::FullShell;
+    const TAKES_LEASE: bool = false;
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
@@ -177,12 +178,11 @@ impl Operation for ReadAudit {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        call.daemon.audit.flush().await;
-        let rows = audit::newest(&call.core().store, self.limit.unwrap_or(100), |row| {
+        let rows = call.daemon.audit.newest(self.limit.unwrap_or(100), |row| {
             (self.subject.is_none() || row.subject == self.subject)
                 && (!self.denied || row.decision == Decision::Denied)
         });
-        Ok(json!({"rows": rows?}))
+        Ok(json!({"rows": rows.await?}))
     }
 }
 

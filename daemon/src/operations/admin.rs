@@ -7,16 +7,26 @@ use serde_json::{Value, json};
 use super::app::runtimes;
 use super::status::Queue;
 use super::{Call, Entry, Operation, Risk, Set, entry, job};
+use crate::codex::approval::APPROVALS;
 use crate::codex::supervisor::Role;
 use crate::codex::turn::{TURNS, Turn};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::exec::session::{SESSIONS, Session};
+use crate::ids::WorkId;
 use crate::jobs::record::JOBS;
 use crate::process::sweep::Method;
-use crate::store::Read;
+use crate::store::{Keys, Read};
+use crate::work::revised::Revised;
+use crate::worktrees::lease::Lease;
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Overview>(), entry::<Stop>(), entry::<Restart>(), entry::<Cleanup>()]
+    vec![
+        entry::<Overview>(),
+        entry::<Stop>(),
+        entry::<Restart>(),
+        entry::<Cleanup>(),
+        entry::<Complete>(),
+    ]
 }
 
 /// The daemon, its runtimes, the work under way and pending cleanup. Starts no Codex.
@@ -37,6 +47,55 @@ struct Cleanup {
     /// Write the pending cases off instead, unconfirmed.
     #[serde(default)]
     forget: bool,
+}
+
+/// The one id that begins with a prefix.
+#[derive(Deserialize, JsonSchema)]
+struct Complete {
+    kind: Named,
+    prefix: WorkId,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Named {
+    Job,
+    Approval,
+    Lease,
+}
+
+impl Operation for Complete {
+    const NAME: &str = "codexd.complete";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (store, keys) = (&call.core().store, Keys::starting_with(&self.prefix.0));
+        let ids: Vec<_> = match self.kind {
+            Named::Job => store
+                .first(JOBS, keys, 5, |job| !job.is_part)?
+                .into_iter()
+                .map(|job| job.id.0)
+                .collect(),
+            Named::Lease => store
+                .first(Lease::TABLE, keys, 5, |_| true)?
+                .into_iter()
+                .map(|lease| lease.head.id.0)
+                .collect(),
+            Named::Approval => store
+                .first(APPROVALS, keys, 5, |_| true)?
+                .into_iter()
+                .map(|request| request.id.0)
+                .collect(),
+        };
+        if ids.len() > 1 {
+            return Err(Code::InvalidArguments
+                .error(format_args!("Several ids begin like that, such as {}.", ids.join(", "))));
+        }
+        // One that is not there is for the next call to report.
+        Ok(json!({"id": ids.first().unwrap_or(&self.prefix.0)}))
+    }
 }
 
 impl Operation for Overview {
@@ -65,6 +124,7 @@ impl Operation for Overview {
         let unfinished = call.daemon.jobs.unfinished();
         let mut jobs: Vec<_> =
             unfinished.iter().filter_map(|id| snapshot.get(JOBS, id).ok()?).collect();
+        jobs.retain(|job| !job.is_part);
         jobs.sort_by_key(|job| job.created_at);
         Ok(json!({
             "daemon": {

@@ -13,10 +13,13 @@ use tokio_util::sync::CancellationToken;
 use crate::access::{Need, Profile, roots};
 use crate::error::{Code, Result};
 use crate::ids::{RequestId, Subject, WorkId};
+use crate::store::Txn;
 use crate::store::receipts::Receipt;
 use crate::work::Core;
 use crate::work::callers::{Caller, Viewer};
+use crate::work::revised::Revised;
 use crate::work::workspace::{Source, Workspace};
+use crate::worktrees::receipt::Receipt as Managed;
 use crate::{Daemon, redact};
 
 const STOP_WAIT: Duration = Duration::from_secs(3);
@@ -87,11 +90,23 @@ impl Call {
         Ok(Workspace { path: self.granted(path)?, source })
     }
 
+    /// The workspace, for a call that an empty directory can't stand in for.
+    pub fn project(&self, asked: Option<&Path>) -> Result<PathBuf> {
+        match self.workspace(asked)? {
+            Workspace { source: Source::None, .. } => {
+                Err(Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root."))
+            }
+            Workspace { path, .. } => Ok(path),
+        }
+    }
+
     /// Passes a real path through, unless the subject is kept to other workspaces.
     pub fn granted(&self, path: PathBuf) -> Result<PathBuf> {
-        if self
-            .grants()
-            .is_none_or(|granted| granted.iter().any(|workspace| path.starts_with(workspace)))
+        let covers =
+            |granted: &[PathBuf]| granted.iter().any(|workspace| path.starts_with(workspace));
+        let is_own = |tree: &Managed| tree.is_workspace() && path.starts_with(&tree.path);
+        if self.grants().is_none_or(covers)
+            || Managed::newest(&self.core().store, self.viewer(), usize::MAX)?.iter().any(is_own)
         {
             return Ok(path);
         }
@@ -107,6 +122,21 @@ impl Call {
                 .await;
         let cause = "Working below a .codex that is not at the top of the project, which a sandboxed command could have written,";
         Need::new(if is_suspect { Profile::Full } else { Profile::ReadOnly }, cause)
+    }
+
+    /// What it needs to write in a directory, or to keep others from it.
+    pub async fn need_to_own(&self, directory: &Path, what: &str) -> Need {
+        if self.caller.profile == Profile::Standard
+            && !roots::contain(&self.roots().0, directory, &self.caller.environment).await
+        {
+            return Need::new(
+                Profile::Full,
+                format_args!(
+                    "{what} outside this connection's workspaces (see --workspace), or in .git or .codex,"
+                ),
+            );
+        }
+        Need::new(Profile::Standard, what)
     }
 
     pub fn grants(&self) -> Option<&[PathBuf]> {
@@ -157,6 +187,19 @@ impl Call {
             let _ = keep(receipt).await;
         }
         Ok(reply)
+    }
+
+    /// Makes a change, and stores its reply with it. The gate gives that to a call that is resent.
+    pub async fn transact(
+        &self,
+        change: impl FnOnce(&Txn) -> Result<Value> + Send + 'static,
+    ) -> Result<Value> {
+        let receipt = self.receipt();
+        let once = move |txn: &Txn| match receipt.find(txn)? {
+            Some(reply) => Ok(reply),
+            None => change(txn).and_then(|reply| receipt.keep(txn, &reply).map(|()| reply)),
+        };
+        self.core().store.write(once).await
     }
 
     /// Says what the work is doing, to a caller that asked for progress.

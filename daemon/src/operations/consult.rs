@@ -4,15 +4,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::job::start::{self, Request, Run};
+use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Need;
-use crate::error::{Code, Result};
-use crate::jobs::answer;
+use crate::error::Result;
 use crate::jobs::record::Kind;
+use crate::jobs::{Offer, answer};
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Consult>(), entry::<ConsultAsync>()]
+    vec![entry::<Consult>(), entry::<Async<Consult>>()]
 }
 
 /// Ask OpenAI Codex for a second opinion. It can read the workspace and run commands there, and can
@@ -29,13 +29,6 @@ struct Consult {
     run: Run,
 }
 
-/// Like codex_consult, but returns the job's status as soon as it has started.
-#[derive(Deserialize, JsonSchema)]
-struct ConsultAsync {
-    #[serde(flatten)]
-    consult: Consult,
-}
-
 impl Operation for Consult {
     const NAME: &str = "codex_consult";
     const SET: Set = Set::Jobs;
@@ -48,30 +41,19 @@ impl Operation for Consult {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { question, extra_context, run } = self;
-        if question.trim().is_empty() {
-            return Err(Code::InvalidArguments
-                .error("The question is blank.")
-                .detail("field", "question"));
-        }
+        start::check_text(call, "question", &question)?;
         call.core()
             .check_prompt(&[&question, extra_context.as_deref().unwrap_or_default()].concat())?;
         let prompt = answer::consult_prompt(&question, extra_context.as_deref());
-        start::start(call, Request { kind: Kind::Consult, asked: &question, prompt }, run).await
+        let job = run.job(call, Kind::Consult, &question, &prompt)?;
+        start::submit(call, job, async |job| Ok(Offer::new(job, prompt)), run.wait()).await
     }
 }
 
-impl Operation for ConsultAsync {
-    const NAME: &str = "codex_consult_async";
-    const SET: Set = Set::MoreJobs;
-    const RISK: Risk = Risk::ReadOnly;
-    type Output = Value;
+impl Starter for Consult {
+    const ASYNC_NAME: &str = "codex_consult_async";
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        self.consult.needs(call).await
-    }
-
-    async fn run(mut self, call: &Call) -> Result<Value> {
-        self.consult.run.wait_seconds.get_or_insert(0);
-        self.consult.run(call).await
+    fn options(&mut self) -> &mut Run {
+        &mut self.run
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::app::bridge::Scope;
-use super::job::start::{self, Request};
+use super::job::start;
 
 use super::schema::any_object;
 use super::{Call, Entry, Operation, Risk, Set, entry, job, person};
@@ -13,9 +13,9 @@ use crate::access::Need;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::error::{Code, Error, Result};
 use crate::ids::ThreadId;
-use crate::jobs::Stage;
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job, Kind};
+use crate::jobs::{Offer, Stage};
 use crate::store::Read;
 use crate::threads::record::Setup;
 use crate::work::workspace::{Source, Workspace};
@@ -75,8 +75,7 @@ impl Operation for Codex {
             "config": self.config, "baseInstructions": self.base_instructions, "developerInstructions": self.developer_instructions,
         });
         let (setup, need) = Scope::of(call, None, None)?.setup(call, None, &mut params).await?;
-        self.setup = Some(setup);
-        Ok(need)
+        Ok(need.writing(self.setup.insert(setup).writes()))
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
@@ -110,7 +109,9 @@ impl Operation for Reply {
 pub async fn setup_of(call: &Call, thread: &ThreadId) -> Result<(Setup, Need)> {
     let scope = Scope::of(call, None, None)?;
     let known = scope.thread(call, thread).await?;
-    scope.setup(call, Some(known), &mut json!({})).await
+    let (setup, need) = scope.setup(call, Some(known), &mut json!({})).await?;
+    let need = need.writing(setup.writes()).working_on(Some(thread.clone()));
+    Ok((setup, need))
 }
 
 async fn converse(
@@ -124,13 +125,12 @@ async fn converse(
     core.check_prompt(&prompt)?;
     if let Some(setup) = setup.filter(|_| matches!(core.store.get(JOBS, &id), Ok(None))) {
         let workspace = Workspace { path: setup.cwd.clone(), source: Source::Param };
-        let request = Request { kind, asked: &prompt, prompt: prompt.clone() };
         let job = Job {
             thread,
             setup: Some(setup),
-            ..request.job(call, workspace, start::default_options(call))
+            ..start::new_job(call, kind, workspace, start::default_options(call), &prompt)
         };
-        jobs.accept(job, request.prompt, call.caller.environment.clone()).await?;
+        jobs.accept(Offer::new(job, prompt), call.caller.environment.clone()).await?;
     }
     let approvals = async {
         job::reached(call, &id, Stage::Running).await;

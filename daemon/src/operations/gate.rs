@@ -1,9 +1,15 @@
 //! The one check that every call passes, whichever way it comes, and its row in the audit trail.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Call, Operation};
+use super::{Call, Operation, Risk};
+use crate::access::Need;
+use crate::ids::RecordId;
+use crate::work::occupant::Occupant;
+
 use crate::access::audit::{Decision, Row};
 use crate::error::{Code, Error, Result};
 use crate::process::peer::Refusal;
@@ -12,7 +18,7 @@ use crate::time;
 /// `arguments` is called only for a caller who is let in.
 pub async fn pass<O: Operation>(
     call: &Call,
-    arguments: impl FnOnce() -> Result<O>,
+    arguments: impl FnOnce() -> Result<(O, Option<RecordId>)>,
 ) -> Result<Value> {
     let (caller, audit) = (&call.caller, &call.daemon.audit);
     let mut row = Row {
@@ -29,8 +35,16 @@ pub async fn pass<O: Operation>(
     };
     let outcome = async {
         admit(call)?;
-        let mut operation = arguments().inspect_err(|_| row.decision = Decision::Invalid)?;
-        operation.needs(call).await?.check(caller.profile, caller.grant.is_some())?;
+        let (mut operation, lease) =
+            arguments().inspect_err(|_| row.decision = Decision::Invalid)?;
+        if O::RISK == Risk::Record
+            && let Some(reply) = call.receipt().find(&call.core().store)?
+        {
+            return Ok(reply);
+        }
+        let need = operation.needs(call).await?;
+        need.check(caller.profile, caller.grant.is_some())?;
+        let _pass = let_work_in(call, need, lease.as_ref()).await?;
         audit.write(&mut row);
         serde_json::to_value(operation.run(call).await?).map_err(Error::internal)
     };
@@ -44,6 +58,26 @@ pub async fn pass<O: Operation>(
     }
     audit.finish(row, error);
     outcome
+}
+
+/// Keeps the leases and the budgets. The call counts as writing for as long as the pass lives.
+pub async fn let_work_in(
+    call: &Call,
+    need: Need,
+    lease: Option<&RecordId>,
+) -> Result<Option<Arc<Occupant>>> {
+    let daemon = &call.daemon;
+    need.thread.iter().try_for_each(|thread| daemon.runs.admit(call.viewer(), thread))?;
+    if need.writes.is_empty() && lease.is_none() {
+        return Ok(None);
+    }
+    let work = Occupant {
+        subject: call.subject().clone(),
+        thread: need.thread,
+        cwd: None,
+        writes: need.writes,
+    };
+    daemon.leases().await?.admit(work, call.viewer(), lease).map(Some)
 }
 
 fn admit(call: &Call) -> Result<()> {

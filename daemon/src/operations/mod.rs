@@ -10,22 +10,28 @@ mod app;
 mod call;
 mod consult;
 mod conversation;
+mod delegate;
+mod diagnostics;
 mod exec;
 mod gate;
+mod import;
 mod job;
 mod person;
+mod review;
+mod run;
 mod schema;
 mod status;
 mod tool;
 mod tools;
 mod transfer;
+mod worktree;
 
 use std::sync::{LazyLock, OnceLock};
 
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub use self::call::{Call, Question};
@@ -33,6 +39,7 @@ use self::schema::Schema;
 pub use self::tool::{Tool, list, resources};
 use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
+use crate::ids::RecordId;
 use crate::settings::Provider;
 use crate::work::callers::Caller;
 
@@ -41,12 +48,18 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const SET: Set;
     const RISK: Risk;
+    /// Whether it has the argument `worktree_lease_id`, which is the gate's to read.
+    const TAKES_LEASE: bool = matches!(Self::RISK, Risk::FullShell);
     type Output: Serialize;
 
     /// What this very call asks for. An operation that can write needs the full profile, unless it
     /// shows here that its arguments ask for less. It must change nothing.
     fn needs(&mut self, _: &Call) -> impl Future<Output = Result<Need>> + Send {
-        let profile = if Self::RISK == Risk::FullShell { Profile::Full } else { Profile::ReadOnly };
+        let profile = match Self::RISK {
+            Risk::Inspect | Risk::ReadOnly | Risk::Destructive => Profile::ReadOnly,
+            Risk::Propose | Risk::Record => Profile::Standard,
+            Risk::FullShell => Profile::Full,
+        };
         std::future::ready(Ok(Need::new(profile, Self::NAME)))
     }
 
@@ -67,6 +80,9 @@ pub enum Set {
     App,
     JobsAndApp,
     Native,
+    Runs,
+    Worktrees,
+    Diagnostics,
     /// For `codexctl` alone.
     Owner,
 }
@@ -79,10 +95,30 @@ pub enum Risk {
     Inspect,
     /// Has the model work in the read-only sandbox.
     ReadOnly,
+    /// Has the model work in a worktree of codexd's own.
+    Propose,
+    /// Keeps a record of codexd's own, or adds a worktree.
+    Record,
     /// Stops work, or changes what is stored of it.
     Destructive,
     /// Can have Codex change files and run commands.
     FullShell,
+}
+
+/// The arguments of a list.
+#[derive(Deserialize, JsonSchema)]
+struct Limit {
+    /// Default 100.
+    #[schemars(range(min = 1, max = 1000))]
+    limit: Option<usize>,
+    #[expect(dead_code, reason = "callers send it with every operation")]
+    workspace_root: Option<std::path::PathBuf>,
+}
+
+impl Limit {
+    fn get(&self) -> usize {
+        self.limit.unwrap_or(100)
+    }
 }
 
 pub struct Entry {
@@ -100,6 +136,8 @@ pub struct Entry {
 static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     let groups = [
         consult::entries,
+        review::entries,
+        delegate::entries,
         job::entries,
         conversation::entries,
         about::entries,
@@ -108,6 +146,10 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         status::entries,
         tools::entries,
         exec::entries,
+        worktree::entries,
+        run::entries,
+        diagnostics::entries,
+        import::entries,
         admin::entries,
         access::entries,
     ];
@@ -121,16 +163,19 @@ fn entry<O: Operation>() -> Entry {
         address: None,
         set: O::SET,
         risk: O::RISK,
-        describe: Schema::of::<O>,
+        describe: || Schema::of::<O>().with_lease(O::TAKES_LEASE),
         schema: OnceLock::new(),
         run: |entry, mut arguments, call| {
             Box::pin(gate::pass::<O>(call, move || {
                 entry.check(&mut arguments, call)?;
+                let lease = RecordId::deserialize(&arguments[schema::LEASE]).ok();
                 // The schema has passed them, and serde's own message would quote the value.
-                serde_json::from_value(arguments).map_err(|_| {
-                    Code::InvalidArguments
-                        .error("An argument does not have the type in the tool's schema.")
-                })
+                serde_json::from_value(arguments).map(|operation| (operation, lease)).map_err(
+                    |_| {
+                        Code::InvalidArguments
+                            .error("An argument does not have the type in the tool's schema.")
+                    },
+                )
             }))
         },
     }
@@ -138,9 +183,9 @@ fn entry<O: Operation>() -> Entry {
 
 fn annotations(risk: Risk) -> Value {
     let read_only = matches!(risk, Risk::Inspect | Risk::ReadOnly);
-    let mut annotations = json!({"readOnlyHint": read_only, "openWorldHint": matches!(risk, Risk::ReadOnly | Risk::FullShell)});
+    let mut annotations = json!({"readOnlyHint": read_only, "openWorldHint": matches!(risk, Risk::ReadOnly | Risk::Propose | Risk::FullShell)});
     if !read_only {
-        annotations["destructiveHint"] = true.into();
+        annotations["destructiveHint"] = (!matches!(risk, Risk::Propose | Risk::Record)).into();
     }
     annotations
 }
@@ -154,17 +199,25 @@ impl Set {
             Self::App => &["app", "all"],
             Self::JobsAndApp => &["jobs", "app", "all"],
             Self::Native => &["native", "all"],
+            Self::Runs => &["runs", "all"],
+            Self::Worktrees => &["worktrees", "all"],
+            Self::Diagnostics => &["app", "runs", "worktrees", "all"],
             Self::Owner => &[],
         };
         caller.tool_sets.iter().any(|set| names.contains(&set.as_str()))
     }
 
-    /// The setting that can switch the set off. Such a set's results are under `result`.
+    /// Whether its results are under `result`.
+    fn wraps_results(self) -> bool {
+        !matches!(self, Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner)
+    }
+
+    /// The setting that can switch the set off.
     fn provider(self) -> Option<Provider> {
         match self {
             Self::Exec => Some(Provider::Exec),
             Self::App | Self::JobsAndApp | Self::Native => Some(Provider::App),
-            Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner => None,
+            _ => None,
         }
     }
 }

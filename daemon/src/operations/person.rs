@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::Call;
 use super::app::approvals;
+use super::{Call, gate};
 use crate::codex::approval::{Approval, Kind};
 use crate::codex::turn::Turn;
 use crate::codex::user::members;
@@ -55,7 +55,11 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
             // It stays open for `codexctl`.
             _ => continue,
         };
-        let _ = approvals::respond(call, &request, response).await;
+        let need = approvals::escalation(call, &request, answer["action"] == "accept");
+        // Beside a lease it stays open for `codexctl approve --lease`.
+        if let Ok(_pass) = gate::let_work_in(call, need, None).await {
+            let _ = approvals::respond(call, &request, response).await;
+        }
     }
 }
 

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::error::{Code, Error, Result};
 use crate::text;
 
+pub const LEASE: &str = "worktree_lease_id";
+
 pub struct Schema {
     pub description: String,
     pub arguments: Value,
@@ -35,6 +37,13 @@ impl Schema {
         let description =
             description.as_ref().and_then(Value::as_str).unwrap_or_default().to_owned();
         Self { description, arguments, validator: OnceLock::new() }
+    }
+
+    pub fn with_lease(mut self, is_wanted: bool) -> Self {
+        if is_wanted {
+            self.arguments["properties"][LEASE] = serde_json::json!({"type": "string", "description": "Only where the working tree is leased."});
+        }
+        self
     }
 
     /// Names what is wrong and where, and never the value, which may be private.
@@ -95,6 +104,7 @@ fn flatten(schema: &mut Value) {
         *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
     }
     schema.get_mut("items").into_iter().for_each(flatten);
+    schema.get_mut("anyOf").and_then(Value::as_array_mut).into_iter().flatten().for_each(flatten);
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.values_mut().for_each(flatten);
         schema.insert("additionalProperties".to_owned(), false.into());

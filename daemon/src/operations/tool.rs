@@ -39,7 +39,7 @@ impl Tool {
             Self::Native(native) => (self.entry(), native.arguments(arguments)?),
         };
         let output = (entry.run)(entry, arguments, call).await?;
-        Ok(if entry.set.provider().is_some() { json!({"result": output}) } else { output })
+        Ok(if entry.set.wraps_results() { json!({"result": output}) } else { output })
     }
 
     pub fn set(&self) -> Set {

@@ -13,7 +13,7 @@ pub fn entries() -> Vec<Entry> {
     vec![entry::<Tools>(), entry::<CallTool>()]
 }
 
-/// Find codexd's other operations, such as exec sessions, threads, Goals and Codex's native methods. With name, gives
+/// Find codexd's other operations, such as exec sessions, threads, Goals, leases, worktrees, acceptance runs and Codex's native methods. With name, gives
 /// one operation's arguments. Run it with codex_call.
 #[derive(Deserialize, JsonSchema)]
 struct Tools {
@@ -69,6 +69,7 @@ impl Operation for CallTool {
     const NAME: &str = "codex_call";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::FullShell;
+    const TAKES_LEASE: bool = false;
     type Output = Value;
 
     /// The operation that it calls passes the gate itself.

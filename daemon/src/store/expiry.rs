@@ -22,6 +22,8 @@ pub struct Due {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Job,
+    Lineage,
+    Lease,
     Thread,
     Approval,
     Runtime,

@@ -5,6 +5,7 @@
 pub mod claims;
 pub mod events;
 pub mod expiry;
+pub mod meters;
 pub mod receipts;
 mod table;
 
@@ -16,7 +17,7 @@ use parking_lot::RwLock;
 use redb::{Database, DatabaseError, ReadableDatabase};
 use tokio::sync::Notify;
 
-pub use self::table::{Keys, Read, Snapshot, Table, Txn};
+pub use self::table::{Bytes, Keys, Read, Snapshot, Table, Txn};
 use crate::error::{Code, Context, Error, Result};
 use crate::time::Backoff;
 

@@ -44,6 +44,9 @@ impl<T> Clone for Table<T> {
 
 impl<T> Copy for Table<T> {}
 
+/// In place of a record type, for a table that holds bytes as they are.
+pub enum Bytes {}
+
 /// A stretch of keys, and the direction in which to walk it.
 pub struct Keys {
     from: Bound<String>,
@@ -87,6 +90,16 @@ pub trait Read {
         let Some(rows) = self.open(table)? else { return Ok(None) };
         let row = rows.get(key.as_ref())?;
         row.map(|bytes| table.decode(key.as_ref(), bytes.value())).transpose()
+    }
+
+    fn with_bytes<T>(
+        &self,
+        table: Table<Bytes>,
+        key: impl AsRef<str>,
+        read: impl FnOnce(&[u8]) -> T,
+    ) -> Result<Option<T>> {
+        let Some(rows) = self.open(table)? else { return Ok(None) };
+        Ok(rows.get(key.as_ref())?.map(|bytes| read(bytes.value())))
     }
 
     /// Shows `visit` one record after another, until it breaks.
@@ -192,8 +205,15 @@ impl Txn {
         key: impl AsRef<str>,
         record: &T,
     ) -> Result<()> {
-        let bytes = serde_json::to_vec(record).context(table.name)?;
-        self.inner.open_table(table.definition())?.insert(key.as_ref(), bytes.as_slice())?;
+        self.put_bytes(
+            Table::new(table.name),
+            key,
+            &serde_json::to_vec(record).context(table.name)?,
+        )
+    }
+
+    pub fn put_bytes(&self, table: Table<Bytes>, key: impl AsRef<str>, bytes: &[u8]) -> Result<()> {
+        self.inner.open_table(table.definition())?.insert(key.as_ref(), bytes)?;
         Ok(())
     }
 

@@ -1,15 +1,15 @@
 //! A thread as codexd stores it: all that is needed to load it again just as it was.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::desks::DESKS;
-use crate::access::Profile;
+use crate::access::{Profile, roots};
 use crate::codex::turn::TURNS;
-use crate::codex::user::{UserSettings, entries};
+use crate::codex::user::{UserSettings, entries, members};
 use crate::error::Result;
 use crate::ids::{Subject, ThreadId, WorkId};
 use crate::store::expiry::{Due, Kind};
@@ -145,6 +145,17 @@ impl Setup {
         (params["cwd"], params["model"]) = (json!(self.cwd), json!(self.params.get("model")));
         (params["approvalPolicy"], params["approvalsReviewer"]) =
             (self.approval_policy.clone(), self.reviewer.clone());
+    }
+
+    /// The real paths below which its turns can write, as far as its sandbox names them.
+    pub fn writes(&self) -> Vec<PathBuf> {
+        let roots = match &self.policy {
+            policy if !policy.can_write() => return Vec::new(),
+            Policy::Sandbox(policy) => &policy["writableRoots"],
+            Policy::Named(_) => &Value::Null,
+        };
+        let roots = members(roots).filter_map(|root| roots::resolve(Path::new(root.as_str()?)));
+        roots.chain([self.cwd.clone()]).collect()
     }
 
     pub fn is_ephemeral(&self) -> bool {

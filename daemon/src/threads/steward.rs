@@ -1,6 +1,6 @@
 //! The task that looks after one loaded thread: its deadline, its unanswered requests, its release.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use serde_json::json;
@@ -18,6 +18,7 @@ use crate::codex::{Handle, strays};
 use crate::ids::{ThreadId, WorkId};
 use crate::process::sweep::Method;
 use crate::time::{self, if_some};
+use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};
 
 const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
@@ -35,6 +36,8 @@ pub struct Loaded {
     /// Whether Codex really has it, which a crash can leave in doubt.
     verified: OnceCell<bool>,
     closing: CancellationToken,
+    /// Why, if it is not a plain release.
+    reason: OnceLock<Halt>,
     closed: watch::Sender<Option<Method>>,
 }
 
@@ -56,6 +59,7 @@ pub fn spawn(
         users: watch::Sender::new(0),
         verified: OnceCell::new_with(is_new.then_some(true)),
         closing: CancellationToken::new(),
+        reason: OnceLock::new(),
         closed: watch::Sender::new(None),
     });
     let first_use = Use::new(loaded.clone());
@@ -64,7 +68,7 @@ pub fn spawn(
     threads.core.clone().activity.spawn(async move {
         let halt = tokio::select! {
             halt = loaded.limit(&core) => halt,
-            () = loaded.closing.cancelled() => Halt::Cancel,
+            () = loaded.closing.cancelled() => loaded.reason.get().copied().unwrap_or(Halt::Cancel),
             () = loaded.process.exited() => Halt::Cancel,
             () = loaded.idle(&core) => Halt::Cancel,
             never = loaded.decline_unanswered() => never,
@@ -84,6 +88,24 @@ impl Loaded {
     pub async fn release(&self) -> Method {
         self.closing.cancel();
         self.closed().await
+    }
+
+    /// Begins a release, for a reason of the daemon's own.
+    pub fn stop(&self, reason: Halt) {
+        let _ = self.reason.set(reason);
+        self.closing.cancel();
+    }
+
+    /// Nothing, unless a turn or a command of it is at work.
+    pub fn occupant(&self) -> Option<Occupant> {
+        let (is_working, Thread { id, tether, setup, .. }) =
+            (self.turn.borrow().is_working(), self.record.borrow().clone());
+        (is_working || self.has_commands()).then(|| Occupant {
+            subject: tether.subject,
+            thread: Some(id),
+            writes: setup.writes(),
+            cwd: Some(setup.cwd),
+        })
     }
 
     /// Returns how its cleanup was shown.
@@ -210,7 +232,9 @@ impl Loaded {
 
     async fn close(&self, threads: &Threads, lease: Lease, halt: Halt) -> Method {
         let mut turn = self.turn.clone();
-        if turn.borrow().goal_active && matches!(halt, Halt::Deadline | Halt::Disconnect) {
+        if turn.borrow().goal_active
+            && matches!(halt, Halt::Deadline | Halt::Disconnect | Halt::Budget)
+        {
             let _ = lease
                 .request("thread/goal/set", json!({"threadId": self.id, "status": "paused"}))
                 .await;

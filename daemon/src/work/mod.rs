@@ -1,6 +1,8 @@
 //! What jobs and exec sessions have in common.
 
 pub mod callers;
+pub mod occupant;
+pub mod revised;
 pub mod workspace;
 mod writers;
 

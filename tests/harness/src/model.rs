@@ -20,7 +20,7 @@
 //! | `fail STATUS` | gives that HTTP error |
 //! | `limit TIME` | says that the usage limit is reached until that Unix time |
 //!
-//! Without an answering step it says `ok`.
+//! Without an answering step it says `ok`, and passes a review.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -125,10 +125,13 @@ impl Model {
         let Some(request) = read_request(&stream)? else {
             return respond(&mut stream, 404, "", "{}");
         };
-        let (steps, wants_json) =
-            (remaining_steps(&request), request["text"]["format"]["schema"].is_object());
+        let (steps, schema) = (remaining_steps(&request), &request["text"]["format"]["schema"]);
+        let ok = match &schema["properties"] {
+            Value::Null => "ok",
+            members if members["verdict"].is_null() => r#"{"summary":"ok"}"#,
+            _ => r#"{"summary":"ok","verdict":"pass","confidence":"high"}"#,
+        };
         self.0.requests.lock().unwrap().push(request);
-        let ok = if wants_json { r#"{"summary":"ok"}"# } else { "ok" };
         let mut output = self.message([ok.to_owned()]);
         for (verb, argument) in steps {
             let (first, rest) = argument.split_once(' ').unwrap_or((&argument, ""));

@@ -21,6 +21,7 @@ pub struct Trap(mpsc::Receiver<Held>);
 impl Points {
     pub fn listen(state: &Path) -> Self {
         fs::create_dir_all(state).unwrap();
+        let _ = fs::remove_file(state.join("points.sock"));
         let listener = UnixListener::bind(state.join("points.sock")).unwrap();
         let traps = Arc::new(Traps::default());
         let shared = traps.clone();

@@ -164,6 +164,10 @@ impl Operation for Decide {
     const RISK: Risk = Risk::FullShell;
     type Output = Value;
 
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        Ok(escalation(call, &load(call, &self.approval_id)?, self.accept))
+    }
+
     async fn run(self, call: &Call) -> Result<Value> {
         let request = load(call, &self.approval_id)?;
         if self.accept && !request.grants_something() {
@@ -193,7 +197,7 @@ async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
         return Ok(settled);
     }
     schema::check_foreign(&response_schema(call, &request).await?, response, "response")?;
-    Ok(match request.kind.meaning(response) {
+    let need = match request.kind.meaning(response) {
         State::Approved if !request.grants_something() => {
             Need::new(Profile::Standard, "Answering a question")
         }
@@ -212,7 +216,20 @@ async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
             ),
         ),
         _ => settled,
-    })
+    };
+    Ok(need.max(escalation(call, &request, request.kind.meaning(response) == State::Approved)))
+}
+
+/// An approval lets even a read-only turn write, which no lease was shown for at its start.
+pub fn escalation(call: &Call, request: &Approval, is_accepted: bool) -> Need {
+    let grants = is_accepted && request.state == State::Pending && request.grants_something();
+    let loaded = call.daemon.threads.loaded();
+    let threads = loaded
+        .iter()
+        .filter(|thread| grants && thread.turn.borrow().concerns(&request.thread_id.0));
+    let setups = threads.map(|thread| thread.record.borrow().setup.clone());
+    Need::new(Profile::ReadOnly, "An answer")
+        .writing(setups.filter(|setup| !setup.policy.can_write()).map(|setup| setup.cwd))
 }
 
 /// Gives a request its one answer.

@@ -2,14 +2,17 @@
 //! checks of profile and owner, then the right runtime, then the same limits on the reply.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::{release, setup};
 use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, roots};
 use crate::codex::methods::{self, Risk};
+use crate::codex::turn::Turn;
 use crate::codex::user::{entries, members};
 use crate::codex::{Handle, Program};
 use crate::error::{Code, Error, Result};
@@ -214,8 +217,19 @@ impl Plan {
                     json!({})
                 };
                 let (built, more) = scope.setup(call, thread, &mut own).await?;
-                (setup, need) = (Some(built), need.max(more));
-                params = if params.is_null() { own } else { params };
+                (params, need) = (if params.is_null() { own } else { params }, need.max(more));
+                // A resume counts, since it sets an active Goal going.
+                if (WORK.contains(&method) || method == "thread/resume")
+                    && !stops_goal(method, &params)
+                {
+                    need = need.writing(built.writes()).working_on(id.clone());
+                }
+                if matches!(methods::risk(method), Risk::FullShell | Risk::ExternalWrite) {
+                    need = need.writing([built.cwd.clone()]);
+                }
+                setup = Some(built);
+            } else {
+                need = need.writing(native_writes(&scope, method, &params));
             }
         }
         Ok((Self { method: method.to_owned(), params, scope, thread: id, setup }, need))
@@ -244,8 +258,7 @@ impl Plan {
         let Self { method, params, scope, thread, setup } = self;
         let (threads, subject, method) = (&call.daemon.threads, &scope.subject, method.as_str());
         // Loading the thread would set its Goal going first.
-        let ends_goal = method == "thread/goal/set"
-            && params["status"].as_str().is_some_and(|status| status != "active")
+        let ends_goal = stops_goal(method, &params)
             && thread.as_ref().is_some_and(|id| threads.peek(subject, id).is_none());
         match (method, thread, setup.filter(|_| !ends_goal)) {
             ("thread/start" | "thread/fork", _, Some(setup)) => {
@@ -317,7 +330,15 @@ async fn on_thread(
                 .cloned()
                 .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
         }
-        _ => patiently(call, &thread.process, method, params).await,
+        _ => {
+            let reply = patiently(call, &thread.process, method, params).await?;
+            if method == "thread/goal/set" && reply["goal"]["status"] == "active" {
+                // Codex announces the Goal after its reply, and only then does it count as work.
+                let mut turn = thread.turn.clone();
+                let _ = timeout(Duration::from_secs(2), turn.wait_for(Turn::is_working)).await;
+            }
+            Ok(reply)
+        }
     }
 }
 
@@ -325,6 +346,34 @@ async fn on_thread(
 fn needs_desk(method: &str) -> bool {
     methods::risk(method) != Risk::ReadOnly && !FOR_THREADS.contains(&method)
         || matches!(method, "fs/watch" | "fs/unwatch")
+}
+
+fn stops_goal(method: &str, params: &Value) -> bool {
+    method == "thread/goal/set"
+        && params["status"].as_str().is_some_and(|status| status != "active")
+}
+
+/// Each path that a method which can change files is given. One that runs commands, or that names
+/// no path and could mean the project, counts as writing in the workspace too.
+fn native_writes(scope: &Scope, method: &str, params: &Value) -> Vec<PathBuf> {
+    let risk = methods::risk(method);
+    if matches!(risk, Risk::ReadOnly | Risk::WorkspaceWrite) {
+        return Vec::new();
+    }
+    let is_path = |name: &str| {
+        name != "sourcePath" && (name.ends_with("Path") || matches!(name, "path" | "cwd"))
+    };
+    let named = entries(params)
+        .filter(|(name, _)| is_path(name) && *name != "keyPath")
+        .map(|(_, path)| path);
+    let named =
+        named.chain(members(&params["sandboxPolicy"]["writableRoots"])).filter_map(Value::as_str);
+    let is_in_project = risk == Risk::FullShell && params["cwd"].is_null()
+        || method == "externalAgentConfig/import";
+    named
+        .chain(is_in_project.then_some(""))
+        .filter_map(|path| roots::resolve(&scope.workspace.join(path)))
+        .collect()
 }
 
 fn takes_setup(method: &str) -> bool {

@@ -117,6 +117,7 @@ impl Operation for CallMethod {
     const NAME: &str = CALL;
     const SET: Set = Set::App;
     const RISK: Risk = Risk::FullShell;
+    const TAKES_LEASE: bool = false;
     type Output = Value;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {

@@ -170,7 +170,7 @@ pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
     Ok(threads(&turns))
 }
 
-fn running(call: &Call) -> Vec<Record> {
+pub fn running(call: &Call) -> Vec<Record> {
     let records = call
         .core()
         .supervisor

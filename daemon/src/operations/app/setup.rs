@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::access::Profile::{self, Full, ReadOnly, Standard};
-use crate::access::{Need, is_harmless_setting, roots};
+use crate::access::{Need, is_harmless_setting};
 use crate::codex::Program;
 use crate::codex::user::{UserSettings, entries, members};
 use crate::error::{Code, Result};
@@ -110,11 +110,8 @@ pub async fn build(
             _ => format!("The sandbox {}", setup.policy.name()),
         },
     );
-    if setup.policy.can_write()
-        && call.caller.profile == Standard
-        && !roots::contain(&call.roots().0, &cwd, &call.caller.environment).await
-    {
-        need.and(Full, "A writable thread outside this connection's workspaces (see --workspace), or in .git or .codex,");
+    if setup.policy.can_write() {
+        need = need.max(call.need_to_own(&cwd, "A writable thread").await);
     }
     Ok((setup, need.max(call.need_to_enter(&cwd).await)))
 }

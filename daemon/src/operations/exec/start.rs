@@ -126,7 +126,8 @@ impl Setup {
             options,
         };
         start.history = start.find_history(core).await?;
-        needs::of(call, self.planned.insert(start)).await
+        let start = self.planned.insert(start);
+        Ok(needs::of(call, start).await?.writing(start.writes()).working_on(resume.cloned()))
     }
 
     async fn start(self, call: &Call) -> Result<View> {

@@ -1,5 +1,6 @@
 //! Starting and following jobs.
 
+mod apply;
 mod cancel;
 mod list;
 mod reply;
@@ -29,6 +30,8 @@ pub fn entries() -> Vec<Entry> {
         entry::<result::Consume>(),
         entry::<cancel::Cancel>(),
         entry::<list::List>(),
+        entry::<apply::Apply>(),
+        entry::<apply::ReadPatch>(),
     ]
 }
 

@@ -3,18 +3,20 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::result::Detail;
-use super::start::{self, Request};
+use super::start::{self, Wait};
 use super::{DEFAULT_WAIT, Which, reached};
 use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
-use crate::jobs::Stage;
+use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{Isolation, JOBS, Job};
+use crate::jobs::review::PLANS;
+use crate::jobs::{Offer, Stage, answer};
 use crate::operations::{Call, Operation, Risk, Set, conversation};
 use crate::store::Read;
 use crate::threads::record::Setup;
 
 /// Say more to a job. A running one is steered. After a finished one, a new job continues the same
-/// conversation, with the same settings.
+/// conversation, with the same settings and for a delegate the same changes.
 #[derive(Deserialize, JsonSchema)]
 pub struct Reply {
     #[serde(flatten)]
@@ -42,7 +44,12 @@ impl Operation for Reply {
         };
         call.granted(job.workspace.path.clone())?;
         let (setup, need) = match (job.setup, job.thread) {
-            (None, _) => return Ok(call.need_to_enter(&job.workspace.path).await),
+            (None, thread) if job.delegation.is_some() => {
+                return Ok(Need::new(Profile::Standard, "A reply to a delegate").working_on(thread));
+            }
+            (None, thread) => {
+                return Ok(call.need_to_enter(&job.workspace.path).await.working_on(thread));
+            }
             (Some(_), Some(thread)) => conversation::setup_of(call, &thread).await?,
             (Some(_), None) => {
                 return Err(Code::JobNotSteerable
@@ -55,12 +62,13 @@ impl Operation for Reply {
 
     async fn run(self, call: &Call) -> Result<Value> {
         call.core().check_prompt(&self.message)?;
+        let (store, wait) =
+            (&call.core().store, Wait { seconds: self.wait_seconds, detail: self.detail });
         // If this call was resent, its follow-up may be there and the earlier job gone.
-        let earlier = match call.core().store.get(JOBS, call.work_id())? {
+        let earlier = match store.get(JOBS, call.work_id())? {
             Some(follow_up) => follow_up,
             None if self.steer(call).await? => {
-                return start::conclude(call, &self.which.job_id, self.wait_seconds, self.detail)
-                    .await;
+                return start::conclude(call, &self.which.job_id, wait).await;
             }
             None => self.which.load(call)?,
         };
@@ -68,16 +76,26 @@ impl Operation for Reply {
             Code::JobNotSteerable
                 .error("That job ended before Codex had a thread for it. Start a new job.")
         })?;
-        let request =
-            Request { kind: earlier.kind, asked: &self.message, prompt: self.message.clone() };
-        let job = request.job(call, earlier.workspace, earlier.options);
         let job = Job {
             setup: self.setup.or(earlier.setup),
+            delegation: earlier.delegation,
             thread: Some(thread),
             thread_usage: earlier.thread_usage,
-            ..job
+            ..start::new_job(call, earlier.kind, earlier.workspace, earlier.options, &self.message)
         };
-        start::submit(call, job, request.prompt, self.wait_seconds, self.detail).await
+        let offer = async |job| {
+            let Some(plan) = store.get(PLANS, &earlier.id)? else {
+                return Ok(Offer::new(job, self.message));
+            };
+            let mut prompt = self.message;
+            if !earlier.parts.is_empty() {
+                prompt =
+                    answer::frame("answers-of-all-parts", &Outcome::load(store, &earlier.id)?.text)
+                        + &prompt;
+            }
+            Ok(Offer::review(job, plan.first_part(), vec![prompt]))
+        };
+        start::submit(call, job, offer, wait).await
     }
 }
 
@@ -89,9 +107,9 @@ impl Reply {
             return Ok(job.steered_by.contains(&call.request.0));
         }
         let later = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
-        if job.options.isolation != Isolation::Inherit {
+        if job.options.isolation != Isolation::Inherit || !job.parts.is_empty() {
             return Err(Code::JobNotSteerable
-                .error("A job with this isolation can't be steered. Reply when it has ended.")
+                .error("A job with this isolation, or a review in parts, can't be steered. Reply when it has ended.")
                 .repair("codex_job_status", later));
         }
         let undelivered = || {

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use codexd_proto::PAGED;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -14,16 +15,6 @@ use crate::operations::{Call, Operation, Risk, Set};
 use crate::work::callers::Viewer;
 use crate::{fault, time};
 
-/// The members that are paged, in their order.
-const PAGED: [&str; 7] = [
-    "/summary",
-    "/findings",
-    "/questions",
-    "/assumptions",
-    "/next_steps",
-    "/partial_output",
-    "/raw_response/text",
-];
 /// What is left free on a page for the members that are added after the cut.
 const RESERVE_BYTES: usize = 300;
 
@@ -84,7 +75,8 @@ impl Operation for Consume {
         let job = self.which.load(call)?;
         let mut kept = render(call, &job, self.detail, None)?;
         kept["meta"]["consumed"] = false.into();
-        if job.state.status() != Status::Done || kept["meta"]["truncated"] == true {
+        let is_only_copy = job.has_unapplied_patch() && kept["meta"]["diff_exact"] != true;
+        if job.state.status() != Status::Done || kept["meta"]["truncated"] == true || is_only_copy {
             return Ok(kept);
         }
         let mut consumed = kept.clone();
@@ -114,7 +106,7 @@ pub fn deliver(
 }
 
 pub fn mark_read(call: &Call, job: &Job) {
-    if !job.read && !call.abandoned.is_cancelled() {
+    if !job.read && !job.has_unapplied_patch() && !call.abandoned.is_cancelled() {
         let (core, id) = (call.core().clone(), job.id.clone());
         call.core().activity.spawn(async move {
             let expires_at = time::now() + core.settings.keep_jobs;
@@ -125,7 +117,7 @@ pub fn mark_read(call: &Call, job: &Job) {
     }
 }
 
-fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<Value> {
+pub fn require_ended(call: &Call, job: &Job) -> Result<()> {
     if job.state.ended().is_none() {
         let status = json!(status::of(call, job));
         return Err(Code::JobRunning
@@ -134,10 +126,15 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
             .retry_after(Some(Duration::from_secs(1)))
             .repair(GetResult::NAME, json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT})));
     }
+    Ok(())
+}
+
+fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<Value> {
+    require_ended(call, job)?;
     let snapshot = call.core().store.read()?;
     // Another caller may have consumed it since it was loaded.
     Job::load(&snapshot, call.viewer(), &job.id)?;
-    let Outcome { text, answer, meta, .. } = Outcome::load(&snapshot, &job.id)?;
+    let Outcome { text, answer, review, diff, meta, .. } = Outcome::load(&snapshot, &job.id)?;
     let mut reply = json!({"ok": answer.is_ok(), "tool": job.kind});
     let body = match answer {
         Ok(answer) => {
@@ -150,8 +147,10 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
         Err(error) if text.is_empty() => json!({"error": error}),
         Err(error) => json!({"error": error, "partial_output": text}),
     };
-    if let (Some(reply), Value::Object(body)) = (reply.as_object_mut(), body) {
-        reply.extend(body);
+    for members in [json!(review), body, json!(diff)] {
+        if let (Some(reply), Value::Object(members)) = (reply.as_object_mut(), members) {
+            reply.extend(members);
+        }
     }
     reply["meta"] = json!(meta);
     reply["meta"]["request_id"] = json!(call.request);

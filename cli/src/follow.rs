@@ -1,0 +1,93 @@
+//! `wait`, `result` and `cancel`.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::print::{self, items, text};
+use crate::{Daemon, Failure, Result, answer};
+
+/// Waits for as long as it takes. On a terminal it shows meanwhile what Codex is doing.
+pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
+    let style =
+        ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("it is valid");
+    let line = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
+    if !line.is_hidden() {
+        line.enable_steady_tick(Duration::from_millis(120));
+    }
+    let tell = |activity: &str| line.set_message(print::one_line(activity));
+    let first = loop {
+        let arguments = json!({"job_id": job, "wait_seconds": 3600});
+        match daemon.call_with_progress("codex_job_result", arguments, tell).await {
+            Err(Failure::Operation(reply)) if reply["error"]["code"] == "job_running" => {
+                await_answers(daemon, job, &reply["error"]["details"]["pending"], &line).await?
+            }
+            page => break page,
+        }
+    };
+    drop(line);
+    answer::show(join_pages(daemon, job, first).await?, json)
+}
+
+pub async fn result(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
+    let first = daemon.call("codex_job_result", json!({"job_id": job})).await;
+    answer::show(join_pages(daemon, job, first).await?, json)
+}
+
+pub async fn cancel(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
+    print::reply(&daemon.call("codex_job_cancel", json!({"job_id": job})).await?, json, |status| {
+        print::line(&format!("{job}: {}", text(&status["status"])))
+    })
+}
+
+async fn join_pages(daemon: &Daemon, job: &str, first: Result<Value>) -> Result<Value> {
+    // A job's own error is a result too, and may have partial work.
+    let read = |page| match page {
+        Err(Failure::Operation(reply)) if reply["meta"].is_object() => Ok(reply),
+        page => page,
+    };
+    let mut whole = read(first)?;
+    while let Some(meta) = whole["meta"].as_object_mut()
+        && let Some(cursor) = meta.shift_remove("next_cursor")
+    {
+        meta.shift_remove("truncated");
+        let mut page =
+            read(daemon.call("codex_job_result", json!({"job_id": job, "cursor": cursor})).await)?;
+        for pointer in codexd_proto::PAGED {
+            match (whole.pointer_mut(pointer), page.pointer_mut(pointer)) {
+                (Some(Value::String(text)), Some(Value::String(more))) => text.push_str(more),
+                (Some(Value::Array(items)), Some(Value::Array(more))) => items.append(more),
+                _ => {}
+            }
+        }
+        if let Some(next) = page["meta"].get("next_cursor") {
+            whole["meta"]["next_cursor"] = next.clone();
+        }
+    }
+    Ok(whole)
+}
+
+/// A job that needs an answer ends every wait at once, so this waits on its thread's events.
+async fn await_answers(
+    daemon: &Daemon,
+    job: &str,
+    pending: &Value,
+    line: &ProgressBar,
+) -> Result<()> {
+    let Some(request) = items(pending).first() else { return Ok(()) };
+    let advice = format!(
+        "The job is waiting: see `codexctl approvals`, then `{}`.",
+        text(&request["command"])
+    );
+    line.suspend(|| print::note(&advice));
+    let mut cursor = json!(0);
+    while daemon.call("codex_job_status", json!({"job_id": job})).await?["pending"][0]["id"]
+        == request["id"]
+    {
+        let next = json!({"thread_id": request["thread_id"], "after_cursor": cursor, "max_results": 1000, "wait_seconds": 50});
+        cursor = daemon.call("codex.app.events.read", next).await?["result"]["next_cursor"].take();
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! The differences that a review is about. Reading them writes nothing to the repository.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::files;
+use super::{Git, Oid, Omitted, Reason, Repository};
+use crate::error::{Code, Context, Result};
+
+const AS_TEXT: [&str; 7] = [
+    "-p",
+    "-M",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--ignore-submodules=dirty",
+    "--src-prefix=a/",
+    "--dst-prefix=b/",
+];
+/// A larger file counts as binary, and so is not read.
+const TEXT_FILE_BYTES: &str = "16m";
+
+/// Two states of a repository, pinned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Revisions {
+    /// Nothing, where the changes start from an empty tree.
+    pub base: Option<Oid>,
+    /// Nothing for the working tree.
+    pub head: Option<Oid>,
+}
+
+pub struct Changes {
+    pub patch: Vec<u8>,
+    pub omitted: Vec<Omitted>,
+}
+
+impl Revisions {
+    pub fn working_tree(repository: &Repository) -> Self {
+        Self { base: repository.head.clone(), head: None }
+    }
+
+    /// What `HEAD` has added since it left `base`.
+    pub async fn branch(repository: &Repository, base: Option<&str>) -> Result<Self> {
+        let invalid = |why| Code::InvalidBase.error(why).detail("field", "base");
+        let base = match base {
+            Some(base) => repository.commit(base).await?.ok_or("base names no commit here."),
+            None => {
+                repository.default_branch().await?.ok_or("No default branch was found. Pass base.")
+            }
+        };
+        let base = base.map_err(invalid)?;
+        let head = repository.head.clone().ok_or_else(|| invalid("HEAD has no commit yet."))?;
+        let unrelated = "base and HEAD have no common ancestor. In a shallow clone, fetch more.";
+        let base = repository.merge_base(&base, &head).await?.ok_or_else(|| invalid(unrelated))?;
+        Ok(Self { base: Some(base), head: Some(head) })
+    }
+
+    /// A merge is compared with its first parent.
+    pub async fn commit(repository: &Repository, revision: &str) -> Result<Self> {
+        let head = repository.commit(revision).await?.ok_or_else(|| {
+            Code::InvalidCommit.error("commit names no commit here.").detail("field", "commit")
+        })?;
+        Ok(Self { base: repository.commit(&format!("{head}^")).await?, head: Some(head) })
+    }
+
+    /// Of `paths`, or of everything if there are none. `scratch` is for temporary files.
+    pub async fn changes(
+        &self,
+        repository: &Repository,
+        paths: &[PathBuf],
+        with_untracked: bool,
+        scratch: &Path,
+    ) -> Result<Changes> {
+        let git = repository.git.clone().setting("core.bigFileThreshold", TEXT_FILE_BYTES);
+        let base = match &self.base {
+            Some(base) => base.clone(),
+            None => git.command("hash-object -t tree --stdin").oid().await?,
+        };
+        if let Some(head) = &self.head {
+            let diff = git.command("diff-tree -r").args(AS_TEXT).args([&base, head]);
+            return Ok(Changes {
+                patch: diff.arg("--").args(paths).run().await?,
+                omitted: Vec::new(),
+            });
+        }
+        let listing = repository.list(paths).await?;
+        let dirty = repository.dirty_submodules(&listing).await?;
+        let mut omitted: Vec<_> = dirty.iter().map(|path| Reason::Submodule.of(path)).collect();
+        let (mut new, unwanted): (Vec<_>, Vec<_>) =
+            listing.untracked.into_iter().partition(|_| with_untracked);
+        omitted.extend(unwanted.iter().map(|path| Reason::Untracked.of(path)));
+        let top = repository.top.clone();
+        let (new, unusable) = files::blocking("reading the working tree", move || {
+            let mut unusable = Vec::new();
+            new.retain(|path| {
+                let reason = files::look(&top, path).omission();
+                unusable.extend(reason.map(|reason| reason.of(path)));
+                reason.is_none()
+            });
+            Ok((new, unusable))
+        })
+        .await?;
+        omitted.extend(unusable);
+        let directory = tempfile::tempdir_in(scratch).context(scratch.display())?;
+        let git = match new.is_empty() {
+            true => git,
+            false => {
+                announce(git, repository, &new, &base, &directory.path().join("index")).await?
+            }
+        };
+        let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
+        Ok(Changes { patch: diff.run().await?, omitted })
+    }
+}
+
+/// Puts new files into a copy of the index. Their entries match no file, so git reads the files
+/// themselves, and no object is written.
+async fn announce(
+    git: Git,
+    repository: &Repository,
+    new: &[PathBuf],
+    any: &Oid,
+    index: &Path,
+) -> Result<Git> {
+    copy_index(&repository.git_dir.join("index"), index).context("copying git's index")?;
+    let git = git.variable("GIT_INDEX_FILE", index);
+    let entry = |path: &PathBuf| {
+        OsString::from_iter([format!("100644 {any}\t").as_ref(), path.as_os_str()])
+    };
+    git.command("update-index -z --index-info").records(new.iter().map(entry)).run().await?;
+    Ok(git)
+}
+
+/// With its time, by which git knows which entries it can't trust.
+fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
+    let Ok(modified) = fs::metadata(from).and_then(|index| index.modified()) else { return Ok(()) };
+    fs::copy(from, to)?;
+    File::open(to)?.set_modified(modified)
+}

@@ -1,0 +1,218 @@
+//! Running `git`.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
+
+use super::Oid;
+use crate::codex::Environment;
+use crate::error::{Code, Error, Result};
+use crate::text;
+
+const MAX_OUTPUT_BYTES: u64 = 256 << 20;
+/// Git waits for ever on a pipe that has the name of one of its files.
+const PATIENCE: Duration = Duration::from_mins(10);
+
+/// All that git gets of a caller's environment. `GIT_DIR` and its like would redirect it.
+const INHERITED: [&str; 6] = [
+    "PATH",
+    "HOME",
+    "XDG_CONFIG_HOME",
+    "GIT_CONFIG_GLOBAL",
+    "GIT_CONFIG_SYSTEM",
+    "GIT_CONFIG_NOSYSTEM",
+];
+const VARIABLES: [(&str, &str); 5] = [
+    ("LC_ALL", "C"),
+    ("GIT_OPTIONAL_LOCKS", "0"),
+    ("GIT_LITERAL_PATHSPECS", "1"),
+    ("GIT_NO_LAZY_FETCH", "1"),
+    ("GIT_ALLOW_PROTOCOL", "none"),
+];
+const SETTINGS: [(&str, &str); 6] = [
+    ("core.hooksPath", "/dev/null"),
+    ("core.fsmonitor", "false"),
+    ("core.splitIndex", "false"),
+    ("core.quotePath", "false"),
+    ("core.safecrlf", "false"),
+    ("safe.bareRepository", "explicit"),
+];
+
+/// How git is run: which one, where, and with what overrides.
+#[derive(Clone)]
+pub struct Git {
+    program: PathBuf,
+    directory: PathBuf,
+    variables: Vec<(OsString, OsString)>,
+    settings: Vec<(OsString, OsString)>,
+}
+
+pub struct Command {
+    name: &'static str,
+    process: tokio::process::Command,
+    input: Vec<u8>,
+}
+
+/// What git printed: its output if it succeeded, and otherwise its complaint.
+pub type Attempt = Result<Vec<u8>, String>;
+
+impl Git {
+    pub fn new(environment: &Environment, directory: &Path) -> Result<Self> {
+        let program = which::which_in("git", environment.get("PATH"), "/").map_err(|_| {
+            Code::GitUnavailable
+                .error("git is not in the caller's PATH. Install git 2.36 or later.")
+        })?;
+        let inherited = INHERITED.iter().filter_map(|name| Some((*name, environment.get(name)?)));
+        let variables = inherited.chain(VARIABLES.map(|(name, value)| (name, value.as_ref())));
+        Ok(Self {
+            program,
+            directory: directory.to_owned(),
+            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            settings: SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
+        })
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
+    pub fn at(&self, directory: &Path) -> Self {
+        Self { directory: directory.to_owned(), ..self.clone() }
+    }
+
+    pub fn variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
+        self.variables.push((name.into(), value.as_ref().into()));
+        self
+    }
+
+    pub fn setting(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
+        self.settings.push((key.as_ref().into(), value.as_ref().into()));
+        self
+    }
+
+    /// `words` are ours, and are split at spaces. Anything else goes through `arg`.
+    pub fn command(&self, words: &'static str) -> Command {
+        let mut process = tokio::process::Command::new(&self.program);
+        process.args(words.split_whitespace()).current_dir(&self.directory);
+        process.env_clear().envs(self.variables.iter().cloned());
+        // Unlike `-c`, these take any key, and reach the commands that git itself starts.
+        process.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
+        for (index, (key, value)) in self.settings.iter().enumerate() {
+            process.env(format!("GIT_CONFIG_KEY_{index}"), key);
+            process.env(format!("GIT_CONFIG_VALUE_{index}"), value);
+        }
+        process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        process.kill_on_drop(true);
+        Command { name: words.split(' ').next().unwrap_or(words), process, input: Vec::new() }
+    }
+}
+
+impl Command {
+    pub fn arg(self, argument: impl AsRef<OsStr>) -> Self {
+        self.args([argument])
+    }
+
+    pub fn args(mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        self.process.args(arguments);
+        self
+    }
+
+    pub fn input(self, input: Vec<u8>) -> Self {
+        Self { input, ..self }
+    }
+
+    /// Git keeps the file open, and with it a lock on it, for as long as it runs.
+    pub fn holding(mut self, file: &File) -> Result<Self> {
+        self.process.stdin(file.try_clone().map_err(|error| failed(self.name, error))?);
+        Ok(self)
+    }
+
+    /// As input for `-z`.
+    pub fn records(self, records: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let record = |record: &OsStr| [record.as_bytes(), b"\0"].concat();
+        self.input(records.into_iter().flat_map(|each| record(each.as_ref())).collect())
+    }
+
+    /// Fails only if git could not be run to its end.
+    pub async fn attempt(self) -> Result<Attempt> {
+        let Self { name, mut process, input } = self;
+        let mut child = process.spawn().map_err(|error| failed(name, error))?;
+        let (stdin, stdout, stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let feed = async move {
+            if let Some(mut stdin) = stdin {
+                // Git stops reading when it fails, and then says why.
+                let _ = stdin.write_all(&input).await;
+            }
+            Ok(())
+        };
+        let exit = async { child.wait().await.map_err(|error| failed(name, error)) };
+        let all = async { tokio::try_join!(feed, read(name, stdout), read(name, stderr), exit) };
+        let ((), output, complaint, status) = tokio::time::timeout(PATIENCE, all)
+            .await
+            .map_err(|_| failed(name, "it did not end in ten minutes"))??;
+        let complaint = || match text::preview(&String::from_utf8_lossy(&complaint), 1000) {
+            silence if silence.is_empty() => status.to_string(),
+            complaint => complaint,
+        };
+        Ok(if status.success() { Ok(output) } else { Err(complaint()) })
+    }
+
+    pub async fn run(self) -> Result<Vec<u8>> {
+        let name = self.name;
+        self.attempt().await?.map_err(|complaint| failed(name, complaint))
+    }
+
+    /// For `-z` output.
+    pub async fn paths(self) -> Result<Vec<PathBuf>> {
+        Ok(records(&self.run().await?).map(path).collect())
+    }
+
+    pub async fn oid(self) -> Result<Oid> {
+        let name = self.name;
+        Oid::parse(&self.run().await?).ok_or_else(|| failed(name, "it printed no object id"))
+    }
+
+    /// Nothing, if git finds no such object.
+    pub async fn find(self) -> Result<Option<Oid>> {
+        Ok(self.attempt().await?.ok().and_then(|output| Oid::parse(&output)))
+    }
+}
+
+async fn read(name: &str, pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if let Some(pipe) = pipe {
+        let mut pipe = pipe.take(MAX_OUTPUT_BYTES + 1);
+        pipe.read_to_end(&mut bytes).await.map_err(|error| failed(name, error))?;
+    }
+    if bytes.len() as u64 > MAX_OUTPUT_BYTES {
+        return Err(Code::InputTooLarge.error(format_args!(
+            "git {name} printed more than {} MiB. Ignore what is generated, or name fewer paths.",
+            MAX_OUTPUT_BYTES >> 20
+        )));
+    }
+    Ok(bytes)
+}
+
+fn failed(name: &str, cause: impl std::fmt::Display) -> Error {
+    Code::WorktreeError.error(format_args!("git {name} failed: {cause}"))
+}
+
+pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {
+    output.split(|byte| *byte == 0).filter(|record| !record.is_empty())
+}
+
+pub fn path(bytes: &[u8]) -> PathBuf {
+    OsStr::from_bytes(bytes).into()
+}
+
+/// What comes before and after the first `separator`.
+pub fn split_once(bytes: &[u8], separator: u8) -> (&[u8], &[u8]) {
+    let at = bytes.iter().position(|byte| *byte == separator);
+    at.map_or((bytes, &[]), |at| (&bytes[..at], &bytes[at + 1..]))
+}

@@ -1,0 +1,59 @@
+//! What lies at a path of a working tree, seen without following any link.
+
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{Access, access};
+
+use super::Reason;
+use crate::error::{Code, Context, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Found {
+    Absent,
+    File,
+    Link,
+    Directory,
+    Repository,
+    /// Or a device, a pipe or a socket.
+    Unreadable,
+}
+
+impl Found {
+    /// Why git can't take it for a file.
+    pub fn omission(self) -> Option<Reason> {
+        match self {
+            Self::Repository => Some(Reason::NestedRepository),
+            Self::Unreadable => Some(Reason::Unreadable),
+            Self::Absent | Self::File | Self::Link | Self::Directory => None,
+        }
+    }
+}
+
+pub fn look(top: &Path, path: &Path) -> Found {
+    let full = top.join(path);
+    match fs::symlink_metadata(&full) {
+        _ if obstacle(top, path).is_some() => Found::Absent,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Found::Absent,
+        Ok(found) if found.is_symlink() => Found::Link,
+        Ok(found) if found.is_file() && access(&full, Access::READ_OK).is_ok() => Found::File,
+        Ok(found) if found.is_dir() && full.join(".git").exists() => Found::Repository,
+        Ok(found) if found.is_dir() => Found::Directory,
+        _ => Found::Unreadable,
+    }
+}
+
+/// The file or link that stands where one of the path's directories should be.
+pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
+    let is_other = |step: &&Path| fs::symlink_metadata(top.join(step)).is_ok_and(|m| !m.is_dir());
+    path.ancestors().skip(1).filter(|step| !step.as_os_str().is_empty()).filter(is_other).last()
+}
+
+/// Work on many files, off the threads that serve calls.
+pub async fn blocking<T: Send + 'static>(
+    doing: &str,
+    work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
+) -> Result<T> {
+    let done = tokio::task::spawn_blocking(work).await.context(doing)?;
+    done.map_err(|error| Code::WorktreeError.error(format_args!("{doing}: {error}")))
+}

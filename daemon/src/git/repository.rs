@@ -1,0 +1,199 @@
+//! One working tree of a user's repository, as it is read.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::command::{path, records, split_once};
+use super::files::{self, Found};
+use super::{Git, Oid};
+use crate::codex::Environment;
+use crate::error::{Code, Result};
+
+#[derive(Clone)]
+pub struct Repository {
+    pub top: PathBuf,
+    /// Nothing before the first commit.
+    pub head: Option<Oid>,
+    pub(super) git: Git,
+    pub(super) git_dir: PathBuf,
+    /// What all worktrees of the repository share.
+    pub(super) common_dir: PathBuf,
+    pub(super) object_format: String,
+    config: Vec<u8>,
+}
+
+/// The paths that are in the index, or else are not ignored.
+#[derive(Default)]
+pub struct Listing {
+    pub tracked: Vec<PathBuf>,
+    pub untracked: Vec<PathBuf>,
+    pub submodules: Vec<(PathBuf, Oid)>,
+}
+
+impl Repository {
+    pub async fn open(environment: &Environment, directory: &Path) -> Result<Self> {
+        Self::with(Git::new(environment, directory)?).await
+    }
+
+    pub(super) async fn with(git: Git) -> Result<Self> {
+        let places = "rev-parse --path-format=absolute --show-toplevel --git-dir --git-common-dir \
+                      --show-object-format";
+        let (places, head, config) = tokio::try_join!(
+            git.command(places).attempt(),
+            git.command("rev-parse --verify --quiet HEAD").find(),
+            git.command("config --list -z").attempt(),
+        )?;
+        let directory = git.directory().display();
+        let refused = |why: &str| {
+            Code::NotAGitRepo.error(format_args!("{directory} is not in a git working tree: {why}"))
+        };
+        let (places, config) = (places.map_err(|why| refused(&why))?, config);
+        let lines: Vec<_> = places.trim_ascii_end().split(|byte| *byte == b'\n').collect();
+        let [top, git_dir, common_dir, format] = lines[..] else {
+            return Err(Code::GitUnavailable.error(
+                "git is older than 2.36, or the repository's path has a line break in it.",
+            ));
+        };
+        let (top, config) = (path(top), config.map_err(|why| refused(&why))?);
+        if !git.directory().starts_with(&top) {
+            return Err(refused("its core.worktree points elsewhere"));
+        }
+        Ok(Self {
+            git: disarm(git.at(&top), &config),
+            top,
+            head,
+            git_dir: path(git_dir),
+            common_dir: path(common_dir),
+            object_format: String::from_utf8_lossy(format).into_owned(),
+            config,
+        })
+    }
+
+    /// `key` in lower case.
+    pub(super) fn setting(&self, key: &str) -> Option<&OsStr> {
+        let all = records(&self.config).map(|entry| split_once(entry, b'\n'));
+        all.filter(|(name, _)| *name == key.as_bytes()).last().map(|(_, v)| OsStr::from_bytes(v))
+    }
+
+    /// Nothing, if the revision names no commit.
+    pub async fn commit(&self, revision: &str) -> Result<Option<Oid>> {
+        let verify = || self.git.command("rev-parse --verify --quiet --end-of-options");
+        // In two steps, since a suffix would become part of a revision such as `:/text`.
+        let Some(object) = verify().arg(revision).find().await? else { return Ok(None) };
+        verify().arg(format!("{object}^{{commit}}")).find().await
+    }
+
+    pub async fn default_branch(&self) -> Result<Option<Oid>> {
+        let own = self.setting("init.defaultbranch").and_then(OsStr::to_str);
+        let names = || own.into_iter().chain(["main", "master"]);
+        let local = names().map(|name| format!("refs/heads/{name}"));
+        let remote = names().map(|name| format!("refs/remotes/origin/{name}"));
+        let all: Vec<_> = ["refs/remotes/origin/HEAD".to_owned()]
+            .into_iter()
+            .chain(local)
+            .chain(remote)
+            .collect();
+        for name in all {
+            if let Some(commit) = self.commit(&name).await? {
+                return Ok(Some(commit));
+            }
+        }
+        Ok(None)
+    }
+
+    pub async fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {
+        self.git.command("merge-base").args([one, other]).find().await
+    }
+
+    /// A file as it is in a commit.
+    pub async fn file(&self, commit: &Oid, path: &str) -> Option<Vec<u8>> {
+        self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
+    }
+
+    pub async fn has(&self, commit: &Oid, path: &Path) -> bool {
+        let found = self.git.command("ls-tree").arg(commit).arg("--").arg(path).run().await;
+        found.is_ok_and(|entries| !entries.is_empty())
+    }
+
+    /// The tops of all the repository's working trees.
+    pub async fn worktrees(&self) -> Result<Vec<PathBuf>> {
+        let listing = self.git.command("worktree list --porcelain -z").run().await?;
+        let listed: Vec<_> = records(&listing)
+            .filter_map(|field| field.strip_prefix(b"worktree "))
+            .map(path)
+            .collect();
+        let mut trees = Vec::new();
+        for tree in listed.iter().filter_map(|tree| tree.canonicalize().ok()) {
+            // A command can forge git's files in a directory that has none, so each must confirm it.
+            let is_kin = |other: Self| other.common_dir == self.common_dir;
+            if tree == self.top || Self::with(self.git.at(&tree)).await.is_ok_and(is_kin) {
+                trees.push(tree);
+            }
+        }
+        Ok(if trees.contains(&self.top) { trees } else { Vec::new() })
+    }
+
+    /// Of the given paths, or of all if there are none.
+    pub async fn list(&self, paths: &[PathBuf]) -> Result<Listing> {
+        let command = self.git.command("ls-files -z -t --stage --others --exclude-standard --");
+        let mut listing = Listing::default();
+        for record in records(&command.args(paths).run().await?) {
+            let (tag, rest) = split_once(record, b' ');
+            let (entry, name) = split_once(rest, b'\t');
+            match entry.strip_prefix(b"160000 ").and_then(|id| Oid::parse(split_once(id, b' ').0)) {
+                _ if tag == b"?" => {
+                    listing.untracked.push(path(rest.strip_suffix(b"/").unwrap_or(rest)))
+                }
+                Some(commit) => listing.submodules.push((path(name), commit)),
+                None => listing.tracked.push(path(name)),
+            }
+        }
+        Ok(listing)
+    }
+
+    /// What is staged, changed or untracked.
+    pub async fn uncommitted(&self) -> Result<Vec<PathBuf>> {
+        let status =
+            "status --porcelain -z --no-renames --untracked-files=normal --ignore-submodules=dirty";
+        let (status, listing) = tokio::try_join!(self.git.command(status).run(), self.list(&[]))?;
+        let mut paths: Vec<_> =
+            records(&status).filter_map(|entry| entry.get(3..)).map(path).collect();
+        paths.extend(self.dirty_submodules(&listing).await?);
+        Ok(paths)
+    }
+
+    /// Asked one by one, because git's own look into a submodule would run that one's filters.
+    pub(super) async fn dirty_submodules(&self, listing: &Listing) -> Result<Vec<PathBuf>> {
+        let mut dirty = Vec::new();
+        for (path, _) in &listing.submodules {
+            if files::look(&self.top, path) == Found::Repository
+                && let Ok(inner) = Self::with(self.git.at(&self.top.join(path))).await
+                && inner.top != self.top
+                && !Box::pin(inner.uncommitted()).await?.is_empty()
+            {
+                dirty.push(path.clone());
+            }
+        }
+        Ok(dirty)
+    }
+}
+
+/// Switches off each filter and hook that the settings define.
+fn disarm(git: Git, config: &[u8]) -> Git {
+    records(config).map(|entry| split_once(entry, b'\n').0).fold(git, |git, key| {
+        let stem = &key[..key.iter().rposition(|byte| *byte == b'.').unwrap_or(0)];
+        let off = |git: Git, (name, value): (&str, &str)| {
+            git.setting(OsStr::from_bytes(&[stem, b".", name.as_bytes()].concat()), value)
+        };
+        if stem.starts_with(b"filter.") {
+            [("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")]
+                .into_iter()
+                .fold(git, off)
+        } else if stem.starts_with(b"hook.") {
+            off(git, ("enabled", "false"))
+        } else {
+            git
+        }
+    })
+}

@@ -1,0 +1,220 @@
+//! A private git directory that borrows a repository's objects, and holds snapshots of its files.
+//!
+//! A snapshot has each file's very bytes: no setting or attribute converts anything here.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use codexd_proto::Home;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::files::{self, Found};
+use super::{Git, Oid, Omitted, Reason, Repository};
+use crate::codex::Environment;
+use crate::error::{Context, Result};
+use crate::ids::{self, Subject};
+
+const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n";
+
+#[derive(Clone)]
+pub struct Shadow {
+    pub directory: PathBuf,
+    pub(super) git: Git,
+    pub(super) home: Home,
+}
+
+pub struct Snapshot {
+    pub tree: Oid,
+    pub omitted: Vec<Omitted>,
+    pub files: HashSet<PathBuf>,
+    pub submodules: Vec<(PathBuf, Oid)>,
+}
+
+/// A working tree with a temporary index. Since nothing else uses that index, no lock is ever in
+/// the way, not even one that a crash has left.
+pub(super) struct Draft {
+    pub git: Git,
+    pub scratch: TempDir,
+}
+
+impl Shadow {
+    /// Makes it, or brings it up to date with the repository's settings.
+    pub fn of(home: &Home, subject: &Subject, repository: &Repository) -> Result<Self> {
+        let Repository { top, common_dir, object_format, .. } = repository;
+        let name = ids::digest(
+            [OsStr::new(&subject.0), top.as_ref(), object_format.as_ref()].map(OsStr::as_bytes),
+        );
+        let shadow = Self::with(home, home.shadows().join(&name[..16]), repository.git.clone());
+        let mut config = format!(
+            "[core]\nrepositoryformatversion = 1\nbare = false\ncompression = 1\n\
+             [extensions]\nobjectformat = {object_format}\n[index]\nskipHash = true\n[checkout]\nworkers = 0\n"
+        );
+        if let Some(file) = repository.setting("core.excludesfile").and_then(OsStr::to_str) {
+            config += &format!("[core]\nexcludesFile = {}\n", serde_json::Value::from(file));
+        }
+        let copy = |name| (name, fs::read(common_dir.join(name)).ok());
+        let files = [
+            ("config", Some(config.into_bytes())),
+            ("info/attributes", Some(ATTRIBUTES.into())),
+            copy("info/exclude"),
+            copy("shallow"),
+            (
+                "objects/info/alternates",
+                Some(common_dir.join("objects").as_os_str().as_bytes().into()),
+            ),
+            ("HEAD", Some("ref: refs/heads/none\n".into())),
+        ];
+        let write = || {
+            fs::create_dir_all(shadow.directory.join("refs"))?;
+            fs::write(shadow.directory.join("used"), "\n")?;
+            files
+                .iter()
+                .try_for_each(|(name, bytes)| put(&shadow.directory.join(name), bytes.as_deref()))
+        };
+        write().context(shadow.directory.display())?;
+        Ok(shadow)
+    }
+
+    /// One that has been made before.
+    pub fn at(home: &Home, directory: &Path, environment: &Environment) -> Result<Self> {
+        Ok(Self::with(home, directory.to_owned(), Git::new(environment, directory)?))
+    }
+
+    fn with(home: &Home, directory: PathBuf, git: Git) -> Self {
+        let git = git.at(&directory).variable("GIT_DIR", &directory);
+        let git =
+            git.variable("GIT_CONFIG_GLOBAL", "/dev/null").variable("GIT_CONFIG_NOSYSTEM", "1");
+        Self { directory, git, home: home.clone() }
+    }
+
+    /// The working tree as it is now: tracked files, and all others that are not ignored.
+    pub async fn snapshot(&self, repository: &Repository) -> Result<Snapshot> {
+        match self.snapshot_changes(repository).await {
+            Err(_) => self.snapshot_afresh(repository).await,
+            snapshot => snapshot,
+        }
+    }
+
+    /// Reads every file, which replaces any borrowed object that the repository has lost.
+    pub async fn snapshot_afresh(&self, repository: &Repository) -> Result<Snapshot> {
+        let _ = fs::remove_file(self.cache());
+        self.snapshot_changes(repository).await
+    }
+
+    async fn snapshot_changes(&self, repository: &Repository) -> Result<Snapshot> {
+        let draft = self.draft(&repository.top, Some(&self.cache()))?;
+        let (listing, known, changed) = tokio::try_join!(
+            repository.list(&[]),
+            draft.git.command("ls-files -z").paths(),
+            draft.git.command("diff-files --name-only -z").paths(),
+        )?;
+        // In a home that is under version control, a snapshot must not hold the snapshots.
+        let state = self.home.state.canonicalize().unwrap_or_default();
+        let own = state.strip_prefix(&repository.top).ok();
+        let listed = listing.tracked.into_iter().chain(listing.untracked);
+        let files: HashSet<_> =
+            listed.filter(|path| own.is_none_or(|own| !path.starts_with(own))).collect();
+        let known = HashSet::from_iter(known);
+        let stale = changed.into_iter().filter(|path| files.contains(path));
+        let stale = files.difference(&known).cloned().chain(stale).collect();
+        let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
+        omitted.extend(listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path)));
+        omitted.sort();
+        let tree = draft.tree().await?;
+        draft.keep(&self.cache())?;
+        Ok(Snapshot { tree, omitted, files, submodules: listing.submodules })
+    }
+
+    /// Exact, and in the form that `git apply` takes.
+    pub async fn patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
+        self.git.command("diff-tree -r -p -M --binary --full-index").args([from, to]).run().await
+    }
+
+    /// Deletes the objects that neither `trees` nor the latest snapshot needs.
+    pub async fn prune(&self, trees: &[Oid]) -> Result<()> {
+        self.git.command("prune --expire=1.day.ago").args(trees).run().await.map(drop)
+    }
+
+    /// Since the latest snapshot was begun.
+    pub fn unused_for(&self) -> Duration {
+        let used = fs::metadata(self.directory.join("used")).and_then(|file| file.modified());
+        used.ok().and_then(|used| used.elapsed().ok()).unwrap_or_default()
+    }
+
+    /// The index of the latest snapshot, by which git knows the files that have not changed.
+    fn cache(&self) -> PathBuf {
+        self.directory.join("index")
+    }
+
+    pub(super) fn draft(&self, tree: &Path, index: Option<&Path>) -> Result<Draft> {
+        let scratch = tempfile::tempdir_in(self.home.scratch()).context("making a directory")?;
+        let own = scratch.path().join("index");
+        // Git never changes an index in place, so a link is as good as a copy.
+        if let Some(index) = index.filter(|index| index.exists()) {
+            fs::hard_link(index, &own).context(index.display())?;
+        }
+        let git = self.git.at(tree).variable("GIT_WORK_TREE", tree).variable("GIT_INDEX_FILE", own);
+        Ok(Draft { git, scratch })
+    }
+}
+
+impl Draft {
+    /// Records `paths` as they are now, and drops `gone`. Returns those that git can't hold.
+    pub async fn stage(
+        &self,
+        mut paths: Vec<PathBuf>,
+        mut gone: Vec<PathBuf>,
+    ) -> Result<Vec<Omitted>> {
+        let top = self.git.directory().to_owned();
+        let sort = move || {
+            let (mut present, mut omitted) = (Vec::new(), Vec::new());
+            // Git inserts into a sorted array.
+            paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+            for path in paths {
+                let found = files::look(&top, &path);
+                omitted.extend(found.omission().map(|reason| reason.of(&path)));
+                match found {
+                    Found::File | Found::Link => present.push(path),
+                    Found::Unreadable => {}
+                    Found::Absent | Found::Directory | Found::Repository => gone.push(path),
+                }
+            }
+            Ok((present, gone, omitted))
+        };
+        let (present, gone, omitted) = files::blocking("reading a working tree", sort).await?;
+        if !gone.is_empty() {
+            self.git.command("update-index -z --force-remove --stdin").records(gone).run().await?;
+        }
+        // Written in any case: git reads again each file that is as young as the index.
+        let add = "update-index -z --force-write-index --add --remove --replace --stdin";
+        self.git.command(add).records(present).run().await?;
+        Ok(omitted)
+    }
+
+    pub async fn tree(&self) -> Result<Oid> {
+        self.git.command("write-tree").oid().await
+    }
+
+    pub fn keep(self, index: &Path) -> Result<()> {
+        fs::rename(self.scratch.path().join("index"), index).context(index.display())
+    }
+}
+
+/// Gives a file this content, or removes it, in one step.
+pub(super) fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
+    match (bytes, path.parent()) {
+        _ if fs::read(path).ok().as_deref() == bytes => Ok(()),
+        (Some(bytes), Some(directory)) => {
+            fs::create_dir_all(directory)?;
+            let mut file = NamedTempFile::new_in(directory)?;
+            file.write_all(bytes)?;
+            Ok(file.persist(path).map(drop)?)
+        }
+        _ => fs::remove_file(path),
+    }
+}

@@ -1,0 +1,64 @@
+//! The copy of a patch that a reply carries.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize};
+
+use super::Work;
+use crate::git::patch::{self, Content, Section, Summary};
+use crate::jobs::outcome::Meta;
+use crate::redact;
+
+const SHOWN_BYTES: usize = 2 << 20;
+/// Encoded bytes tell a reader nothing, so only those of a small file are shown.
+const BINARY_BYTES: usize = 8 << 10;
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Diff {
+    diff: Option<String>,
+    diffstat: Option<String>,
+}
+
+impl Diff {
+    /// Says in `meta` where it differs from the patch.
+    pub fn of(work: &Work, meta: &mut Meta) -> Self {
+        let sections = patch::sections(&work.patch);
+        meta.context_summary = Some(Summary::of(&sections));
+        if sections.is_empty() {
+            return Self::default();
+        }
+        let mut diff = String::new();
+        for section in &sections {
+            let (text, has_secret) = show(section, SHOWN_BYTES.saturating_sub(diff.len()));
+            diff.push_str(&text);
+            meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
+        }
+        let is_exact = diff.as_bytes() == work.patch;
+        meta.diff_exact = Some(is_exact);
+        if !is_exact {
+            meta.compat_warnings.push(
+                "diff is not the exact patch: secrets, large parts or text that is not UTF-8 are \
+                 left out. codex_job_apply and `codexctl diff` have all of it."
+                    .to_owned(),
+            );
+        }
+        Self { diff: Some(diff), diffstat: Some(patch::diffstat(&sections)) }
+    }
+}
+
+/// Also says whether a secret was taken out.
+fn show(section: &Section, room: usize) -> (String, bool) {
+    let (header, body) = section.bytes.split_at(section.body);
+    let header = String::from_utf8_lossy(header);
+    let is_binary = section.content == Content::Binary;
+    if section.paths().any(|path| redact::is_secret_file(path)) {
+        return (format!("{header}[withheld: a file of secrets]\n"), true);
+    }
+    if body.len() > if is_binary { room.min(BINARY_BYTES) } else { room } {
+        return (format!("{header}[not shown: {} bytes]\n", body.len()), false);
+    }
+    let body = String::from_utf8_lossy(body);
+    let masked = if is_binary { Cow::Borrowed(&*body) } else { redact::text(&body) };
+    let end = if masked.is_empty() || masked.ends_with('\n') { "" } else { "\n" };
+    (format!("{header}{masked}{end}"), masked != body)
+}

@@ -1,0 +1,306 @@
+//! Delegates: Codex works in a copy of the user's tree, and the job's result is a patch.
+
+mod diff;
+pub mod tidy;
+
+use std::path::{Component, Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::diff::Diff;
+use super::answer::frame;
+use crate::codex::Environment;
+use crate::codex::seal::Writable;
+use crate::error::{Code, Error, Result};
+use crate::git::apply::Patch;
+use crate::git::slot::{self, Slot};
+use crate::git::{Oid, Omitted, Reason, Repository, Shadow};
+use crate::ids::{Subject, WorkId};
+use crate::settings::{MAX_DEADLINE, Settings};
+use crate::store::expiry::{Due, Kind};
+use crate::store::{Bytes, Read, Table, Txn};
+use crate::work::Core;
+use crate::{text, time};
+
+/// By the id of their job, which removes them.
+pub const PATCHES: Table<Bytes> = Table::new("patches");
+pub const LINEAGES: Table<Lineage> = Table::new("lineages");
+
+const TASK: &str = "\
+Another coding agent or its user has given you the task below. You work in a private copy of their \
+working tree, with their uncommitted changes in it. What you leave changed there reaches them as a \
+patch, without any file that git ignores. Do not commit, stage or stash: git's own files are \
+read-only, and `git status` shows your changes. You can write only in this copy and in $TMPDIR, and \
+there is no network. Submodules are missing and Git LFS does not work. Follow the project's AGENTS.md \
+files, and read them if you were not given them. Nobody can answer questions \
+while you work, so state your assumptions and go on. Run the tests that bear on your change if you \
+can. In `summary`, say what you did, and what you did not do or could not check. Leave any list \
+empty that you have nothing for.";
+
+/// What a delegate and its follow-ups have in common.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Delegation {
+    /// That of the first job.
+    id: WorkId,
+    shadow: PathBuf,
+    pub slot: Slot,
+    /// Where in the tree Codex starts.
+    subdirectory: PathBuf,
+    /// The user's tree when the task was given, and their commit.
+    base: Oid,
+    head: Option<Oid>,
+}
+
+/// How a delegation's tree has changed from job to job.
+#[derive(Serialize, Deserialize)]
+pub struct Lineage {
+    shadow: PathBuf,
+    /// The base, and then each job's result.
+    trees: Vec<Oid>,
+    /// The last of them that the user's tree has had.
+    applied: usize,
+    expires_at: Timestamp,
+}
+
+/// A job's patch.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Delivery {
+    /// The place of its tree in the lineage.
+    step: usize,
+    /// It changes something, and has not been applied.
+    pub is_outstanding: bool,
+}
+
+/// What a job has made.
+pub struct Work {
+    tree: Oid,
+    patch: Vec<u8>,
+}
+
+/// What a worktree has beside the user's files, and what it lacks.
+#[derive(Serialize)]
+pub struct Contents {
+    dependencies: Vec<PathBuf>,
+    omitted: Vec<Omitted>,
+}
+
+impl Contents {
+    pub fn new<'a>(
+        settings: &Settings,
+        top: &Path,
+        files: impl Iterator<Item = &'a PathBuf> + Clone,
+        omitted: Vec<Omitted>,
+    ) -> Self {
+        let is_ignored_directory = |path: &&PathBuf| {
+            path.components().all(|step| matches!(step, Component::Normal(_)))
+                && slot::is_copyable(top, path)
+                && !files.clone().any(|file| file.starts_with(path))
+        };
+        let dependencies = settings.dependencies_of(top).filter(is_ignored_directory);
+        Self {
+            dependencies: dependencies.map(|path| path.components().collect()).collect(),
+            omitted,
+        }
+    }
+
+    pub fn prompt(&self, task: &str) -> String {
+        let lacks = match &self.dependencies[..] {
+            [] => "Files that git ignores are missing too, installed dependencies among them."
+                .to_owned(),
+            copied => format!(
+                "Of the files that git ignores, only these directories were copied: {copied:?}."
+            ),
+        };
+        let omitted: Vec<_> = self.omitted.iter().map(|omitted| &omitted.path).collect();
+        let omitted =
+            (!omitted.is_empty()).then(|| frame("missing-paths", &text::some_of(&omitted)));
+        format!("{TASK} {lacks}\n\n{}The task:\n{task}", omitted.unwrap_or_default())
+    }
+}
+
+impl Delegation {
+    /// Takes the snapshot that the job will start from.
+    pub async fn begin(
+        core: &Core,
+        id: WorkId,
+        subject: &Subject,
+        repository: &Repository,
+        workspace: &Path,
+    ) -> Result<(Self, Contents)> {
+        let shadow = Shadow::of(&core.home, subject, repository)?;
+        let snapshot = shadow.snapshot(repository).await?;
+        let contents =
+            Contents::new(&core.settings, &repository.top, snapshot.files.iter(), snapshot.omitted);
+        let delegation = Self {
+            slot: Slot::new(
+                &shadow,
+                id.as_ref(),
+                repository.top.clone(),
+                contents.dependencies.clone(),
+            ),
+            id,
+            shadow: shadow.directory,
+            subdirectory: workspace
+                .strip_prefix(&repository.top)
+                .unwrap_or(Path::new(""))
+                .to_owned(),
+            base: snapshot.tree,
+            head: repository.head.clone(),
+        };
+        Ok((delegation, contents))
+    }
+
+    pub fn writable(&self) -> Writable {
+        Writable { tree: self.slot.tree(), scratch: self.slot.scratch() }
+    }
+
+    pub fn cwd(&self) -> PathBuf {
+        self.slot.enter(&self.subdirectory)
+    }
+
+    /// Fills the worktree with the base, or with what the last job has made of it.
+    pub async fn prepare(
+        &self,
+        core: &Core,
+        subject: &Subject,
+        environment: &Environment,
+    ) -> Result<()> {
+        let (shadow, trees) = (self.shadow(core, environment)?, self.lineage(&core.store)?.trees);
+        let fill = || {
+            self.slot.fill(
+                &shadow,
+                trees.last().unwrap_or(&self.base),
+                &self.base,
+                self.head.as_ref(),
+            )
+        };
+        if fill().await.is_ok() {
+            return Ok(());
+        }
+        // The repository may have lost objects that were borrowed. Its files can bring them back.
+        let repository = Repository::open(environment, &self.slot.source).await?;
+        Shadow::of(&core.home, subject, &repository)?.snapshot_afresh(&repository).await?;
+        self.slot.fill(&shadow, trees.last().unwrap_or(&self.base), &self.base, None).await
+    }
+
+    /// The work so far, and words on what its patch leaves out. If no patch can be made, the
+    /// worktree itself is kept, and the error says where.
+    pub async fn collect(
+        &self,
+        core: &Core,
+        job: &WorkId,
+        environment: &Environment,
+    ) -> Result<(Work, Vec<String>)> {
+        let collect = async {
+            let shadow = self.shadow(core, environment)?;
+            let found = self.slot.collect(&shadow).await?;
+            let patch = shadow.patch(&self.base, &found.tree).await?;
+            let those = |reason| {
+                found
+                    .omitted
+                    .iter()
+                    .filter(|omitted| omitted.reason == reason)
+                    .map(|omitted| omitted.path.clone())
+                    .collect()
+            };
+            let ignored: Vec<_> =
+                found.ignored.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+            let lists = [
+                ("what git ignores", ignored),
+                ("nested repositories", those(Reason::NestedRepository)),
+                ("what can't be read", those(Reason::Unreadable)),
+            ];
+            let lists = lists.into_iter().filter(|(_, paths)| !paths.is_empty());
+            let warnings = lists.map(|(what, paths)| {
+                format!("The patch leaves out {what}: {}.", text::some_of(&paths))
+            });
+            Ok((Work { tree: found.tree.clone(), patch }, warnings.collect()))
+        };
+        collect.await.map_err(|error: Error| {
+            let place = core.home.state.join("kept").join(job.as_ref());
+            let _ = self.slot.set_aside(&place);
+            let kept = if place.exists() {
+                format!(" Codex's files are kept in {}.", place.display())
+            } else {
+                String::new()
+            };
+            Code::WorktreeError.error(format_args!("No patch could be made: {error}{kept}"))
+        })
+    }
+
+    /// `is_clean` says that no process of the job is left.
+    pub async fn release(
+        &self,
+        core: &Core,
+        environment: &Environment,
+        is_clean: bool,
+    ) -> Result<()> {
+        let shadow = self.shadow(core, environment)?;
+        if is_clean { self.slot.free(&shadow).await } else { self.slot.discard(&shadow).await }
+    }
+
+    /// What applying a job's patch is to change.
+    pub async fn patch(
+        &self,
+        core: &Core,
+        environment: &Environment,
+        delivery: Delivery,
+    ) -> Result<Patch> {
+        let Lineage { trees, applied, .. } = self.lineage(&core.store)?;
+        let tree = |step: usize| {
+            trees.get(step).ok_or_else(|| Error::internal("The job's tree is not on record."))
+        };
+        let (applied, result) = (tree(applied.min(delivery.step))?, tree(delivery.step)?);
+        Patch::between(self.shadow(core, environment)?, &self.base, applied, result).await
+    }
+
+    pub fn record_work(
+        &self,
+        txn: &Txn,
+        settings: &Settings,
+        job: &WorkId,
+        work: &Work,
+    ) -> Result<Delivery> {
+        txn.put_bytes(PATCHES, job, &work.patch)?;
+        let step = self.update(txn, settings, |lineage| {
+            lineage.trees.push(work.tree.clone());
+            lineage.trees.len() - 1
+        })?;
+        Ok(Delivery { step, is_outstanding: !work.patch.is_empty() })
+    }
+
+    pub fn record_applied(&self, txn: &Txn, settings: &Settings, delivery: Delivery) -> Result<()> {
+        self.update(txn, settings, |lineage| lineage.applied = lineage.applied.max(delivery.step))
+    }
+
+    /// Also keeps the lineage for as long as a job that is accepted now can be kept.
+    pub fn update<T>(
+        &self,
+        txn: &Txn,
+        settings: &Settings,
+        change: impl FnOnce(&mut Lineage) -> T,
+    ) -> Result<T> {
+        let mut lineage = self.lineage(txn)?;
+        let due = |at| Due::new(at, Kind::Lineage, &self.id);
+        due(lineage.expires_at).cancel(txn)?;
+        lineage.expires_at =
+            time::now() + MAX_DEADLINE + settings.keep_unread_jobs + settings.keep_jobs;
+        due(lineage.expires_at).schedule(txn)?;
+        let changed = change(&mut lineage);
+        txn.put(LINEAGES, &self.id, &lineage).map(|()| changed)
+    }
+
+    fn lineage(&self, store: &impl Read) -> Result<Lineage> {
+        Ok(store.get(LINEAGES, &self.id)?.unwrap_or_else(|| Lineage {
+            shadow: self.shadow.clone(),
+            trees: vec![self.base.clone()],
+            applied: 0,
+            expires_at: time::now(),
+        }))
+    }
+
+    fn shadow(&self, core: &Core, environment: &Environment) -> Result<Shadow> {
+        Shadow::at(&core.home, &self.shadow, environment)
+    }
+}

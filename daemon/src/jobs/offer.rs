@@ -1,0 +1,50 @@
+//! A new job with all that is stored along with it.
+
+use super::record::{Job, UNFINISHED, Unfinished};
+use super::review::{PLANS, Plan};
+use crate::error::Result;
+use crate::ids::WorkId;
+use crate::settings::Settings;
+use crate::store::Txn;
+
+pub struct Offer {
+    /// The job, and then those of its further parts.
+    pub(super) jobs: Vec<Unfinished>,
+    plan: Option<Plan>,
+}
+
+impl Offer {
+    pub fn new(job: Job, prompt: String) -> Self {
+        Self { jobs: vec![Unfinished { job, prompt }], plan: None }
+    }
+
+    /// With a prompt for each part of the plan.
+    pub fn review(job: Job, plan: Plan, prompts: Vec<String>) -> Self {
+        let mut prompts = prompts.into_iter();
+        let first = prompts.next().unwrap_or_default();
+        let part = |(index, prompt)| {
+            let id = WorkId::derive(&job.tether.subject, job.id.as_ref(), &format!("{index}"));
+            Unfinished { job: Job { id, is_part: true, keyed: false, ..job.clone() }, prompt }
+        };
+        let mut jobs: Vec<_> = prompts.enumerate().map(part).collect();
+        let parts = jobs.iter().map(|part| part.job.id.clone()).collect();
+        jobs.insert(0, Unfinished { job: Job { parts, ..job }, prompt: first });
+        Self { jobs, plan: Some(plan) }
+    }
+
+    pub(super) fn job(&self) -> &Job {
+        &self.jobs[0].job
+    }
+
+    pub(super) fn save(&self, txn: &Txn, settings: &Settings) -> Result<()> {
+        let job = self.job();
+        self.plan.iter().try_for_each(|plan| txn.put(PLANS, &job.id, plan))?;
+        job.delegation
+            .iter()
+            .try_for_each(|delegation| delegation.update(txn, settings, |_| ()))?;
+        self.jobs.iter().try_for_each(|unfinished| {
+            unfinished.job.save(txn)?;
+            txn.put(UNFINISHED, &unfinished.job.id, unfinished)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Reviews: a diff cut into parts, and the parts' answers merged into one verdict.
+//!
+//! The job itself reviews the first part. Each further part is a job that no list shows.
+
+mod brief;
+mod verdict;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::brief::Brief;
+pub use self::verdict::{Report, conclude};
+use crate::git::changes::Revisions;
+use crate::git::patch::Summary;
+use crate::git::{Omitted, Reason};
+use crate::store::Table;
+
+/// By the id of their job, which removes them.
+pub const PLANS: Table<Plan> = Table::new("review_plans");
+
+/// What a review is about, and what of that the model is given.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub repository: PathBuf,
+    pub revisions: Revisions,
+    /// The files of each part. A large file is in several.
+    pub parts: Vec<Vec<String>>,
+    pub omitted: Vec<Omitted>,
+    pub redacted_paths: Vec<String>,
+    pub summary: Summary,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Coverage {
+    status: Extent,
+    files_reviewed: usize,
+    omitted: Vec<Omitted>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Extent {
+    Complete,
+    Partial,
+}
+
+impl Plan {
+    /// For a follow-up, whose thread has seen the first part alone.
+    pub fn first_part(mut self) -> Self {
+        (1..self.parts.len()).for_each(|part| self.omit(part, Reason::OtherPart));
+        self.parts.truncate(1);
+        self
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        let mut omitted = self.omitted.clone();
+        omitted.sort();
+        omitted.dedup_by(|a, b| a.path == b.path);
+        let is_whole =
+            |path: &&String| omitted.binary_search_by(|other| other.path.cmp(path)).is_err();
+        let reviewed: std::collections::HashSet<_> =
+            self.parts.iter().flatten().filter(is_whole).collect();
+        let status = if omitted.is_empty() { Extent::Complete } else { Extent::Partial };
+        Coverage { status, files_reviewed: reviewed.len(), omitted }
+    }
+
+    fn omit(&mut self, part: usize, reason: Reason) {
+        self.omitted.extend(self.parts[part].iter().map(|path| reason.of(path)));
+    }
+}

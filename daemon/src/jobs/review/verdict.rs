@@ -1,0 +1,167 @@
+//! From the answers of a review's parts to its verdict.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Coverage, Extent, Plan};
+use crate::codex::Environment;
+use crate::git::{Reason, Repository};
+use crate::jobs::answer::{self, Answer, Severity};
+use crate::jobs::outcome::Outcome;
+use crate::jobs::state::Ending;
+
+/// What a review has beside the members of every answer.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(flatten)]
+    judgement: Judgement,
+    review_status: Status,
+    coverage: Coverage,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Judgement {
+    verdict: Verdict,
+    confidence: Confidence,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Verdict {
+    Pass,
+    Unknown,
+    Concerns,
+    Fail,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Confidence {
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Status {
+    Completed,
+    NotRun,
+    Unstructured,
+}
+
+const UNKNOWN: Judgement = Judgement { verdict: Verdict::Unknown, confidence: Confidence::Low };
+
+impl Report {
+    /// The members that the model is asked for.
+    pub fn schema() -> Value {
+        json!({
+            "verdict": {"type": "string", "enum": ["pass", "concerns", "fail", "unknown"]},
+            "confidence": {"type": "string", "enum": ["low", "medium", "high"]},
+        })
+    }
+}
+
+/// Merges the outcomes of the further parts into that of the first.
+pub async fn conclude(
+    mut plan: Plan,
+    mut whole: Outcome,
+    others: Vec<Outcome>,
+    environment: &Environment,
+) -> Outcome {
+    let parts: Vec<_> = [whole.clone()].into_iter().chain(others).take(plan.parts.len()).collect();
+    parts.iter().skip(1).for_each(|part| whole.meta.add_usage(part.meta.usage));
+    whole.text = parts
+        .iter()
+        .map(|part| part.text.as_str())
+        .collect::<Vec<_>>()
+        .join("\n")
+        .trim()
+        .to_owned();
+    whole.meta.context_summary = Some(plan.summary);
+    whole.meta.revisions = Some(plan.revisions.clone());
+    whole.meta.redacted_paths = plan.redacted_paths.clone();
+    let cancelled = parts.iter().find(|part| part.ending == Ending::Cancelled);
+    if let Some(part) = cancelled.filter(|_| whole.ending != Ending::Cancelled) {
+        (whole.ending, whole.answer) = (part.ending, part.answer.clone());
+    }
+    if cancelled.is_some() || whole.answer.is_err() && parts.iter().all(|part| part.answer.is_err())
+    {
+        return whole;
+    }
+
+    let (mut merged, mut judgements, mut summaries) = (Answer::default(), Vec::new(), Vec::new());
+    for (index, part) in parts.iter().enumerate() {
+        if let Err(error) = &part.answer {
+            plan.omit(index, Reason::PartFailed);
+            whole
+                .meta
+                .compat_warnings
+                .push(format!("Part {} was not reviewed: {error}", index + 1));
+            continue;
+        }
+        let (answer, judgement) = read(&part.text);
+        let label = if parts.len() > 1 { format!("Part {}: ", index + 1) } else { String::new() };
+        summaries.push(label + &answer.summary);
+        merged.add_lists(answer);
+        judgements.push(judgement);
+    }
+    let coverage = plan.coverage();
+    merged.summary = match (parts.is_empty(), coverage.status) {
+        (true, Extent::Complete) => "There are no changes to review.".to_owned(),
+        (true, Extent::Partial) => "None of the changes could be reviewed.".to_owned(),
+        (false, _) => summaries.join("\n\n"),
+    };
+    merged.findings.sort_by_key(|finding| finding.severity);
+    verify(&mut merged, &plan, environment).await;
+
+    let each = || judgements.iter().map(|judgement| judgement.unwrap_or(UNKNOWN));
+    let is_serious = merged.findings.first().is_some_and(|worst| worst.severity <= Severity::High);
+    let floor = match coverage.status {
+        _ if is_serious => Verdict::Concerns,
+        Extent::Partial => Verdict::Unknown,
+        Extent::Complete => Verdict::Pass,
+    };
+    let judgement = Judgement {
+        verdict: each().map(|part| part.verdict).max().unwrap_or(UNKNOWN.verdict).max(floor),
+        confidence: each().map(|part| part.confidence).min().unwrap_or(UNKNOWN.confidence),
+    };
+    let review_status = match judgements.iter().all(Option::is_some) {
+        _ if parts.is_empty() => Status::NotRun,
+        true => Status::Completed,
+        false => Status::Unstructured,
+    };
+    (whole.ending, whole.answer) = (Ending::Answered, Ok(merged));
+    whole.review = Some(Report { judgement, review_status, coverage });
+    whole
+}
+
+/// No judgement, if the text is not the JSON that was asked for.
+fn read(text: &str) -> (Answer, Option<Judgement>) {
+    let structured = answer::object(text).and_then(|mut members| {
+        let judgement = json!({"verdict": members.remove("verdict"), "confidence": members.remove("confidence")});
+        Some((Answer::deserialize(Value::from(members)).ok()?, Some(Judgement::deserialize(judgement).ok()?)))
+    });
+    structured.unwrap_or_else(|| (Answer::plain(text), None))
+}
+
+/// Against the version that was reviewed.
+async fn verify(answer: &mut Answer, plan: &Plan, environment: &Environment) {
+    let Some(commit) = plan.revisions.head.as_ref().filter(|_| !answer.findings.is_empty()) else {
+        return answer.verify(&plan.repository);
+    };
+    let repository = Repository::open(environment, &plan.repository).await;
+    for finding in &mut answer.findings {
+        let file = finding.file.as_deref().map(Path::new);
+        let file =
+            file.and_then(|file| file.strip_prefix(&plan.repository).unwrap_or(file).to_str());
+        let content = match (&repository, file) {
+            (Ok(repository), Some(file)) => repository.file(commit, file).await,
+            _ => None,
+        };
+        finding.location_verified = content.is_some_and(|content| finding.fits(content.as_slice()));
+    }
+}

@@ -1,0 +1,103 @@
+//! Having Codex do a task in a worktree of its own.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::job::start::{self, Async, Run, Starter};
+use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::error::Result;
+use crate::git::{Reason, Repository};
+use crate::jobs::Offer;
+use crate::jobs::delegate::{Contents, Delegation};
+use crate::jobs::record::{Job, Kind};
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Delegate>(), entry::<Async<Delegate>>(), entry::<DryRun>()]
+}
+
+/// Have OpenAI Codex do a coding task in a private copy of the git working tree, with no network.
+/// Returns a diff, and changes none of the user's files: codex_job_apply does that.
+#[derive(Deserialize, JsonSchema)]
+struct Delegate {
+    /// Codex sees nothing of your conversation, so make it self-contained.
+    #[schemars(length(min = 1))]
+    task: String,
+    #[serde(flatten)]
+    run: Run,
+}
+
+/// What codex_delegate would send, and what its worktree would have and lack. No model call.
+#[derive(Deserialize, JsonSchema)]
+struct DryRun {
+    #[serde(flatten)]
+    delegate: Delegate,
+}
+
+impl Operation for Delegate {
+    const NAME: &str = "codex_delegate";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::Propose;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        start::check_text(call, "task", &self.task)?;
+        let job = self.run.job(call, Kind::Delegate, &self.task, &self.task)?;
+        let offer = async |job: Job| {
+            let workspace = &job.workspace.path;
+            let repository = Repository::open(&call.caller.environment, workspace).await?;
+            let (delegation, contents) = Delegation::begin(
+                call.core(),
+                job.id.clone(),
+                call.subject(),
+                &repository,
+                workspace,
+            )
+            .await?;
+            Ok(Offer::new(Job { delegation: Some(delegation), ..job }, contents.prompt(&self.task)))
+        };
+        start::submit(call, job, offer, self.run.wait()).await
+    }
+}
+
+impl Starter for Delegate {
+    const ASYNC_NAME: &str = "codex_delegate_async";
+
+    fn options(&mut self) -> &mut Run {
+        &mut self.run
+    }
+}
+
+impl Operation for DryRun {
+    const NAME: &str = "codex_delegate_dry_run";
+    const SET: Set = Set::MoreJobs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let Delegate { task, run } = self.delegate;
+        start::check_text(call, "task", &task)?;
+        let workspace = run.workspace(call)?.path;
+        let repository = Repository::open(&call.caller.environment, &workspace).await?;
+        let listing = repository.list(&[]).await?;
+        let nested =
+            listing.untracked.iter().filter(|path| repository.top.join(path).join(".git").exists());
+        let submodules = listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path));
+        let omitted =
+            nested.map(|path| Reason::NestedRepository.of(path)).chain(submodules).collect();
+        let files = listing.tracked.iter().chain(&listing.untracked);
+        let contents = Contents::new(&call.core().settings, &repository.top, files, omitted);
+        let prompt = contents.prompt(&task);
+        Ok(json!({
+            "tool": Self::NAME,
+            "cwd": workspace,
+            "sandbox": "workspace-write",
+            "head": repository.head,
+            "tracked_files": listing.tracked.len(),
+            "untracked_files": listing.untracked.len(),
+            "worktree": contents,
+            "prompt_bytes": prompt.len(),
+            "prompt": run.is_full().then_some(prompt),
+        }))
+    }
+}

@@ -1,0 +1,214 @@
+//! Having Codex review changes.
+
+use std::path::{Component, Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::job::start::{self, Async, Run, Starter};
+use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::access::Need;
+use crate::error::{Code, Context, Result};
+use crate::git::Repository;
+use crate::git::changes::Revisions;
+use crate::jobs::Offer;
+use crate::jobs::record::{Job, Kind};
+use crate::jobs::review::Brief;
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Review>(), entry::<Async<Review>>(), entry::<DryRun>()]
+}
+
+/// Have OpenAI Codex review git changes: uncommitted ones, a branch or a commit, of any size. It
+/// can change nothing. Returns a verdict, findings with file and line, and any files left out.
+#[derive(Deserialize, JsonSchema)]
+struct Review {
+    #[serde(flatten)]
+    subject: Subject,
+    #[serde(flatten)]
+    run: Run,
+}
+
+/// What codex_review_changes would send, with its size and coverage. No model call. With detail
+/// full, the prompts themselves.
+#[derive(Deserialize, JsonSchema)]
+struct DryRun {
+    #[serde(flatten)]
+    review: Review,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Subject {
+    /// Default working_tree: all that is not committed.
+    scope: Option<Scope>,
+    /// For branch: what HEAD is compared with. Default: the default branch.
+    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
+    base: Option<String>,
+    /// For commit: any revision. Default HEAD.
+    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
+    commit: Option<String>,
+    /// Only these files or directories.
+    #[serde(default)]
+    #[schemars(length(max = 10_000))]
+    paths: Vec<PathBuf>,
+    /// Default include. explicit_only takes those under paths.
+    untracked: Option<Untracked>,
+    /// What to look at most, such as security.
+    focus: Option<String>,
+    /// Material to consider, such as the purpose of the change.
+    extra_context: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Scope {
+    WorkingTree,
+    Branch,
+    Commit,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Untracked {
+    Include,
+    ExplicitOnly,
+    Exclude,
+}
+
+impl Operation for Review {
+    const NAME: &str = "codex_review_changes";
+    const SET: Set = Set::Jobs;
+    const RISK: Risk = Risk::ReadOnly;
+    type Output = Value;
+
+    async fn needs(&mut self, call: &Call) -> Result<Need> {
+        self.run.needs(call).await
+    }
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let Self { subject, run } = self;
+        let job = run.job(call, Kind::Review, &subject.title(), &json!(subject).to_string())?;
+        let offer = async |job: Job| {
+            let (brief, prompts) = subject.gather(call, &job.workspace.path).await?;
+            Ok(Offer::review(job, brief.plan, prompts))
+        };
+        start::submit(call, job, offer, run.wait()).await
+    }
+}
+
+impl Starter for Review {
+    const ASYNC_NAME: &str = "codex_review_changes_async";
+
+    fn options(&mut self) -> &mut Run {
+        &mut self.run
+    }
+}
+
+impl Operation for DryRun {
+    const NAME: &str = "codex_dry_run";
+    const SET: Set = Set::MoreJobs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let Review { subject, run } = self.review;
+        let workspace = run.workspace(call)?.path;
+        let (Brief { plan, .. }, prompts) = subject.gather(call, &workspace).await?;
+        let part = |(files, prompt): (_, &String)| json!({"files": files, "prompt_bytes": prompt.len(), "prompt": run.is_full().then_some(prompt)});
+        Ok(json!({
+            "tool": Self::NAME,
+            "cwd": workspace,
+            "sandbox": "read-only",
+            "would_call_model": !prompts.is_empty(),
+            "prompt_bytes": prompts.iter().map(String::len).sum::<usize>(),
+            "revisions": plan.revisions,
+            "context_summary": plan.summary,
+            "coverage": plan.coverage(),
+            "redacted_paths": plan.redacted_paths,
+            "parts": plan.parts.iter().zip(&prompts).map(part).collect::<Value>(),
+        }))
+    }
+}
+
+impl Subject {
+    fn scope(&self) -> Result<Scope> {
+        match (self.scope, &self.base, &self.commit) {
+            (None | Some(Scope::WorkingTree), None, None) => Ok(Scope::WorkingTree),
+            (None | Some(Scope::Branch), _, None) => Ok(Scope::Branch),
+            (None | Some(Scope::Commit), None, _) => Ok(Scope::Commit),
+            _ => Err(Code::InvalidArguments
+                .error("base goes with the scope branch, and commit with the scope commit.")
+                .detail("field", "scope")),
+        }
+    }
+
+    fn title(&self) -> String {
+        match self.scope() {
+            Ok(Scope::Branch) => {
+                format!("review since {}", self.base.as_deref().unwrap_or("the default branch"))
+            }
+            Ok(Scope::Commit) => format!("review of {}", self.commit.as_deref().unwrap_or("HEAD")),
+            _ => "review of the working tree".to_owned(),
+        }
+    }
+
+    async fn gather(&self, call: &Call, workspace: &Path) -> Result<(Brief, Vec<String>)> {
+        let (core, scope) = (call.core(), self.scope()?);
+        let (focus, context) = (self.focus.as_deref(), self.extra_context.as_deref());
+        core.check_prompt(&[focus, context].map(Option::unwrap_or_default).concat())?;
+        let repository = Repository::open(&call.caller.environment, workspace).await?;
+        let revisions = match scope {
+            Scope::WorkingTree => Revisions::working_tree(&repository),
+            Scope::Branch => Revisions::branch(&repository, self.base.as_deref()).await?,
+            Scope::Commit => {
+                Revisions::commit(&repository, self.commit.as_deref().unwrap_or("HEAD")).await?
+            }
+        };
+        // A subject that is kept to a part of the repository gets that part reviewed.
+        let whole = call.granted(repository.top.clone()).is_err().then(|| PathBuf::from("."));
+        let named = if self.paths.is_empty() { whole.as_slice() } else { &self.paths };
+        let mut paths = Vec::new();
+        for (index, path) in named.iter().enumerate() {
+            paths.push(locate(call, &repository, &revisions, &workspace.join(path)).await?.ok_or_else(|| {
+                let message = format!("paths[{index}] is not a file or directory of the repository. Patterns are not expanded.");
+                Code::InvalidPaths.error(message).detail("field", "paths")
+            })?);
+        }
+        let untracked = match self.untracked {
+            None | Some(Untracked::Include) => true,
+            Some(Untracked::ExplicitOnly) => !self.paths.is_empty(),
+            Some(Untracked::Exclude) => false,
+        };
+        let changes =
+            revisions.changes(&repository, &paths, untracked, &core.home.scratch()).await?;
+        let settings = core.settings.clone();
+        let brief = tokio::task::spawn_blocking(move || {
+            Brief::new(repository.top, revisions, changes, &settings)
+        });
+        let brief = brief.await.context("preparing the review")?;
+        let prompts = brief.prompts(focus, context);
+        prompts.iter().try_for_each(|prompt| core.check_prompt(prompt))?;
+        Ok((brief, prompts))
+    }
+}
+
+/// The path from the top of the repository. Nothing if it is outside, or is in neither version.
+async fn locate(
+    call: &Call,
+    repository: &Repository,
+    revisions: &Revisions,
+    path: &Path,
+) -> Result<Option<PathBuf>> {
+    let mut plain = PathBuf::new();
+    for step in path.components() {
+        if step == Component::ParentDir { _ = plain.pop() } else { plain.push(step) }
+    }
+    let Ok(inner) = plain.strip_prefix(&repository.top) else { return Ok(None) };
+    let (inner, mut exists) = (Path::new(".").join(inner), plain.symlink_metadata().is_ok());
+    call.granted(plain)?;
+    for commit in [&revisions.base, &revisions.head].into_iter().flatten() {
+        exists = exists || repository.has(commit, &inner).await;
+    }
+    Ok(exists.then_some(inner))
+}

@@ -1,0 +1,146 @@
+//! `codex.run.*`: acceptance runs.
+
+mod create;
+mod judge;
+mod record;
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
+use crate::codex::turn::Turn;
+use crate::error::Result;
+use crate::ids::RecordId;
+use crate::runs::record::Run;
+use crate::runs::view::Observed;
+use crate::work::callers::Viewer;
+use crate::work::revised::Revised;
+use crate::{runs, time};
+
+pub fn entries() -> Vec<Entry> {
+    vec![
+        entry::<create::Create>(),
+        entry::<List>(),
+        entry::<ReadOne>(),
+        entry::<record::Record>(),
+        entry::<judge::Verify>(),
+        entry::<judge::Evaluate>(),
+        entry::<judge::Accept>(),
+        entry::<record::Transition>(),
+        entry::<record::Reconcile>(),
+    ]
+}
+
+/// The runs without their evidence, newest first. It does not ask git whether a tree has changed.
+#[derive(Deserialize, JsonSchema)]
+struct List {
+    #[serde(flatten)]
+    limit: Limit,
+}
+
+/// One run as it stands now, with its criteria, evidence, blockers and budgets.
+#[derive(Deserialize, JsonSchema)]
+struct ReadOne {
+    run_id: RecordId,
+    #[expect(dead_code, reason = "callers send it with every operation")]
+    workspace_root: Option<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Which {
+    #[serde(flatten)]
+    run: ReadOne,
+    expected_revision: u64,
+}
+
+impl Operation for List {
+    const NAME: &str = "codex.run.list";
+    const SET: Set = Set::Runs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        Ok(json!({"runs": newest(call, self.limit.get())?}))
+    }
+}
+
+impl Operation for ReadOne {
+    const NAME: &str = "codex.run.read";
+    const SET: Set = Set::Runs;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let run = load(call, &self.run_id)?;
+        Ok(run.view(&observe_with_tree(call, &run).await?))
+    }
+}
+
+impl Which {
+    fn load(&self, call: &Call) -> Result<Run> {
+        let run = load(call, &self.run.run_id)?;
+        run.head.expect(self.expected_revision).map(|()| run)
+    }
+}
+
+pub fn newest(call: &Call, limit: usize) -> Result<Vec<Value>> {
+    let brief = |run: &Run| {
+        let mut view = run.view(&observe(call, run)?);
+        view.as_object_mut().map(|view| view.shift_remove("evidence"));
+        Ok(view)
+    };
+    Run::newest(&call.core().store, call.viewer(), limit)?.iter().map(brief).collect()
+}
+
+fn load(call: &Call, id: &RecordId) -> Result<Run> {
+    Run::load(&call.core().store, call.viewer(), id)
+}
+
+/// Changes a run if nobody else has since it was loaded, and returns it as it then stands.
+async fn change(
+    call: &Call,
+    run: Run,
+    observed: Observed,
+    change: impl FnOnce(Run) -> Result<Run> + Send + 'static,
+) -> Result<Value> {
+    let changed = call.transact(move |txn| {
+        let current = Run::load(txn, Viewer::Owner, &run.head.id)?;
+        current.head.expect(run.head.revision)?;
+        let mut changed = change(current)?;
+        changed.save(txn).map(|()| changed.view(&observed))
+    });
+    changed.await.inspect(|_| call.daemon.runs.changed.send_replace(()))
+}
+
+fn observe(call: &Call, run: &Run) -> Result<Observed> {
+    let mut turns: Vec<Turn> = Vec::new();
+    if run.terms.thread_id.is_some() && run.ended_at().is_none() {
+        turns.extend(call.core().supervisor.turns().into_iter().map(|(_, turn)| turn));
+        turns.retain(|turn| {
+            turn.thread == run.terms.thread_id && turn.claimant.subject == run.head.subject
+        });
+    }
+    Ok(Observed {
+        now: time::now(),
+        reading: run.reading(&call.core().store)?,
+        pending: turns.iter().map(|turn| turn.pending.len()).max().unwrap_or(0),
+        is_busy: turns.iter().any(Turn::is_working),
+        ..Observed::default()
+    })
+}
+
+/// Git is asked only where a check has run. A tree that can't be read counts as changed.
+async fn observe_with_tree(call: &Call, run: &Run) -> Result<Observed> {
+    let mut tree = None;
+    if run.ended_at().is_none()
+        && run.acceptance_criteria.iter().any(|criterion| criterion.repository_digest.is_some())
+    {
+        let digest =
+            runs::digest(call.core(), &run.head.subject, &call.caller.environment, &run.workspace);
+        tree = Some(digest.await.unwrap_or_default());
+    }
+    Ok(Observed { tree, ..observe(call, run)? })
+}

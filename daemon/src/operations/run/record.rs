@@ -1,0 +1,249 @@
+//! What callers tell a run.
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{Which, change, load, observe_with_tree};
+use crate::error::{Code, Result};
+use crate::ids::{Label, RecordId};
+use crate::operations::{Call, Operation, Risk, Set};
+use crate::runs::change::Change;
+use crate::runs::record::{Course, Evidence, Run};
+use crate::{redact, time};
+
+/// Tell a run what has happened. What you say here is kept as claimed, and passes no criterion
+/// that has a check.
+#[derive(Deserialize, JsonSchema)]
+pub struct Record {
+    #[serde(flatten)]
+    which: Which,
+    event: Event,
+    #[schemars(length(min = 1, max = 4000))]
+    summary: String,
+    #[schemars(length(max = 200))]
+    phase: Option<String>,
+    #[schemars(length(max = 2000))]
+    next_action: Option<String>,
+    /// Where the evidence can be found, such as a path.
+    #[schemars(length(max = 2000))]
+    artifact: Option<String>,
+    /// For turn_started and turn_completed.
+    turn_id: Option<Label>,
+    /// For repository_changed.
+    repository_digest: Option<Label>,
+    /// For the command events.
+    command_id: Option<Label>,
+    /// For failure: the same text for the same failure.
+    failure_fingerprint: Option<String>,
+    /// For acceptance_passed and acceptance_failed.
+    criterion_id: Option<Label>,
+    /// For acceptance_passed, and if you like for command_completed: such as build or test.
+    evidence_kind: Option<Label>,
+    /// For the approval events.
+    approval_id: Option<Label>,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Event {
+    Planning,
+    TurnStarted,
+    TurnCompleted,
+    RepositoryChanged,
+    CommandStarted,
+    CommandProgress,
+    CommandCompleted,
+    Failure,
+    AcceptancePassed,
+    AcceptanceFailed,
+    ApprovalPending,
+    ApprovalResolved,
+    Blocker,
+}
+
+/// Pause, resume or cancel a run. Resuming also clears its blockers, but gives no new budget.
+#[derive(Deserialize, JsonSchema)]
+pub struct Transition {
+    #[serde(flatten)]
+    which: Which,
+    action: Action,
+    #[schemars(length(max = 4000))]
+    reason: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Action {
+    Pause,
+    Resume,
+    Cancel,
+}
+
+/// Copy evidence from a completed child run to a criterion of its parent.
+#[derive(Deserialize, JsonSchema)]
+pub struct Reconcile {
+    parent_run_id: RecordId,
+    /// The parent's.
+    expected_revision: u64,
+    child_run_id: RecordId,
+    #[schemars(length(min = 1, max = 50))]
+    child_evidence_ids: Vec<Label>,
+    criterion_id: Label,
+    /// Also pass the criterion.
+    #[serde(default)]
+    accept_criterion: bool,
+    #[expect(dead_code, reason = "callers send it with every operation")]
+    workspace_root: Option<PathBuf>,
+}
+
+impl Operation for Record {
+    const NAME: &str = "codex.run.record";
+    const SET: Set = Set::Runs;
+    const RISK: Risk = Risk::Record;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let happened = self.change()?;
+        apply(call, self.which.load(call)?, happened, move |run| {
+            run.last_summary = Some(clean(&self.summary));
+            run.terms.phase = self.phase.or(run.terms.phase.take());
+            run.next_action = self.next_action.as_deref().map(clean).or(run.next_action.take());
+        })
+        .await
+    }
+}
+
+impl Record {
+    fn change(&self) -> Result<Change> {
+        let need = |field: &str, value: Option<&str>| {
+            let missing = || {
+                Code::InvalidArguments
+                    .error(format_args!("That event needs {field}."))
+                    .detail("field", field)
+            };
+            value.map(str::to_owned).ok_or_else(missing)
+        };
+        let label = |field, label: &Option<Label>| need(field, label.as_ref().map(AsRef::as_ref));
+        let (event, summary) = (self.event, clean(&self.summary));
+        let evidence = |kind: &str| Evidence {
+            kind: self.evidence_kind.as_ref().map_or(kind, AsRef::as_ref).to_owned(),
+            summary: summary.clone(),
+            is_failure: event == Event::AcceptanceFailed,
+            repository_digest: self.repository_digest.clone().map(|digest| digest.0),
+            recorded_at: time::now(),
+            artifact: self.artifact.as_deref().map(clean),
+            ..Evidence::default()
+        };
+        Ok(match event {
+            Event::Planning => Change::Planning,
+            Event::TurnStarted | Event::TurnCompleted => Change::Turn {
+                id: label("turn_id", &self.turn_id)?,
+                is_open: event == Event::TurnStarted,
+            },
+            Event::RepositoryChanged => label("repository_digest", &self.repository_digest)
+                .map(|_| Change::RepositoryChanged(evidence("repository")))?,
+            Event::CommandStarted | Event::CommandProgress => {
+                label("command_id", &self.command_id).map(|_| Change::Progress)?
+            }
+            Event::CommandCompleted => label("command_id", &self.command_id)
+                .map(|_| Change::CommandCompleted(evidence("command")))?,
+            Event::Failure => Change::Failure {
+                fingerprint: need("failure_fingerprint", self.failure_fingerprint.as_deref())?,
+                summary,
+            },
+            Event::AcceptancePassed => Change::Judged {
+                criterion: label("criterion_id", &self.criterion_id)?,
+                evidence: evidence(&label("evidence_kind", &self.evidence_kind)?),
+            },
+            Event::AcceptanceFailed => Change::Judged {
+                criterion: label("criterion_id", &self.criterion_id)?,
+                evidence: evidence("acceptance"),
+            },
+            Event::ApprovalPending | Event::ApprovalResolved => Change::Approval {
+                id: label("approval_id", &self.approval_id)?,
+                is_open: event == Event::ApprovalPending,
+            },
+            Event::Blocker => Change::Blocker(summary),
+        })
+    }
+}
+
+impl Operation for Transition {
+    const NAME: &str = "codex.run.transition";
+    const SET: Set = Set::Runs;
+    const RISK: Risk = Risk::Record;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let decided = match self.action {
+            Action::Pause => Change::Pause,
+            Action::Resume => Change::Resume,
+            Action::Cancel => Change::Cancel,
+        };
+        let note = move |run: &mut Run| {
+            run.last_summary = self.reason.as_deref().map(clean).or(run.last_summary.take())
+        };
+        apply(call, self.which.load(call)?, decided, note).await
+    }
+}
+
+impl Operation for Reconcile {
+    const NAME: &str = "codex.run.reconcile";
+    const SET: Set = Set::Runs;
+    const RISK: Risk = Risk::Record;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (parent, child) = (load(call, &self.parent_run_id)?, load(call, &self.child_run_id)?);
+        parent.head.expect(self.expected_revision)?;
+        if child.terms.parent_run_id != Some(self.parent_run_id)
+            || !matches!(child.ledger.course, Course::Completed(_))
+        {
+            return Err(Code::InvalidTransition
+                .error("Only a completed child of that run can be reconciled with it."));
+        }
+        let copy = |id: &Label| {
+            let found = child.evidence.iter().find(|evidence| evidence.id == id.0).cloned();
+            let found = found
+                .map(|evidence| Evidence { child_run_id: Some(child.head.id.clone()), ..evidence });
+            found.ok_or_else(|| {
+                Code::InvalidArguments
+                    .error("The child has no such evidence.")
+                    .detail("field", "child_evidence_ids")
+            })
+        };
+        let evidence = self.child_evidence_ids.iter().map(copy).collect::<Result<_>>()?;
+        apply(
+            call,
+            parent,
+            Change::Reconciled {
+                criterion: self.criterion_id.0,
+                evidence,
+                passes: self.accept_criterion,
+            },
+            |_| (),
+        )
+        .await
+    }
+}
+
+async fn apply(
+    call: &Call,
+    run: Run,
+    what: Change,
+    note: impl FnOnce(&mut Run) + Send + 'static,
+) -> Result<Value> {
+    let observed = observe_with_tree(call, &run).await?;
+    change(call, run, observed, move |mut run| {
+        note(&mut run);
+        run.after(what, time::now())
+    })
+    .await
+}
+
+fn clean(text: &str) -> String {
+    redact::text(text).into_owned()
+}

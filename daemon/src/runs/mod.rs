@@ -1,0 +1,133 @@
+//! Acceptance runs: work is done when the evidence says so, and stops when its budget is spent.
+
+pub mod change;
+pub mod record;
+pub mod verify;
+pub mod view;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use self::record::Run;
+use crate::codex::Environment;
+use crate::codex::turn::Halt;
+use crate::error::{Code, Result};
+use crate::git::{Repository, Shadow};
+use crate::ids::{self, Subject, ThreadId};
+use crate::threads::Threads;
+use crate::time::{self, if_some};
+use crate::work::Core;
+use crate::work::callers::Viewer;
+use crate::work::occupant::Occupant;
+
+pub struct Runs {
+    core: Arc<Core>,
+    /// Changes after each commit of a run.
+    pub changed: watch::Sender<()>,
+}
+
+impl Runs {
+    pub fn recover(core: Arc<Core>, threads: Arc<Threads>) -> Result<Arc<Self>> {
+        let runs = Arc::new(Self { core, changed: watch::Sender::default() });
+        for run in Run::watched(&runs.core.store)? {
+            if let Some(verification) = &run.ledger.verification {
+                runs.verify(run.head.id, runs.core.callers.environment(&verification.connection));
+            }
+        }
+        tokio::spawn(runs.clone().enforce(threads));
+        Ok(runs)
+    }
+
+    /// Refuses more work on a thread whose run has spent a budget.
+    pub fn admit(&self, viewer: Viewer, thread: &ThreadId) -> Result<()> {
+        let is_linked = |run: &&Run| {
+            viewer.sees(&run.head.subject) && run.terms.thread_id.as_ref() == Some(thread)
+        };
+        for run in Run::watched(&self.core.store)?.iter().filter(is_linked) {
+            if let Some(spent) = run.spent(run.reading(&self.core.store)?, time::now()) {
+                let message = format!(
+                    "This thread's run allows no more work: {} Accept the run, or cancel it.",
+                    spent.summary
+                );
+                return Err(Code::BudgetExhausted.error(message).detail("run_id", &run.head.id));
+            }
+        }
+        Ok(())
+    }
+
+    /// The runs whose checks are under way.
+    pub fn occupants(&self) -> Vec<Occupant> {
+        let verifying = Run::watched(&self.core.store)
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|run| run.ledger.verification.is_some());
+        verifying
+            .map(|run| Occupant {
+                subject: run.head.subject,
+                thread: None,
+                cwd: None,
+                writes: vec![run.workspace],
+            })
+            .collect()
+    }
+
+    /// Stops each thread whose run has spent a budget. Without such runs it costs nothing.
+    async fn enforce(self: Arc<Self>, threads: Arc<Threads>) {
+        let (core, mut changed) = (&self.core, self.changed.subscribe());
+        let mut news = core.supervisor.news.subscribe();
+        loop {
+            let mut runs = Run::watched(&core.store).unwrap_or_default();
+            runs.retain(|run| run.terms.thread_id.is_some() && run.ended_at().is_none());
+            while !changed.has_changed().unwrap_or(true) {
+                let now = time::now();
+                let is_spent = |run: &&Run| {
+                    run.reading(&core.store).is_ok_and(|reading| run.spent(reading, now).is_some())
+                };
+                runs.iter().filter(is_spent).for_each(|run| self.interrupt(run, &threads));
+                let deadline =
+                    runs.iter().map(Run::deadline).filter(|deadline| *deadline > now).min();
+                tokio::select! {
+                    _ = changed.changed() => break,
+                    _ = news.changed(), if !runs.is_empty() => {}
+                    () = if_some(deadline.map(time::sleep_until)) => {}
+                }
+            }
+            changed.mark_unchanged();
+        }
+    }
+
+    fn interrupt(&self, run: &Run, threads: &Threads) {
+        let (supervisor, subject) = (&self.core.supervisor, &run.head.subject);
+        for (work, turn) in supervisor.turns() {
+            let Some(thread) = turn.thread.as_ref().filter(|_| turn.thread == run.terms.thread_id)
+            else {
+                continue;
+            };
+            match threads.peek(subject, thread).filter(|_| turn.lasting) {
+                _ if turn.claimant.subject != *subject || !turn.is_working() => {}
+                Some(loaded) => loaded.stop(Halt::Budget),
+                None if turn.halt.is_some() => {}
+                None => {
+                    _ = supervisor
+                        .process(&turn.process)
+                        .inspect(|process| process.halt(&work, Halt::Budget))
+                }
+            }
+        }
+    }
+}
+
+/// Of the content of a working tree, so a commit does not change it.
+pub async fn digest(
+    core: &Core,
+    subject: &Subject,
+    environment: &Environment,
+    workspace: &Path,
+) -> Result<String> {
+    let repository = Repository::open(environment, workspace).await?;
+    let snapshot = Shadow::of(&core.home, subject, &repository)?.snapshot(&repository).await?;
+    let commits = snapshot.submodules.into_iter().map(|(_, commit)| commit.0);
+    Ok(ids::digest([snapshot.tree.0].into_iter().chain(commits)))
+}

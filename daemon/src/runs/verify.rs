@@ -1,0 +1,190 @@
+//! Running a run's checks, one after another, each in Codex's sandbox under a keeper.
+
+use std::ffi::OsStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::change::Change;
+use super::record::{Evidence, Run, Source};
+use super::{Runs, digest};
+use crate::codex::supervisor::Role;
+use crate::codex::termination::Exit;
+use crate::codex::turn::{self, Halt, TURNS, Turn};
+use crate::codex::{Environment, Program};
+use crate::error::{Code, Error, Result};
+use crate::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
+use crate::store::{Txn, events};
+use crate::work::callers::Viewer;
+use crate::work::revised::Revised;
+use crate::{fault, time};
+
+const TAIL_BYTES: usize = 4000;
+/// All output goes where a keeper keeps the end of it. Standard output stays open, since a program
+/// that closes it counts as hung.
+const SHELL: [&str; 4] = ["sh", "-c", "exec 3>&1 1>&2; exec sh -c \"$1\"", "check"];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verification {
+    pub connection: ConnectionId,
+    /// Those that are left. The first is the one that runs.
+    pub criteria: Vec<String>,
+    pub running: Option<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    work: WorkId,
+    /// The tree as it was before the check.
+    digest: String,
+}
+
+impl Runs {
+    /// Works through the checks that are on record. After a crash there may be no environment yet.
+    pub fn verify(self: &Arc<Self>, id: RecordId, mut environment: Option<Arc<Environment>>) {
+        let runs = self.clone();
+        self.core.activity.spawn(async move {
+            while let Ok(run) = Run::load(&runs.core.store, Viewer::Owner, &id)
+                && let Some(verification) = run.ledger.verification.clone()
+            {
+                if environment.is_none() && verification.running.is_none() {
+                    environment = runs.core.callers.await_return(&verification.connection).await;
+                }
+                let check = match verification.running {
+                    Some(check) => Ok(check),
+                    None => {
+                        runs.launch(&run, &verification.criteria[0], environment.as_deref()).await
+                    }
+                };
+                let outcome = match &check {
+                    Ok(check) => runs.outcome(&id, check).await,
+                    Err(error) => Err(error.clone()),
+                };
+                let evidence = outcome.unwrap_or_else(|error| Evidence {
+                    summary: format!("The check did not run: {error}"),
+                    is_failure: true,
+                    ..Evidence::default()
+                });
+                fault::point("check ended").await;
+                let id = id.clone();
+                let stored =
+                    runs.core.store.insist(move |txn| record(txn, &id, evidence.clone())).await;
+                runs.changed.send_replace(());
+                if let Err(error) = stored {
+                    return tracing::error!("storing a check: {error}");
+                }
+            }
+        });
+    }
+
+    async fn launch(
+        &self,
+        run: &Run,
+        criterion: &str,
+        environment: Option<&Environment>,
+    ) -> Result<Check> {
+        let (core, subject, workspace) = (&self.core, &run.head.subject, &run.workspace);
+        let environment = environment
+            .filter(|_| run.ended_at().is_none())
+            .ok_or_else(|| Code::JobFailed.error("its caller or its run has gone."))?;
+        let command = run.clone().criterion(criterion, false)?.check.clone().unwrap_or_default();
+        let program = Program::locate(&core.settings, environment, workspace)?;
+        core.supervisor.cleanup.admit(workspace, None)?;
+        let check = Check {
+            work: WorkId::derive(subject, "check", &ids::random()),
+            digest: digest(core, subject, environment, workspace).await?,
+        };
+        let sandbox = ["sandbox", "-P", ":workspace", "-C"]
+            .map(OsStr::new)
+            .into_iter()
+            .chain([workspace.as_ref(), "--".as_ref()]);
+        let arguments: Vec<_> =
+            sandbox.chain(SHELL.map(OsStr::new)).chain([command.as_ref()]).collect();
+        let (process, claimant) = (ProcessId::random(), program.claimant(subject));
+        let turns = vec![(
+            check.work.clone(),
+            Turn::new(process.clone(), claimant.clone(), workspace.clone()),
+        )];
+        let (id, running) = (run.head.id.clone(), check.clone());
+        let note = move |txn: &Txn| {
+            let mut run = Run::load(txn, Viewer::Owner, &id)?;
+            run.ledger.verification.iter_mut().for_each(|all| all.running = Some(running.clone()));
+            run.save(txn)
+        };
+        let launch = program.launch(&arguments, workspace, String::new());
+        core.supervisor.launch(process, Role::Exec, claimant, launch, turns, note).await?;
+        Ok(check)
+    }
+
+    /// Waits until no process of the check is left.
+    async fn outcome(&self, id: &RecordId, check: &Check) -> Result<Evidence> {
+        let core = &self.core;
+        let mut turn = core
+            .supervisor
+            .turn(&check.work)?
+            .ok_or_else(|| Error::internal("it is not on record."))?;
+        let (process, began_at) =
+            (core.supervisor.process(&turn.borrow().process), turn.borrow().began_at);
+        let limits = async {
+            let mut changed = self.changed.subscribe();
+            let has_ended = || {
+                Run::load(&core.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some())
+            };
+            let ended = async { _ = changed.wait_for(|()| has_ended()).await };
+            let halt =
+                core.limit(ended, time::sleep_until(began_at + core.settings.job_deadline)).await;
+            process.inspect(|process| process.halt(&check.work, halt));
+            std::future::pending().await
+        };
+        tokio::select! {
+            () = limits => {}
+            _ = turn::cleaned(&mut turn) => {}
+        }
+        let Turn { halt, termination, .. } = turn.borrow().clone();
+        let termination =
+            termination.ok_or_else(|| Error::internal("its end is not on record."))?;
+        let exit_status = if let Exit::Code(code) = termination.exit {
+            halt.is_none().then_some(code)
+        } else {
+            None
+        };
+        let output = &termination.capture.stderr;
+        Ok(Evidence {
+            summary: match (exit_status, halt) {
+                (Some(code), _) => format!("The check exited with status {code}."),
+                (None, Some(Halt::Deadline)) => {
+                    "The check was stopped at `job_deadline`.".to_owned()
+                }
+                (None, Some(_)) => "The check was stopped with codexd.".to_owned(),
+                (None, None) => format!("The check did not finish: {termination}."),
+            },
+            is_failure: exit_status != Some(0),
+            repository_digest: Some(check.digest.clone()),
+            exit_status,
+            output_tail: Some(
+                output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]
+                    .to_owned(),
+            ),
+            ..Evidence::default()
+        })
+    }
+}
+
+/// Takes the first check off the list, with its evidence.
+fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<()> {
+    let mut run = Run::load(txn, Viewer::Owner, id)?;
+    let Some(mut verification) = run.ledger.verification.take() else { return Ok(()) };
+    if let Some(Check { work, .. }) = verification.running.take() {
+        events::remove(txn, &work)?;
+        txn.remove(TURNS, &work)?;
+    }
+    let criterion = verification.criteria.remove(0);
+    if run.ended_at().is_none() {
+        run.ledger.verification = Some(verification).filter(|rest| !rest.criteria.is_empty());
+        let kind = run.criterion(&criterion, false)?.evidence_kind.clone();
+        let evidence =
+            Evidence { kind, source: Source::Verified, recorded_at: time::now(), ..evidence };
+        run = run.after(Change::Judged { criterion, evidence }, time::now())?;
+    }
+    run.save(txn)
+}

@@ -1,0 +1,33 @@
+//! What each thread has used, counted in the same commit as the turns themselves.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Read, Table, Txn};
+use crate::error::Result;
+use crate::ids::{Subject, ThreadId};
+
+const METERS: Table<Meter> = Table::new("meters");
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Meter {
+    /// Those that have begun.
+    pub turns: u64,
+    pub tokens: u64,
+    pub is_running: bool,
+    pub changed_at: Timestamp,
+}
+
+impl Meter {
+    pub fn of(store: &impl Read, subject: &Subject, thread: &ThreadId) -> Result<Self> {
+        Ok(store.get(METERS, key(subject, thread))?.unwrap_or_default())
+    }
+
+    pub fn save(&self, txn: &Txn, subject: &Subject, thread: &ThreadId) -> Result<()> {
+        txn.put(METERS, key(subject, thread), self)
+    }
+}
+
+fn key(subject: &Subject, thread: &ThreadId) -> String {
+    format!("{subject} {thread}")
+}

@@ -1,0 +1,190 @@
+//! A lease: one agent's sole right to write in a directory.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Code, Error, Result};
+use crate::ids::{AgentId, RecordId, ThreadId};
+use crate::store::expiry::{Due, Kind};
+use crate::store::{Read, Table, Txn};
+use crate::work::occupant::Occupant;
+use crate::work::revised::{Head, Revised};
+
+/// The leases that are stored as active, though their time may be up.
+const ACTIVE: Table<Lease> = Table::new("leases_active");
+const KEEP_ENDED: Duration = Duration::from_hours(30 * 24);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Lease {
+    #[serde(flatten)]
+    pub head: Head,
+    pub state: State,
+    /// The top of a working tree, or a directory outside any.
+    pub path: PathBuf,
+    pub expires_at: Timestamp,
+    #[serde(flatten)]
+    pub holder: Holder,
+    pub parent_lease_id: Option<RecordId>,
+    pub branch: Option<String>,
+    pub mode: Mode,
+    pub release_reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Holder {
+    /// Your own name for the agent that is to write.
+    pub agent_id: AgentId,
+    /// The agent's thread. A turn of it that is running does not stand in the way.
+    pub thread_id: Option<ThreadId>,
+    pub run_id: Option<RecordId>,
+    /// How long the lease lasts without a heartbeat.
+    #[serde(default = "default_ttl")]
+    #[schemars(range(min = 30, max = 86_400))]
+    pub ttl_seconds: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Active,
+    Released,
+    Expired,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Mode {
+    #[default]
+    Exclusive,
+    IsolatedWorktree,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Heartbeat { ttl_seconds: Option<u64> },
+    Release { reason: String },
+}
+
+fn default_ttl() -> u64 {
+    900
+}
+
+impl Revised for Lease {
+    const TABLE: Table<Self> = Table::new("leases");
+    const NOUN: &str = "lease";
+    const NOT_FOUND: Code = Code::LeaseNotFound;
+
+    fn head(&self) -> &Head {
+        &self.head
+    }
+}
+
+impl Lease {
+    pub fn new(head: Head, path: PathBuf, holder: Holder) -> Self {
+        Self {
+            expires_at: head.created_at + Duration::from_secs(holder.ttl_seconds),
+            head,
+            state: State::Active,
+            path,
+            holder,
+            parent_lease_id: None,
+            branch: None,
+            mode: Mode::Exclusive,
+            release_reason: None,
+        }
+    }
+
+    pub fn stored_as_active(store: &impl Read) -> Result<Vec<Self>> {
+        store.all(ACTIVE)
+    }
+
+    /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.
+    pub fn at(mut self, now: Timestamp, occupants: impl FnOnce() -> Vec<Occupant>) -> Self {
+        let is_in_use = || occupants().iter().any(|occupant| occupant.writes_in(&self.path));
+        if self.state == State::Active && now >= self.expires_at && !is_in_use() {
+            self.state = State::Expired;
+        }
+        self
+    }
+
+    pub fn after(mut self, revision: u64, event: Event, now: Timestamp) -> Result<Self> {
+        self.head.expect(revision)?;
+        match (self.state, event) {
+            (State::Released | State::Expired, _) => return Err(stale()),
+            (State::Active, Event::Heartbeat { ttl_seconds }) => {
+                self.holder.ttl_seconds = ttl_seconds.unwrap_or(self.holder.ttl_seconds);
+                self.expires_at = now + Duration::from_secs(self.holder.ttl_seconds);
+            }
+            (State::Active, Event::Release { reason }) => {
+                (self.state, self.release_reason) = (State::Released, Some(reason));
+            }
+        }
+        self.head.advance();
+        Ok(self)
+    }
+
+    pub fn save(&self, txn: &Txn) -> Result<()> {
+        let id = &self.head.id;
+        txn.put(Self::TABLE, id, self)?;
+        if self.state == State::Active {
+            return txn.put(ACTIVE, id, self);
+        }
+        Due::new(self.expires_at + KEEP_ENDED, Kind::Lease, id).schedule(txn)?;
+        txn.remove(ACTIVE, id)
+    }
+
+    /// It names the holder and never the id, which is what lets a caller write.
+    pub fn conflict(&self) -> Error {
+        let Self { path, holder: Holder { agent_id, .. }, expires_at, .. } = self;
+        let advice = "Its holder passes worktree_lease_id. Anyone else waits, or works in a worktree of their own.";
+        Code::LeaseConflict
+            .error(format_args!("{} is leased to the agent {agent_id}. {advice}", path.display()))
+            .detail("agent_id", agent_id)
+            .detail("expires_at", expires_at)
+    }
+}
+
+pub fn stale() -> Error {
+    Code::LeaseStale.error("That lease is not live here: it was released, has expired, or is for another directory. Acquire a new one.")
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::{collection, option};
+
+    use super::*;
+    use crate::ids::Subject;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_change_takes_one_revision_an_end_is_final_and_every_lease_ends(
+            steps in collection::vec((1..5u64, option::of(30..90u64), 0..60u64, any::<bool>()), 0..12),
+        ) {
+            let holder = Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 };
+            let mut lease = Lease::new(Head::new(Subject::local()), "/d".into(), holder);
+            let (mut now, mut changes) = (lease.head.created_at, 0);
+            let writer = Occupant { subject: Subject::local(), thread: None, cwd: None, writes: vec!["/d/sub".into()] };
+            for (revision, ttl_seconds, pause, is_in_use) in steps {
+                now += Duration::from_secs(pause);
+                let before = lease.state;
+                lease = lease.at(now, || Vec::from_iter(is_in_use.then(|| writer.clone())));
+                prop_assert!(lease.state == before || before == State::Active && !is_in_use && now >= lease.expires_at);
+                let event = ttl_seconds.map_or(Event::Release { reason: String::new() }, |_| Event::Heartbeat { ttl_seconds });
+                let changed = lease.clone().after(revision, event, now);
+                prop_assert_eq!(changed.is_ok(), revision == changes + 1 && lease.state == State::Active);
+                if let Ok(changed) = changed {
+                    (lease, changes) = (changed, changes + 1);
+                }
+                prop_assert_eq!(lease.head.revision, changes + 1);
+            }
+            prop_assert_ne!(lease.at(now + Duration::from_secs(90), Vec::new).state, State::Active);
+        }
+    }
+}

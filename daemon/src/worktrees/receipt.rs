@@ -1,0 +1,149 @@
+//! The record of a managed worktree, and the only ways between its states.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::lease::Holder;
+use crate::error::{Code, Error, Result};
+use crate::ids::{Oid, RecordId, RequestId};
+use crate::store::{Table, Txn};
+use crate::work::revised::{Head, Revised};
+
+pub const PLAN_TIME: Duration = Duration::from_secs(300);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Receipt {
+    #[serde(flatten)]
+    pub head: Head,
+    pub state: State,
+    pub path: PathBuf,
+    /// The top of the working tree that it was planned from.
+    pub source: PathBuf,
+    pub branch: String,
+    /// The commit that the latest plan is bound to.
+    pub head_oid: Oid,
+    #[serde(flatten)]
+    pub holder: Holder,
+    pub lease_id: Option<RecordId>,
+    pub parent_lease_id: RecordId,
+    pub plan_expires_at: Option<Timestamp>,
+    pub last_error: Option<Error>,
+    /// The call that began the latest step, which goes on with it when it is sent again.
+    pub request_id: Option<RequestId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    Planned,
+    Provisioning,
+    Active,
+    RemovalPlanned,
+    Removing,
+    Removed,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Event {
+    Provision,
+    PlanRemoval,
+    Remove,
+    Succeed,
+    Fail,
+}
+
+impl Revised for Receipt {
+    const TABLE: Table<Self> = Table::new("managed_worktrees");
+    const NOUN: &str = "managed worktree";
+    const NOT_FOUND: Code = Code::WorktreeNotFound;
+
+    fn head(&self) -> &Head {
+        &self.head
+    }
+}
+
+impl State {
+    fn after(self, event: Event) -> Option<Self> {
+        use {Event::*, State::*};
+        match (self, event) {
+            (Planned | Provisioning, Provision) => Some(Provisioning),
+            (Provisioning, Succeed) => Some(Active),
+            (Provisioning, Fail) => Some(Failed),
+            (RemovalPlanned, Remove) => Some(Removing),
+            (Removing, Succeed) => Some(Removed),
+            (Removed, _) => None,
+            (_, PlanRemoval) | (Removing, Fail) => Some(RemovalPlanned),
+            (_, Provision | Remove | Succeed | Fail) => None,
+        }
+    }
+}
+
+impl Receipt {
+    pub fn after(mut self, event: Event, now: Timestamp) -> Result<Self> {
+        let Some(state) = self.state.after(event) else {
+            let message = "That step does not follow from the worktree's state. A removal begins with its plan.";
+            return Err(Code::InvalidTransition.error(message).detail("state", self.state));
+        };
+        let follows_plan =
+            matches!((self.state, event), (State::Planned, Event::Provision) | (_, Event::Remove));
+        if follows_plan && self.plan_expires_at.is_none_or(|end| end <= now) {
+            return Err(Code::PlanExpired.error("The plan has expired. Plan again."));
+        }
+        (self.state, self.plan_expires_at) =
+            (state, (event == Event::PlanRemoval).then(|| now + PLAN_TIME));
+        self.head.advance();
+        Ok(self)
+    }
+
+    /// Whether its subject may work there.
+    pub fn is_workspace(&self) -> bool {
+        self.lease_id.is_some() && matches!(self.state, State::Active | State::RemovalPlanned)
+    }
+
+    pub fn save(&self, txn: &Txn) -> Result<()> {
+        txn.put(Self::TABLE, &self.head.id, self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::{collection, sample};
+
+    use super::Event::*;
+    use super::*;
+    use crate::ids::{AgentId, Subject};
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn each_step_takes_one_revision_and_a_removal_can_follow_any(
+            steps in collection::vec((sample::select(vec![Provision, PlanRemoval, Remove, Succeed, Fail]), 0..400u64), 0..10),
+        ) {
+            let head = Head::new(Subject::local());
+            let mut now = head.created_at;
+            let mut receipt = Receipt {
+                state: State::Planned, path: "/w".into(), source: "/s".into(), branch: "b".into(), head_oid: Oid("0".into()),
+                holder: Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 },
+                lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, head,
+            };
+            for (event, pause) in steps {
+                now += Duration::from_secs(pause);
+                let Ok(next) = receipt.clone().after(event, now) else { continue };
+                prop_assert_eq!(next.head.revision, receipt.head.revision + 1);
+                prop_assert!(event != Remove || receipt.plan_expires_at > Some(now));
+                prop_assert!(next.state != State::Removed || receipt.state == State::Removing);
+                receipt = next;
+            }
+            if receipt.state != State::Removed {
+                let ended = [PlanRemoval, Remove, Succeed].into_iter().try_fold(receipt, |receipt, event| receipt.after(event, now));
+                prop_assert_eq!(ended.unwrap().state, State::Removed);
+            }
+        }
+    }
+}

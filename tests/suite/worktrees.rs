@@ -1,0 +1,266 @@
+//! Managed worktrees.
+
+use std::fs;
+use std::path::Path;
+
+use codexd_harness::{Editor, World, stdout};
+use serde_json::{Value, json};
+
+use crate::access::{editor_of, token};
+use crate::leases::{acquire, expire, release};
+use crate::{Steps, assert_says, tree, world};
+
+const PROVISION: &str = "codex.worktree.provision.perform";
+const PLAN_REMOVAL: &str = "codex.worktree.remove.plan";
+const REMOVE: &str = "codex.worktree.remove.perform";
+
+fn plan(editor: &Editor, lease: &Value, branch: &str) -> Value {
+    editor.result(
+        "codex.worktree.provision.plan",
+        json!({"agent_id": "child", "branch": branch, "parent_lease_id": lease}),
+    )
+}
+
+fn provision(receipt: &Value) -> Value {
+    json!({"plan_id": receipt["id"], "expected_revision": receipt["revision"], "confirm_provision": true})
+}
+
+fn which(receipt: &Value) -> Value {
+    json!({"managed_worktree_id": receipt["id"]})
+}
+
+fn removal(receipt: &Value) -> Value {
+    json!({"managed_worktree_id": receipt["id"], "expected_revision": receipt["revision"], "confirm_remove": true})
+}
+
+fn read(editor: &Editor, receipt: &Value) -> Value {
+    editor.result("codex.worktree.managed.read", which(receipt))
+}
+
+fn path(receipt: &Value) -> &Path {
+    Path::new(receipt["path"].as_str().unwrap())
+}
+
+#[test]
+fn a_worktree_is_its_subjects_workspace_and_goes_only_when_nothing_would_be_lost() {
+    let world = world();
+    let editor = editor_of(
+        &world,
+        &token(&world, "kept", &["--workspace", world.repo.to_str().unwrap()]),
+        &[],
+    );
+    let (lease, before) = (acquire(&editor, "lead"), tree(&world.repo, true));
+    let planned = plan(&editor, &lease, "topic");
+    assert!(tree(&world.repo, true) == before);
+    world.sh("git commit -q --allow-empty -m later");
+    let made = editor.result(PROVISION, provision(&planned));
+    let there = |line: &str| world.sh(&format!("cd {} && {line}", made["path"]));
+    assert_eq!(
+        (&made["state"], there("git log --format=%s%d")),
+        (&json!("active"), "first (HEAD -> topic)\n".to_owned())
+    );
+    editor.call("codex", json!({"prompt": "<<run touch made>>", "cwd": made["path"], "sandbox": "workspace-write", "worktree_lease_id": made["lease_id"]}));
+
+    editor.refused(PLAN_REMOVAL, which(&made), "lease_conflict");
+    editor.refused(
+        "codex.worktree.leases.heartbeat",
+        json!({"lease_id": made["lease_id"], "expected_revision": 1}),
+        "invalid_workspace_root",
+    );
+    release(&editor, &made["lease_id"], &made["path"]);
+    assert_says(&editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty"), "made");
+    there("git switch -q --detach && git add . && git commit -qm work");
+    assert_says(&editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty"), "on no branch");
+    there("git switch -qC topic");
+    let outdated = editor.result(PLAN_REMOVAL, which(&made));
+    there("git commit -q --allow-empty -m more");
+    editor.refused(REMOVE, removal(&outdated), "plan_expired");
+    let planned = editor.result(PLAN_REMOVAL, which(&made));
+    let job = editor.call(
+        "codex_consult_async",
+        json!({"question": "<<hold never>>", "workspace_root": made["path"]}),
+    )["job_id"]
+        .take();
+    editor.refused(REMOVE, removal(&planned), "worktree_busy");
+    editor.call("codex_job_cancel", json!({"job_id": job}));
+    assert_eq!(editor.result(REMOVE, removal(&planned))["state"], "removed");
+    assert!(!path(&made).exists());
+    assert_eq!(
+        world.sh("git log --format=%s topic; git worktree list | wc -l"),
+        "more\nwork\nfirst\n1\n"
+    );
+    assert_says(&stdout(&world.ctl(&["worktrees"])), "removed");
+}
+
+#[test]
+fn a_plan_is_checked_again_and_a_failure_undoes_what_it_did() {
+    let world = world();
+    let editor = world.editor();
+    let lease = acquire(&editor, "lead");
+    for (branch, code) in [
+        ("main", "branch_exists"),
+        ("main/x", "branch_exists"),
+        ("-f", "invalid_arguments"),
+        ("a..b", "invalid_arguments"),
+    ] {
+        editor.refused(
+            "codex.worktree.provision.plan",
+            json!({"agent_id": "a", "branch": branch, "parent_lease_id": lease}),
+            code,
+        );
+    }
+    let [taken, late, blocked, orphaned] =
+        ["taken", "late", "blocked", "orphaned"].map(|branch| plan(&editor, &lease, branch));
+    world.sh("git branch taken");
+    editor.refused(PROVISION, provision(&taken), "branch_exists");
+    expire(&world, &["managed_worktrees"], &late["id"], "plan_expires_at");
+    editor.refused(PROVISION, provision(&late), "plan_expired");
+    let stranger = world.write(path(&blocked).join("theirs"), "theirs");
+    let failed = editor.refused(PROVISION, provision(&blocked), "worktree_error");
+    assert_eq!(failed["details"]["left"], json!([format!("path {}", path(&blocked).display())]));
+    assert_eq!(
+        editor.result("codex.diagnostics.snapshot", json!({}))["findings"][0]["code"],
+        "worktree_failed"
+    );
+    editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&blocked))));
+    assert!(stranger.exists());
+    release(&editor, &lease, &Value::Null);
+    editor.refused(PROVISION, provision(&orphaned), "lease_stale");
+
+    world.settings("host_services = false");
+    world.ctl(&["restart"]);
+    let planned = plan(&editor, &acquire(&editor, "lead"), "off");
+    editor.refused(PROVISION, provision(&planned), "host_services_unavailable");
+    let snapshot = editor.result("codex.diagnostics.snapshot", json!({}));
+    assert_eq!(
+        (&snapshot["host_diagnostics_available"], &snapshot["recent_tool_audits"]),
+        (&json!(false), &Value::Null)
+    );
+    assert_eq!(world.sh("git branch"), "* main\n  taken\n");
+}
+
+/// Kills the daemon at the point. Unless the call is to be `resent`, its editor dies first.
+fn crash(world: &World, point: &str, tool: &str, arguments: Value, resent: bool) {
+    let (points, editor) = (world.points(), world.editor());
+    let (trap, call) = (points.trap(point), editor.begin(tool, arguments));
+    let _held = trap.sprung();
+    if !resent {
+        editor.kill();
+    }
+    world.daemon().kill();
+    if resent {
+        call.ok();
+    }
+}
+
+#[test]
+fn a_crash_at_each_step_of_a_provision_can_be_finished_or_undone() {
+    let world = world();
+    let editor = world.editor();
+    let lease = acquire(&editor, "lead");
+    for (index, point) in
+        ["worktree step begun", "branch made", "worktree added", "worktree step done"]
+            .into_iter()
+            .enumerate()
+    {
+        for way in ["resent", "finished", "undone"] {
+            let branch = format!("{way}-{index}");
+            let planned = plan(&editor, &lease, &branch);
+            crash(&world, point, PROVISION, provision(&planned), way == "resent");
+            let found = read(&editor, &planned);
+            assert_eq!(
+                found["state"],
+                if way == "resent" { "active" } else { "provisioning" },
+                "{point}"
+            );
+            if way == "undone" {
+                if path(&found).exists() {
+                    let work = world.write(path(&found).join("work"), "");
+                    editor.refused(PLAN_REMOVAL, which(&found), "worktree_dirty");
+                    fs::remove_file(work).unwrap();
+                }
+                editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&found))));
+                assert!(!path(&found).exists());
+                continue;
+            }
+            let made =
+                if way == "resent" { found } else { editor.result(PROVISION, provision(&found)) };
+            assert_eq!(
+                world.sh(&format!("git -C {} status -sb", made["path"])),
+                format!("## {branch}\n")
+            );
+            assert_eq!(
+                editor.result("codex.worktree.leases.read", json!({"lease_id": made["lease_id"]}))
+                    ["state"],
+                "active"
+            );
+        }
+    }
+    assert_eq!(world.sh("git worktree list | wc -l").trim(), "9");
+}
+
+#[test]
+fn a_crash_at_each_step_of_a_removal_loses_nothing_and_spares_a_strangers_files() {
+    let world = world();
+    let editor = world.editor();
+    let lease = acquire(&editor, "lead");
+    let steps = [
+        ("worktree step begun", "resent"),
+        ("worktree step begun", "work"),
+        ("worktree step begun", "files"),
+        ("worktree step done", "resent"),
+        ("worktree step done", "files"),
+        ("worktree step done", "worktree"),
+    ];
+    for (index, (point, then)) in steps.into_iter().enumerate() {
+        let made =
+            editor.result(PROVISION, provision(&plan(&editor, &lease, &format!("b{index}"))));
+        let place = &made["path"];
+        world.sh(&format!("git -C {place} commit -q --allow-empty -m work"));
+        release(&editor, &made["lease_id"], place);
+        crash(
+            &world,
+            point,
+            REMOVE,
+            removal(&editor.result(PLAN_REMOVAL, which(&made))),
+            then == "resent",
+        );
+        match then {
+            "work" => {
+                world.sh(&format!("touch {place}/work"));
+                editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty");
+                world.sh(&format!("rm {place}/work"))
+            }
+            "files" => {
+                world.sh(&format!("rm -rf {place} && mkdir {place} && echo theirs > {place}/a.txt"))
+            }
+            "worktree" => world.sh(&format!("git worktree add -q {place} b{index}")),
+            _ => String::new(),
+        };
+        let theirs = matches!(then, "files" | "worktree").then(|| tree(path(&made), true));
+        if then != "resent" {
+            editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&made))));
+        }
+        assert_eq!(read(&editor, &made)["state"], "removed");
+        assert!(path(&made).exists().then(|| tree(path(&made), true)) == theirs, "{point}, {then}");
+        assert_eq!(world.sh(&format!("git log -1 --format=%s b{index}")), "work\n");
+    }
+    assert_eq!(world.sh("git worktree list | wc -l").trim(), "2");
+}
+
+#[test]
+fn the_guide_leads_to_two_accepted_branches() {
+    let world = world();
+    world.install("make", "#!/bin/sh\ntest -s done\n");
+    let mut steps = crate::shell_blocks("docs/agents.md");
+    for part in ["parser", "printer"] {
+        steps = steps.replace(
+            &format!("Write the {part}, with tests."),
+            &format!("<<run echo {part} > done>>"),
+        );
+    }
+    let printed = world.sh(&format!("set -e; PATH=$PATH:{}\n{steps}", world.programs.display()));
+    let child = "ok\n{\"state\":\"completed\",\"blockers\":[]}\n";
+    assert_eq!(printed, format!("{child}{child}completed\nremoved\nremoved\n"));
+    assert_eq!(world.sh("git show parser:done printer:done; git status -s"), "parser\nprinter\n");
+}
