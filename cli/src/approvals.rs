@@ -22,7 +22,7 @@ pub async fn list(daemon: &Daemon, json: bool) -> Result<()> {
     })
 }
 
-fn describe(request: &Value) -> String {
+pub fn describe(request: &Value) -> String {
     let (id, kind, thread) =
         (text(&request["id"]), text(&request["kind"]), text(&request["thread_id"]));
     let shown = [

@@ -4,8 +4,8 @@ use std::{env, io};
 
 use codexd_proto::Home;
 use codexd_proto::api::output::Output;
-use codexd_proto::api::{Hello, Start};
-use codexd_proto::client::{Client, IfAbsent};
+use codexd_proto::api::{Hello, Reply, Start};
+use codexd_proto::client::{Call, Client, IfAbsent};
 use serde_json::{Value, json};
 
 use crate::print::text;
@@ -34,18 +34,19 @@ impl Daemon {
         arguments: Value,
         tell: impl Fn(&str),
     ) -> Result<Value> {
-        let (name, arguments) = (name.to_owned(), arguments.to_string().into_bytes());
-        let mut call =
-            self.client.call(Start { name, arguments, progress: true, ..Start::default() });
-        let reply = loop {
+        let mut call = self.begin(name, arguments);
+        loop {
             match call.next().await? {
-                Output::Reply(reply) => break reply,
+                Output::Reply(reply) => return read(&reply),
                 Output::Progress(activity) => tell(&activity),
-                Output::Question(_) => {}
+                Output::Question(_) | Output::Update(_) => {}
             }
-        };
-        let value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
-        if reply.failed { Err(Failure::Operation(value)) } else { Ok(value) }
+        }
+    }
+
+    pub fn begin(&self, name: &str, arguments: Value) -> Call {
+        let (name, arguments) = (name.to_owned(), arguments.to_string().into_bytes());
+        self.client.call(Start { name, arguments, progress: true, ..Start::default() })
     }
 
     /// The id of the one job that begins like this.
@@ -58,4 +59,9 @@ impl Daemon {
             &self.call("codexd.complete", json!({"kind": kind, "prefix": prefix})).await?["id"],
         ))
     }
+}
+
+pub fn read(reply: &Reply) -> Result<Value> {
+    let value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
+    if reply.failed { Err(Failure::Operation(value)) } else { Ok(value) }
 }

@@ -123,6 +123,9 @@ fn read(file: &Path) -> std::result::Result<(Vec<Value>, Vec<String>), Box<dyn s
             all.push(row);
         }
     }
+    if all.is_empty() {
+        return Err("it has no records of the Computer MCP adapter".into());
+    }
     Ok((all, others))
 }
 

@@ -34,18 +34,18 @@ impl List {
     }
 }
 
+pub fn state(job: &Value) -> String {
+    let is_refused = job["result_ok"] == false && job["status"] == "done";
+    if is_refused { "error".to_owned() } else { text(&job["status"]) }
+}
+
 pub fn table(jobs: &[Value]) -> std::io::Result<()> {
     let row = |job: &Value| {
-        let status = if job["result_ok"] == false && job["status"] == "done" {
-            "error".to_owned()
-        } else {
-            text(&job["status"])
-        };
         let prompt = text(&job["prompt"]);
         let what = job["activity"]
             .as_str()
             .map_or(prompt.clone(), |activity| format!("{prompt} [{activity}]"));
-        [text(&job["job_id"]), status, print::age(&job["created_at"]), text(&job["cwd"]), what]
+        [text(&job["job_id"]), state(job), print::age(&job["created_at"]), text(&job["cwd"]), what]
     };
     print::table(["JOB", "STATUS", "AGE", "WORKSPACE", "PROMPT"], jobs.iter().map(row))
 }

@@ -6,18 +6,27 @@ mod approvals;
 mod control;
 mod coordination;
 mod daemon;
+mod doctor;
 mod follow;
 mod import;
+mod install;
 mod jobs;
+mod logs;
 mod patch;
 mod print;
+mod service;
+mod setup;
 mod start;
 mod status;
+mod tools;
+mod top;
 
+use std::fmt;
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use codexd_proto::client::{self, IfAbsent};
 use serde_json::Value;
 
@@ -27,6 +36,8 @@ const USAGE: u8 = 2;
 const NOT_RUNNING: u8 = 3;
 
 /// Ask Codex, and see and control what codexd is doing.
+///
+/// Wherever a job, an approval or a lease is named, the start of its id is enough.
 #[derive(Parser)]
 #[command(name = "codexctl", version)]
 #[command(after_help = "Exit status: 0 well, 1 error, 2 usage, 3 not running, 4 cleanup pending.")]
@@ -60,7 +71,18 @@ enum Command {
     Result { job: String },
     /// Stop a job and its commands. Its work so far is kept.
     Cancel { job: String },
-    /// Call any operation. `codexctl call codex_tools` lists them.
+    /// Print what Codex has said and done in a job.
+    Logs {
+        job: String,
+        /// Go on until the job ends.
+        #[arg(long, short)]
+        follow: bool,
+    },
+    /// Watch all work live, and follow, approve, deny or cancel it.
+    Top,
+    /// List the operations, or show one's arguments.
+    Tools(tools::Tools),
+    /// Call any operation.
     Call {
         name: String,
         /// A JSON object, or - to read one from standard input.
@@ -112,6 +134,18 @@ enum Command {
     Restart,
     /// Stop all work, and the daemon.
     Stop,
+    /// Register codexd with an editor.
+    Setup(setup::Setup),
+    /// Have systemd or launchd run the daemon.
+    #[command(subcommand)]
+    Service(service::Service),
+    /// Check all that codexd needs, and say how to mend what fails.
+    Doctor,
+    /// Print a shell's completion script.
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages of the three programs to a directory.
+    #[command(hide = true)]
+    Man { directory: PathBuf },
 }
 
 enum Failure {
@@ -139,33 +173,50 @@ impl From<io::Error> for Failure {
     }
 }
 
-pub fn main() -> ExitCode {
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Usage(message) => message.fmt(f),
+            Self::Client(error) => error.fmt(f),
+            Self::Operation(reply) => print::error(&reply["error"]).fmt(f),
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+/// The command lines of the other two programs, for their manual pages.
+type Others = [fn() -> clap::Command; 2];
+
+pub fn main(others: Others) -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let json = json || matches!(command, Command::Call { .. });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome =
-        runtime.map_err(Failure::Io).and_then(|runtime| runtime.block_on(run(command, json)));
-    let (message, status) = match outcome {
+    let outcome = runtime
+        .map_err(Failure::Io)
+        .and_then(|runtime| runtime.block_on(run(command, json, others)));
+    let failure = match outcome {
         Ok(status) => return status,
         Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
             return ExitCode::SUCCESS;
         }
-        Err(Failure::Operation(reply)) if json => {
-            let _ = print::json(&reply);
-            return ExitCode::FAILURE;
-        }
-        Err(Failure::Operation(reply)) => (print::error(&reply["error"]), 1),
-        Err(Failure::Usage(message)) => (message, USAGE),
-        Err(Failure::Client(error @ client::Error::NotRunning)) => (error.to_string(), NOT_RUNNING),
-        Err(Failure::Client(error)) => (error.to_string(), 1),
-        Err(Failure::Io(error)) => (error.to_string(), 1),
+        Err(failure) => failure,
     };
-    print::note(&format!("codexctl: {message}"));
-    status.into()
+    match &failure {
+        Failure::Operation(reply) if json => _ = print::json(reply),
+        failure => print::note(&format!("codexctl: {failure}")),
+    }
+    match failure {
+        Failure::Usage(_) => USAGE.into(),
+        Failure::Client(client::Error::NotRunning) => NOT_RUNNING.into(),
+        _ => ExitCode::FAILURE,
+    }
 }
 
-async fn run(command: Command, json: bool) -> Result<ExitCode> {
-    let only_looks = matches!(command, Command::Status | Command::Cleanup { .. } | Command::Stop);
+async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
+    let only_looks = matches!(
+        command,
+        Command::Status | Command::Cleanup { .. } | Command::Stop | Command::Service(_)
+    );
     let daemon = Daemon::new(if only_looks { IfAbsent::Fail } else { IfAbsent::Start })?;
     match command {
         Command::Ask(prompt) => return prompt.ask(&daemon, json).await,
@@ -187,6 +238,21 @@ async fn run(command: Command, json: bool) -> Result<ExitCode> {
             let arguments = arguments
                 .map_err(|error| Failure::Usage(format!("the arguments are not JSON: {error}")))?;
             print::json(&daemon.call(&name, arguments).await?)?;
+        }
+        Command::Logs { job, follow } => logs::show(&daemon, &job, follow, json).await?,
+        Command::Top => top::run(&daemon, json).await?,
+        Command::Tools(tools) => tools.run(&daemon, json).await?,
+        Command::Setup(setup) => setup.run(&daemon.home, json)?,
+        Command::Service(service) => return service.run(&daemon, json).await,
+        Command::Doctor => return doctor::run(&daemon, json).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "codexctl", &mut script);
+            print::piece(&String::from_utf8_lossy(&script))?;
+        }
+        Command::Man { directory } => {
+            let mut all = others.into_iter().map(|command| command()).chain([Arguments::command()]);
+            all.try_for_each(|command| clap_mangen::generate_to(command, &directory))?;
         }
         Command::Approvals => approvals::list(&daemon, json).await?,
         Command::Approve { id, lease } => {

@@ -14,11 +14,24 @@ pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
+/// As it comes, with no line break added.
+pub fn piece(text: &str) -> io::Result<()> {
+    write!(io::stdout(), "{}", harmless(text)).and_then(|()| io::stdout().flush())
+}
+
 pub fn json(value: &Value) -> io::Result<()> {
+    json_text(format!("{value:#}"))
+}
+
+/// One of a stream.
+pub fn json_line(value: &Value) -> io::Result<()> {
+    json_text(value.to_string())
+}
+
+fn json_text(text: String) -> io::Result<()> {
     // JSON leaves DEL and the C1 controls as they are.
     let escape =
         |c: char| if is_control(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
-    let text = format!("{value:#}");
     let text = if text.contains(is_control) { text.chars().map(escape).collect() } else { text };
     writeln!(io::stdout(), "{text}")
 }
@@ -85,7 +98,7 @@ pub fn one_line(text: &str) -> String {
     harmless(text).replace(['\n', '\t'], " ")
 }
 
-fn harmless(text: &str) -> String {
+pub fn harmless(text: &str) -> String {
     text.replace("\r\n", "\n").replace(is_control, "\u{fffd}")
 }
 

@@ -29,7 +29,7 @@ mod worktrees;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use codexd_proto::Home;
 use tokio::runtime::Builder;
 
@@ -61,6 +61,10 @@ enum Command {
     Keeper { id: String },
     #[command(hide = true)]
     Relay,
+}
+
+pub fn command() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main() -> ExitCode {

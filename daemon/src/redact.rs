@@ -59,7 +59,7 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
         rule(r#"\bCookie: (?<secret>[\w-]+=[^"'\\\r\n]+)"#, always),
         rule(r"://[^\s/:@]*:(?<secret>[^\s/]+)@", |found| !is_placeholder(&found["secret"])),
         rule(
-            r#"\b(?:[A-Z0-9]+_)*(?:[A-Z]*PASS(?:WORD|WD|PHRASE)|SECRET|TOKEN|CREDENTIALS?|(?:API|ACCESS|PRIVATE)_?KEY)(?<suffix>(?:_[A-Z0-9]+)*)=(?<secret>[^\s"'`=\\][^\s"'`\\]{3,})"#,
+            r#"\b(?:[A-Z0-9]+_)*(?:[A-Z]*PASS(?:WORD|WD|PHRASE)|PASS|SECRET|TOKEN|CREDENTIALS?|(?:API|ACCESS|PRIVATE)_?KEY)(?<suffix>(?:_[A-Z0-9]+)*)=(?<secret>[^\s"'`=\\][^\s"'`\\]{3,})"#,
             is_secret_variable,
         ),
         rule(
@@ -162,6 +162,30 @@ pub fn text(text: &str) -> Cow<'_, str> {
         done = done.max(secret.end);
     }
     (clean + &text[done..]).into()
+}
+
+/// For the hunks of a diff, which may show the lines of a key without its head.
+pub fn diff(hunks: &str) -> String {
+    static KEY_LINE: LazyLock<Regex> = LazyLock::new(|| {
+        let start = r#"(?m)(?<start>(?:^[ +-]|@@ )[ \t+]*["']?)"#;
+        let line = r#"(?<full>[A-Za-z0-9+/]{60,76}=*)(?<end>(?:\\n)?["',+; \r]*$)"#;
+        let last = r#"[A-Za-z0-9+/]+=*(?<tail>[^\n]{0,8}\n[^\n]{0,40}-----END [A-Z0-9 ]{0,30}PRIVATE KEY)"#;
+        Regex::new(&format!("{start}(?:{line}|{last})")).expect("valid")
+    });
+    let mask = |found: &Captures| {
+        let is_mixed = |line: &str| {
+            [u8::is_ascii_uppercase, u8::is_ascii_lowercase]
+                .iter()
+                .all(|class| line.as_bytes().iter().any(class))
+        };
+        match found.name("end").or(found.name("tail")) {
+            Some(end) if found.name("full").is_none_or(|full| is_mixed(full.as_str())) => {
+                format!("{}{MARK}{}", &found["start"], end.as_str())
+            }
+            _ => found[0].to_owned(),
+        }
+    };
+    text(&KEY_LINE.replace_all(hunks, mask)).into_owned()
 }
 
 /// Whether a file's name says that it holds secrets.

@@ -24,6 +24,8 @@ pub struct Settings {
     pub start_threads_ahead: bool,
     pub experimental_api: bool,
     pub host_services: bool,
+    /// A program and its first arguments.
+    pub notify: Vec<String>,
     pub allow_other_pid_namespaces: bool,
     /// By the top of a repository: the ignored directories that its delegates get copies of.
     dependencies: BTreeMap<PathBuf, Vec<PathBuf>>,
@@ -80,6 +82,7 @@ impl Default for Settings {
             start_threads_ahead: true,
             experimental_api: false,
             host_services: true,
+            notify: Vec::new(),
             allow_other_pid_namespaces: false,
             dependencies: BTreeMap::new(),
             max_running_jobs: count(16),

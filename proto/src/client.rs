@@ -169,6 +169,9 @@ impl Client {
     }
 
     async fn dial(&self) -> Result<CodexdClient<Channel>, Error> {
+        if self.0.if_absent == IfAbsent::Fail && !self.0.home.has_daemon() {
+            return Err(Error::NotRunning);
+        }
         let path = self.0.home.socket();
         let stream = match socket::connect(&path).await {
             Err(error) if socket::is_absent(&error) => {

@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
@@ -50,6 +51,19 @@ impl Home {
     /// Locked by the daemon for as long as it lives.
     pub fn lock(&self) -> PathBuf {
         self.state.join("codexd.lock")
+    }
+
+    /// Asks the lock, since a connection would have systemd start a daemon.
+    pub fn has_daemon(&self) -> bool {
+        match File::open(self.lock()) {
+            Ok(lock) => lock.try_lock_shared().is_err(),
+            Err(error) => error.kind() != io::ErrorKind::NotFound,
+        }
+    }
+
+    /// Names the service manager, while one is to start the daemon.
+    pub fn service_note(&self) -> PathBuf {
+        self.state.join("service")
     }
 
     pub fn log(&self) -> PathBuf {

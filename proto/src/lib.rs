@@ -2,6 +2,7 @@
 
 pub mod client;
 mod home;
+pub mod service;
 pub mod socket;
 
 use std::time::Duration;

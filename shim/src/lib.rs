@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use codexd_proto::Home;
 use codexd_proto::api::{Hello, Profile};
 use codexd_proto::client::{Client, IfAbsent};
@@ -51,6 +51,10 @@ fn policy(text: &str) -> Result<CancelAfter, String> {
                 .map_err(|why| format!("{why}, or continue or cancel"))?,
         ),
     }))
+}
+
+pub fn command() -> clap::Command {
+    Arguments::command()
 }
 
 pub fn main() -> ExitCode {

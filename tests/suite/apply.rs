@@ -192,3 +192,19 @@ fn a_patch_reaches_neither_codex_settings_nor_another_workspace_unasked() {
     assert_eq!(world.sh("ls"), "a.txt\n");
     assert_eq!(editor.apply(&editor.ask("hi"))["error"]["code"], "job_has_no_patch");
 }
+
+#[test]
+fn scaffolded_and_moved_files_arrive_with_their_modes_and_again_after_an_undo() {
+    let world = world();
+    world.sh("seq 30 > a.txt; mkdir -m 700 private; echo s > private/f; chmod 600 private/f; echo '*.log' > .gitignore; echo l > t.log; git add -f .; git commit -qm more; sed -i s/^30$/user/ a.txt");
+    let editor = world.editor();
+    let result = editor.delegate("git init -q app; echo work > app/main; mv private/f private/g; mkdir fx; mv t.log fx; sed -i s/^1$/codex/ a.txt");
+    editor.apply(&result);
+    assert_eq!(
+        world.sh("cat app/main fx/t.log; stat -c %a private private/g"),
+        "work\nl\n700\n600\n"
+    );
+    world.sh("git checkout -q a.txt");
+    assert_eq!(editor.apply(&result)["files"], json!(["a.txt"]));
+    assert_eq!(world.sh("sed -n '1p;$p' a.txt"), "codex\n30\n");
+}

@@ -83,3 +83,67 @@ fn ctrl_c_cancels_the_question() {
     assert_eq!(output.status.code(), Some(1));
     assert_says(&stderr(&output), "job_cancelled");
 }
+
+#[test]
+fn a_job_is_started_followed_continued_and_cancelled_by_the_start_of_its_id() {
+    let world = world();
+    let ctl = format!("{}/codexctl", world.programs.display());
+    let job = world.sh(&format!(
+        "echo '<<run echo listed; false>> <<hold end>> <<stream 3>>' | {ctl} ask --detach"
+    ));
+    let (job, prefix) = (job.trim(), &job[..8]);
+    assert_says(&stderr(&world.ctl(&["result", prefix])), "job_running");
+    let mut logs = world.program("codexctl", &["logs", "-f", prefix]);
+    let following = logs.stdout(Stdio::piped()).spawn().unwrap();
+    world.model.open("end");
+    let log = stdout(&following.wait_with_output().unwrap());
+    assert_eq!(log, "$ /bin/bash -c 'echo listed; false'\nlisted\n[exit status 1]\nw0 w1 w2 \n");
+    assert_eq!(
+        (stdout(&world.ctl(&["logs", job])), stdout(&world.ctl(&["result", prefix]))),
+        (log, "w0 w1 w2 \n".to_owned())
+    );
+    assert_eq!(stdout(&world.ctl(&["reply", prefix, "<<say again>>"])), "again\n");
+    let endless = stdout(&world.ctl(&["reply", "--detach", prefix, "<<hold never>>"]));
+    assert_says(&stdout(&world.ctl(&["cancel", endless.trim()])), "cancelled");
+    assert_says(&stderr(&world.ctl(&["wait", "nothing"])), "job_not_found");
+    for command in ["tools", "completions bash", "top --json", &format!("logs --json {job}")] {
+        assert_eq!(
+            world.sh(&format!("{{ timeout 2 {ctl} {command} | head -c 0; }} 2>&1")),
+            "",
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn the_notify_command_hears_of_an_approval_and_of_the_end() {
+    let world = world();
+    world.settings(r#"notify = ["sh", "-c", "echo \"$1 $CODEXD_EVENT\" >> ~/heard", "notify"]"#);
+    let editor = world.editor();
+    let asking = editor.begin("codex", json!({"prompt": "PRIVATE <<escalate true>>"}));
+    let heard = |lines| {
+        codexd_harness::eventually("it is heard", || {
+            Some(world.sh("cat ~/heard 2> /dev/null || true"))
+                .filter(|heard| heard.lines().count() == lines)
+        })
+    };
+    let id = heard(1).split(' ').nth(5).unwrap().to_owned();
+    assert!(world.ctl(&["deny", &id[..8]]).status.success());
+    asking.ok();
+    let all = heard(2);
+    assert!(
+        all.contains("has ended (done)")
+            && all.contains(r#""event":"answer_needed""#)
+            && !all.contains("PRIVATE")
+    );
+}
+
+#[test]
+fn the_tool_reference_is_that_of_the_registry() {
+    let page =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference.md")).unwrap();
+    assert!(
+        stdout(&world().ctl(&["tools", "--markdown"])) == page,
+        "run `codexctl tools --markdown > docs/reference.md`"
+    );
+}

@@ -200,3 +200,43 @@ fn a_lease_waits_for_anothers_turn_and_outlasts_its_own() {
         (json!("expired"), 1)
     );
 }
+
+#[test]
+fn a_command_counts_as_a_writer_whatever_its_threads_sandbox_is_now() {
+    let world = world();
+    let elsewhere = world.write("elsewhere/f", "").with_file_name("");
+    world.codex_settings(&format!("sandbox_workspace_write.writable_roots = [{:?}]", world.repo));
+    let editor = exec::unsandboxed(&world);
+    let is_refused = || editor.refused(ACQUIRE, json!({"agent_id": "other"}), "lease_conflict");
+    let end = |thread| {
+        editor.app("thread.release", json!({"thread_id": thread, "interrupt_active_turn": true}))
+    };
+
+    let thread = editor.thread(json!({"sandbox": "workspace-write"}));
+    let turn =
+        editor.app("turn.start", json!({"thread_id": thread, "prompt": "<<run sleep 710>>"}));
+    world.await_process("sleep 710");
+    editor.app("turn.interrupt", json!({"thread_id": thread, "turn_id": turn["turn"]["id"]}));
+    editor.wait(&thread);
+    editor.app(
+        "turn.start",
+        json!({"thread_id": thread, "prompt": "<<hold never>>", "sandbox": "read-only"}),
+    );
+    is_refused();
+    end(thread);
+
+    let thread = editor.thread(json!({"sandbox": "read-only"}));
+    editor.app(
+        "approvals.respond",
+        editor.turn(&thread, "<<escalate sleep 711>>")["pending"][0]["reply"]["arguments"].take(),
+    );
+    is_refused();
+    end(thread);
+
+    acquire(&editor, "holder");
+    editor.refused(
+        "codex.exec.start",
+        json!({"prompt": "hi", "workspace_root": elsewhere}),
+        "lease_conflict",
+    );
+}

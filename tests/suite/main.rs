@@ -14,6 +14,7 @@ mod diagnostics;
 mod errors;
 mod exec;
 mod hangs;
+mod install;
 mod jobs;
 mod leaks;
 mod leases;
@@ -24,7 +25,10 @@ mod review;
 mod runs;
 mod sandbox;
 mod secrets;
+mod service;
+mod setup;
 mod survival;
+mod terminal;
 mod threads;
 mod worktrees;
 

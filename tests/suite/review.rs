@@ -291,3 +291,58 @@ fn nested_repositories_and_links_are_named_and_nothing_of_the_repositorys_runs()
     );
     assert!(!world.home.join("ran").exists());
 }
+
+#[test]
+fn what_is_staged_is_reviewed_even_where_the_file_on_disk_differs() {
+    let world = world();
+    let editor = world.editor();
+    world.sh("echo HIDDEN > a.txt && echo SAME > same && git add . && git show HEAD:a.txt > a.txt");
+    assert_eq!(review(&editor)["coverage"]["files_reviewed"], 2);
+    let prompt = sent(&world);
+    assert_eq!((prompt.matches("+HIDDEN").count(), prompt.matches("+SAME").count()), (1, 1));
+}
+
+#[test]
+fn the_lines_of_a_key_are_masked_without_its_head() {
+    let world = world();
+    let line = |n| format!("{n}KeyLine{}\n", "aB3+".repeat(14));
+    let key = format!(
+        "-----BEGIN PRIVATE KEY-----\n{}ShortKeyLine==\n-----END PRIVATE KEY-----\n",
+        (0..9).map(line).collect::<String>()
+    );
+    world.write(world.repo.join("a.txt"), &key);
+    world.sh("git commit -qam key && echo edited >> a.txt && sed 's/.*/\"&\"/' a.txt > quoted");
+    assert_eq!(review(&world.editor())["meta"]["redacted_paths"], json!(["a.txt", "quoted"]));
+    let prompt = sent(&world);
+    assert!(prompt.contains("+edited") && !prompt.contains("KeyLine"));
+}
+
+#[test]
+fn what_git_cannot_see_is_an_error_and_never_an_empty_review() {
+    let world = world();
+    let editor = world.editor();
+    world.sh("echo hidden > .gitignore && mkdir hidden d && echo x | tee hidden/f > d/f && git add . && git commit -qm more && git clone -q --depth 1 file://$PWD ~/shallow");
+    editor.refused(REVIEW, json!({"paths": ["hidden/f"]}), "invalid_paths");
+    editor.refused(REVIEW, json!({"workspace_root": world.repo.join("hidden")}), "not_a_git_repo");
+    editor.refused(
+        "codex_delegate",
+        json!({"task": "t", "workspace_root": world.repo.join("hidden")}),
+        "not_a_git_repo",
+    );
+    editor.refused(
+        REVIEW,
+        json!({"scope": "commit", "workspace_root": world.home.join("shallow")}),
+        "invalid_commit",
+    );
+    world.sh("ln -s d link && echo y >> d/f");
+    assert_eq!(editor.call(REVIEW, json!({"paths": ["link/f"]}))["coverage"]["files_reviewed"], 1);
+
+    world.sh("git checkout -q . && rm link && mkdir e && echo x > e/f && git add . && git commit -qm e && git sparse-checkout set --sparse-index e && echo new > e/new");
+    let before = tree(&world.repo, true);
+    assert_eq!(review(&editor)["coverage"]["files_reviewed"], 1);
+    assert_eq!(
+        editor.apply(&editor.delegate("mkdir d; echo other > d/f"))["error"]["details"]["files"],
+        json!(["d/f"])
+    );
+    assert!(tree(&world.repo, true) == before);
+}

@@ -261,3 +261,20 @@ fn loops_block_a_run_and_of_racing_changes_one_stands() {
     world.ctl(&["stop"]);
     assert!(!json!(crate::stored(&world, "runs")).to_string().contains("FINGERPRINT"));
 }
+
+#[test]
+fn a_check_shows_nothing_of_a_tree_that_changed_under_it_or_inside_a_submodule() {
+    let world = world();
+    world.sh("git init -q sub && cd sub && echo bad > f && git add . && git commit -qm f && cd .. && git add sub 2>&1 && git commit -qm sub && echo good > sub/f");
+    let editor = world.editor();
+    let mut run = Run::create(&editor, json!([check("grep good sub/f")]), json!({}));
+    assert_eq!(run.call("verify", json!({}))["acceptance_criteria"][0]["state"], "passed");
+    world.sh("git -C sub checkout -q .");
+    assert_eq!(run.blockers()[0], "acceptance_open");
+
+    let mut run =
+        Run::create(&editor, json!([check("echo fixed >> a.txt; grep fixed a.txt")]), json!({}));
+    assert_says(&run.call("verify", json!({}))["evidence"][0]["summary"], "the tree changed");
+    world.sh("git checkout -q .");
+    assert_eq!(run.blockers()[0], "acceptance_open");
+}

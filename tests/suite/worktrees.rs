@@ -72,6 +72,21 @@ fn a_worktree_is_its_subjects_workspace_and_goes_only_when_nothing_would_be_lost
     there("git switch -q --detach && git add . && git commit -qm work");
     assert_says(&editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty"), "on no branch");
     there("git switch -qC topic");
+    for (hide, undo) in [
+        (
+            "git update-index --skip-worktree a.txt && echo x >> a.txt",
+            "git update-index --no-skip-worktree a.txt && git checkout -q .",
+        ),
+        (
+            "echo x >> a.txt && git rebase -q --autostash -x false HEAD~ || true",
+            "git rebase --abort && git checkout -q .",
+        ),
+        ("mkdir v && echo '*' > v/.gitignore && git init -q v/inner", "rm -rf v"),
+    ] {
+        there(hide);
+        editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty");
+        there(undo);
+    }
     let outdated = editor.result(PLAN_REMOVAL, which(&made));
     there("git commit -q --allow-empty -m more");
     editor.refused(REMOVE, removal(&outdated), "plan_expired");

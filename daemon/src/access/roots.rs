@@ -58,7 +58,11 @@ pub async fn may_have_planted_settings(
     cwd: &Path,
     environment: &Environment,
 ) -> bool {
-    for directory in cwd.ancestors().filter(|directory| directory.join(".codex").exists()) {
+    // The sandbox itself leaves an empty one behind when it is killed.
+    let has_settings = |directory: &&Path| {
+        directory.join(".codex").read_dir().is_ok_and(|mut files| files.next().is_some())
+    };
+    for directory in cwd.ancestors().filter(has_settings) {
         if let Some(parent) = directory.parent()
             && contain(roots, parent, environment).await
         {

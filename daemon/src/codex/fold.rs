@@ -41,6 +41,8 @@ impl Turn {
             _ if !is_ours => {}
             "turn/completed" => {
                 self.summary = summary(&params["turn"]);
+                // An interrupt can catch a command before Codex has announced it.
+                self.ran_commands |= params["turn"]["status"] == "interrupted";
                 self.end.get_or_insert(match params["turn"]["status"].as_str() {
                     Some("completed") => End::Completed,
                     Some("interrupted") => End::Interrupted,

@@ -107,11 +107,32 @@ impl Start {
     pub fn writes(&self) -> Vec<PathBuf> {
         let Options { sandbox, add_dirs, dangerously_bypass_approvals_and_sandbox: bypass, .. } =
             &self.options;
-        let added = add_dirs.iter().filter_map(|path| roots::resolve(&self.cwd.join(path)));
+        let added = add_dirs
+            .iter()
+            .cloned()
+            .chain(self.configured_roots())
+            .filter_map(|path| roots::resolve(&self.cwd.join(path)));
         let directories = added
             .chain([self.cwd.clone()])
             .filter(|_| *sandbox != Some(Sandbox::ReadOnly) || *bypass);
         directories.chain(self.last_message.clone()).collect()
+    }
+
+    /// Read from the file, since a session needs no App Server that could be asked.
+    fn configured_roots(&self) -> Vec<PathBuf> {
+        let file = std::fs::read_to_string(self.program.codex_home.join("config.toml"))
+            .ok()
+            .filter(|_| !self.options.ignore_user_config);
+        let roots = |text: &String| {
+            text.parse::<toml::Table>()
+                .ok()?
+                .remove("sandbox_workspace_write")?
+                .get("writable_roots")?
+                .clone()
+                .try_into::<Vec<PathBuf>>()
+                .ok()
+        };
+        file.iter().chain(&self.options.config).filter_map(roots).flatten().collect()
     }
 
     fn claimant(&self) -> Claimant {

@@ -1,6 +1,6 @@
 //! Bringing the changes between two snapshots into the user's working tree.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 use super::command::{path, records, split_once};
 use super::files::{self, Found};
 use super::shadow::Draft;
-use super::{Oid, Shadow};
+use super::{Oid, Repository, Shadow};
 use crate::error::{Code, Context, Error, Result};
 
 #[derive(Clone, PartialEq)]
@@ -67,14 +67,17 @@ impl Patch {
     }
 
     /// Changes nothing of the user's. A conflict names every file that has one.
-    pub async fn merge(self, top: &Path) -> Result<Merged> {
+    pub async fn merge(self, repository: &Repository) -> Result<Merged> {
+        let (top, listing) = (&repository.top, repository.list(&[]).await?);
         let (draft, now) = observe(&self.shadow, top, self.paths().cloned().collect()).await?;
         let (mut before, mut after, mut conflicts) = (Versions::new(), Versions::new(), Vec::new());
         for (path, Change { base, applied, result }) in self.changes {
             let ours = &now[&path];
-            // A file that the user has put back as it was gets all of the change again.
-            let ancestor = if *ours == base { base } else { applied };
-            match merge(&draft, &ancestor, ours, &result).await? {
+            // What was applied before comes again if the user has undone it, and stays as they
+            // have it if they have changed it.
+            let caught_up =
+                merge(&draft, &base, ours, &applied).await?.unwrap_or_else(|| ours.clone());
+            match merge(&draft, &applied, &caught_up, &result).await? {
                 None => conflicts.push(path),
                 Some(merged) if merged == *ours => {}
                 Some(merged) => {
@@ -85,6 +88,14 @@ impl Patch {
         }
         let merged = Merged { shadow: self.shadow, top: top.to_owned(), before, after };
         conflicts.extend(tokio::task::block_in_place(|| merged.blocked()));
+        let is_elsewhere = |path: &&PathBuf| {
+            path.ancestors()
+                .skip(1)
+                .any(|step| listing.submodules.iter().any(|(inner, _)| inner == step))
+        };
+        conflicts.extend(merged.paths().filter(is_elsewhere).cloned());
+        conflicts
+            .extend(listing.absent(top).filter(|path| merged.after.contains_key(*path)).cloned());
         if conflicts.is_empty() { Ok(merged) } else { Err(conflict(conflicts)) }
     }
 }
@@ -103,10 +114,15 @@ impl Merged {
         if !edited.is_empty() {
             return Err(conflict(edited));
         }
-        let modes: Vec<_> =
-            self.paths().filter_map(|path| Some((path, self.mode_of(path)?))).collect();
-        let (old, new) = tokio::try_join!(draft.tree(), self.tree())?;
-        let written = draft.git.command("read-tree -m -u").args([&old, &new]).attempt().await?;
+        let modes = self.modes();
+        let (old, both, new) = tokio::try_join!(
+            draft.tree(),
+            self.tree(self.before.iter().chain(&self.after)),
+            self.tree(self.after.iter())
+        )?;
+        // Deletions come last, so that a directory whose only file is renamed stays the same one.
+        let step = |from, to| draft.git.command("read-tree -m -u").args([from, to]).attempt();
+        let mut written = step(&old, &both).await?;
         // Git looks at every file before it writes any.
         if let Err(why) = &written
             && ["not uptodate", "would be overwritten", "would lose"]
@@ -114,6 +130,9 @@ impl Merged {
                 .any(|refusal| why.contains(refusal))
         {
             return Err(Code::PatchConflict.error(format_args!("Nothing was changed: {why}")));
+        }
+        if written.is_ok() && both != new {
+            written = step(&both, &new).await?;
         }
         // It only warns of a file that it can't delete.
         let (draft, now) = look().await?;
@@ -146,18 +165,29 @@ impl Merged {
         Some(file.filter(|_| files::look(&self.top, path) == Found::File)?.permissions().mode())
     }
 
-    async fn tree(&self) -> Result<Oid> {
+    /// Of the files as they are now, by their paths to come.
+    fn modes(&self) -> Vec<(&PathBuf, u32)> {
+        let deleted = self.paths().filter(|path| self.after[*path].is_none());
+        let deleted: HashMap<_, _> =
+            deleted.filter_map(|path| Some((&self.before[path].as_ref()?.oid, path))).collect();
+        let renamed = |path: &PathBuf| self.mode_of(deleted.get(&self.after[path].as_ref()?.oid)?);
+        self.paths()
+            .filter_map(|path| Some((path, self.mode_of(path).or_else(|| renamed(path))?)))
+            .collect()
+    }
+
+    /// A later entry replaces any that it clashes with.
+    async fn tree<'a>(
+        &self,
+        versions: impl Iterator<Item = (&'a PathBuf, &'a Version)>,
+    ) -> Result<Oid> {
         let entry = |(path, version): (&PathBuf, &Version)| {
             let Entry { mode, oid } = version.as_ref()?;
             Some(OsString::from_iter([format!("{mode} {oid}\t").as_ref(), path.as_os_str()]))
         };
-        let draft = self.shadow.draft(&self.top, None)?;
-        draft
-            .git
-            .command("update-index -z --index-info")
-            .records(self.after.iter().filter_map(entry))
-            .run()
-            .await?;
+        let (draft, entries) =
+            (self.shadow.draft(&self.top, None)?, versions.filter_map(entry).collect::<Vec<_>>());
+        draft.git.command("update-index -z --index-info").records(entries).run().await?;
         draft.tree().await
     }
 

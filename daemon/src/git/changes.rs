@@ -3,11 +3,13 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::files;
+use super::shadow::put;
 use super::{Git, Oid, Omitted, Reason, Repository};
 use crate::error::{Code, Context, Result};
 
@@ -34,6 +36,8 @@ pub struct Revisions {
 
 pub struct Changes {
     pub patch: Vec<u8>,
+    /// From the base to the index, which is what a commit would take.
+    pub staged: Vec<u8>,
     pub omitted: Vec<Omitted>,
 }
 
@@ -63,7 +67,19 @@ impl Revisions {
         let head = repository.commit(revision).await?.ok_or_else(|| {
             Code::InvalidCommit.error("commit names no commit here.").detail("field", "commit")
         })?;
-        Ok(Self { base: repository.commit(&format!("{head}^")).await?, head: Some(head) })
+        let base = repository.commit(&format!("{head}^")).await?;
+        let object = repository.git.command("cat-file commit").arg(&head).run().await?;
+        if base.is_none()
+            && object
+                .split(|byte| *byte == b'\n')
+                .nth(1)
+                .is_some_and(|line| line.starts_with(b"parent "))
+        {
+            return Err(Code::InvalidCommit.error(
+                "That commit's parent is not in this shallow clone. Run `git fetch --deepen=1`.",
+            ));
+        }
+        Ok(Self { base, head: Some(head) })
     }
 
     /// Of `paths`, or of everything if there are none. `scratch` is for temporary files.
@@ -83,6 +99,7 @@ impl Revisions {
             let diff = git.command("diff-tree -r").args(AS_TEXT).args([&base, head]);
             return Ok(Changes {
                 patch: diff.arg("--").args(paths).run().await?,
+                staged: Vec::new(),
                 omitted: Vec::new(),
             });
         }
@@ -105,14 +122,19 @@ impl Revisions {
         .await?;
         omitted.extend(unusable);
         let directory = tempfile::tempdir_in(scratch).context(scratch.display())?;
+        let staged = git
+            .command("diff-index --cached --diff-filter=u")
+            .args(AS_TEXT)
+            .arg(&base)
+            .arg("--")
+            .args(paths);
         let git = match new.is_empty() {
             true => git,
-            false => {
-                announce(git, repository, &new, &base, &directory.path().join("index")).await?
-            }
+            false => announce(git, repository, &new, &base, directory.path()).await?,
         };
         let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
-        Ok(Changes { patch: diff.run().await?, omitted })
+        let (patch, staged) = tokio::try_join!(diff.run(), staged.run())?;
+        Ok(Changes { patch, staged, omitted })
     }
 }
 
@@ -123,10 +145,17 @@ async fn announce(
     repository: &Repository,
     new: &[PathBuf],
     any: &Oid,
-    index: &Path,
+    scratch: &Path,
 ) -> Result<Git> {
-    copy_index(&repository.git_dir.join("index"), index).context("copying git's index")?;
-    let git = git.variable("GIT_INDEX_FILE", index);
+    let (index, objects) = (scratch.join("index"), scratch.join("objects"));
+    copy_index(&repository.git_dir.join("index"), &index).context("copying git's index")?;
+    // Writing a sparse index makes trees.
+    put(
+        &objects.join("info/alternates"),
+        Some(repository.common_dir.join("objects").as_os_str().as_bytes()),
+    )
+    .context(objects.display())?;
+    let git = git.variable("GIT_INDEX_FILE", index).variable("GIT_OBJECT_DIRECTORY", objects);
     let entry = |path: &PathBuf| {
         OsString::from_iter([format!("100644 {any}\t").as_ref(), path.as_os_str()])
     };

@@ -37,10 +37,15 @@ pub fn look(top: &Path, path: &Path) -> Found {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Found::Absent,
         Ok(found) if found.is_symlink() => Found::Link,
         Ok(found) if found.is_file() && access(&full, Access::READ_OK).is_ok() => Found::File,
-        Ok(found) if found.is_dir() && full.join(".git").exists() => Found::Repository,
+        Ok(found) if found.is_dir() && is_repository(&full) => Found::Repository,
         Ok(found) if found.is_dir() => Found::Directory,
         _ => Found::Unreadable,
     }
+}
+
+/// Codex's sandbox leaves an empty `.git` behind when it is killed.
+pub fn is_repository(directory: &Path) -> bool {
+    directory.join(".git").is_file() || directory.join(".git/HEAD").exists()
 }
 
 /// The file or link that stands where one of the path's directories should be.

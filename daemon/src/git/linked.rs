@@ -3,6 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use walkdir::WalkDir;
+
 use super::{Oid, Repository};
 use crate::error::{Context, Result};
 
@@ -106,6 +108,39 @@ impl Repository {
         Ok(self.head.is_none() || !branches.run().await?.is_empty())
     }
 
+    /// What `git status` does not show, and a removal would destroy.
+    pub fn hidden_work(&self) -> Option<String> {
+        const UNFINISHED: [&str; 6] = [
+            "rebase-merge",
+            "rebase-apply",
+            "MERGE_HEAD",
+            "CHERRY_PICK_HEAD",
+            "sequencer",
+            "BISECT_LOG",
+        ];
+        if UNFINISHED.iter().any(|name| self.git_dir.join(name).exists()) {
+            return Some(
+                "A rebase, a merge or the like is under way there. Finish it, or abort it."
+                    .to_owned(),
+            );
+        }
+        let modules = self.git_dir.join("modules");
+        if modules.exists() {
+            let modules = modules.display();
+            return Some(format!(
+                "It has had submodules. Push what you need of them, run `git submodule deinit --all` there, and delete {modules}."
+            ));
+        }
+        let mut all = WalkDir::new(&self.top).min_depth(1).into_iter().flatten();
+        let inner = all.find(|entry| {
+            entry.file_type().is_dir() && super::files::is_repository(entry.path())
+        })?;
+        Some(format!(
+            "It holds another repository, {}. Move that away, or delete it.",
+            inner.path().display()
+        ))
+    }
+
     pub fn mark(&self, id: &str) -> Result<()> {
         fs::write(self.git_dir.join(MARK), id).context(self.git_dir.display())
     }
@@ -127,7 +162,10 @@ impl Repository {
                 .join(link.trim_end())
                 .canonicalize()
                 .is_ok_and(|link| link != path.join(".git"));
-            if is_marked(&entry, id) && !is_moved {
+            // A detached HEAD may be all that keeps its commits.
+            let is_on_a_branch =
+                fs::read(entry.join("HEAD")).is_ok_and(|head| head.starts_with(b"ref: "));
+            if is_marked(&entry, id) && !is_moved && is_on_a_branch {
                 fs::remove_dir_all(&entry).context(entry.display())?;
             }
         }

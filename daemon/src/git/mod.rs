@@ -36,6 +36,7 @@ pub enum Reason {
     Submodule,
     NestedRepository,
     Unreadable,
+    OutsideSparseCheckout,
     Untracked,
     /// Or too large for git to compare as text.
     Binary,

@@ -29,6 +29,18 @@ pub struct Listing {
     pub tracked: Vec<PathBuf>,
     pub untracked: Vec<PathBuf>,
     pub submodules: Vec<(PathBuf, Oid)>,
+    /// Tracked files that git has been told not to look at, as in a sparse checkout.
+    pub unwatched: Vec<(PathBuf, Oid)>,
+}
+
+impl Listing {
+    /// The tracked files that a sparse checkout leaves out.
+    pub fn absent<'a>(&'a self, top: &Path) -> impl Iterator<Item = &'a PathBuf> {
+        self.unwatched
+            .iter()
+            .map(|(path, _)| path)
+            .filter(|path| top.join(path).symlink_metadata().is_err())
+    }
 }
 
 impl Repository {
@@ -68,6 +80,28 @@ impl Repository {
             object_format: String::from_utf8_lossy(format).into_owned(),
             config,
         })
+    }
+
+    /// For work on the files of `directory`, which must be ones that git sees.
+    pub async fn open_for_work(environment: &Environment, directory: &Path) -> Result<Self> {
+        let repository = Self::open(environment, directory).await?;
+        let git = repository.git.at(directory).variable("GIT_LITERAL_PATHSPECS", "0");
+        if directory != repository.top
+            && git.command("check-ignore --quiet .").attempt().await?.is_ok()
+        {
+            let (directory, top) = (directory.display(), repository.top.display());
+            return Err(Code::NotAGitRepo.error(format_args!(
+                "The repository at {top} ignores {directory}. Run `git init` there."
+            )));
+        }
+        Ok(repository)
+    }
+
+    /// The repository that is checked out at one of this one's paths.
+    pub async fn inner(&self, path: &Path) -> Option<Self> {
+        let git = (files::look(&self.top, path) == Found::Repository)
+            .then(|| self.git.at(&self.top.join(path)))?;
+        Self::with(git).await.ok().filter(|inner| inner.top != self.top)
     }
 
     /// `key` in lower case.
@@ -136,7 +170,7 @@ impl Repository {
 
     /// Of the given paths, or of all if there are none.
     pub async fn list(&self, paths: &[PathBuf]) -> Result<Listing> {
-        let command = self.git.command("ls-files -z -t --stage --others --exclude-standard --");
+        let command = self.git.command("ls-files -z -v --stage --others --exclude-standard --");
         let mut listing = Listing::default();
         for record in records(&command.args(paths).run().await?) {
             let (tag, rest) = split_once(record, b' ');
@@ -147,6 +181,10 @@ impl Repository {
                 }
                 Some(commit) => listing.submodules.push((path(name), commit)),
                 None => listing.tracked.push(path(name)),
+            }
+            if matches!(tag, b"S" | b"s" | b"h") {
+                let oid = Oid::parse(split_once(split_once(entry, b' ').1, b' ').0);
+                listing.unwatched.extend(oid.map(|oid| (path(name), oid)));
             }
         }
         Ok(listing)
@@ -160,6 +198,25 @@ impl Repository {
         let mut paths: Vec<_> =
             records(&status).filter_map(|entry| entry.get(3..)).map(path).collect();
         paths.extend(self.dirty_submodules(&listing).await?);
+        let present: Vec<_> = listing
+            .unwatched
+            .iter()
+            .filter(|(path, _)| files::look(&self.top, path) == Found::File)
+            .collect();
+        for files in present.chunks(500) {
+            let now = self
+                .git
+                .command("hash-object --")
+                .args(files.iter().map(|(path, _)| path))
+                .run()
+                .await?;
+            let pairs = files.iter().zip(now.split(|byte| *byte == b'\n'));
+            paths.extend(
+                pairs
+                    .filter(|((_, then), now)| then.0.as_bytes() != *now)
+                    .map(|((path, _), _)| path.clone()),
+            );
+        }
         Ok(paths)
     }
 
@@ -167,9 +224,7 @@ impl Repository {
     pub(super) async fn dirty_submodules(&self, listing: &Listing) -> Result<Vec<PathBuf>> {
         let mut dirty = Vec::new();
         for (path, _) in &listing.submodules {
-            if files::look(&self.top, path) == Found::Repository
-                && let Ok(inner) = Self::with(self.git.at(&self.top.join(path))).await
-                && inner.top != self.top
+            if let Some(inner) = self.inner(path).await
                 && !Box::pin(inner.uncommitted()).await?.is_empty()
             {
                 dirty.push(path.clone());

@@ -116,6 +116,10 @@ impl Shadow {
         // In a home that is under version control, a snapshot must not hold the snapshots.
         let state = self.home.state.canonicalize().unwrap_or_default();
         let own = state.strip_prefix(&repository.top).ok();
+        let sparse: Vec<_> = listing
+            .absent(&repository.top)
+            .map(|path| Reason::OutsideSparseCheckout.of(path))
+            .collect();
         let listed = listing.tracked.into_iter().chain(listing.untracked);
         let files: HashSet<_> =
             listed.filter(|path| own.is_none_or(|own| !path.starts_with(own))).collect();
@@ -125,6 +129,7 @@ impl Shadow {
         let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
         omitted.extend(listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path)));
         omitted.sort();
+        omitted.extend(sparse);
         let tree = draft.tree().await?;
         draft.keep(&self.cache())?;
         Ok(Snapshot { tree, omitted, files, submodules: listing.submodules })

@@ -109,22 +109,40 @@ impl Slot {
 
     /// The files as they are now.
     pub async fn collect(&self, shadow: &Shadow) -> Result<Collected> {
-        let draft = shadow.draft(&self.tree(), Some(&self.index()))?;
+        let tree = self.tree();
+        let draft = shadow.draft(&tree, Some(&self.index()))?;
         let others = "ls-files -z --others --exclude-standard";
-        let (mut paths, new, mut ignored) = tokio::try_join!(
+        let list = |more: &'static [&str]| {
+            draft.git.command(others).args(more).args(self.exclusions()).paths()
+        };
+        let (mut paths, mut new, mut ignored) = tokio::try_join!(
             draft.git.command("diff-files --name-only -z").paths(),
-            draft.git.command(others).args(self.exclusions()).paths(),
-            draft
-                .git
-                .command(others)
-                .args(["--ignored", "--directory", "--no-empty-directory"])
-                .args(self.exclusions())
-                .paths(),
+            list(&[]),
+            list(&["--ignored", "--directory", "--no-empty-directory"]),
         )?;
+        // A scaffolder makes a repository of what it writes. Without that, git sees the files.
+        while let Some(nested) = new.iter().find(|path| {
+            path.as_os_str().as_bytes().ends_with(b"/")
+                && files::look(&tree, path) == Found::Repository
+        }) {
+            remove(&tree.join(nested).join(".git")).context(nested.display())?;
+            new = list(&[]).await?;
+        }
+        // A file that was moved to an ignored name must not arrive as a deletion alone.
+        let gone: HashSet<_> = paths
+            .iter()
+            .filter(|path| files::look(&tree, path) == Found::Absent)
+            .filter_map(|path| path.file_name())
+            .collect();
+        if !gone.is_empty() && !ignored.is_empty() {
+            let is_moved = |path: &PathBuf| {
+                path.file_name().is_some_and(|name| gone.contains(name))
+                    && !self.is_dependency(path)
+            };
+            new.extend(list(&["--ignored"]).await?.into_iter().filter(is_moved));
+        }
         paths.extend(new.iter().map(|path| path.components().collect()));
-        ignored.retain(|path| {
-            !self.dependencies.iter().any(|kept| kept.starts_with(path) || path.starts_with(kept))
-        });
+        ignored.retain(|path| !self.is_dependency(path) && !paths.contains(path));
         let omitted = draft.stage(paths, Vec::new()).await?;
         Ok(Collected { tree: draft.tree().await?, omitted, ignored })
     }
@@ -171,6 +189,10 @@ impl Slot {
     fn spare_prefix(&self) -> String {
         let names = self.dependencies.iter().map(|path| path.as_os_str().as_bytes());
         format!("{FREE}{}-", &ids::digest(names)[..8])
+    }
+
+    fn is_dependency(&self, path: &Path) -> bool {
+        self.dependencies.iter().any(|kept| kept.starts_with(path) || path.starts_with(kept))
     }
 
     fn exclusions(&self) -> impl Iterator<Item = String> {

@@ -65,7 +65,7 @@ impl Prepared {
             return Ok(Self::Live(thread, Box::new(turn)));
         }
         if let Some(delegation) = &job.delegation {
-            delegation.prepare(core, subject, environment).await?;
+            delegation.prepare(core, environment).await?;
         }
         if job.options.isolation != Isolation::Inherit {
             return Ok(Self::Exec(program, claimant));

@@ -62,6 +62,8 @@ pub struct Job {
     pub is_part: bool,
     /// What the thread had used by the end of this job, or by its start until then.
     pub thread_usage: Usage,
+    /// The job's own, once it has ended.
+    pub total_tokens: Option<u64>,
     /// The requests whose messages reached the turn, so that a resent one starts no follow-up.
     pub steered_by: Vec<String>,
     pub expires_at: Option<Timestamp>,

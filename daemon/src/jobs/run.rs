@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::delegate::{Diff, Work};
@@ -282,7 +283,8 @@ impl Run {
                 }
                 job.state = job.state.after(Event::Ended(now, ending));
                 job.thread = outcome.meta.session_id.clone();
-                job.delivery = delivery;
+                (job.delivery, job.total_tokens) =
+                    (delivery, outcome.meta.usage.map(|usage| usage.total_tokens));
                 let is_wanted = ending == Ending::Answered || job.has_unapplied_patch();
                 let keep = if is_wanted { settings.keep_unread_jobs } else { settings.keep_jobs };
                 job.expires_at = (!job.is_part).then(|| now + keep);
@@ -291,6 +293,16 @@ impl Run {
         self.log(stored.await);
         tracing::info!(job = %self.job.id, ?ending, "job ended");
         fault::point("result committed").await;
+        if !self.job.is_part {
+            let (job, status) =
+                (&self.job, json!(self.job.state.after(Event::Ended(now, ending)).status()));
+            let event = json!({"event": "job_ended", "job_id": job.id, "kind": job.kind, "status": status, "ok": ending == Ending::Answered, "cwd": job.workspace.path});
+            self.core().notify(
+                &format!("Job {} has ended ({})", job.id, status.as_str().unwrap_or_default()),
+                &job.workspace.path,
+                event,
+            );
+        }
         self.place = None;
         self.live.advance(Stage::Ended);
     }

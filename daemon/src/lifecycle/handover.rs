@@ -14,7 +14,7 @@ use super::launcher;
 use crate::Daemon;
 use crate::error::{Context, Error, Result};
 use crate::ids::RequestId;
-use crate::process::{self, Identity, Process, sweep};
+use crate::process::{self, Activation, Identity, Process, sweep};
 use crate::work::callers::Environments;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -39,12 +39,21 @@ impl Handover {
 }
 
 /// Returns only if this daemon has to go on, and says why.
-pub async fn hand_over(daemon: &Daemon, request: Option<RequestId>) -> Error {
-    let Err(error) = replace(daemon, request).await;
+pub async fn hand_over(
+    daemon: &Daemon,
+    request: Option<RequestId>,
+    activation: Option<Activation>,
+) -> Error {
+    let Err(error) = replace(daemon, request, activation).await;
+    activation.inspect(|socket| socket.survive_exec(false));
     Error::internal(format_args!("codexd was not restarted, and goes on as it was: {error}"))
 }
 
-async fn replace(daemon: &Daemon, request: Option<RequestId>) -> Result<std::convert::Infallible> {
+async fn replace(
+    daemon: &Daemon,
+    request: Option<RequestId>,
+    activation: Option<Activation>,
+) -> Result<std::convert::Infallible> {
     let check = tokio::process::Command::from(process::codexd()).arg("check").output().await;
     let check = check.context("running the installed codexd")?;
     if !check.status.success() {
@@ -69,6 +78,7 @@ async fn replace(daemon: &Daemon, request: Option<RequestId>) -> Result<std::con
     let error = match (sent, relay.stdout.take()) {
         (Some(Ok(())), Some(output)) => {
             tracing::info!("handing over");
+            activation.inspect(|socket| socket.survive_exec(true));
             process::codexd().args(["run", "--origin=handover"]).stdin(output).exec()
         }
         _ => io::ErrorKind::BrokenPipe.into(),

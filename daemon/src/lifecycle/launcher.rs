@@ -7,15 +7,19 @@ use std::io::Read;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use codexd_proto::service::Manager;
 use codexd_proto::{Home, socket};
 
-use super::{lock, lock_file, prepare};
+use super::{lock_file, prepare};
 use crate::error::{Context, Error, Result};
 use crate::process;
 use crate::time::Backoff;
 
 /// How long a daemon may hold its lock without listening, as it does while it starts or stops.
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// How long a service manager may take to start one. After that, ours can at least say why it fails.
+const SERVICE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The daemon outlives this client, and so gets nothing else of its environment.
 const INHERITED: [&str; 2] = ["HOME", "PATH"];
@@ -24,9 +28,15 @@ pub async fn start(home: &Home) -> Result<()> {
     prepare(home)?;
     let _turn = take_turn(home)?;
     let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
+    let mut has_asked = false;
     while socket::connect(&home.socket()).await.is_err_and(|error| socket::is_absent(&error)) {
-        if lock(home)?.is_some() {
-            return spawn(home);
+        if !home.has_daemon() {
+            // Where its manager can't be reached, as in some SSH sessions, a daemon is still needed.
+            has_asked = has_asked
+                || Manager::installed(home).is_some_and(|manager| manager.start().is_ok());
+            if !has_asked || began.elapsed() > SERVICE_PATIENCE {
+                return spawn(home);
+            }
         }
         if began.elapsed() > PATIENCE {
             let (lock, log) = (home.lock(), home.log());

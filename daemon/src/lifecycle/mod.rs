@@ -11,6 +11,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use codexd_proto::{CLEANUP_PENDING, Home, socket};
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
@@ -18,8 +19,9 @@ use tokio::time::timeout;
 use self::handover::Handover;
 use crate::codex::Handle;
 use crate::error::{Code, Context, Error, Result};
-use crate::process::{self, Process, peer};
+use crate::process::{self, Activation, Process, peer};
 use crate::settings::Settings;
+use crate::time::Backoff;
 use crate::{Daemon, transport};
 
 /// How long a stop waits for work to end by itself, before it stops the processes under it.
@@ -48,8 +50,8 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
         rustix::process::setsid().context("leaving the client's session")?;
     }
     prepare(&home)?;
-    let _lock =
-        lock(&home)?.ok_or_else(|| Error::internal("another codexd is running for this home"))?;
+    let activation = Activation::find().context("taking systemd's socket")?;
+    let _lock = become_the_only_one(&home).await?;
     let handover =
         if origin == Origin::Handover { Handover::receive().await } else { Handover::default() };
     let settings = Settings::load(&home.settings)?;
@@ -59,30 +61,37 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let daemon =
         Daemon::recover(home.clone(), settings, handover.environments, handover.request, restarts)
             .await?;
-    let listener = socket::listen(&home.socket()).context(home.socket().display())?;
+    let listener = activation.map_or_else(|| socket::listen(&home.socket()), Activation::listener);
+    let listener = listener.context(home.socket().display())?;
     tokio::spawn(transport::serve(daemon.clone(), listener));
     tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
+    sd_notify::notify(&[NotifyState::Ready]).context("telling systemd")?;
     if origin == Origin::Launcher {
         logs::detach_stderr()?;
     }
 
     let core = &daemon.core;
+    let idle_exit = core.settings.idle_exit;
     let cause = loop {
-        tokio::select! {
-                   _ = terminate.recv() => break "TERM",
-                   _ = interrupt.recv() => break "INT",
-                   () = core.stopping.cancelled() => break "codexctl",
-                   () = core.activity.idle_for(core.settings.idle_exit), if core.settings.idle_exit > Duration::ZERO => break "idle",
-                   _ = hangup.recv() => tracing::error!("{}", handover::hand_over(&daemon, None).await),
-                   Some((request, reply)) = wishes.recv() => {
-        let _ = reply.send(handover::hand_over(&daemon, request).await);
-        }
-               }
+        let (request, reply) = tokio::select! {
+            _ = terminate.recv() => break "TERM",
+            _ = interrupt.recv() => break "INT",
+            () = core.stopping.cancelled() => break "codexctl",
+            () = core.activity.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
+            _ = hangup.recv() => (None, None),
+            Some((request, reply)) = wishes.recv() => (request, Some(reply)),
+        };
+        let error = handover::hand_over(&daemon, request, activation).await;
+        tracing::error!("{error}");
+        reply.map(|reply| reply.send(error));
     };
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
     tracing::info!(cause, "stopping");
     drop(wishes);
     let clean = stop(&daemon).await;
-    let _ = fs::remove_file(home.socket());
+    if activation.is_none() {
+        let _ = fs::remove_file(home.socket());
+    }
     daemon.stopped.cancel();
     daemon.replies.close();
     let _ = timeout(Duration::from_secs(1), daemon.replies.wait()).await;
@@ -129,6 +138,18 @@ fn prepare(home: &Home) -> Result<()> {
     }
     fs::set_permissions(&home.state, fs::Permissions::from_mode(0o700))
         .context(home.state.display())
+}
+
+/// Clients and launchers hold the lock for an instant, to see whether it is free.
+async fn become_the_only_one(home: &Home) -> Result<File> {
+    let mut backoff = Backoff::new(1, 100);
+    for _ in 0..10 {
+        match lock(home)? {
+            Some(lock) => return Ok(lock),
+            None => backoff.pause().await,
+        }
+    }
+    Err(Error::internal("another codexd is running for this home"))
 }
 
 /// The lock that makes a daemon the only one. Nothing, if another process holds it.

@@ -4,34 +4,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::app::runtimes;
-use super::status::Queue;
-use super::{Call, Entry, Operation, Risk, Set, entry, job};
+use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::codex::approval::APPROVALS;
-use crate::codex::supervisor::Role;
-use crate::codex::turn::{TURNS, Turn};
 use crate::error::{Code, Result};
-use crate::exec::session::{SESSIONS, Session};
 use crate::ids::WorkId;
 use crate::jobs::record::JOBS;
-use crate::process::sweep::Method;
 use crate::store::{Keys, Read};
 use crate::work::revised::Revised;
 use crate::worktrees::lease::Lease;
 
 pub fn entries() -> Vec<Entry> {
-    vec![
-        entry::<Overview>(),
-        entry::<Stop>(),
-        entry::<Restart>(),
-        entry::<Cleanup>(),
-        entry::<Complete>(),
-    ]
+    vec![entry::<Stop>(), entry::<Restart>(), entry::<Cleanup>(), entry::<Complete>()]
 }
-
-/// The daemon, its runtimes, the work under way and pending cleanup. Starts no Codex.
-#[derive(Deserialize, JsonSchema)]
-struct Overview {}
 
 /// Stop all work, confirm its cleanup, and exit.
 #[derive(Deserialize, JsonSchema)]
@@ -96,67 +80,6 @@ impl Operation for Complete {
         // One that is not there is for the next call to report.
         Ok(json!({"id": ids.first().unwrap_or(&self.prefix.0)}))
     }
-}
-
-impl Operation for Overview {
-    const NAME: &str = "codexd.status";
-    const SET: Set = Set::Owner;
-    const RISK: Risk = Risk::Inspect;
-    type Output = Value;
-
-    async fn run(self, call: &Call) -> Result<Value> {
-        let (core, snapshot) = (call.core(), call.core().store.read()?);
-        let (mut runtimes, mut sessions) = (Vec::new(), Vec::new());
-        for process in core.supervisor.processes() {
-            let record = process.record.borrow().clone();
-            if record.role == Role::Exec {
-                let view = |work| {
-                    Some(Session::view(
-                        &snapshot.get(SESSIONS, work).ok()??,
-                        &snapshot.get(TURNS, work).ok()??,
-                    ))
-                };
-                sessions.extend(record.works.iter().filter_map(view));
-                continue;
-            }
-            runtimes.push(runtimes::describe(call, &record));
-        }
-        let unfinished = call.daemon.jobs.unfinished();
-        let mut jobs: Vec<_> =
-            unfinished.iter().filter_map(|id| snapshot.get(JOBS, id).ok()?).collect();
-        jobs.retain(|job| !job.is_part);
-        jobs.sort_by_key(|job| job.created_at);
-        Ok(json!({
-            "daemon": {
-                "pid": std::process::id(),
-                "version": env!("CARGO_PKG_VERSION"),
-                "started_at": call.daemon.started_at,
-                "stopping": core.stopping.is_cancelled(),
-                "connections": core.callers.count(),
-                "state_directory": core.home.state.to_string_lossy(),
-                "cleanup_method": Method::OF_KEEPER,
-            },
-            "queue": Queue::of(call),
-            "runtimes": runtimes,
-            "jobs": jobs.iter().map(|job| job::status::brief(call, job)).collect::<Vec<_>>(),
-            "exec_sessions": sessions,
-            "threads": core.supervisor.turns().iter().filter_map(|(_, turn)| thread(turn)).collect::<Value>(),
-            "cleanup_pending": core.supervisor.cleanup.pending(),
-        }))
-    }
-}
-
-fn thread(turn: &Turn) -> Option<Value> {
-    let state = match turn {
-        _ if !turn.pending.is_empty() => "waiting",
-        Turn { goal_active: true, .. } if turn.is_working() => "goal",
-        Turn { end: None, .. } => "running",
-        Turn { .. } => "idle",
-    };
-    let id = turn.thread.as_ref().filter(|_| turn.lasting)?;
-    Some(
-        json!({"thread_id": id, "state": state, "subject": turn.claimant.subject, "cwd": turn.workspace, "loaded_at": turn.began_at}),
-    )
 }
 
 impl Operation for Stop {

@@ -41,6 +41,8 @@ pub struct Call {
     /// The caller has cancelled or has gone: in either case there is no point in waiting.
     pub abandoned: CancellationToken,
     pub progress: watch::Sender<String>,
+    /// For an operation that streams.
+    pub updates: watch::Sender<Value>,
     /// The way to put a form to the person, if the client has one.
     pub questions: Option<mpsc::UnboundedSender<Question>>,
     /// MCP elicitation results, by the ids of their questions.

@@ -45,7 +45,7 @@ impl Operation for Delegate {
         let job = self.run.job(call, Kind::Delegate, &self.task, &self.task)?;
         let offer = async |job: Job| {
             let workspace = &job.workspace.path;
-            let repository = Repository::open(&call.caller.environment, workspace).await?;
+            let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
             let (delegation, contents) = Delegation::begin(
                 call.core(),
                 job.id.clone(),
@@ -78,13 +78,18 @@ impl Operation for DryRun {
         let Delegate { task, run } = self.delegate;
         start::check_text(call, "task", &task)?;
         let workspace = run.workspace(call)?.path;
-        let repository = Repository::open(&call.caller.environment, &workspace).await?;
+        let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let listing = repository.list(&[]).await?;
         let nested =
             listing.untracked.iter().filter(|path| repository.top.join(path).join(".git").exists());
         let submodules = listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path));
-        let omitted =
-            nested.map(|path| Reason::NestedRepository.of(path)).chain(submodules).collect();
+        let omitted = nested
+            .map(|path| Reason::NestedRepository.of(path))
+            .chain(submodules)
+            .chain(
+                listing.absent(&repository.top).map(|path| Reason::OutsideSparseCheckout.of(path)),
+            )
+            .collect();
         let files = listing.tracked.iter().chain(&listing.untracked);
         let contents = Contents::new(&call.core().settings, &repository.top, files, omitted);
         let prompt = contents.prompt(&task);

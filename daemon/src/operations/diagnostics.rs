@@ -81,12 +81,13 @@ impl Operation for Snapshot {
         let pending = store.first(APPROVALS, newest(), usize::MAX, |request| {
             request.state == State::Pending && viewer.sees(&request.subject)
         })?;
+        let runs = run::newest(call, usize::MAX).await?;
         // Whole, so that the counts and the findings are about more than what is shown.
         let lists = json!({
             "runtimes": runtimes::running(call).iter().map(|record| runtimes::describe(call, record)).collect::<Value>(),
             "thread_ownership": store.first(CLAIMS, newest(), usize::MAX, |claim| viewer.sees(&claim.owner.subject))?,
             "pending_approvals": pending.iter().map(approvals::view).collect::<Value>(),
-            "runs": run::newest(call, usize::MAX)?,
+            "runs": runs,
             "leases": leases::newest(call, usize::MAX)?,
             "worktrees": Receipt::newest(store, viewer, usize::MAX)?,
         });

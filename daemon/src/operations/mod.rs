@@ -16,6 +16,7 @@ mod exec;
 mod gate;
 mod import;
 mod job;
+mod overview;
 mod person;
 mod review;
 mod run;
@@ -150,6 +151,7 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         run::entries,
         diagnostics::entries,
         import::entries,
+        overview::entries,
         admin::entries,
         access::entries,
     ];

@@ -1,6 +1,6 @@
 //! Having Codex review changes.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::Need;
+use crate::access::{Need, roots};
 use crate::error::{Code, Context, Result};
 use crate::git::Repository;
 use crate::git::changes::Revisions;
@@ -157,7 +157,7 @@ impl Subject {
         let (core, scope) = (call.core(), self.scope()?);
         let (focus, context) = (self.focus.as_deref(), self.extra_context.as_deref());
         core.check_prompt(&[focus, context].map(Option::unwrap_or_default).concat())?;
-        let repository = Repository::open(&call.caller.environment, workspace).await?;
+        let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
         let revisions = match scope {
             Scope::WorkingTree => Revisions::working_tree(&repository),
             Scope::Branch => Revisions::branch(&repository, self.base.as_deref()).await?,
@@ -171,7 +171,7 @@ impl Subject {
         let mut paths = Vec::new();
         for (index, path) in named.iter().enumerate() {
             paths.push(locate(call, &repository, &revisions, &workspace.join(path)).await?.ok_or_else(|| {
-                let message = format!("paths[{index}] is not a file or directory of the repository. Patterns are not expanded.");
+                let message = format!("paths[{index}] is nothing that git sees in this repository: it is missing, ignored, or in a submodule. Patterns are not expanded.");
                 Code::InvalidPaths.error(message).detail("field", "paths")
             })?);
         }
@@ -200,13 +200,22 @@ async fn locate(
     revisions: &Revisions,
     path: &Path,
 ) -> Result<Option<PathBuf>> {
-    let mut plain = PathBuf::new();
-    for step in path.components() {
-        if step == Component::ParentDir { _ = plain.pop() } else { plain.push(step) }
-    }
-    let Ok(inner) = plain.strip_prefix(&repository.top) else { return Ok(None) };
-    let (inner, mut exists) = (Path::new(".").join(inner), plain.symlink_metadata().is_ok());
-    call.granted(plain)?;
+    // The last step may be a link that is itself under review.
+    let real = match path.parent().zip(path.file_name()) {
+        Some((parent, name))
+            if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() =>
+        {
+            roots::resolve(parent).map(|parent| parent.join(name))
+        }
+        _ => roots::resolve(path),
+    };
+    let Some(inner) = real.as_ref().and_then(|real| real.strip_prefix(&repository.top).ok()) else {
+        return Ok(None);
+    };
+    call.granted(repository.top.join(inner))?;
+    let inner = Path::new(".").join(inner);
+    let listing = repository.list(std::slice::from_ref(&inner)).await?;
+    let mut exists = listing.tracked.len() + listing.untracked.len() + listing.submodules.len() > 0;
     for commit in [&revisions.base, &revisions.head].into_iter().flatten() {
         exists = exists || repository.has(commit, &inner).await;
     }

@@ -105,6 +105,12 @@ impl Process {
             .unwrap_or_default()
     }
 
+    pub fn resident_bytes(&self) -> u64 {
+        self.proc()
+            .and_then(|process| process.statm().ok())
+            .map_or(0, |pages| pages.resident * procfs::page_size())
+    }
+
     pub fn age(&self) -> Duration {
         let started =
             Duration::from_secs_f64(self.started as f64 / procfs::ticks_per_second() as f64);

@@ -41,7 +41,7 @@ fn look(which: ProcessesToUpdate, what: ProcessRefreshKind) -> io::Result<System
 
 fn look_at<T>(pid: i32, read: impl FnOnce(&sysinfo::Process) -> T) -> io::Result<Option<T>> {
     let pid = Pid::from_u32(pid.cast_unsigned());
-    let what = ProcessRefreshKind::nothing().with_cmd(UpdateKind::Always);
+    let what = ProcessRefreshKind::nothing().with_memory().with_cmd(UpdateKind::Always);
     let system = look(ProcessesToUpdate::Some(&[pid]), what.with_environ(UpdateKind::Always))?;
     Ok(system.process(pid).map(read))
 }
@@ -81,6 +81,10 @@ impl Process {
     pub fn command(&self) -> String {
         let line = look_at(self.pid, |process| process.cmd().join(" ".as_ref()));
         line.ok().flatten().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    pub fn resident_bytes(&self) -> u64 {
+        look_at(self.pid, sysinfo::Process::memory).ok().flatten().unwrap_or(0)
     }
 
     pub fn age(&self) -> Duration {

@@ -1,5 +1,6 @@
 //! Processes: the keeper, the daemon's link to it, and all that differs between systems.
 
+mod activation;
 pub mod keeper;
 pub mod link;
 mod mark;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+pub use self::activation::Activation;
 pub use self::mark::Mark;
 pub use self::system::{SUBREAPING, adopt_orphans};
 pub use self::table::{Identity, Process, ProcessTable};

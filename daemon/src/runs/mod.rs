@@ -106,9 +106,10 @@ impl Runs {
                 continue;
             };
             match threads.peek(subject, thread).filter(|_| turn.lasting) {
-                _ if turn.claimant.subject != *subject || !turn.is_working() => {}
-                Some(loaded) => loaded.stop(Halt::Budget),
-                None if turn.halt.is_some() => {}
+                _ if turn.claimant.subject != *subject => {}
+                Some(loaded) if loaded.occupant().is_some() => loaded.stop(Halt::Budget),
+                Some(_) => {}
+                None if turn.halt.is_some() || !turn.is_working() => {}
                 None => {
                     _ = supervisor
                         .process(&turn.process)
@@ -119,15 +120,24 @@ impl Runs {
     }
 }
 
-/// Of the content of a working tree, so a commit does not change it.
+/// Of the content of a working tree and its submodules, so a commit does not change it.
 pub async fn digest(
     core: &Core,
     subject: &Subject,
     environment: &Environment,
     workspace: &Path,
 ) -> Result<String> {
-    let repository = Repository::open(environment, workspace).await?;
-    let snapshot = Shadow::of(&core.home, subject, &repository)?.snapshot(&repository).await?;
-    let commits = snapshot.submodules.into_iter().map(|(_, commit)| commit.0);
-    Ok(ids::digest([snapshot.tree.0].into_iter().chain(commits)))
+    let (mut pending, mut trees) =
+        (vec![Repository::open(environment, workspace).await?], Vec::new());
+    while let Some(repository) = pending.pop() {
+        let snapshot = Shadow::of(&core.home, subject, &repository)?.snapshot(&repository).await?;
+        trees.push(snapshot.tree.0);
+        for (path, commit) in snapshot.submodules {
+            match repository.inner(&path).await {
+                Some(inner) => pending.push(inner),
+                None => trees.push(commit.0),
+            }
+        }
+    }
+    Ok(ids::digest(trees))
 }

@@ -57,7 +57,7 @@ impl Runs {
                     }
                 };
                 let outcome = match &check {
-                    Ok(check) => runs.outcome(&id, check).await,
+                    Ok(check) => runs.outcome(&run, check, environment.as_deref()).await,
                     Err(error) => Err(error.clone()),
                 };
                 let evidence = outcome.unwrap_or_else(|error| Evidence {
@@ -117,8 +117,13 @@ impl Runs {
     }
 
     /// Waits until no process of the check is left.
-    async fn outcome(&self, id: &RecordId, check: &Check) -> Result<Evidence> {
-        let core = &self.core;
+    async fn outcome(
+        &self,
+        run: &Run,
+        check: &Check,
+        environment: Option<&Environment>,
+    ) -> Result<Evidence> {
+        let (core, id) = (&self.core, &run.head.id);
         let mut turn = core
             .supervisor
             .turn(&check.work)?
@@ -149,8 +154,17 @@ impl Runs {
             None
         };
         let output = &termination.capture.stderr;
+        let after = digest(
+            core,
+            &run.head.subject,
+            environment.unwrap_or(&Environment::own()),
+            &run.workspace,
+        )
+        .await?;
+        let was_steady = after == check.digest;
         Ok(Evidence {
             summary: match (exit_status, halt) {
+                (Some(0), _) if !was_steady => "The check exited with status 0, but the tree changed while it ran, so that shows nothing. Have git ignore what it writes, and verify again.".to_owned(),
                 (Some(code), _) => format!("The check exited with status {code}."),
                 (None, Some(Halt::Deadline)) => {
                     "The check was stopped at `job_deadline`.".to_owned()
@@ -159,7 +173,7 @@ impl Runs {
                 (None, None) => format!("The check did not finish: {termination}."),
             },
             is_failure: exit_status != Some(0),
-            repository_digest: Some(check.digest.clone()),
+            repository_digest: Some(if was_steady { after } else { ids::digest([&check.digest, &after]) }),
             exit_status,
             output_tail: Some(
                 output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]

@@ -18,6 +18,8 @@ pub struct Observed {
     pub pending: usize,
     /// Whether the linked thread, or anything that can write in the workspace, is at work.
     pub is_busy: bool,
+    /// When its thread last said anything.
+    pub heard_at: Timestamp,
     /// The digest of the working tree, where git was asked.
     pub tree: Option<String>,
     pub uncommitted: Vec<String>,
@@ -88,7 +90,9 @@ impl Run {
             () if now >= self.deadline() => {
                 Some(Obstacle::TimeBudget.because("max_duration_seconds is used up."))
             }
-            () if turns >= terms.max_turns + u64::from(reading.is_running) => {
+            () if turns
+                >= terms.max_turns + u64::from(reading.is_running || self.has_open_turn()) =>
+            {
                 Some(Obstacle::TurnBudget.because("max_turns is used up."))
             }
             () => None,
@@ -127,9 +131,8 @@ impl Run {
             ),
         ];
         let listed = lists.into_iter().filter(|(.., names)| !names.is_empty());
-        let is_busy = observed.is_busy
-            || self.ledger.verification.is_some()
-            || self.ledger.turns.values().any(|is_open| *is_open);
+        let is_busy =
+            observed.is_busy || self.ledger.verification.is_some() || self.has_open_turn();
         listed
             .map(|(obstacle, what, names)| {
                 obstacle.because(format_args!("{what}: {}.", text::some_of(&names)))
@@ -156,8 +159,10 @@ impl Run {
     }
 
     fn stall(&self, observed: &Observed) -> Option<Blocker> {
-        let quiet =
-            time::between(self.ledger.progress_at.max(observed.reading.changed_at), observed.now);
+        let quiet = time::between(
+            self.ledger.progress_at.max(observed.reading.changed_at).max(observed.heard_at),
+            observed.now,
+        );
         let is_stalled = self.ledger.course == Course::Going
             && self.ledger.verification.is_none()
             && self.open_approvals(observed) == 0
@@ -166,6 +171,10 @@ impl Run {
             Obstacle::NoProgress
                 .because(format_args!("There has been no progress for {} s.", quiet.as_secs()))
         })
+    }
+
+    fn has_open_turn(&self) -> bool {
+        self.ledger.turns.values().any(|is_open| *is_open)
     }
 
     fn open_approvals(&self, observed: &Observed) -> usize {

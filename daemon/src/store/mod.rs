@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 use redb::{Database, DatabaseError, ReadableDatabase};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
 pub use self::table::{Bytes, Keys, Read, Snapshot, Table, Txn};
 use crate::error::{Code, Context, Error, Result};
@@ -39,6 +39,7 @@ struct Shared {
     /// Held for each write.
     writer: Arc<tokio::sync::Mutex<()>>,
     expiry_changed: Notify,
+    committed: watch::Sender<()>,
 }
 
 impl Store {
@@ -70,6 +71,7 @@ impl Store {
             database: RwLock::default(),
             writer: Arc::default(),
             expiry_changed: Notify::new(),
+            committed: watch::Sender::default(),
         }));
         match store.read()?.get(META, "format")? {
             Some(FORMAT) => {}
@@ -85,6 +87,11 @@ impl Store {
 
     pub fn read(&self) -> Result<Snapshot> {
         self.with_database(|database| Ok(Snapshot(database.begin_read()?)))
+    }
+
+    /// Changes after each commit.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.0.committed.subscribe()
     }
 
     /// Makes all of a change or none of it. It goes ahead even if the caller stops waiting.
@@ -129,6 +136,7 @@ impl Store {
             let value = change(&txn)?;
             let expiry_changed = txn.expiry_changed.get();
             txn.inner.commit()?;
+            self.0.committed.send_replace(());
             if expiry_changed {
                 self.0.expiry_changed.notify_one();
             }

@@ -279,6 +279,7 @@ impl Threads {
             }
             wish.tether = current.tether.clone();
         }
+        thread.carry_writes_over(&wish.setup);
         if (&current.tether, &current.setup) != (&wish.tether, &wish.setup) {
             self.save(self.record(thread.id.clone(), &wish)).await?;
         }

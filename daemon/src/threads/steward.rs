@@ -1,14 +1,17 @@
 //! The task that looks after one loaded thread: its deadline, its unanswered requests, its release.
 
+use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::record::Thread;
+use super::record::{Setup, Thread};
 use super::{Threads, Use};
 use crate::codex::approval::{Answer, State};
 use crate::codex::pool::Lease;
@@ -32,6 +35,8 @@ pub struct Loaded {
     pub turn: watch::Receiver<Turn>,
     pub record: watch::Sender<Thread>,
     pub(super) users: watch::Sender<usize>,
+    /// Where work that may still be running can write, beside what the setup says now.
+    also_writes: Mutex<BTreeSet<PathBuf>>,
     private: bool,
     /// Whether Codex really has it, which a crash can leave in doubt.
     verified: OnceCell<bool>,
@@ -57,6 +62,7 @@ pub fn spawn(
         private: thread.setup.policy.is_unconfined(),
         record: watch::Sender::new(thread),
         users: watch::Sender::new(0),
+        also_writes: Mutex::default(),
         verified: OnceCell::new_with(is_new.then_some(true)),
         closing: CancellationToken::new(),
         reason: OnceLock::new(),
@@ -72,6 +78,7 @@ pub fn spawn(
             () = loaded.process.exited() => Halt::Cancel,
             () = loaded.idle(&core) => Halt::Cancel,
             never = loaded.decline_unanswered() => never,
+            never = loaded.announce_requests(&core) => never,
         };
         loaded.closing.cancel();
         let closed = loaded.close(&threads, lease, halt).await;
@@ -103,9 +110,24 @@ impl Loaded {
         (is_working || self.has_commands()).then(|| Occupant {
             subject: tether.subject,
             thread: Some(id),
-            writes: setup.writes(),
+            writes: setup.writes().into_iter().chain(self.also_writes.lock().clone()).collect(),
             cwd: Some(setup.cwd),
         })
+    }
+
+    /// Counts the thread as writing there, until it is next found at rest.
+    pub fn writes_too(&self, places: impl IntoIterator<Item = PathBuf>) {
+        self.also_writes.lock().extend(places);
+    }
+
+    /// Before new work: what the earlier work could write counts only if some of it still runs.
+    pub(super) fn carry_writes_over(&self, next: &Setup) {
+        let same = self.record.borrow().setup.writes() == next.writes()
+            && self.also_writes.lock().is_empty();
+        if !same {
+            let carried = self.occupant().into_iter().flat_map(|work| work.writes).collect();
+            *self.also_writes.lock() = carried;
+        }
     }
 
     /// Returns how its cleanup was shown.
@@ -206,6 +228,25 @@ impl Loaded {
                 _ = users.changed() => {}
             }
         }
+    }
+
+    async fn announce_requests<T>(&self, core: &Core) -> T {
+        let (mut turn, mut known) = (self.turn.clone(), Vec::new());
+        while let Ok(now) = turn.wait_for(|turn| turn.pending != known).await {
+            for request in now.pending.iter().filter(|request| !known.contains(*request)) {
+                let event = json!({
+                    "event": "answer_needed", "approval_id": request.id, "kind": request.kind,
+                    "thread_id": self.id, "expires_at": request.expires_at, "cwd": now.workspace,
+                });
+                core.notify(
+                    &format!("Codex needs an answer to {}", request.id),
+                    &now.workspace,
+                    event,
+                );
+            }
+            known = now.pending.clone();
+        }
+        std::future::pending().await
     }
 
     async fn decline_unanswered<T>(&self) -> T {

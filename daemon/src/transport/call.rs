@@ -38,6 +38,7 @@ pub fn prepare(
         cancelled: CancellationToken::new(),
         abandoned: CancellationToken::new(),
         progress: watch::Sender::default(),
+        updates: watch::Sender::default(),
         questions: start.can_ask.then_some(questions),
         answers: watch::Sender::new(start.answers.iter().map(read).collect()),
     };
@@ -62,6 +63,7 @@ pub async fn begin(
     let (outputs, receiver) = mpsc::channel(4);
     // A task of its own: a client that goes away must not leave an operation half done.
     daemon.replies.spawn(async move {
+        let updates = call.updates.subscribe();
         let invoke = async {
             let arguments = serde_json::from_slice(&start.arguments);
             let arguments = arguments.map_err(|error| {
@@ -72,6 +74,7 @@ pub async fn begin(
         let outcome = tokio::select! {
             outcome = invoke => outcome,
             never = listen(&call, inputs) => never,
+            never = stream(updates, &outputs) => never,
             never = ask(questions, &outputs) => never,
             never = report(&call, &outputs), if start.progress => never,
         };
@@ -131,6 +134,14 @@ async fn ask<T>(mut questions: mpsc::UnboundedReceiver<Question>, outputs: &Outp
         let _ = outputs
             .send(said(output::Output::Question(Form { id, json: form.to_string().into_bytes() })))
             .await;
+    }
+    std::future::pending().await
+}
+
+async fn stream<T>(mut updates: watch::Receiver<Value>, outputs: &Outputs) -> T {
+    while updates.changed().await.is_ok() {
+        let json = updates.borrow_and_update().to_string().into_bytes();
+        let _ = outputs.send(said(output::Output::Update(json))).await;
     }
     std::future::pending().await
 }

@@ -1,6 +1,7 @@
 //! What jobs and exec sessions have in common.
 
 pub mod callers;
+mod notify;
 pub mod occupant;
 pub mod revised;
 pub mod workspace;

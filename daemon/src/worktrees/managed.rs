@@ -71,6 +71,9 @@ impl Receipt {
 
 /// Fails if removing the worktree would lose work.
 pub async fn require_nothing_to_lose(worktree: &Repository) -> Result<()> {
+    if let Some(why) = tokio::task::block_in_place(|| worktree.hidden_work()) {
+        return Err(Code::WorktreeDirty.error(format_args!("The worktree can't go yet. {why}")));
+    }
     let uncommitted = worktree.uncommitted().await?;
     let paths: Vec<_> = uncommitted.iter().map(|path| path.to_string_lossy()).collect();
     if !paths.is_empty() {

@@ -37,6 +37,16 @@ pub fn pip(package: &str) -> PathBuf {
     environment.join("bin/python")
 }
 
+/// The directory with the crate's programs.
+pub fn cargo(package: &str) -> PathBuf {
+    let install = |root: &Path| {
+        run(Command::new("cargo")
+            .args(["install", "--quiet", "--locked", "--debug", package, "--root"])
+            .arg(root))
+    };
+    once(package, install).join("bin")
+}
+
 /// The real path of a program that the tests need.
 pub fn find(program: &str) -> PathBuf {
     which::which(program).unwrap_or_else(|_| panic!("the tests need `{program}` in PATH"))

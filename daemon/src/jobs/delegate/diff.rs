@@ -1,7 +1,5 @@
 //! The copy of a patch that a reply carries.
 
-use std::borrow::Cow;
-
 use serde::{Deserialize, Serialize};
 
 use super::Work;
@@ -58,7 +56,7 @@ fn show(section: &Section, room: usize) -> (String, bool) {
         return (format!("{header}[not shown: {} bytes]\n", body.len()), false);
     }
     let body = String::from_utf8_lossy(body);
-    let masked = if is_binary { Cow::Borrowed(&*body) } else { redact::text(&body) };
+    let masked = if is_binary { body.to_string() } else { redact::diff(&body) };
     let end = if masked.is_empty() || masked.ends_with('\n') { "" } else { "\n" };
     (format!("{header}{masked}{end}"), masked != body)
 }

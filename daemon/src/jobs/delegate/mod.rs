@@ -15,7 +15,7 @@ use crate::codex::seal::Writable;
 use crate::error::{Code, Error, Result};
 use crate::git::apply::Patch;
 use crate::git::slot::{self, Slot};
-use crate::git::{Oid, Omitted, Reason, Repository, Shadow};
+use crate::git::{Oid, Omitted, Repository, Shadow};
 use crate::ids::{Subject, WorkId};
 use crate::settings::{MAX_DEADLINE, Settings};
 use crate::store::expiry::{Due, Kind};
@@ -160,12 +160,7 @@ impl Delegation {
     }
 
     /// Fills the worktree with the base, or with what the last job has made of it.
-    pub async fn prepare(
-        &self,
-        core: &Core,
-        subject: &Subject,
-        environment: &Environment,
-    ) -> Result<()> {
+    pub async fn prepare(&self, core: &Core, environment: &Environment) -> Result<()> {
         let (shadow, trees) = (self.shadow(core, environment)?, self.lineage(&core.store)?.trees);
         let fill = || {
             self.slot.fill(
@@ -178,9 +173,7 @@ impl Delegation {
         if fill().await.is_ok() {
             return Ok(());
         }
-        // The repository may have lost objects that were borrowed. Its files can bring them back.
-        let repository = Repository::open(environment, &self.slot.source).await?;
-        Shadow::of(&core.home, subject, &repository)?.snapshot_afresh(&repository).await?;
+        self.restore_objects(&shadow, environment).await?;
         self.slot.fill(&shadow, trees.last().unwrap_or(&self.base), &self.base, None).await
     }
 
@@ -194,28 +187,30 @@ impl Delegation {
     ) -> Result<(Work, Vec<String>)> {
         let collect = async {
             let shadow = self.shadow(core, environment)?;
-            let found = self.slot.collect(&shadow).await?;
-            let patch = shadow.patch(&self.base, &found.tree).await?;
-            let those = |reason| {
-                found
-                    .omitted
-                    .iter()
-                    .filter(|omitted| omitted.reason == reason)
-                    .map(|omitted| omitted.path.clone())
-                    .collect()
+            let attempt = async || {
+                let found = self.slot.collect(&shadow).await?;
+                shadow.patch(&self.base, &found.tree).await.map(|patch| (found, patch))
             };
-            let ignored: Vec<_> =
+            let (found, patch) = match attempt().await {
+                Err(_) if self.restore_objects(&shadow, environment).await.is_ok() => {
+                    attempt().await
+                }
+                made => made,
+            }?;
+            let ignored =
                 found.ignored.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-            let lists = [
+            let lists: [(_, Vec<_>); 2] = [
                 ("what git ignores", ignored),
-                ("nested repositories", those(Reason::NestedRepository)),
-                ("what can't be read", those(Reason::Unreadable)),
+                (
+                    "what git can't read",
+                    found.omitted.into_iter().map(|omitted| omitted.path).collect(),
+                ),
             ];
             let lists = lists.into_iter().filter(|(_, paths)| !paths.is_empty());
             let warnings = lists.map(|(what, paths)| {
                 format!("The patch leaves out {what}: {}.", text::some_of(&paths))
             });
-            Ok((Work { tree: found.tree.clone(), patch }, warnings.collect()))
+            Ok((Work { tree: found.tree, patch }, warnings.collect()))
         };
         collect.await.map_err(|error: Error| {
             let place = core.home.state.join("kept").join(job.as_ref());
@@ -289,6 +284,14 @@ impl Delegation {
         due(lineage.expires_at).schedule(txn)?;
         let changed = change(&mut lineage);
         txn.put(LINEAGES, &self.id, &lineage).map(|()| changed)
+    }
+
+    /// The repository may have lost objects that were borrowed. Its files can bring them back.
+    async fn restore_objects(&self, shadow: &Shadow, environment: &Environment) -> Result<()> {
+        shadow
+            .snapshot_afresh(&Repository::open(environment, &self.slot.source).await?)
+            .await
+            .map(drop)
     }
 
     fn lineage(&self, store: &impl Read) -> Result<Lineage> {

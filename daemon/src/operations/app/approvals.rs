@@ -1,5 +1,8 @@
 //! Listing and answering Codex's approvals and questions.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,6 +16,7 @@ use crate::ids::ApprovalId;
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry, person};
 use crate::store::Read;
+use crate::threads::Loaded;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -222,20 +226,28 @@ async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
 
 /// An approval lets even a read-only turn write, which no lease was shown for at its start.
 pub fn escalation(call: &Call, request: &Approval, is_accepted: bool) -> Need {
-    let grants = is_accepted && request.state == State::Pending && request.grants_something();
-    let loaded = call.daemon.threads.loaded();
-    let threads = loaded
-        .iter()
-        .filter(|thread| grants && thread.turn.borrow().concerns(&request.thread_id.0));
-    let setups = threads.map(|thread| thread.record.borrow().setup.clone());
-    Need::new(Profile::ReadOnly, "An answer")
-        .writing(setups.filter(|setup| !setup.policy.can_write()).map(|setup| setup.cwd))
+    let place = escalated(call, request).filter(|_| is_accepted).map(|(_, cwd)| cwd);
+    Need::new(Profile::ReadOnly, "An answer").writing(place)
+}
+
+fn escalated(call: &Call, request: &Approval) -> Option<(Arc<Loaded>, PathBuf)> {
+    let mut loaded = call.daemon.threads.loaded().into_iter();
+    let thread = loaded.find(|thread| thread.turn.borrow().concerns(&request.thread_id.0))?;
+    let setup = thread.record.borrow().setup.clone();
+    let widens =
+        request.state == State::Pending && request.grants_something() && !setup.policy.can_write();
+    widens.then_some((thread, setup.cwd))
 }
 
 /// Gives a request its one answer.
 pub async fn respond(call: &Call, request: &Approval, response: Value) -> Result<Value> {
     let answer =
         Answer { state: request.kind.meaning(&response), response, by: Some(call.request.clone()) };
+    if let Some((thread, cwd)) =
+        escalated(call, request).filter(|_| answer.state == State::Approved)
+    {
+        thread.writes_too([cwd]);
+    }
     if let Some(process) = call.core().supervisor.process(&request.process) {
         process.answer(&request.id, answer).await;
     }
@@ -288,7 +300,7 @@ pub fn view(request: &Approval) -> Value {
 }
 
 /// The person sees the request as it is, and a model as it is stored.
-async fn view_for(call: &Call, request: &Approval) -> Value {
+pub async fn view_for(call: &Call, request: &Approval) -> Value {
     let mut view = view(request);
     if call.caller.owner && request.state == State::Pending {
         view["details"] = person::details(call, request).await;

@@ -228,6 +228,13 @@ impl Plan {
                     need = need.writing([built.cwd.clone()]);
                 }
                 setup = Some(built);
+            } else if let Some(Known { setup, cwd }) =
+                thread.filter(|_| methods::risk(method) == Risk::FullShell)
+            {
+                // It may set the thread to work.
+                need = need
+                    .writing(setup.iter().flat_map(Setup::writes).chain([cwd]))
+                    .working_on(id.clone());
             } else {
                 need = need.writing(native_writes(&scope, method, &params));
             }
@@ -331,6 +338,7 @@ async fn on_thread(
                 .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
         }
         _ => {
+            thread.writes_too((methods::risk(method) != Risk::WorkspaceWrite).then_some(setup.cwd));
             let reply = patiently(call, &thread.process, method, params).await?;
             if method == "thread/goal/set" && reply["goal"]["status"] == "active" {
                 // Codex announces the Goal after its reply, and only then does it count as work.

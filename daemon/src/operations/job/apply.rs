@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Which, result};
 use crate::access::{Need, Profile, roots};
 use crate::error::{Code, Error, Result};
+use crate::git::Repository;
 use crate::git::apply::Patch;
 use crate::jobs::delegate::{Delegation, Delivery, PATCHES};
 use crate::jobs::record::Job;
@@ -62,7 +63,7 @@ impl Operation for Apply {
         let (core, _one_at_a_time) = (call.core(), call.daemon.jobs.applying.lock().await);
         let (delegation, delivery, patch) = self.patch(call).await?;
         let (top, id) = (delegation.slot.source.clone(), self.which.job_id);
-        let merged = patch.merge(&top).await?;
+        let merged = patch.merge(&Repository::open(&call.caller.environment, &top).await?).await?;
         let files: Vec<_> = merged.paths().map(|path| path.to_string_lossy()).collect();
         let reply =
             json!({"job_id": id, "applied": !self.check_only, "repository": top, "files": files});
@@ -89,7 +90,7 @@ impl Apply {
         let (delegation, delivery) = delivered(call, &self.which)?;
         let patch = delegation.patch(call.core(), &call.caller.environment, delivery).await;
         let advice = format!(
-            "`codexctl diff {} | git apply` needs only the stored patch.",
+            "`codexctl diff {} | git apply`, at the top of the repository, needs only the stored patch.",
             self.which.job_id
         );
         let patch = patch.map_err(|error| error.code.error(format_args!("{error} {advice}")))?;

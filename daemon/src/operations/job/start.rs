@@ -160,6 +160,7 @@ pub fn new_job(
         parts: Vec::new(),
         is_part: false,
         thread_usage: Usage::default(),
+        total_tokens: None,
         steered_by: Vec::new(),
         expires_at: None,
         read: false,

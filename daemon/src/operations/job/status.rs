@@ -50,6 +50,7 @@ pub struct JobStatus {
     activity: Option<String>,
     /// For how long Codex has been silent.
     event_age_ms: Option<u64>,
+    total_tokens: Option<u64>,
     pending: Vec<Value>,
     cleanup_confirmed: bool,
     cleanup_method: Option<Method>,
@@ -141,6 +142,7 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         result_ok: ended.map(|(_, ending)| ending == Ending::Answered),
         activity: live.then(|| call.daemon.jobs.progress(&job.id).borrow().activity.clone()),
         event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
+        total_tokens: turn.as_ref().map_or(job.total_tokens, |turn| Some(turn.usage?.total_tokens)),
         pending: turn.as_ref().map(approvals::pending).unwrap_or_default(),
         cleanup_confirmed: job.cleanup.is_some_and(Method::confirms),
         cleanup_method: job.cleanup,

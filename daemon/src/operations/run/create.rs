@@ -46,8 +46,12 @@ impl Operation for Create {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let workspace = call.project(self.workspace_root.as_deref())?;
-        Repository::open(&call.caller.environment, &workspace).await?;
-        self.terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
+        Repository::open_for_work(&call.caller.environment, &workspace).await?;
+        let parent =
+            self.terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
+        if parent.is_some_and(|parent| parent.ended_at().is_some()) {
+            return Err(Code::InvalidTransition.error("The parent run has ended."));
+        }
         if self.terms.thread_id.as_ref().is_some_and(|thread| !thread.is_canonical()) {
             return Err(Code::InvalidArguments
                 .error("thread_id is not the id of a Codex thread.")

@@ -34,7 +34,7 @@ pub fn entries() -> Vec<Entry> {
     ]
 }
 
-/// The runs without their evidence, newest first. It does not ask git whether a tree has changed.
+/// The runs without their evidence, newest first.
 #[derive(Deserialize, JsonSchema)]
 struct List {
     #[serde(flatten)]
@@ -63,7 +63,7 @@ impl Operation for List {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"runs": newest(call, self.limit.get())?}))
+        Ok(json!({"runs": newest(call, self.limit.get()).await?}))
     }
 }
 
@@ -86,13 +86,14 @@ impl Which {
     }
 }
 
-pub fn newest(call: &Call, limit: usize) -> Result<Vec<Value>> {
-    let brief = |run: &Run| {
-        let mut view = run.view(&observe(call, run)?);
+pub async fn newest(call: &Call, limit: usize) -> Result<Vec<Value>> {
+    let mut views = Vec::new();
+    for run in Run::newest(&call.core().store, call.viewer(), limit)? {
+        let mut view = run.view(&observe_with_tree(call, &run).await?);
         view.as_object_mut().map(|view| view.shift_remove("evidence"));
-        Ok(view)
-    };
-    Run::newest(&call.core().store, call.viewer(), limit)?.iter().map(brief).collect()
+        views.push(view);
+    }
+    Ok(views)
 }
 
 fn load(call: &Call, id: &RecordId) -> Result<Run> {
@@ -127,6 +128,7 @@ fn observe(call: &Call, run: &Run) -> Result<Observed> {
         now: time::now(),
         reading: run.reading(&call.core().store)?,
         pending: turns.iter().map(|turn| turn.pending.len()).max().unwrap_or(0),
+        heard_at: turns.iter().map(|turn| turn.heard_at).max().unwrap_or_default(),
         is_busy: turns.iter().any(Turn::is_working),
         ..Observed::default()
     })

@@ -37,7 +37,7 @@ struct Cleared {
     source: Option<Repository>,
     /// Nothing if the worktree is no longer at its path.
     head: Option<Oid>,
-    _closed: Option<Arc<PathBuf>>,
+    _closed: Arc<PathBuf>,
 }
 
 impl Operation for Plan {
@@ -93,22 +93,18 @@ impl Operation for Perform {
 }
 
 async fn clear(call: &Call, receipt: &Receipt) -> Result<Cleared> {
-    let open = async |path: &PathBuf| match path.is_dir() {
-        true => Repository::open(&call.caller.environment, path).await.map(Some),
-        false => Ok(None),
-    };
-    let source = match open(&receipt.source).await {
-        Ok(None) | Err(_) if receipt.path.join(".git").is_file() => {
-            open(&receipt.path).await.unwrap_or(None)
-        }
-        source => source?,
-    };
-    let worktree = match &source {
-        Some(source) => receipt.find(source).await,
-        None => None,
-    };
-    let Some(worktree) = worktree else { return Ok(Cleared { source, head: None, _closed: None }) };
     let closed = call.daemon.leases().await?.close(&receipt.path, &call.daemon.occupants())?;
-    require_nothing_to_lose(&worktree).await?;
-    Ok(Cleared { source, head: worktree.head, _closed: Some(closed) })
+    let open = |path| Repository::open(&call.caller.environment, path);
+    // A worktree that git can't read is not gone, and the error says why.
+    let source =
+        if receipt.path.join(".git").is_file() { Some(open(&receipt.path).await?) } else { None };
+    let source = if receipt.source.is_dir() { Some(open(&receipt.source).await?) } else { source };
+    let mut head = None;
+    if let Some(source) = &source
+        && let Some(worktree) = receipt.find(source).await
+    {
+        require_nothing_to_lose(&worktree).await?;
+        head = worktree.head;
+    }
+    Ok(Cleared { source, head, _closed: closed })
 }

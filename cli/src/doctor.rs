@@ -1,0 +1,183 @@
+//! `doctor`: all that codexd depends on, and the fix for each fault.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::{fs, io};
+
+use codexd_proto::service::Manager;
+use serde_json::{Value, json};
+
+use crate::install::sibling;
+use crate::print::{self, items, text};
+use crate::{Daemon, Result, service};
+
+/// The oldest that the tests run.
+const OLDEST_CODEX: [u32; 2] = [0, 153];
+const OLDEST_GIT: [u32; 2] = [2, 36];
+
+/// What was found, or what is wrong and how to mend it.
+type Finding = std::result::Result<String, String>;
+
+pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
+    let home = &daemon.home;
+    let mut findings = vec![("git", git())];
+    match daemon.call("codexd.status", json!({})).await {
+        Err(failure) => findings.push((
+            "daemon",
+            Err(format!(
+                "{failure}\nThe log is {}. Nothing else was checked.",
+                home.log().display()
+            )),
+        )),
+        Ok(status) => {
+            let store = home.state.join("store.redb");
+            findings.extend([
+                (
+                    "daemon",
+                    Ok(format!(
+                        "{}, pid {}",
+                        text(&status["daemon"]["version"]),
+                        status["daemon"]["pid"]
+                    )),
+                ),
+                (
+                    "settings",
+                    output(Command::new(sibling("codexd")?).arg("check"))
+                        .map(|_| home.settings.display().to_string()),
+                ),
+                (
+                    "socket",
+                    private(&home.socket())
+                        .and(private(&home.state))
+                        .map(|()| home.socket().display().to_string()),
+                ),
+                (
+                    "store",
+                    fs::metadata(&store)
+                        .map(|file| {
+                            format!("{}, {} MB", store.display(), file.len().div_ceil(1_000_000))
+                        })
+                        .map_err(|error| error.to_string()),
+                ),
+                ("service", service(daemon)),
+                ("cleanup", cleanup(&status)),
+            ]);
+            findings.extend(codex(&daemon.call("codex_status", json!({})).await?, &home.empty()));
+        }
+    }
+    let check = |(name, finding): &(&str, Finding)| json!({"name": name, "ok": finding.is_ok(), "detail": finding.as_ref().unwrap_or_else(|fix| fix)});
+    print::reply(
+        &json!({"checks": findings.iter().map(check).collect::<Value>()}),
+        json,
+        |report| {
+            items(&report["checks"]).iter().try_for_each(|check| {
+                let (mark, detail) =
+                    (if check["ok"] == true { "ok" } else { "FAIL" }, text(&check["detail"]));
+                print::line(&format!(
+                    "{mark:6}{:10}{}",
+                    text(&check["name"]),
+                    detail.replace('\n', &format!("\n{:16}", ""))
+                ))
+            })
+        },
+    )?;
+    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}
+
+fn git() -> Finding {
+    let fix = "Reviews, delegates and worktrees need git 2.36 or later. Install it.";
+    let version =
+        output(Command::new("git").arg("--version")).map_err(|why| format!("{why}\n{fix}"))?;
+    let version = version.trim_start_matches("git version ");
+    if is_at_least(version, OLDEST_GIT) {
+        Ok(version.to_owned())
+    } else {
+        Err(format!("{version}\n{fix}"))
+    }
+}
+
+fn private(path: &Path) -> std::result::Result<(), String> {
+    match fs::metadata(path) {
+        Ok(found) if found.mode() & 0o077 == 0 => Ok(()),
+        Ok(_) => Err(format!("Others can open {}. Run `chmod go=` on it.", path.display())),
+        Err(error) => Err(format!("{}: {error}", path.display())),
+    }
+}
+
+fn service(daemon: &Daemon) -> Finding {
+    let Some(manager) = Manager::installed(&daemon.home) else {
+        return Ok(
+            "none was installed by codexctl; clients start the daemon when they need it".to_owned()
+        );
+    };
+    let fix = |error: io::Error| {
+        format!("{error}\nRun `codexctl service install` again, or `codexctl service uninstall`.")
+    };
+    service::state(manager).map(|state| format!("{}, {state}", manager.name())).map_err(fix)
+}
+
+fn cleanup(status: &Value) -> Finding {
+    if !items(&status["cleanup_pending"]).is_empty() {
+        return Err(
+            "Some is pending. `codexctl status` lists it, and `codexctl cleanup` tries again."
+                .to_owned(),
+        );
+    }
+    Ok(match &*text(&status["daemon"]["cleanup_method"]) {
+        "keeper" => "keeper: the kernel confirms that no process is left".to_owned(),
+        method => format!("{method}: a process that hides well can be missed on this system"),
+    })
+}
+
+fn codex(status: &Value, empty: &Path) -> Vec<(&'static str, Finding)> {
+    let (problem, path) = (text(&status["problem"]["message"]), text(&status["codex_path"]));
+    let Some(version) = status["codex_version"].as_str() else {
+        return vec![("codex", Err(problem))];
+    };
+    let found = match is_at_least(version, OLDEST_CODEX) {
+        true => Ok(format!("{version} at {path}")),
+        false => Err(format!("{version} is too old. Run `npm install -g @openai/codex`.")),
+    };
+    let login = match &*text(&status["problem"]["code"]) {
+        "-" | "cleanup_pending" => {
+            ("login", Ok("Codex is logged in, or needs no login".to_owned()))
+        }
+        "codex_auth_required" => ("login", Err(problem)),
+        _ => ("codex", Err(problem)),
+    };
+    let mut probe = Command::new(&path);
+    probe.args(["sandbox", "-P", ":read-only", "-C"]).arg(empty).args([
+        "--",
+        "sh",
+        "-c",
+        "test -w . || echo confined",
+    ]);
+    let sandbox = match output(&mut probe) {
+        Ok(said) if said == "confined" => Ok("commands run, and can't write".to_owned()),
+        Ok(_) => {
+            Err("A command in Codex's read-only sandbox could write. Reinstall Codex.".to_owned())
+        }
+        Err(why) => Err(format!(
+            "{why}\nOn Linux, install bubblewrap, and allow unprivileged user namespaces."
+        )),
+    };
+    vec![("codex", found), login, ("sandbox", sandbox)]
+}
+
+fn output(command: &mut Command) -> Finding {
+    let ran = command
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|error| format!("{}: {error}", command.get_program().display()))?;
+    let said = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
+    if ran.status.success() { Ok(said(&ran.stdout)) } else { Err(said(&ran.stderr)) }
+}
+
+fn is_at_least(version: &str, oldest: [u32; 2]) -> bool {
+    version.split('.').take(2).map(|number| number.parse().unwrap_or(0)).ge(oldest)
+}

@@ -1,0 +1,92 @@
+//! The files that describe the service. Any path in them stays a path, whatever it is made of.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::{env, io};
+
+use codexd_proto::Home;
+use codexd_proto::service::{LAUNCHD_LABEL, Manager};
+use serde_json::json;
+
+use crate::install::{lasting_path, sibling};
+
+const SERVICE: &str = include_str!("../../../packaging/systemd/codexd.service");
+const SOCKET: &str = include_str!("../../../packaging/systemd/codexd.socket");
+/// What `sockaddr_un` holds on Linux.
+const SOCKET_PATH_BYTES: usize = 107;
+
+pub fn paths(manager: Manager) -> io::Result<Vec<PathBuf>> {
+    let home = env::home_dir().ok_or_else(|| io::Error::other("no home directory: set HOME"))?;
+    let config =
+        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let units = config.unwrap_or_else(|| home.join(".config")).join("systemd/user");
+    Ok(match manager {
+        Manager::Systemd => vec![units.join("codexd.service"), units.join("codexd.socket")],
+        Manager::Launchd => vec![home.join(format!("Library/LaunchAgents/{LAUNCHD_LABEL}.plist"))],
+    })
+}
+
+pub fn contents(manager: Manager, home: &Home) -> io::Result<Vec<(PathBuf, String)>> {
+    let mut variables = BTreeMap::from([("PATH", plain(&lasting_path())?)]);
+    variables.extend(
+        home.chosen()
+            .map(|path| plain(path.as_ref()))
+            .transpose()?
+            .map(|path| ("CODEXD_HOME", path)),
+    );
+    let texts = match manager {
+        Manager::Systemd => vec![service(&variables)?, socket(home)?],
+        Manager::Launchd => vec![agent(&variables)?],
+    };
+    Ok(paths(manager)?.into_iter().zip(texts).collect())
+}
+
+fn service(variables: &BTreeMap<&str, String>) -> io::Result<String> {
+    let directory = plain(sibling("")?.as_ref())?;
+    if directory.contains(['"', '\'', '\\']) {
+        return Err(io::Error::other(format!(
+            "systemd runs no program with a quote or a backslash in its path. Move the programs out of {directory}"
+        )));
+    }
+    let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
+    let environment: String = variables
+        .iter()
+        .map(|(name, value)| format!("Environment=\"{name}={}\"\n", quoted(value)))
+        .collect();
+    let (before, after) = SERVICE.split_at(SERVICE.find("Restart=").unwrap_or_default());
+    Ok(before.replace("/usr/bin/", &quoted(&directory)) + &environment + after)
+}
+
+fn socket(home: &Home) -> io::Result<String> {
+    let path = plain(home.socket().as_ref())?;
+    if path.len() > SOCKET_PATH_BYTES {
+        return Err(io::Error::other(format!(
+            "{path} is too long for systemd to listen on. Set CODEXD_HOME to a shorter path, or go on without a service"
+        )));
+    }
+    Ok(SOCKET.replace("%h/.local/state/codexd/codexd.sock", &path.replace('%', "%%")))
+}
+
+fn agent(variables: &BTreeMap<&str, String>) -> io::Result<String> {
+    let agent = json!({
+        "Label": LAUNCHD_LABEL,
+        "ProgramArguments": [plain(sibling("codexd")?.as_ref())?, "run"],
+        "EnvironmentVariables": variables,
+        "RunAtLoad": true,
+        "KeepAlive": {"SuccessfulExit": false},
+        // Keepers must outlive a crash.
+        "AbandonProcessGroup": true,
+        "ExitTimeOut": 60,
+        "ProcessType": "Interactive",
+    });
+    let mut xml = Vec::new();
+    plist::to_writer_xml(&mut xml, &agent).map_err(io::Error::other)?;
+    String::from_utf8(xml).map_err(io::Error::other)
+}
+
+fn plain(path: &OsStr) -> io::Result<String> {
+    let text = path.to_str().filter(|text| !text.contains(char::is_control));
+    text.map(str::to_owned)
+        .ok_or_else(|| io::Error::other(format!("{path:?} can't be written in a service's file")))
+}

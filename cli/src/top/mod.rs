@@ -1,0 +1,205 @@
+//! `top`: a live view of all work. The daemon sends each change, and nothing is polled.
+
+mod draw;
+mod rows;
+
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use codexd_proto::api::output::Output;
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use serde_json::{Value, json};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
+
+use self::rows::Row;
+use crate::logs::Log;
+use crate::print::{self, text};
+use crate::{Daemon, Failure, Result};
+
+const FOLLOWED_BYTES: usize = 64 << 10;
+
+#[derive(Default)]
+struct Top {
+    overview: Value,
+    rows: Vec<Row>,
+    /// By its id, since rows come and go.
+    selected: String,
+    /// The log of the work that is followed, and the end of its text.
+    followed: Option<(Log, String)>,
+    /// What waits for a yes. It is bound to an id, so it can't slip to another row.
+    proposed: Option<Action>,
+    /// Whether the screen had room for all of the selected request.
+    is_request_whole: bool,
+    notice: String,
+}
+
+#[derive(Clone)]
+struct Action {
+    words: String,
+    operation: &'static str,
+    arguments: Value,
+}
+
+pub async fn run(daemon: &Daemon, json: bool) -> Result<()> {
+    if json {
+        let mut watch = daemon.begin("codexd.watch", json!({}));
+        loop {
+            print::json_line(&update(&mut watch).await?)?;
+        }
+    }
+    if !io::stdout().is_terminal() {
+        return Err(Failure::Usage(
+            "top needs a terminal. Use `codexctl status`, or `codexctl top --json`.".to_owned(),
+        ));
+    }
+    let mut terminal = ratatui::try_init()?;
+    let outcome = Top::default().show(daemon, &mut terminal).await;
+    ratatui::restore();
+    outcome
+}
+
+async fn update(watch: &mut codexd_proto::client::Call) -> Result<Value> {
+    loop {
+        match watch.next().await? {
+            Output::Update(json) => {
+                return Ok(serde_json::from_slice(&json).map_err(io::Error::from)?);
+            }
+            Output::Reply(reply) => return crate::daemon::read(&reply),
+            Output::Progress(_) | Output::Question(_) => {}
+        }
+    }
+}
+
+impl Top {
+    async fn show(mut self, daemon: &Daemon, terminal: &mut DefaultTerminal) -> Result<()> {
+        let (sender, mut events) = mpsc::unbounded_channel();
+        std::thread::spawn(
+            move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {},
+        );
+        let (mut watch, mut terminate) =
+            (daemon.begin("codexd.watch", json!({})), signal(SignalKind::terminate())?);
+        // Only for the times that are shown.
+        let mut clock = tokio::time::interval(Duration::from_secs(1));
+        let (mut acting, mut reading) = (None, None);
+        loop {
+            terminal.draw(|frame| self.draw(frame))?;
+            if let Some((log, _)) =
+                self.followed.as_ref().filter(|(log, _)| !log.is_over && reading.is_none())
+            {
+                reading = Some(Box::pin(log.ask(daemon, true)));
+            }
+            tokio::select! {
+                overview = update(&mut watch) => self.take(overview?),
+                Some(reply) = async { Some(reading.as_mut()?.await) } => {
+                    reading = None;
+                    self.extend_log(reply);
+                }
+                Some(notice) = async { Some(acting.as_mut()?.await) } => (self.notice, acting) = (notice, None),
+                event = events.recv() => match event {
+                    Some(Event::Key(key)) if key.is_press() => match self.press(key) {
+                        Pressed::Quit => return Ok(()),
+                        Pressed::Act(action) => acting = Some(Box::pin(action.perform(daemon))),
+                        Pressed::Follow => reading = None,
+                        Pressed::Nothing => {}
+                    },
+                    Some(_) => {}
+                    None => return Ok(()),
+                },
+                _ = terminate.recv() => return Ok(()),
+                _ = clock.tick() => {}
+            }
+        }
+    }
+
+    fn take(&mut self, overview: Value) {
+        (self.rows, self.overview) = (rows::of(&overview), overview);
+        if self.row().is_none() {
+            self.selected = self.rows.first().map(|row| row.id.clone()).unwrap_or_default();
+        }
+    }
+
+    fn extend_log(&mut self, reply: Result<Value>) {
+        let Some((log, shown)) = &mut self.followed else { return };
+        match reply {
+            Ok(reply) => {
+                let page = log.take(reply);
+                shown.push_str(&log.render(&page));
+                shown.drain(..shown.ceil_char_boundary(shown.len().saturating_sub(FOLLOWED_BYTES)));
+            }
+            Err(failure) => (self.notice, self.followed) = (failure.to_string(), None),
+        }
+    }
+
+    fn row(&self) -> Option<&Row> {
+        self.rows.iter().find(|row| row.id == self.selected)
+    }
+
+    fn press(&mut self, key: KeyEvent) -> Pressed {
+        self.notice.clear();
+        let (proposed, row) = (self.proposed.take(), self.row().cloned().unwrap_or_default());
+        let decide = |words: &str, accept| {
+            let request = row.request.as_ref()?;
+            let arguments = json!({"approval_id": request["id"], "accept": accept});
+            Some(Action {
+                words: format!("{words} {}", text(&request["id"])),
+                operation: "codexd.approval.decide",
+                arguments,
+            })
+        };
+        match (key.code, proposed) {
+            (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => {
+                return Pressed::Quit;
+            }
+            (KeyCode::Char('y'), Some(action)) => return Pressed::Act(action),
+            (_, Some(_)) => {}
+            (KeyCode::Char('q'), _) => return Pressed::Quit,
+            (KeyCode::Down | KeyCode::Char('j'), _) => return self.select(1),
+            (KeyCode::Up | KeyCode::Char('k'), _) => return self.select(-1),
+            (KeyCode::Enter | KeyCode::Char('f') | KeyCode::Esc, _) => {
+                let is_wanted =
+                    self.followed.is_none() && key.code != KeyCode::Esc && !row.id.is_empty();
+                self.followed = is_wanted.then(|| (Log::of(row.work), String::new()));
+                return Pressed::Follow;
+            }
+            (KeyCode::Char('a' | 'd'), _) if row.request.is_none() => {
+                self.notice = "That row waits for no answer.".to_owned()
+            }
+            (KeyCode::Char('a'), _) if !self.is_request_whole => {
+                self.notice = "Not all of it fits here. See `codexctl approvals`.".to_owned()
+            }
+            (KeyCode::Char('a'), _) => self.proposed = decide("Approve", true),
+            (KeyCode::Char('d'), _) => self.proposed = decide("Deny", false),
+            (KeyCode::Char('c'), _) => self.proposed = row.cancel,
+            _ => {}
+        }
+        Pressed::Nothing
+    }
+
+    fn select(&mut self, step: isize) -> Pressed {
+        let at = self.rows.iter().position(|row| row.id == self.selected).unwrap_or(0);
+        let Some(row) = self.rows.get(at.saturating_add_signed(step)) else {
+            return Pressed::Nothing;
+        };
+        self.selected = row.id.clone();
+        self.followed = self.followed.take().map(|_| (Log::of(row.work.clone()), String::new()));
+        Pressed::Follow
+    }
+}
+
+enum Pressed {
+    Nothing,
+    /// What is followed has changed.
+    Follow,
+    Act(Action),
+    Quit,
+}
+
+impl Action {
+    /// Returns how it went.
+    async fn perform(self, daemon: &Daemon) -> String {
+        let done = daemon.call(self.operation, self.arguments).await;
+        done.map_or_else(|failure| failure.to_string(), |_| format!("{}: done.", self.words))
+    }
+}

@@ -1,0 +1,193 @@
+//! All work across all editors, for the person: once, as a stream, or event by event.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+
+use super::app::{approvals, runtimes};
+use super::job::status;
+use super::status::Queue;
+use super::{Call, Entry, Operation, Risk, Set, entry};
+use crate::codex::supervisor::{Record, Role};
+use crate::codex::turn::{TURNS, Turn};
+use crate::error::{Error, Result};
+use crate::exec::session::SESSIONS;
+use crate::ids::WorkId;
+use crate::jobs::record::{Filter, JOBS, Job};
+use crate::process::sweep::Method;
+use crate::process::{Process, ProcessTable};
+use crate::store::{Read, events};
+
+/// Changes that come together are shown together.
+const GATHER: Duration = Duration::from_millis(100);
+/// Nothing announces a change in a process's memory.
+const MEASURE: Duration = Duration::from_secs(2);
+const RECENT_JOBS: usize = 50;
+
+pub fn entries() -> Vec<Entry> {
+    vec![entry::<Overview>(), entry::<Watch>(), entry::<Events>()]
+}
+
+/// The daemon, its runtimes, the work under way and pending cleanup. Starts no Codex.
+#[derive(Deserialize, JsonSchema)]
+struct Overview {}
+
+/// Sends the overview whenever it changes, with memory, requests and recent jobs, until the daemon stops.
+#[derive(Deserialize, JsonSchema)]
+struct Watch {}
+
+/// A page of the events of a job, an exec session or a loaded thread, and whether that is over.
+#[derive(Deserialize, JsonSchema)]
+struct Events {
+    work_id: WorkId,
+    after_cursor: u64,
+    /// Wait for a first event.
+    wait: bool,
+}
+
+impl Operation for Overview {
+    const NAME: &str = "codexd.status";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (core, snapshot) = (call.core(), call.core().store.read()?);
+        let (execs, runtimes): (Vec<_>, Vec<_>) =
+            records(call).partition(|record| record.role == Role::Exec);
+        let session = |work: &WorkId| {
+            let turn = snapshot.get(TURNS, work).ok()??;
+            let mut view = json!(snapshot.get(SESSIONS, work).ok()??.view(&turn));
+            (view["cwd"], view["activity"]) = (json!(turn.workspace), json!(turn.activity));
+            Some(view)
+        };
+        let mut jobs: Vec<_> = call
+            .daemon
+            .jobs
+            .unfinished()
+            .iter()
+            .filter_map(|id| snapshot.get(JOBS, id).ok()?)
+            .collect();
+        jobs.retain(|job| !job.is_part);
+        jobs.sort_by_key(|job| job.created_at);
+        Ok(json!({
+            "daemon": {
+                "pid": std::process::id(),
+                "version": env!("CARGO_PKG_VERSION"),
+                "started_at": call.daemon.started_at,
+                "stopping": core.stopping.is_cancelled(),
+                "connections": core.callers.count(),
+                "state_directory": core.home.state.to_string_lossy(),
+                "cleanup_method": Method::OF_KEEPER,
+            },
+            "busy": !call.daemon.occupants().is_empty(),
+            "queue": Queue::of(call),
+            "runtimes": runtimes.iter().map(|record| runtimes::describe(call, record)).collect::<Value>(),
+            "rate_limit": runtimes.iter().find_map(|record| core.supervisor.quota(&record.claimant)),
+            "jobs": jobs.iter().map(|job| status::brief(call, job)).collect::<Vec<_>>(),
+            "exec_sessions": execs.iter().flat_map(|record| &record.works).filter_map(session).collect::<Value>(),
+            "threads": core.supervisor.turns().iter().filter_map(|(work, turn)| thread(work, turn)).collect::<Value>(),
+            "cleanup_pending": core.supervisor.cleanup.pending(),
+        }))
+    }
+}
+
+impl Operation for Watch {
+    const NAME: &str = "codexd.watch";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (core, _no_idle_exit) = (call.core(), call.core().activity.begin());
+        let mut commits = core.store.commits();
+        loop {
+            commits.mark_unchanged();
+            let mut overview = Overview {}.run(call).await?;
+            let filter = Filter {
+                viewer: call.viewer(),
+                workspace: None,
+                status: None,
+                refine: &|_, status| status,
+            };
+            let recent = Job::list(&core.store, filter, None, RECENT_JOBS)?.0;
+            let ended = recent.iter().filter(|job| job.cleanup.is_some());
+            overview["recent_jobs"] =
+                json!(ended.map(|job| status::brief(call, job)).collect::<Vec<_>>());
+            overview["memory_bytes"] = tokio::task::block_in_place(|| memory(call)).into();
+            let mut requests = Vec::new();
+            for (_, turn) in core.supervisor.turns() {
+                for request in turn.pending.iter().filter(|_| turn.lasting) {
+                    requests.push(approvals::view_for(call, request).await);
+                }
+            }
+            overview["requests"] = requests.into();
+            call.updates.send_replace(overview);
+            tokio::select! {
+                _ = commits.changed() => sleep(GATHER).await,
+                () = sleep(MEASURE), if records(call).next().is_some() => {}
+                () = call.abandoned.cancelled() => return Ok(json!({})),
+                () = core.stopping.cancelled() => return Err(Error::stopping()),
+            }
+        }
+    }
+}
+
+impl Operation for Events {
+    const NAME: &str = "codexd.events";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let (store, id) = (&call.core().store, &self.work_id);
+        let mut commits = store.commits();
+        loop {
+            let snapshot = store.read()?;
+            let is_over = match (snapshot.get(JOBS, id)?, snapshot.get(TURNS, id)?) {
+                (None, Some(turn)) => turn.cleanup.is_some() || turn.lasting && !turn.is_working(),
+                _ => Job::load(&snapshot, call.viewer(), id)?.state.ended().is_some(),
+            };
+            let page = events::page(&snapshot, id, self.after_cursor, 1000)?;
+            drop(snapshot);
+            if is_over
+                || !self.wait
+                || !page.events.is_empty()
+                || call.wait(3600, commits.changed()).await.is_none()
+            {
+                return Ok(json!({"is_over": is_over, "page": page}));
+            }
+        }
+    }
+}
+
+fn records(call: &Call) -> impl Iterator<Item = Record> {
+    call.core().supervisor.processes().into_iter().map(|process| process.record.borrow().clone())
+}
+
+/// Of the daemon, its keepers and all that runs under them.
+fn memory(call: &Call) -> u64 {
+    let keepers = records(call).filter_map(|record| record.keeper.find().ok()?);
+    let heads: Vec<_> = Process::this().into_iter().chain(keepers).collect();
+    ProcessTable::read()
+        .map_or(0, |table| table.families(&heads).iter().map(Process::resident_bytes).sum())
+}
+
+fn thread(work: &WorkId, turn: &Turn) -> Option<Value> {
+    let state = match turn {
+        _ if !turn.pending.is_empty() => "waiting",
+        Turn { goal_active: true, .. } if turn.is_working() => "goal",
+        Turn { end: None, .. } => "running",
+        Turn { .. } => "idle",
+    };
+    let id = turn.thread.as_ref().filter(|_| turn.lasting)?;
+    let working = Some(turn).filter(|turn| turn.is_working());
+    Some(json!({
+        "thread_id": id, "work_id": work, "state": state, "subject": turn.claimant.subject, "cwd": turn.workspace,
+        "loaded_at": turn.began_at, "started_at": working.map(|turn| turn.busy_since),
+        "activity": working.map(|turn| &turn.activity), "total_tokens": turn.usage.map(|usage| usage.total_tokens),
+    }))
+}

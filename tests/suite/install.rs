@@ -1,0 +1,80 @@
+//! Installing outside the checkout, as another user.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use codexd_harness::{Model, processes, stdout, tools};
+
+use crate::{assert_says, programs, script};
+
+const NOBODY: u32 = 65534;
+
+#[track_caller]
+fn run(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {output:?}");
+    stdout(&output)
+}
+
+#[test]
+#[ignore = "needs root, to act as another user"]
+fn the_archive_the_deb_and_a_git_url_each_give_programs_that_answer() {
+    // That user can't enter root's home, and Codex does not take the temporary directory for one.
+    let place = tempfile::tempdir_in("/var/tmp").unwrap();
+    let (place, checkout) = (place.path(), Path::new(env!("CARGO_MANIFEST_DIR")));
+    let sh = |line: &str| {
+        run(Command::new("bash").args(["-ec", line]).env("PLACE", place).current_dir(checkout))
+    };
+    let path = format!("PATH={}:$PATH", tools::cargo("cargo-deb@3.8.0").display());
+    sh(&format!("{path} packaging/release {}", programs().display()));
+    sh(
+        "mkdir $PLACE/archive && tar -xzf target/dist/*.tar.gz -C $PLACE/archive --strip-components 1; dpkg-deb -x target/dist/*.deb $PLACE/deb",
+    );
+    sh(
+        "cargo install --quiet --locked --debug --target-dir target/installed --root $PLACE/git --git file://$PWD codexd",
+    );
+    sh(
+        "cd $PLACE/deb/usr; ls lib/systemd/user/codexd.{service,socket} share/man/man1/{codexd,codexd-mcp,codexctl,codexctl-review}.1* share/zsh/vendor-completions/_codexctl; bash -n share/bash-completion/completions/codexctl",
+    );
+
+    let (codex, client) = (
+        tools::npm(&format!("@openai/codex@{}", tools::CODEX)),
+        tools::npm("@modelcontextprotocol/sdk@1.32.3"),
+    );
+    let (model, node) = (Model::start(), tools::find("node"));
+    sh(&format!(
+        "cd $PLACE; mkdir codex client; cp -a {codex:?} codex; cp -a {client:?} client; cp {node:?} {:?} .; mkdir -p home/.codex",
+        script("typescript.mjs")
+    ));
+    fs::write(place.join("home/.codex/config.toml"), model.settings().join("\n")).unwrap();
+    sh(&format!("chmod 755 $PLACE; chown -R {NOBODY} $PLACE/home"));
+    for installed in
+        ["archive/bin", "deb/usr/bin", "git/bin"].map(|directory| place.join(directory))
+    {
+        let user = |program: &Path| {
+            let mut command = Command::new(program);
+            let path = format!("{0}:{0}/codex/node_modules/.bin:/usr/bin:/bin", place.display());
+            command
+                .uid(NOBODY)
+                .gid(NOBODY)
+                .current_dir(place)
+                .env_clear()
+                .env("HOME", place.join("home"))
+                .env("PATH", path);
+            command.env("HTTPS_PROXY", "http://127.0.0.1:1");
+            command
+        };
+        let asked = user(&place.join("node"))
+            .arg("typescript.mjs")
+            .arg(place.join("client/node_modules"))
+            .arg("1")
+            .arg(installed.join("codexd-mcp"))
+            .output()
+            .unwrap();
+        run(user(&installed.join("codexctl")).arg("stop"));
+        assert_says(&format!("{asked:?}"), r#"\"answer\":\"42\""#);
+        assert_eq!(processes::within(place), []);
+    }
+}
