@@ -79,6 +79,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     let home = Home::locate().context("finding codexd's files")?;
     // Remembers where this program lies, before an upgrade can replace it.
     process::codexd();
+    process::return_large_blocks();
     let mut runtime = match command {
         Command::Run { .. } => Builder::new_multi_thread(),
         _ => Builder::new_current_thread(),
@@ -101,9 +102,14 @@ fn execute(command: Command) -> Result<ExitCode> {
     outcome
 }
 
-/// The same cases on every run.
+/// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 #[cfg(test)]
 fn seeded() -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};
-    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+    let asked = Config { failure_persistence: None, ..Config::default() };
+    if asked.rng_seed == RngSeed::Random {
+        Config { rng_seed: RngSeed::Fixed(1), ..asked }
+    } else {
+        asked
+    }
 }

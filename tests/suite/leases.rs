@@ -213,11 +213,8 @@ fn a_command_counts_as_a_writer_whatever_its_threads_sandbox_is_now() {
     };
 
     let thread = editor.thread(json!({"sandbox": "workspace-write"}));
-    let turn =
-        editor.app("turn.start", json!({"thread_id": thread, "prompt": "<<run sleep 710>>"}));
+    editor.turn(&thread, r#"<<function exec_command {"cmd": "sleep 710", "yield_time_ms": 250}>>"#);
     world.await_process("sleep 710");
-    editor.app("turn.interrupt", json!({"thread_id": thread, "turn_id": turn["turn"]["id"]}));
-    editor.wait(&thread);
     editor.app(
         "turn.start",
         json!({"thread_id": thread, "prompt": "<<hold never>>", "sandbox": "read-only"}),

@@ -136,3 +136,18 @@ fn the_doctor_names_each_fault_with_its_fix() {
     world.ctl(&["stop"]);
     assert_says(&faults(&world), "FAIL  daemon");
 }
+
+#[test]
+fn the_commands_of_the_getting_started_page_work() {
+    let world = world();
+    let steps = crate::shell_blocks("docs/getting-started.md");
+    let steps = steps
+        .split_once("codex login\n")
+        .unwrap()
+        .1
+        .replace("Add a .editorconfig that fits this code", "<<run touch .editorconfig>>");
+    world.sh(&format!(
+        "set -e; PATH=$PATH:{}\n{steps}\nls .editorconfig ~/.cursor/mcp.json",
+        world.programs.display()
+    ));
+}

@@ -1,10 +1,12 @@
-//! One thread started ahead, in the workspace that a runtime served last.
+//! Threads started ahead, in the workspace that a runtime served last.
 //!
-//! It saves the next question the start of its thread and of the user's MCP servers. Before its
+//! One saves the next question the start of its thread and of the user's MCP servers. Before its
 //! first turn a thread leaves no trace in Codex's history, so an unused one costs only memory.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use codexd_proto::Home;
@@ -13,10 +15,16 @@ use tokio::sync::oneshot;
 
 use super::pool::Runtime;
 use super::seal::{self, Thread};
-use super::user::UserSettings;
+use super::user::{UserSettings, entries};
 
 #[derive(Default)]
-pub struct Ahead(Mutex<Option<Offer>>);
+pub struct Ahead {
+    /// The oldest first.
+    offers: Mutex<VecDeque<Offer>>,
+    /// MCP servers can take longer to start than a caller takes between two questions. With a second
+    /// thread, each has twice as long.
+    wants_two: AtomicBool,
+}
 
 /// Dropping it has the thread unloaded.
 struct Offer {
@@ -35,7 +43,7 @@ impl Offer {
 }
 
 impl Ahead {
-    /// Starts a thread in the background, in place of any other, and keeps it for `period`.
+    /// Starts what is missing in the background, in place of any others, and keeps each for `period`.
     pub fn prepare(
         runtime: Arc<Runtime>,
         home: Home,
@@ -43,33 +51,42 @@ impl Ahead {
         model: Option<String>,
         period: Duration,
     ) {
-        let (claim, claimed) = oneshot::channel::<Claim>();
-        match &mut *runtime.ahead.0.lock() {
-            Some(offer) if offer.is_for(&cwd, model.as_deref()) && !offer.claim.is_closed() => {
-                return;
-            }
-            offer => *offer = Some(Offer { cwd: cwd.clone(), model: model.clone(), claim }),
-        }
-        tokio::spawn(async move {
-            let user = UserSettings::read(&runtime, &cwd).await.ok()?;
-            let (thread, fingerprint) =
-                seal::open(&runtime, &home, &user, model.as_deref(), None, None).await.ok()?;
-            let taken = match tokio::time::timeout(period, claimed).await {
-                Ok(Ok((wanted, taker))) if wanted == fingerprint => {
-                    taker.send(thread.clone()).is_ok()
+        let mut offers = runtime.ahead.offers.lock();
+        offers.retain(|offer| offer.is_for(&cwd, model.as_deref()) && !offer.claim.is_closed());
+        while offers.len() <= usize::from(runtime.ahead.wants_two.load(Relaxed)) {
+            let (claim, claimed) = oneshot::channel::<Claim>();
+            offers.push_back(Offer { cwd: cwd.clone(), model: model.clone(), claim });
+            let (runtime, home, cwd, model) =
+                (runtime.clone(), home.clone(), cwd.clone(), model.clone());
+            tokio::spawn(async move {
+                let user = UserSettings::read(&runtime, &cwd).await.ok()?;
+                let (thread, fingerprint) =
+                    seal::open(&runtime, &home, &user, model.as_deref(), None, None).await.ok()?;
+                let taken = match tokio::time::timeout(period, claimed).await {
+                    Ok(Ok((wanted, taker))) if wanted == fingerprint => {
+                        taker.send(thread.clone()).is_ok()
+                    }
+                    _ => false,
+                };
+                if !taken {
+                    runtime.unload(&thread.id).await;
                 }
-                _ => false,
-            };
-            if !taken {
-                runtime.unload(&thread.id).await;
-            }
-            Some(())
-        });
+                Some(())
+            });
+        }
     }
 
     /// The thread, if it is just what a start at this moment would give.
     pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<Thread> {
-        let offer = self.0.lock().take_if(|offer| offer.is_for(&user.cwd, model))?;
+        self.wants_two.store(
+            entries(&user.config["mcp_servers"]).any(|(_, server)| server["enabled"] != false),
+            Relaxed,
+        );
+        let offer = {
+            let mut offers = self.offers.lock();
+            offers.retain(|offer| !offer.claim.is_closed());
+            offers.pop_front_if(|offer| offer.is_for(&user.cwd, model))?
+        };
         let (taker, thread) = oneshot::channel();
         offer.claim.send((user.fingerprint(), taker)).ok()?;
         thread.await.ok()

@@ -1,5 +1,6 @@
 //! Which Codex a caller gets, and how to launch it.
 
+use std::env::consts;
 use std::ffi::OsStr;
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use codexd_proto::keeper::Launch;
+use serde_json::Value;
 
 use super::Environment;
 use crate::error::{Code, Result};
@@ -92,7 +94,7 @@ impl Program {
     ) -> Launch {
         let bytes = |text: &OsStr| Bytes::copy_from_slice(text.as_bytes());
         Launch {
-            program: bytes(self.path.as_os_str()),
+            program: bytes(behind_launcher(&self.path).as_ref().unwrap_or(&self.path).as_os_str()),
             arguments: arguments.iter().map(|argument| bytes(argument.as_ref())).collect(),
             environment: self.environment.entries(),
             directory: bytes(directory.as_os_str()),
@@ -100,6 +102,27 @@ impl Program {
             ..Launch::default()
         }
     }
+}
+
+/// The program that npm's launcher would start. Node would stay beside it, with 40 MB, only to pass
+/// on signals. Nothing for any other installation, or for a layout that we don't know.
+fn behind_launcher(path: &Path) -> Option<PathBuf> {
+    let launcher =
+        path.canonicalize().ok().filter(|real| real.ends_with("@openai/codex/bin/codex.js"))?;
+    let package = launcher.ancestors().nth(2)?;
+    let (system, processor) = (
+        consts::OS.replace("macos", "darwin"),
+        consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64"),
+    );
+    let vendor = format!("codex-{system}-{processor}/vendor");
+    let mut places =
+        [package.join("node_modules/@openai").join(&vendor), package.with_file_name(vendor)]
+            .into_iter();
+    let target = places.find_map(|place| fs::read_dir(place).ok()?.next()?.ok())?.path();
+    let manifest: Value =
+        serde_json::from_slice(&fs::read(target.join("codex-package.json")).ok()?).ok()?;
+    Some(target.join(manifest["entrypoint"].as_str()?))
+        .filter(|program| manifest["layoutVersion"] == 1 && program.is_file())
 }
 
 /// The program that a script, such as npm's launcher, has `env` look for.

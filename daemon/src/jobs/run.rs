@@ -59,6 +59,7 @@ impl Run {
         }
     }
 
+    /// The later steps are boxed, so that a queued job does not hold room for them.
     async fn see_through(mut self, launched: Option<Launched>) {
         self.has_worktree = launched.is_some();
         let launched = match launched {
@@ -68,13 +69,16 @@ impl Run {
         let mut method = Method::NeverStarted;
         if let Some(mut launched) = launched {
             if self.job.state.ended().is_none() {
-                let outcome = self.follow(&mut launched).await;
+                let outcome = Box::pin(self.follow(&mut launched)).await;
                 self.finish(outcome, Some(&launched)).await;
             }
-            method = self.clean_up(launched).await;
+            method = Box::pin(self.clean_up(launched)).await;
         }
         if let Some(delegation) = self.job.delegation.as_ref().filter(|_| self.has_worktree) {
-            self.log(delegation.release(self.core(), &self.environment(), method.confirms()).await);
+            self.log(
+                Box::pin(delegation.release(self.core(), &self.environment(), method.confirms()))
+                    .await,
+            );
         }
         for part in &self.job.parts {
             self.jobs.reached(part, Stage::Closed).await;
@@ -127,7 +131,7 @@ impl Run {
                     prepared = &mut preparing => prepared,
                 };
                 fault::point("thread opened").await;
-                match async { prepared?.launch(&jobs, &job, &self.prompt).await }.await {
+                match async { Box::pin(prepared?.launch(&jobs, &job, &self.prompt)).await }.await {
                     Ok(launched) => return Some(launched),
                     Err(error) => Outcome::unstarted(&job, error),
                 }
@@ -263,7 +267,7 @@ impl Run {
     }
 
     async fn finish(&mut self, outcome: Outcome, launched: Option<&Launched>) {
-        let (outcome, work) = self.complete(outcome, launched).await;
+        let (outcome, work) = Box::pin(self.complete(outcome, launched)).await;
         let turn = launched.map(|launched| launched.turn.borrow().clone());
         let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
         let (settings, delegation) = (self.core().settings.clone(), self.job.delegation.clone());

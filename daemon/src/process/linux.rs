@@ -21,6 +21,17 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(sys::set_child_subreaper(Some(sys::getpid()))?)
 }
 
+/// Left to itself, glibc keeps as much memory as the largest message has ever needed.
+#[allow(unsafe_code)]
+pub fn return_large_blocks() {
+    // SAFETY: it only sets a number, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 512 << 10);
+        nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 2 << 20);
+    }
+}
+
 pub fn boot() -> &'static str {
     static BOOT: LazyLock<String> =
         LazyLock::new(|| procfs::sys::kernel::random::boot_id().unwrap_or_default());

@@ -1,0 +1,289 @@
+//! Large loads, each beside what it is measured against.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::thread::{self, sleep};
+use std::time::Duration;
+
+use codexd_harness::processes::Process;
+use codexd_harness::{World, until};
+use redb::{ReadableTable, TableDefinition};
+use serde_json::{Value, json};
+
+use crate::peer::Peer;
+use crate::{median, show, timed, typical};
+
+type Measure = fn(&World);
+
+pub fn print(programs: &Path, only: Option<&str>) {
+    println!(
+        "| Measure | codexd | Against | Ratio | What it is measured against |\n|---|--:|--:|--:|---|"
+    );
+    let all: [(&str, Measure); 6] = [
+        ("idle", idle),
+        ("stored", stored),
+        ("many", many),
+        ("flood", flood),
+        ("limits", limits),
+        ("files", files),
+    ];
+    all.iter()
+        .filter(|(name, _)| only.is_none_or(|only| only == *name))
+        .for_each(|(_, measure)| measure(&World::new(programs)));
+}
+
+fn row(measure: &str, ours: f64, against: f64, what: &str) {
+    println!("| {measure} | {} | {} | {:.2} | {what} |", show(ours), show(against), ours / against);
+}
+
+fn megabytes(process: &Process) -> f64 {
+    process.own_memory() as f64 / 1000.0
+}
+
+/// A finished job, and the arguments that ask for its status.
+fn finished(shim: &mut Peer) -> Value {
+    let job =
+        json!({"job_id": shim.call("codex_consult", json!({"question": "hi"}))["meta"]["job_id"]});
+    sleep(Duration::from_secs(1));
+    job
+}
+
+fn status_time(shim: &mut Peer, job: &Value) -> f64 {
+    typical(500, || shim.call("codex_job_status", job.clone()))
+}
+
+fn idle(world: &World) {
+    let (mut shim, mut bare) = (Peer::shim(world), Peer::bare(world));
+    let job = finished(&mut shim);
+    let cheapest = typical(500, || bare.request("thread/loaded/list", json!({})));
+    row(
+        "A status call, ms",
+        status_time(&mut shim, &job),
+        cheapest,
+        "bare Codex's cheapest request",
+    );
+    row(
+        "A shim's own memory, MB",
+        megabytes(&Process::of(shim.process.id()).unwrap()),
+        2.0,
+        "the target",
+    );
+    row("The idle daemon's own memory, MB", megabytes(&world.daemon()), 10.0, "the target");
+}
+
+fn stored(world: &World) {
+    let mut shim = Peer::shim(world);
+    let job = finished(&mut shim);
+    let mut measure = || {
+        let restart = median(
+            (0..5)
+                .map(|_| {
+                    world.ctl(&["stop"]);
+                    timed(|| shim.call("codex_job_status", job.clone())).0
+                })
+                .collect(),
+        );
+        let question = median(
+            (0..5)
+                .map(|_| {
+                    finished(&mut shim);
+                    timed(|| shim.call("codex_consult", json!({"question": "hi"}))).0
+                })
+                .collect(),
+        );
+        [
+            ("Start of the daemon", restart),
+            ("A question", question),
+            ("A status call", status_time(&mut shim, &job)),
+            ("A list of 10", typical(50, || shim.call("codex_job_list", json!({"limit": 10})))),
+            (
+                "A list that matches none",
+                typical(5, || shim.call("codex_job_list", json!({"status": "running"}))),
+            ),
+            ("`codexctl status`", typical(9, || world.ctl(&["status"]))),
+        ]
+    };
+    let few = measure();
+    for jobs in [0..10_000, 10_000..100_000] {
+        let count = jobs.end;
+        copy_job(world, job["job_id"].as_str().unwrap(), jobs);
+        for ((what, many), (_, few)) in measure().into_iter().zip(few) {
+            row(&format!("{what} with {count} stored jobs, ms"), many, few, "with 11");
+        }
+    }
+}
+
+/// Gives the store copies of a job, which is quicker than running so many.
+fn copy_job(world: &World, id: &str, numbers: std::ops::Range<usize>) {
+    world.ctl(&["stop"]);
+    let store = codexd_harness::eventually("the store is free", || {
+        redb::Database::open(world.state().join("store.redb")).ok()
+    });
+    let write = store.begin_write().unwrap();
+    for name in ["jobs", "job_outcomes", "job_order"] {
+        let mut table = write.open_table(TableDefinition::<&str, &[u8]>::new(name)).unwrap();
+        let read = |(key, value): (redb::AccessGuard<&str>, redb::AccessGuard<&[u8]>)| {
+            (key.value().to_owned(), String::from_utf8(value.value().to_vec()).unwrap())
+        };
+        let (key, record) = table
+            .iter()
+            .unwrap()
+            .map(Result::unwrap)
+            .map(read)
+            .find(|(key, _)| key.ends_with(id))
+            .unwrap();
+        for copy in numbers
+            .clone()
+            .map(|number| format!("{:020x}", (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
+        {
+            table.insert(&*key.replace(id, &copy), record.replace(id, &copy).as_bytes()).unwrap();
+        }
+    }
+    write.commit().unwrap();
+}
+
+fn many(world: &World) {
+    world.settings("max_running_jobs = 64");
+    let mut first = Peer::shim(world);
+    let job = finished(&mut first);
+    let alone = status_time(&mut first, &job);
+    let mut shims: Vec<_> = (0..100).map(|_| Peer::shim(world)).collect();
+    shims.iter_mut().for_each(|shim| _ = shim.call("codex_job_status", job.clone()));
+    row("A status call beside 100 connections, ms", status_time(&mut first, &job), alone, "alone");
+    let ours = typical(3, || {
+        shims[..64]
+            .iter_mut()
+            .for_each(|shim| shim.begin("codex_consult", json!({"question": "hi"})));
+        shims[..64].iter_mut().for_each(|shim| _ = shim.finish());
+    });
+    until("all is cleaned up", || world.status()["jobs"] == json!([]));
+    let mut bare = Peer::bare(world);
+    let theirs = typical(3, || {
+        (0..64).for_each(|_| bare.send("thread/start", json!({})));
+        let threads: Vec<_> = (0..64).map(|_| bare.receive()["thread"]["id"].take()).collect();
+        bare.turns(&threads, "hi");
+    });
+    row("64 questions at once, ms", ours, theirs, "bare Codex");
+}
+
+fn flood(world: &World) {
+    let (mut shim, mut other, mut bare) = (Peer::shim(world), Peer::shim(world), Peer::bare(world));
+    let job = finished(&mut shim);
+    let (quiet, daemon) = (status_time(&mut other, &job), world.daemon());
+    let before = megabytes(&daemon);
+    let loads = [
+        ("A turn of 200,000 deltas", "<<stream 200000>>".to_owned()),
+        (
+            "100 MB of command output",
+            "<<run yes 0123456789012345678901234567890123456789012345678 | head -c 100000000>>"
+                .to_owned(),
+        ),
+        ("A prompt of 1 MB", "word ".repeat(199_000)),
+    ];
+    for (what, prompt) in &loads {
+        let ours = typical(3, || {
+            shim.call("codex_consult", json!({"question": prompt, "wait_seconds": 600}))
+        });
+        let theirs = typical(3, || {
+            let thread = bare.thread();
+            bare.turns(&[thread], prompt);
+        });
+        row(&format!("{what}, ms"), ours, theirs, "bare Codex");
+        world.model.take_requests();
+    }
+    let (is_over, mut times, mut peak) = (AtomicBool::new(false), Vec::new(), 0f64);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            shim.call("codex_consult", json!({"question": loads[0].1, "wait_seconds": 600}));
+            is_over.store(true, Relaxed);
+        });
+        while !is_over.load(Relaxed) {
+            times.push(timed(|| other.call("codex_job_status", job.clone())).0);
+            peak = peak.max(megabytes(&daemon));
+            sleep(Duration::from_millis(2));
+        }
+    });
+    row("A status call during such deltas, ms", median(times), quiet, "when idle");
+    row("The daemon's peak memory during them, MB", peak, before, "before");
+    // It reads none of its replies.
+    (0..300).for_each(|_| shim.begin("codex_tools", json!({})));
+    sleep(Duration::from_secs(2));
+    row(
+        "A status call beside a client that does not read, ms",
+        status_time(&mut other, &job),
+        quiet,
+        "alone",
+    );
+}
+
+fn limits(world: &World) {
+    world.settings("max_running_jobs = 1\nmax_queued_jobs = 1000");
+    let (editor, mut shim) = (world.editor(), Peer::shim(world));
+    let job = finished(&mut shim);
+    let usual = status_time(&mut shim, &job);
+    let mut refusal = |what: &str, arguments: Value| {
+        let request = json!({"name": "codex_consult", "arguments": arguments});
+        let time =
+            typical(3, || assert_eq!(shim.request("tools/call", request.clone())["isError"], true));
+        row(&format!("Refusing {what}, ms"), time, usual, "a status call");
+    };
+    refusal("a prompt of 15 MB", json!({"question": "x".repeat(15_000_000)}));
+    let jobs: Vec<_> = (0..1001)
+        .map(|_| editor.begin("codex_consult_async", json!({"question": "<<hold never>>"})))
+        .collect();
+    jobs.into_iter().for_each(|job| _ = job.ok());
+    refusal("a job past 1,000 queued", json!({"question": "hi"}));
+    row(
+        "The daemon's own memory with those, MB",
+        megabytes(&world.daemon()),
+        10.0,
+        "the idle target",
+    );
+}
+
+fn files(world: &World) {
+    for (directory, file) in
+        (0..500).flat_map(|directory| (0..100).map(move |file| (directory, file)))
+    {
+        world.write(
+            world.repo.join(format!("d{directory}/{file}")),
+            &format!("{directory} {file}\n").repeat(40),
+        );
+    }
+    world.sh("git add . && git -c gc.auto=0 commit -qm many && git gc -q && for f in $(seq 20); do echo x >> d1/$f; done");
+    let mut shim = Peer::shim(world);
+    let job = finished(&mut shim);
+    let mut settled = |tool: &str, arguments: Value| {
+        let (time, _) = timed(|| shim.call(tool, arguments));
+        until("it is cleaned up", || world.status()["jobs"] == json!([]));
+        time
+    };
+    let (git, _) = timed(|| {
+        world.sh("git worktree add -q ~/plain && cd ~/plain && echo x > made && git add -A && git diff --cached")
+    });
+    let task = json!({"task": "<<run echo x > made>>", "wait_seconds": 600});
+    row(
+        "The first delegate in 50,000 files, ms",
+        settled("codex_delegate", task.clone()),
+        git,
+        "git's own `worktree add`, `add` and `diff`",
+    );
+    row(
+        "A later one, ms",
+        median((0..5).map(|_| settled("codex_delegate", task.clone())).collect()),
+        git,
+        "the same",
+    );
+    let question = median(
+        (0..5)
+            .map(|_| settled("codex_job_reply", json!({"job_id": job["job_id"], "message": "hi"})))
+            .collect(),
+    );
+    let git = typical(5, || world.sh("git status -s && git diff HEAD"));
+    row(
+        "A review of 20 of them, ms",
+        median((0..5).map(|_| settled("codex_review_changes", json!({}))).collect()),
+        git + question,
+        "`git status`, `git diff` and a question",
+    );
+}
