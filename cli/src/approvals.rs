@@ -1,5 +1,6 @@
 //! `approvals`, `approve`, `deny` and `release`.
 
+use codexd_proto::unhidden;
 use serde_json::{Value, json};
 
 use crate::print::{self, age, items, text};
@@ -45,7 +46,9 @@ pub fn describe(request: &Value) -> String {
         .filter(|(_, value)| !value.is_null());
     // Indented, so that a line of a command can't pass for the next request.
     let details: String = details
-        .map(|(name, value)| format!("\n  {name}: {}", text(value).replace('\n', "\n    ")))
+        .map(|(name, value)| {
+            format!("\n  {name}: {}", unhidden(&text(value)).replace('\n', "\n    "))
+        })
         .collect();
     format!("{id}  {kind}, {} ago, thread {thread}{details}", age(&request["created_at"]))
 }
@@ -70,6 +73,7 @@ pub async fn decide(
 }
 
 pub async fn release(daemon: &Daemon, thread: &str, interrupt: bool, json: bool) -> Result<()> {
+    let thread = daemon.complete("thread", thread).await?;
     let arguments = json!({"thread_id": thread, "interrupt_active_turn": interrupt});
     let released = daemon.call("codex.app.thread.release", arguments).await?;
     print::reply(&released["result"], json, |released| {

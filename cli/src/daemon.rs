@@ -55,9 +55,15 @@ impl Daemon {
     }
 
     pub async fn complete(&self, kind: &str, prefix: &str) -> Result<String> {
-        Ok(text(
-            &self.call("codexd.complete", json!({"kind": kind, "prefix": prefix})).await?["id"],
-        ))
+        Ok(text(&self.lookup(kind, prefix).await?["id"]))
+    }
+
+    /// The whole id, its kind, and the `work_id` that names its events.
+    pub async fn lookup(&self, kind: &str, prefix: &str) -> Result<Value> {
+        if prefix.is_empty() {
+            return Err(Failure::Usage("the id is empty".to_owned()));
+        }
+        self.call("codexd.complete", json!({"kind": kind, "prefix": prefix})).await
     }
 }
 

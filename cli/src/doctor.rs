@@ -3,10 +3,12 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
 use std::{fs, io};
 
 use codexd_proto::service::Manager;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use crate::install::sibling;
 use crate::print::{self, items, text};
@@ -16,13 +18,16 @@ use crate::{Daemon, Result, service};
 const OLDEST_CODEX: [u32; 2] = [0, 153];
 const OLDEST_GIT: [u32; 2] = [2, 36];
 
+const PATIENCE: Duration = Duration::from_secs(10);
+
 /// What was found, or what is wrong and how to mend it.
 type Finding = std::result::Result<String, String>;
 
 pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let home = &daemon.home;
     let mut findings = vec![("git", git())];
-    match daemon.call("codexd.status", json!({})).await {
+    let status = timeout(PATIENCE, daemon.call("codexd.status", json!({}))).await;
+    match status.unwrap_or_else(|_| Err(io::Error::other("It does not answer.").into())) {
         Err(failure) => findings.push((
             "daemon",
             Err(format!(
@@ -63,6 +68,7 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
                 ("service", service(daemon)),
                 ("cleanup", cleanup(&status)),
             ]);
+            findings.extend(notify(&status["daemon"]["notify"]));
             findings.extend(codex(&daemon.call("codex_status", json!({})).await?, &home.empty()));
         }
     }
@@ -119,6 +125,14 @@ fn service(daemon: &Daemon) -> Finding {
         format!("{error}\nRun `codexctl service install` again, or `codexctl service uninstall`.")
     };
     service::state(manager).map(|state| format!("{}, {state}", manager.name())).map_err(fix)
+}
+
+fn notify(command: &Value) -> Option<(&'static str, Finding)> {
+    let missing = format!(
+        "The daemon can't find {}. Give its whole path, and run `codexctl restart`.",
+        command["program"].as_str()?
+    );
+    Some(("notify", command["path"].as_str().map(str::to_owned).ok_or(missing)))
 }
 
 fn cleanup(status: &Value) -> Finding {

@@ -32,13 +32,24 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
 }
 
 pub async fn result(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
-    let first = daemon.call("codex_job_result", json!({"job_id": job})).await;
+    let mut first = daemon.call("codex_job_result", json!({"job_id": job})).await;
+    if let Err(Failure::Operation(reply)) = &mut first
+        && reply["error"]["code"] == "job_running"
+    {
+        reply["error"]["message"] = format!("It has not ended. Run `codexctl wait {job}`.").into();
+    }
     answer::show(join_pages(daemon, job, first).await?, json)
 }
 
-pub async fn cancel(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
-    print::reply(&daemon.call("codex_job_cancel", json!({"job_id": job})).await?, json, |status| {
-        print::line(&format!("{job}: {}", text(&status["status"])))
+pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
+    let work = daemon.lookup("work", prefix).await?;
+    let (id, is_session) = (text(&work["id"]), work["kind"] == "session");
+    let (operation, arguments, state) = match is_session {
+        true => ("codex.exec.cancel", json!({"session_id": id}), "/result/state"),
+        false => ("codex_job_cancel", json!({"job_id": id}), "/status"),
+    };
+    print::reply(&daemon.call(operation, arguments).await?, json, |reply| {
+        print::line(&format!("{id}: {}", reply.pointer(state).map_or("stopping".to_owned(), text)))
     })
 }
 

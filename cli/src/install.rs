@@ -27,9 +27,14 @@ pub fn lasting_path() -> OsString {
 
 /// In one step. A link stays a link, and the file keeps its mode.
 pub fn save(path: &Path, text: &str) -> io::Result<()> {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    let absent =
+        || fs::read_link(path).map_or(path.to_owned(), |to| path.with_file_name("").join(to));
+    let path = path.canonicalize().unwrap_or_else(|_| absent());
     let directory = path.parent().unwrap_or(Path::new("/"));
     let write = || {
+        if fs::metadata(&path).is_ok_and(|old| old.permissions().readonly()) {
+            return Err(io::Error::other("it is read-only"));
+        }
         fs::create_dir_all(directory)?;
         let mut draft = tempfile::NamedTempFile::new_in(directory)?;
         draft.write_all(text.as_bytes())?;

@@ -11,7 +11,8 @@ pub struct List {
     /// Only those of this directory.
     #[arg(long)]
     here: bool,
-    #[arg(long, value_parser = ["queued", "running", "waiting", "done", "failed", "cancelled", "timeout"])]
+    /// With `error` Codex gave one, such as a usage limit. With `failed` the job could not be run.
+    #[arg(long, value_parser = ["queued", "running", "waiting", "done", "error", "failed", "cancelled", "timeout"])]
     status: Option<String>,
     #[arg(long, short = 'n', default_value_t = 20)]
     limit: u32,
@@ -19,8 +20,14 @@ pub struct List {
 
 impl List {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let arguments =
-            json!({"all_workspaces": !self.here, "status": self.status, "limit": self.limit});
+        let (status, result_ok) = match self.status.as_deref() {
+            Some(shown @ ("done" | "error")) => (Some("done"), Some(shown == "done")),
+            status => (status, None),
+        };
+        let arguments = json!({
+            "all_workspaces": !self.here, "limit": self.limit,
+            "status": status, "result_ok": result_ok,
+        });
         let listed = daemon.call("codex_job_list", arguments).await?;
         match items(&listed["jobs"]) {
             _ if json => print::json(&listed)?,

@@ -34,10 +34,12 @@ use self::daemon::Daemon;
 
 const USAGE: u8 = 2;
 const NOT_RUNNING: u8 = 3;
+/// As for any program that SIGPIPE ends.
+const PIPE_CLOSED: u8 = 141;
 
 /// Ask Codex, and see and control what codexd is doing.
 ///
-/// Wherever a job, an approval or a lease is named, the start of its id is enough.
+/// Wherever a job, a thread, an approval or a lease is named, the start of its id is enough.
 #[derive(Parser)]
 #[command(name = "codexctl", version)]
 #[command(after_help = "Exit status: 0 well, 1 error, 2 usage, 3 not running, 4 cleanup pending.")]
@@ -52,11 +54,11 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Ask Codex a question about this directory. It can change nothing. Ctrl-C cancels.
-    Ask(start::Prompt),
+    Ask(start::Ask),
     /// Have Codex review changes, by default the uncommitted ones. Fails unless they pass.
     Review(start::Review),
     /// Have Codex do a task in a copy of this working tree. Ctrl-C cancels.
-    Delegate(start::Prompt),
+    Delegate(start::Delegate),
     /// Print a delegate's exact patch.
     Diff { job: String },
     /// Write a delegate's patch to the working tree, wholly or not at all.
@@ -69,9 +71,9 @@ enum Command {
     Wait { job: String },
     /// Print a finished job's answer.
     Result { job: String },
-    /// Stop a job and its commands. Its work so far is kept.
+    /// Stop a job or an exec session, and its commands. Its work so far is kept.
     Cancel { job: String },
-    /// Print what Codex has said and done in a job.
+    /// Print what Codex has said and done in a job, an exec session or a loaded thread.
     Logs {
         job: String,
         /// Go on until the job ends.
@@ -184,32 +186,37 @@ impl fmt::Display for Failure {
     }
 }
 
-/// The command lines of the other two programs, for their manual pages.
-type Others = [fn() -> clap::Command; 2];
+impl Failure {
+    fn report(self, json: bool) -> ExitCode {
+        match &self {
+            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return PIPE_CLOSED.into();
+            }
+            Self::Operation(reply) if json => _ = print::json(reply),
+            failure => print::note(&format!("codexctl: {failure}")),
+        }
+        match self {
+            Self::Usage(_) => USAGE.into(),
+            Self::Client(client::Error::NotRunning) => NOT_RUNNING.into(),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}
+
+/// The command lines of the other two programs.
+pub struct Others {
+    pub daemon: fn() -> clap::Command,
+    pub shim: fn() -> clap::Command,
+}
 
 pub fn main(others: Others) -> ExitCode {
     let Arguments { json, command } = Arguments::parse();
     let json = json || matches!(command, Command::Call { .. });
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime
+    runtime
         .map_err(Failure::Io)
-        .and_then(|runtime| runtime.block_on(run(command, json, others)));
-    let failure = match outcome {
-        Ok(status) => return status,
-        Err(Failure::Io(error)) if error.kind() == io::ErrorKind::BrokenPipe => {
-            return ExitCode::SUCCESS;
-        }
-        Err(failure) => failure,
-    };
-    match &failure {
-        Failure::Operation(reply) if json => _ = print::json(reply),
-        failure => print::note(&format!("codexctl: {failure}")),
-    }
-    match failure {
-        Failure::Usage(_) => USAGE.into(),
-        Failure::Client(client::Error::NotRunning) => NOT_RUNNING.into(),
-        _ => ExitCode::FAILURE,
-    }
+        .and_then(|runtime| runtime.block_on(run(command, json, others)))
+        .unwrap_or_else(|failure| failure.report(json))
 }
 
 async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
@@ -219,9 +226,9 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
     );
     let daemon = Daemon::new(if only_looks { IfAbsent::Fail } else { IfAbsent::Start })?;
     match command {
-        Command::Ask(prompt) => return prompt.ask(&daemon, json).await,
+        Command::Ask(ask) => return ask.run(&daemon, json).await,
         Command::Review(review) => return review.run(&daemon, json).await,
-        Command::Delegate(prompt) => return prompt.delegate(&daemon, json).await,
+        Command::Delegate(delegate) => return delegate.run(&daemon, json).await,
         Command::Reply(reply) => return reply.run(&daemon, json).await,
         Command::Diff { job } => patch::diff(&daemon, &job, json).await?,
         Command::Apply(apply) => apply.run(&daemon, json).await?,
@@ -232,7 +239,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Result { job } => {
             return follow::result(&daemon, &daemon.job(&job).await?, json).await;
         }
-        Command::Cancel { job } => follow::cancel(&daemon, &daemon.job(&job).await?, json).await?,
+        Command::Cancel { job } => follow::cancel(&daemon, &job, json).await?,
         Command::Call { name, arguments } => {
             let arguments = serde_json::from_str(&or_stdin(arguments)?);
             let arguments = arguments
@@ -242,7 +249,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Logs { job, follow } => logs::show(&daemon, &job, follow, json).await?,
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,
-        Command::Setup(setup) => setup.run(&daemon.home, json)?,
+        Command::Setup(setup) => setup.run(&daemon.home, others.shim, json)?,
         Command::Service(service) => return service.run(&daemon, json).await,
         Command::Doctor => return doctor::run(&daemon, json).await,
         Command::Completions { shell } => {
@@ -251,8 +258,9 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
             print::piece(&String::from_utf8_lossy(&script))?;
         }
         Command::Man { directory } => {
-            let mut all = others.into_iter().map(|command| command()).chain([Arguments::command()]);
-            all.try_for_each(|command| clap_mangen::generate_to(command, &directory))?;
+            for command in [others.daemon, others.shim, Arguments::command] {
+                clap_mangen::generate_to(command(), &directory)?;
+            }
         }
         Command::Approvals => approvals::list(&daemon, json).await?,
         Command::Approve { id, lease } => {

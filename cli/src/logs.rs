@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use anstream::adapter::StripStr;
 use serde_json::{Value, json};
 
 use crate::print::{self, items, text};
@@ -13,12 +14,14 @@ pub struct Log {
     cursor: Value,
     /// The items whose text has come in pieces.
     streamed: HashSet<String>,
+    /// Drops the colours of commands, even one that two pieces share.
+    plain: StripStr,
     is_mid_line: bool,
     pub is_over: bool,
 }
 
 pub async fn show(daemon: &Daemon, job: &str, follow: bool, json: bool) -> Result<()> {
-    let mut log = Log::of(daemon.job(job).await?);
+    let mut log = Log::of(text(&daemon.lookup("work", job).await?["work_id"]));
     loop {
         let page = log.take(log.ask(daemon, follow).await?);
         match json {
@@ -37,6 +40,7 @@ impl Log {
             work,
             cursor: json!(0),
             streamed: HashSet::new(),
+            plain: StripStr::new(),
             is_mid_line: false,
             is_over: false,
         }
@@ -120,14 +124,19 @@ impl Log {
     }
 
     fn piece(&mut self, shown: &mut String, piece: &str) {
-        shown.push_str(piece);
+        let piece = self.plain.strip_next(piece).collect::<String>();
+        let piece = piece.replace("\r\n", "\n").replace('\r', "\n");
+        shown.push_str(&piece);
         self.is_mid_line = piece.chars().last().map_or(self.is_mid_line, |last| last != '\n');
     }
 
     /// On a line of its own. An empty one only ends the line before.
     fn line(&mut self, shown: &mut String, line: &str) {
+        // A sequence that was left open must not swallow what follows.
+        self.plain = StripStr::new();
         let (before, after) =
             (if self.is_mid_line { "\n" } else { "" }, if line.is_empty() { "" } else { "\n" });
-        self.piece(shown, &format!("{before}{line}{after}"));
+        shown.push_str(&format!("{before}{}{after}", codexd_proto::unhidden(line)));
+        self.is_mid_line = false;
     }
 }

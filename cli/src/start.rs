@@ -1,22 +1,51 @@
 //! `ask`, `review`, `delegate` and `reply`.
 
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::Args;
 use serde_json::{Value, json};
+use signal_hook::consts::SIGINT;
+use signal_hook::flag;
+use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::print::{self, text};
 use crate::{Daemon, Result, follow, or_stdin};
 
 #[derive(Args)]
-pub struct Prompt {
-    /// The text. Without it, or with -, it is read from standard input.
-    #[arg(allow_hyphen_values = true, default_value = "-", hide_default_value = true)]
-    text: String,
+pub struct Ask {
+    #[command(flatten)]
+    prompt: Prompt,
+    /// Material to consider, or - to read it from standard input.
+    #[arg(long, value_name = "TEXT")]
+    context: Option<String>,
     #[command(flatten)]
     options: Options,
+}
+
+#[derive(Args)]
+pub struct Delegate {
+    #[command(flatten)]
+    prompt: Prompt,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+struct Prompt {
+    /// The text, in quotes. Without it, or with -, it is read from standard input.
+    #[arg(default_value = "-", hide_default_value = true)]
+    #[arg(allow_hyphen_values = true, value_parser = prose)]
+    text: String,
+}
+
+/// A list or a diff may begin with a hyphen. A single such word is a mistyped flag.
+fn prose(text: &str) -> std::result::Result<String, &'static str> {
+    let is_flag = text.len() > 1 && text.starts_with('-') && !text.contains(char::is_whitespace);
+    if is_flag { Err("there is no such option") } else { Ok(text.to_owned()) }
 }
 
 #[derive(Args)]
@@ -32,6 +61,7 @@ pub struct Review {
     /// Review one commit.
     #[arg(long, value_name = "REV")]
     commit: Option<String>,
+    /// Which files that git does not track are reviewed. Default: include.
     #[arg(long, value_parser = ["include", "explicit_only", "exclude"])]
     untracked: Option<String>,
     /// What to look at most, such as security.
@@ -50,9 +80,8 @@ pub struct Review {
 #[derive(Args)]
 pub struct Reply {
     job: String,
-    /// The message. Without it, or with -, it is read from standard input.
-    #[arg(allow_hyphen_values = true, default_value = "-", hide_default_value = true)]
-    message: String,
+    #[command(flatten)]
+    prompt: Prompt,
     /// The lease of the working tree, if it has one.
     #[arg(long, value_name = "ID")]
     lease: Option<String>,
@@ -63,6 +92,7 @@ pub struct Reply {
 
 #[derive(Args)]
 struct Options {
+    /// Default: that of Codex's own settings.
     #[arg(long, short)]
     model: Option<String>,
     /// The reasoning effort, such as low, medium or high.
@@ -76,14 +106,19 @@ struct Options {
     detach: bool,
 }
 
-impl Prompt {
-    pub async fn ask(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let arguments = json!({"question": or_stdin(self.text)?});
+impl Ask {
+    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+        let arguments = json!({
+            "question": or_stdin(self.prompt.text)?,
+            "extra_context": self.context.map(or_stdin).transpose()?,
+        });
         self.options.start(daemon, "codex_consult_async", arguments, json).await
     }
+}
 
-    pub async fn delegate(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let arguments = json!({"task": or_stdin(self.text)?});
+impl Delegate {
+    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+        let arguments = json!({"task": or_stdin(self.prompt.text)?});
         self.options.start(daemon, "codex_delegate_async", arguments, json).await
     }
 }
@@ -114,7 +149,7 @@ impl Review {
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
         let job = daemon.job(&self.job).await?;
-        let arguments = json!({"job_id": job, "message": or_stdin(self.message)?, "wait_seconds": 0, "worktree_lease_id": self.lease});
+        let arguments = json!({"job_id": job, "message": or_stdin(self.prompt.text)?, "wait_seconds": 0, "worktree_lease_id": self.lease});
         attend(daemon, "codex_job_reply", arguments, self.detach, json).await
     }
 }
@@ -142,11 +177,14 @@ async fn attend(
     detach: bool,
     json: bool,
 ) -> Result<ExitCode> {
-    // From here on Ctrl-C is noted, and acted on once the job's id is known.
+    // The first Ctrl-C is acted on once the job's id is known. A second one ends this program.
+    let was_pressed = Arc::new(AtomicBool::new(false));
+    flag::register_conditional_default(SIGINT, was_pressed.clone())?;
+    flag::register(SIGINT, was_pressed.clone())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let started = daemon.call(tool, arguments).await?;
     let job = text(&started["job_id"]);
-    if detach {
+    if detach && !was_pressed.load(Ordering::SeqCst) {
         print::reply(&started, json, |_| print::line(&job))?;
         return Ok(ExitCode::SUCCESS);
     }
@@ -154,5 +192,10 @@ async fn attend(
         done = follow::wait(daemon, &job, json) => return done,
         _ = interrupt.recv() => daemon.call("codex_job_cancel", json!({"job_id": job})).await?,
     };
-    follow::wait(daemon, &job, json).await
+    if let Err(failure) = follow::wait(daemon, &job, json).await {
+        failure.report(json);
+    }
+    // A shell leaves its loop only if the signal has ended the command.
+    emulate_default_handler(SIGINT)?;
+    Ok(ExitCode::FAILURE)
 }

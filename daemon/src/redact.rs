@@ -382,5 +382,16 @@ mod tests {
             prop_assert!(parts.iter().all(|((_, secret), ..)| !stored.contains(secret)));
             prop_assert_eq!(text(&stored), stored.as_str());
         }
+
+        #[test]
+        fn no_text_around_a_line_of_a_key_in_a_diff_hides_it(
+            [before, after] in proptest::array::uniform2(
+                r#"(-----(BEGIN|END) PRIVATE KEY-----|@@ |token|Bearer |://|[A-Za-z0-9]{9}|[-+ =:@"'\\\r\n語]){0,30}"#
+            ),
+            line in "Zq[A-Za-z0-9+/]{62}",
+        ) {
+            let masked = diff(&format!("{before}\n+{line}\n{after}"));
+            prop_assert!(!masked.contains(&line), "{masked}");
+        }
     }
 }

@@ -114,10 +114,8 @@ impl Default for Settings {
 
 impl Settings {
     pub fn dependencies_of(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
-        let home = std::env::home_dir().unwrap_or_default();
         let is_it = move |key: &PathBuf| {
-            let path = key.strip_prefix("~").map_or(key.clone(), |rest| home.join(rest));
-            key.as_os_str() == "*" || path.canonicalize().is_ok_and(|real| real == top)
+            key.as_os_str() == "*" || from_home(key).canonicalize().is_ok_and(|real| real == top)
         };
         self.dependencies.iter().filter(move |(key, _)| is_it(key)).flat_map(|(_, paths)| paths)
     }
@@ -128,6 +126,12 @@ impl Settings {
             text => toml::from_str(&text.context(path.display())?).context(path.display()),
         }
     }
+}
+
+/// A path in the settings may begin with `~`.
+pub fn from_home(path: impl AsRef<Path>) -> PathBuf {
+    let (path, home) = (path.as_ref(), std::env::home_dir().unwrap_or_default());
+    path.strip_prefix("~").map_or(path.to_owned(), |rest| home.join(rest))
 }
 
 /// A time such as `"90s"`, `"10m"` or `"7d"`.

@@ -1,3 +1,6 @@
 fn main() -> std::process::ExitCode {
-    codexd_cli::main([codexd_daemon::command, codexd_shim::command])
+    codexd_cli::main(codexd_cli::Others {
+        daemon: codexd_daemon::command,
+        shim: codexd_shim::command,
+    })
 }

@@ -7,6 +7,8 @@ pub mod socket;
 
 use std::time::Duration;
 
+use unicode_general_category::{GeneralCategory, get_general_category};
+
 pub use home::Home;
 
 /// Raised only by a change that the other side can't ignore.
@@ -54,4 +56,15 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     duration
         .filter(|duration| *duration <= TEN_YEARS)
         .ok_or_else(|| "expected a time such as 90s, 10m or 7d, of at most ten years".to_owned())
+}
+
+/// Spells out the characters that hide or reorder text, for a person who is to approve it.
+pub fn unhidden(text: &str) -> String {
+    let spell = |character: char| match get_general_category(character) {
+        GeneralCategory::Format | GeneralCategory::Control if !"\n\t".contains(character) => {
+            character.escape_default().to_string()
+        }
+        _ => character.to_string(),
+    };
+    text.chars().map(spell).collect()
 }

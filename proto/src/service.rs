@@ -26,14 +26,14 @@ impl Manager {
         }
     }
 
-    /// For when no daemon runs.
+    /// For when no daemon runs. It does not wait for one.
     pub fn start(self) -> io::Result<()> {
         match self {
             // A daemon that ran without the service has deleted the socket that systemd listens on.
-            Self::Systemd => self.run(&["restart", "codexd.socket", "codexd.service"]),
-            Self::Launchd => {
-                self.run(&["kickstart", &format!("{}/{LAUNCHD_LABEL}", launchd_domain())])
+            Self::Systemd => {
+                self.run(&["restart", "--no-block", "codexd.socket", "codexd.service"])
             }
+            Self::Launchd => self.run(&["kickstart", &launchd_target()]),
         }
         .map(drop)
     }
@@ -62,6 +62,10 @@ impl Manager {
 
 pub fn launchd_domain() -> String {
     format!("gui/{}", rustix::process::getuid().as_raw())
+}
+
+pub fn launchd_target() -> String {
+    format!("{}/{LAUNCHD_LABEL}", launchd_domain())
 }
 
 /// Where the user's own bus is. MCP clients strip the variable that says so.

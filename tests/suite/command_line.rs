@@ -1,9 +1,10 @@
 //! `codexctl`.
 
+use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 
 use codexd_harness::processes::Process;
-use codexd_harness::{stderr, stdout};
+use codexd_harness::{stderr, stdout, until};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -80,8 +81,65 @@ fn ctrl_c_cancels_the_question() {
     world.model.await_asked("hold never");
     Process::of(ask.id()).unwrap().signal(Signal::INT);
     let output = ask.wait_with_output().unwrap();
-    assert_eq!(output.status.code(), Some(1));
+    assert_eq!(output.status.signal(), Some(Signal::INT.as_raw()));
     assert_says(&stderr(&output), "job_cancelled");
+}
+
+#[test]
+fn a_mistyped_flag_is_no_prompt() {
+    let world = world();
+    for line in [&["ask", "--detatch"][..], &["delegate", "--dry-run"], &["reply", "0", "-x"]] {
+        assert_eq!(world.ctl(line).status.code(), Some(2), "{line:?}");
+    }
+    assert!(world.model.requests().is_empty());
+    let ctl = world.programs.join("codexctl");
+    world.sh(&format!("echo PIPED | {ctl:?} ask '- a list' --context -"));
+    assert_eq!((world.model.asked("PIPED"), world.model.asked("- a list")), (1, 1));
+}
+
+#[test]
+fn a_closed_pipe_is_no_success() {
+    let world = world();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = world.program("codexctl", &["ask", "hi"]).stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), &*stderr(&output)), (Some(141), ""));
+}
+
+#[test]
+fn jobs_are_filtered_by_the_state_that_is_shown() {
+    let world = world();
+    let prompts = [("done", "<<say yes>>"), ("error", "<<fail 400>>")];
+    prompts.iter().for_each(|(_, prompt)| drop(world.ctl(&["ask", prompt])));
+    for (state, prompt) in prompts {
+        let listed = stdout(&world.ctl(&["jobs", "--status", state]));
+        assert!(
+            listed.lines().count() == 2 && listed.contains(state) && listed.contains(prompt),
+            "{listed}"
+        );
+    }
+}
+
+#[test]
+fn the_ids_of_exec_sessions_and_threads_serve_as_those_of_jobs_do() {
+    let world = world();
+    let editor = world.editor();
+    let session =
+        editor.exec("<<run printf '\\033[31mred\\033[0m\\rnext'>> <<hold never>>", json!({}));
+    let prefix = &session.as_str().unwrap()[..8];
+    until("its log has the output", || {
+        stdout(&world.ctl(&["logs", prefix])).contains("\nred\nnext\n")
+    });
+    assert!(world.ctl(&["cancel", prefix]).status.success());
+    editor.await_exec_cleanup(&session);
+
+    let thread = editor.thread(json!({}));
+    let waiting = editor.turn(&thread, "<<escalate echo \u{202e}hidden>>");
+    assert_says(&stdout(&world.ctl(&["approvals"])), r"echo \u{202e}hidden");
+    let prefix = &thread.as_str().unwrap()[..30];
+    assert_says(&stdout(&world.ctl(&["logs", prefix])), "hidden");
+    assert!(world.ctl(&["deny", waiting["pending"][0]["id"].as_str().unwrap()]).status.success());
+    assert_says(&stdout(&world.ctl(&["release", "--interrupt", prefix])), "codex resume");
 }
 
 #[test]

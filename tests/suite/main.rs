@@ -246,7 +246,7 @@ fn stored(world: &World, table: &str) -> Vec<Value> {
 /// What `codexctl --json` prints.
 #[track_caller]
 fn ctl_json(world: &World, arguments: &[&str]) -> Value {
-    let output = world.ctl(&[arguments, &["--json"]].concat());
+    let output = world.ctl(&[&["--json"], arguments].concat());
     assert!(output.status.success(), "{output:?}");
     serde_json::from_slice(&output.stdout).unwrap()
 }

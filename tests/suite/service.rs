@@ -134,6 +134,9 @@ fn autostart_defers_to_an_installed_service_unless_its_manager_fails() {
     assert_eq!(editor.outcome(&job)["ok"], true);
     assert_says(&stdout(&world.ctl(&["service", "install"])), "installed and started");
     assert_says(&world.daemon().command, "foreground");
+    let mut other = world.program("codexctl", &["service", "install"]);
+    let refused = other.env("CODEXD_HOME", world.home.join("second")).output().unwrap();
+    assert_says(&stderr(&refused), "another CODEXD_HOME");
     assert_eq!(
         ctl_json(&world, &["service", "status"]),
         json!({"installed": true, "manager": "systemd", "state": "active"})

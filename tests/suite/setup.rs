@@ -85,12 +85,33 @@ fn a_file_keeps_its_comments_its_other_entries_and_its_link() {
     for (broken, cause) in [
         ("{\n\"a\": 1\n\"b\": 2}", "line 2"),
         ("[]", "not a JSON object"),
+        ("{\"context_servers\": {}, \"context_servers\": {}}", "context_servers twice"),
         ("{\"context_servers\": 1}", "not an object"),
     ] {
         fs::write(&real, broken).unwrap();
         assert_says(&stderr(&world.ctl(&["setup", "zed"])), cause);
         assert_eq!(fs::read_to_string(&real).unwrap(), broken);
     }
+}
+
+#[test]
+fn only_an_entry_that_can_work_is_registered_and_no_secret_goes_on_a_command_line() {
+    let world = world();
+    assert_says(&stderr(&world.ctl(&["setup", "cursor", "--", "--tool", "app"])), "--tools");
+    assert!(!world.home.join(".cursor").exists());
+    let flags = ["setup", "cursor", "--", "--workspace", ".", "--workspace=${workspaceFolder}"];
+    let entry = ctl_json(&world, &flags)["entry"].take();
+    assert_eq!(entry["args"], json!(["--workspace", world.repo, flags[5]]));
+
+    world.install("claude", "#!/bin/sh\necho \"$*\" >> ~/asked\n");
+    world.sh("ln -s dotfile ~/.claude.json");
+    assert!(world.ctl(&["setup", "claude-code"]).status.success());
+    let mut settings = read(&world, "dotfile");
+    settings["mcpServers"]["codexd"]["env"]["OPENAI_API_KEY"] = "SECRET".into();
+    world.write("dotfile", &settings.to_string());
+    assert!(world.ctl(&["setup", "claude-code", "--", "--tools", "all"]).status.success());
+    assert_eq!(world.sh("cd; grep -l SECRET asked dotfile; chmod 444 dotfile"), "dotfile\n");
+    assert_says(&stderr(&world.ctl(&["setup", "claude-code", "--remove"])), "read-only");
 }
 
 #[test]
@@ -124,9 +145,10 @@ fn the_doctor_names_each_fault_with_its_fix() {
     };
     world.write(".codex/config.toml", "");
     world.install("git", "#!/bin/sh\necho git version 2.9.5\n");
+    world.settings(r#"notify = ["notify-sned"]"#);
     world.ctl(&["stop"]);
     let report = faults(&world);
-    ["FAIL  login", "codex login", "FAIL  git", "2.36"]
+    ["FAIL  login", "codex login", "FAIL  git", "2.36", "FAIL  notify"]
         .iter()
         .for_each(|part| assert_says(&report, part));
     world.settings("max_jobs = 1");

@@ -74,7 +74,7 @@ fn top_follows_approves_denies_and_cancels_at_any_size_and_across_a_crash() {
         let job = editor.start("<<run printf 'out\\160ut\\033]0;x\\007'>> <<hold never>>");
         top.shows("consult  running");
         top.press("f");
-        top.shows("output\u{fffd}]0;x");
+        top.shows("\noutput\n");
         top.shows(" 110 ");
         world.daemon().kill();
 
@@ -109,12 +109,14 @@ fn top_follows_approves_denies_and_cancels_at_any_size_and_across_a_crash() {
 }
 
 #[test]
-fn top_does_not_approve_what_it_cannot_show() {
+fn top_turns_to_a_new_request_and_does_not_approve_what_it_cannot_show() {
     let world = world();
     let editor = world.editor();
+    editor.ask("an older job");
+    let top = Terminal::run(&world, (80, 24), "codexctl top");
+    top.shows("an older");
     let thread = editor.thread(json!({}));
     editor.turn(&thread, &format!("<<escalate echo {}; touch ~/hidden>>", "x".repeat(3000)));
-    let top = Terminal::run(&world, (80, 24), "codexctl top");
     top.shows("Codex asks");
     top.press("a");
     top.shows("Not all of it fits");

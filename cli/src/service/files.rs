@@ -42,6 +42,11 @@ pub fn contents(manager: Manager, home: &Home) -> io::Result<Vec<(PathBuf, Strin
     Ok(paths(manager)?.into_iter().zip(texts).collect())
 }
 
+/// The place in one of these files that says which `CODEXD_HOME` it serves.
+pub fn home(text: &str) -> Option<&str> {
+    text.split_once("CODEXD_HOME")?.1.trim_start_matches("</key>").trim_start().lines().next()
+}
+
 fn service(variables: &BTreeMap<&str, String>) -> io::Result<String> {
     let directory = plain(sibling("")?.as_ref())?;
     if directory.contains(['"', '\'', '\\']) {

@@ -9,7 +9,7 @@ use std::{env, fs, io};
 
 use clap::{Subcommand, ValueEnum};
 use codexd_proto::client;
-use codexd_proto::service::{LAUNCHD_LABEL, Manager, launchd_domain};
+use codexd_proto::service::{Manager, launchd_domain, launchd_target};
 use serde_json::json;
 
 use crate::print::{self, items};
@@ -63,7 +63,7 @@ impl Service {
                 )
             }
             (Self::Uninstall | Self::Status, None) => {
-                (json!({"installed": false}), "No service is installed.".to_owned())
+                (json!({"installed": false}), "No service was installed by codexctl.".to_owned())
             }
             (Self::Uninstall, Some(manager)) => {
                 if !stop_if_idle(daemon).await? {
@@ -94,8 +94,7 @@ impl Service {
 /// In the manager's own words. It is an error if the service has failed, or is unknown there.
 pub fn state(manager: Manager) -> io::Result<String> {
     if manager == Manager::Launchd {
-        let described =
-            manager.run(&["print", &format!("{}/{LAUNCHD_LABEL}", launchd_domain())])?;
+        let described = manager.run(&["print", &launchd_target()])?;
         return Ok(described
             .lines()
             .find_map(|line| line.trim().strip_prefix("state = "))
@@ -118,7 +117,15 @@ async fn install(
     manager: Manager,
     files: &[(PathBuf, String)],
 ) -> Result<&'static str> {
-    let target = format!("{}/{LAUNCHD_LABEL}", launchd_domain());
+    let is_anothers = |(path, text): &&(PathBuf, String)| {
+        fs::read_to_string(path).is_ok_and(|old| files::home(&old) != files::home(text))
+    };
+    if let Some((path, _)) = files.iter().find(is_anothers) {
+        let path = path.display();
+        let why = format!("{path} is the service of another CODEXD_HOME. Uninstall that first");
+        return Err(io::Error::other(why).into());
+    }
+    let target = launchd_target();
     // Asked first, so that nothing is left behind where there is no such manager.
     let answers = manager.run(&if manager == Manager::Systemd {
         vec!["daemon-reload"]
@@ -148,16 +155,18 @@ async fn install(
         let _ = manager.run(&["bootout", &target]);
         manager.run(&["bootstrap", &launchd_domain(), &files[0].0.to_string_lossy()])?;
     }
-    manager.start()?;
+    match manager {
+        // This waits until the daemon is ready.
+        Manager::Systemd => drop(manager.run(&["restart", "codexd.socket", "codexd.service"])?),
+        Manager::Launchd => manager.start()?,
+    }
     Ok("The service is installed and started.")
 }
 
 fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {
     let stopped = match manager {
         Manager::Systemd => manager.run(&["disable", "--now", "codexd.socket", "codexd.service"]),
-        Manager::Launchd => {
-            manager.run(&["bootout", &format!("{}/{LAUNCHD_LABEL}", launchd_domain())])
-        }
+        Manager::Launchd => manager.run(&["bootout", &launchd_target()]),
     };
     // A service that its manager does not know must be removable too.
     stopped.inspect_err(|error| print::note(&error.to_string())).ok();

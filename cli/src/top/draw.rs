@@ -46,7 +46,7 @@ impl Top {
         let footer = match &self.proposed {
             Some(action) => Line::from(format!("{}? y/n", action.words)).bold(),
             None if self.notice.is_empty() => Line::from(KEYS).dim(),
-            None => Line::from(one_line(&self.notice)),
+            None => Line::from_iter([one_line(&self.notice).into(), "   ".into(), KEYS.dim()]),
         };
         frame.render_widget(footer, foot);
     }
@@ -84,14 +84,15 @@ impl Top {
             let tokens = row
                 .tokens
                 .map(|n| if n < 10_000 { n.to_string() } else { format!("{}k", n / 1000) });
-            let cells: [&str; 7] = [
+            let cells: [&str; 8] = [
                 &row.id,
                 &row.kind,
                 &row.state,
                 &row.elapsed(),
                 &tokens.unwrap_or_default(),
                 if is_wide { &*row.cwd } else { &*name },
-                &row.what,
+                &row.prompt,
+                &row.activity,
             ];
             Row::new(cells.map(one_line)).style(match &*row.state {
                 "waiting" => colour(Color::Yellow).bold(),
@@ -100,13 +101,17 @@ impl Top {
                 _ => Style::new(),
             })
         };
-        let (id, workspace) = if is_wide { (Length(20), Fill(1)) } else { (Length(8), Length(10)) };
+        // The ids of threads begin with the time.
+        let narrow_id = if self.rows.iter().any(|row| row.kind == "thread") { 13 } else { 8 };
+        let (id, workspace) =
+            if is_wide { (Length(20), Fill(2)) } else { (Length(narrow_id), Length(9)) };
         let table = Table::new(
             self.rows.iter().map(row),
-            [id, Length(8), Length(9), Length(4), Length(6), workspace, Fill(2)],
+            [id, Length(8), Length(9), Length(4), Length(6), workspace, Fill(2), Fill(2)],
         );
         let table = table.header(
-            Row::new(["ID", "KIND", "STATE", "TIME", "TOKENS", "WORKSPACE", "ACTIVITY"]).bold(),
+            Row::new(["ID", "KIND", "STATE", "TIME", "TOKENS", "WORKSPACE", "PROMPT", "ACTIVITY"])
+                .bold(),
         );
         let mut state = TableState::new()
             .with_selected(self.rows.iter().position(|row| row.id == self.selected));

@@ -113,9 +113,16 @@ impl Top {
         }
     }
 
+    /// A new request draws the selection, unless the person is in the middle of something.
     fn take(&mut self, overview: Value) {
+        let waited = self.rows.iter().filter(|row| row.request.is_some());
+        let waited: Vec<_> = waited.map(|row| row.id.clone()).collect();
         (self.rows, self.overview) = (rows::of(&overview), overview);
-        if self.row().is_none() {
+        let is_browsing = self.followed.is_some() || self.proposed.is_some();
+        let is_new = |row: &Row| row.request.is_some() && !waited.contains(&row.id);
+        let is_passed_over =
+            |row: &Row| row.request.is_none() && !is_browsing && self.rows.iter().any(is_new);
+        if self.row().is_none_or(is_passed_over) {
             self.selected = self.rows.first().map(|row| row.id.clone()).unwrap_or_default();
         }
     }

@@ -16,7 +16,8 @@ pub struct Row {
     pub time: Value,
     pub tokens: Option<u64>,
     pub cwd: String,
-    pub what: String,
+    pub prompt: String,
+    pub activity: String,
     pub request: Option<Value>,
     pub cancel: Option<Action>,
 }
@@ -30,11 +31,8 @@ pub fn of(overview: &Value) -> Vec<Row> {
         time: record.get("started_at").unwrap_or(&record["created_at"]).clone(),
         tokens: record["total_tokens"].as_u64(),
         cwd: text(&record["cwd"]),
-        what: ["activity", "prompt"]
-            .iter()
-            .filter_map(|name| record[name].as_str())
-            .collect::<Vec<_>>()
-            .join(": "),
+        prompt: record["prompt"].as_str().unwrap_or_default().to_owned(),
+        activity: record["activity"].as_str().unwrap_or_default().to_owned(),
         request: items(&overview["requests"])
             .iter()
             .find(|request| request["thread_id"] == record[thread] && !record["activity"].is_null())

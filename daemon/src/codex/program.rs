@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::Environment;
 use crate::error::{Code, Result};
 use crate::ids::{self, Subject, ThreadId};
-use crate::settings::Settings;
+use crate::settings::{Settings, from_home};
 use crate::store::claims::Claimant;
 
 #[derive(Clone)]
@@ -33,8 +33,8 @@ impl Program {
         workspace: &Path,
     ) -> Result<Self> {
         let find = |name: &OsStr| which::which_in(name, environment.get("PATH"), workspace).ok();
-        let name = settings.executable.as_os_str();
-        let path = find(name).map(|path| workspace.join(path)).ok_or_else(|| {
+        let name = from_home(&settings.executable);
+        let path = find(name.as_ref()).map(|path| workspace.join(path)).ok_or_else(|| {
             Code::CodexNotFound.error(format_args!(
                 "Codex was not found: `{}` is not a program in the caller's PATH. Install it with \
                  `npm install -g @openai/codex`, or give its full path as `executable` in \

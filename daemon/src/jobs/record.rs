@@ -115,12 +115,14 @@ struct Listing {
     subject: Subject,
     workspace: PathBuf,
     status: Status,
+    result_ok: Option<bool>,
 }
 
 pub struct Filter<'a> {
     pub viewer: Viewer<'a>,
     pub workspace: Option<&'a Path>,
     pub status: Option<Status>,
+    pub result_ok: Option<bool>,
     /// Tells a job that runs from one that waits for an answer, which is not stored with it.
     pub refine: &'a dyn Fn(&WorkId, Status) -> Status,
 }
@@ -151,7 +153,9 @@ impl Job {
         if !self.is_part {
             let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
             let (subject, status) = (self.tether.subject.clone(), self.state.status());
-            txn.put(ORDER, self.position(), &Listing { id, subject, workspace, status })?;
+            let listing =
+                Listing { id, subject, workspace, status, result_ok: self.state.result_ok() };
+            txn.put(ORDER, self.position(), &listing)?;
         }
         txn.put(JOBS, &self.id, self)
     }
@@ -185,6 +189,7 @@ impl Job {
             limit + 1,
             |listing| {
                 filter.viewer.sees(&listing.subject)
+                    && filter.result_ok.is_none_or(|wanted| listing.result_ok == Some(wanted))
                     && filter
                         .workspace
                         .is_none_or(|workspace| listing.workspace.starts_with(workspace))

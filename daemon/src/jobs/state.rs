@@ -74,6 +74,10 @@ impl State {
         }
     }
 
+    pub fn result_ok(self) -> Option<bool> {
+        self.ended().map(|(_, ending)| ending == Ending::Answered)
+    }
+
     pub fn started_at(self) -> Option<Timestamp> {
         match self {
             Self::Queued => None,

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::app::bridge::Scope;
 use super::app::methods;
+use super::app::scope::Scope;
 use super::schema::Schema;
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::codex::user::members;

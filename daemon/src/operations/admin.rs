@@ -4,14 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::complete::Complete;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::codex::approval::APPROVALS;
-use crate::error::{Code, Result};
-use crate::ids::WorkId;
-use crate::jobs::record::JOBS;
-use crate::store::{Keys, Read};
-use crate::work::revised::Revised;
-use crate::worktrees::lease::Lease;
+use crate::error::Result;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Stop>(), entry::<Restart>(), entry::<Cleanup>(), entry::<Complete>()]
@@ -31,55 +26,6 @@ struct Cleanup {
     /// Write the pending cases off instead, unconfirmed.
     #[serde(default)]
     forget: bool,
-}
-
-/// The one id that begins with a prefix.
-#[derive(Deserialize, JsonSchema)]
-struct Complete {
-    kind: Named,
-    prefix: WorkId,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-enum Named {
-    Job,
-    Approval,
-    Lease,
-}
-
-impl Operation for Complete {
-    const NAME: &str = "codexd.complete";
-    const SET: Set = Set::Owner;
-    const RISK: Risk = Risk::Inspect;
-    type Output = Value;
-
-    async fn run(self, call: &Call) -> Result<Value> {
-        let (store, keys) = (&call.core().store, Keys::starting_with(&self.prefix.0));
-        let ids: Vec<_> = match self.kind {
-            Named::Job => store
-                .first(JOBS, keys, 5, |job| !job.is_part)?
-                .into_iter()
-                .map(|job| job.id.0)
-                .collect(),
-            Named::Lease => store
-                .first(Lease::TABLE, keys, 5, |_| true)?
-                .into_iter()
-                .map(|lease| lease.head.id.0)
-                .collect(),
-            Named::Approval => store
-                .first(APPROVALS, keys, 5, |_| true)?
-                .into_iter()
-                .map(|request| request.id.0)
-                .collect(),
-        };
-        if ids.len() > 1 {
-            return Err(Code::InvalidArguments
-                .error(format_args!("Several ids begin like that, such as {}.", ids.join(", "))));
-        }
-        // One that is not there is for the next call to report.
-        Ok(json!({"id": ids.first().unwrap_or(&self.prefix.0)}))
-    }
 }
 
 impl Operation for Stop {

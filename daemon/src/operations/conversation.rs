@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::app::bridge::Scope;
+use super::app::scope::Scope;
 use super::job::start;
 
 use super::schema::any_object;

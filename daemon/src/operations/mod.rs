@@ -8,6 +8,7 @@ mod access;
 mod admin;
 mod app;
 mod call;
+mod complete;
 mod consult;
 mod conversation;
 mod delegate;

@@ -19,6 +19,7 @@ use crate::ids::WorkId;
 use crate::jobs::record::{Filter, JOBS, Job};
 use crate::process::sweep::Method;
 use crate::process::{Process, ProcessTable};
+use crate::settings::from_home;
 use crate::store::{Read, events};
 
 /// Changes that come together are shown together.
@@ -82,6 +83,9 @@ impl Operation for Overview {
                 "connections": core.callers.count(),
                 "state_directory": core.home.state.to_string_lossy(),
                 "cleanup_method": Method::OF_KEEPER,
+                "notify": core.settings.notify.first().map(|program| {
+                    json!({"program": program, "path": which::which(from_home(program)).ok()})
+                }),
             },
             "busy": !call.daemon.occupants().is_empty(),
             "queue": Queue::of(call),
@@ -111,6 +115,7 @@ impl Operation for Watch {
                 viewer: call.viewer(),
                 workspace: None,
                 status: None,
+                result_ok: None,
                 refine: &|_, status| status,
             };
             let recent = Job::list(&core.store, filter, None, RECENT_JOBS)?.0;

@@ -73,7 +73,7 @@ fn describe(kind: Kind, details: &Value) -> String {
         .iter()
         .filter(|name| !details[name].is_null());
     let extra: String = extra.map(|name| format!("\n{name}: {}", details[name])).collect();
-    match kind {
+    codexd_proto::unhidden(&match kind {
         Kind::Command => format!(
             "Allow Codex to run this in {}?\n\n{}{extra}{reason}",
             text("cwd"),
@@ -104,7 +104,7 @@ fn describe(kind: Kind, details: &Value) -> String {
             text("message"),
             text("url")
         ),
-    }
+    })
 }
 
 fn form(kind: Kind, details: &Value) -> Value {

@@ -171,7 +171,7 @@ impl Subject {
         let mut paths = Vec::new();
         for (index, path) in named.iter().enumerate() {
             paths.push(locate(call, &repository, &revisions, &workspace.join(path)).await?.ok_or_else(|| {
-                let message = format!("paths[{index}] is nothing that git sees in this repository: it is missing, ignored, or in a submodule. Patterns are not expanded.");
+                let message = format!("paths[{index}], {path:?}, is nothing that git sees in this repository: it is missing, ignored, or in a submodule. Patterns are not expanded, and a revision goes in base or commit.");
                 Code::InvalidPaths.error(message).detail("field", "paths")
             })?);
         }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::app::bridge::Scope;
+use super::app::scope::Scope;
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::{Need, Profile};
 use crate::codex::user::members;

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Core;
+use crate::settings::from_home;
 use crate::text;
 
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -18,19 +19,21 @@ impl Core {
     /// The command gets one sentence as its last argument, and `event` in `CODEXD_EVENT`.
     pub fn notify(&self, what: &str, cwd: &Path, event: Value) {
         let Some((program, arguments)) = self.settings.notify.split_first() else { return };
-        let mut command = tokio::process::Command::new(program);
+        let mut command = tokio::process::Command::new(from_home(program));
         command.args(arguments).arg(text::preview(&format!("{what} in {}", cwd.display()), 500));
         command
             .env("CODEXD_EVENT", event.to_string())
             .env("XDG_RUNTIME_DIR", codexd_proto::service::runtime_directory());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
-        let stopping = self.stopping.clone();
+        let (stopping, program) = (self.stopping.clone(), program.clone());
         self.activity.spawn(async move {
             let Some(_turn) = stopping.run_until_cancelled(AT_ONCE.acquire()).await else { return };
             match stopping.run_until_cancelled(timeout(PATIENCE, command.status())).await {
-                Some(Ok(Ok(status))) if !status.success() => tracing::warn!("notify: {status}"),
-                Some(Ok(Err(error))) => tracing::warn!("notify: {error}"),
-                Some(Err(_)) => tracing::warn!("notify: it did not end in time"),
+                Some(Ok(Ok(status))) if !status.success() => {
+                    tracing::warn!("notify: {program}: {status}")
+                }
+                Some(Ok(Err(error))) => tracing::warn!("notify: {program}: {error}"),
+                Some(Err(_)) => tracing::warn!("notify: {program} did not end in time"),
                 _ => {}
             }
         });

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::bridge::Scope;
+use super::scope::Scope;
 use crate::access::{Need, Profile};
 use crate::codex::approval::{APPROVALS, Answer, Approval, State};
 use crate::codex::turn::Turn;

@@ -8,19 +8,19 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{release, setup};
+use super::scope::{Known, Scope};
+use super::{release, reply};
 use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, roots};
+use crate::codex::Handle;
 use crate::codex::methods::{self, Risk};
 use crate::codex::turn::Turn;
 use crate::codex::user::{entries, members};
-use crate::codex::{Handle, Program};
 use crate::error::{Code, Error, Result};
-use crate::ids::{Subject, ThreadId};
+use crate::ids::ThreadId;
 use crate::operations::Call;
-use crate::store::claims::Claimant;
 use crate::threads::record::{Setup, Thread};
-use crate::threads::{self, Threads, Wish};
+use crate::threads::{Threads, Wish};
 
 /// These set the model to work, or add to what it reads, under the thread's own sandbox.
 const WORK: [&str; 8] = [
@@ -44,22 +44,6 @@ const FOR_THREADS: [&str; 3] =
     ["skills/extraRoots/set", "config/mcpServer/reload", "experimentalFeature/enablement/set"];
 /// Without `cwds` these would describe the runtime's own, empty directory.
 const PER_DIRECTORY: [&str; 2] = ["skills/list", "hooks/list"];
-const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/list"];
-
-/// The caller's Codex, and the subject that it acts for.
-pub struct Scope {
-    pub subject: Subject,
-    pub program: Program,
-    pub workspace: PathBuf,
-}
-
-/// A thread that the caller may use.
-pub struct Known {
-    /// Nothing, for a thread that codexd has not run.
-    setup: Option<Setup>,
-    /// Where it last ran.
-    cwd: PathBuf,
-}
 
 pub struct Plan {
     method: String,
@@ -67,113 +51,6 @@ pub struct Plan {
     scope: Scope,
     thread: Option<ThreadId>,
     setup: Option<Setup>,
-}
-
-impl Scope {
-    /// The owner acts for whoever has claimed the thread.
-    pub fn of(
-        call: &Call,
-        workspace_root: Option<&Path>,
-        thread: Option<&ThreadId>,
-    ) -> Result<Self> {
-        let (core, workspace) = (call.core(), call.workspace(workspace_root)?.path);
-        let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
-        let claimed = thread
-            .filter(|_| call.caller.owner)
-            .map(|id| program.claimant(call.subject()).owner_of(&core.store, id));
-        let subject = claimed.transpose()?.flatten().unwrap_or_else(|| call.subject().clone());
-        Ok(Self { subject, program, workspace })
-    }
-
-    /// For a call about one thread, which the caller must be allowed to use.
-    pub async fn of_thread(
-        call: &Call,
-        workspace_root: Option<&Path>,
-        id: &ThreadId,
-    ) -> Result<Self> {
-        let scope = Self::of(call, workspace_root, Some(id))?;
-        scope.thread(call, id).await?;
-        Ok(scope)
-    }
-
-    pub fn claimant(&self) -> Claimant {
-        self.program.claimant(&self.subject)
-    }
-
-    /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
-    pub async fn thread(&self, call: &Call, id: &ThreadId) -> Result<Known> {
-        let store = &call.core().store;
-        if !id.is_canonical() || !self.claimant().may_use(store, id)? {
-            return Err(threads::not_found());
-        }
-        let record = Thread::find(store, &self.subject, id)?;
-        let cwd = match &record {
-            Some(record) => record.setup.cwd.clone(),
-            None => {
-                let read = self.request(call, None, "thread/read", json!({"threadId": id})).await;
-                let read =
-                    read.map_err(
-                        |error| if error.is_rejection() { threads::not_found() } else { error },
-                    )?;
-                read["thread"]["cwd"].as_str().unwrap_or_default().into()
-            }
-        };
-        let sealed = self.claimant().began_sealed(store, id)?.then(|| Setup::sealed(cwd.clone()));
-        Ok(Known { setup: record.map(|record| record.setup).or(sealed), cwd })
-    }
-
-    /// On the thread's runtime if it is loaded, and otherwise on the caller's shared one.
-    pub async fn request(
-        &self,
-        call: &Call,
-        thread: Option<&ThreadId>,
-        method: &str,
-        params: Value,
-    ) -> Result<Value> {
-        match thread.and_then(|id| call.daemon.threads.peek(&self.subject, id)) {
-            Some(loaded) => loaded.process.request(method, params).await,
-            None => {
-                call.core()
-                    .pool
-                    .lease(&self.subject, &self.program)
-                    .await?
-                    .request(method, params)
-                    .await
-            }
-        }
-    }
-
-    /// The setup that `params` give a thread, and what it needs.
-    pub async fn setup(
-        &self,
-        call: &Call,
-        thread: Option<Known>,
-        params: &mut Value,
-    ) -> Result<(Setup, Need)> {
-        let mut members = params.as_object().cloned().unwrap_or_default();
-        let (base, directory) = match thread {
-            Some(Known { setup, cwd }) if params["cwd"].is_null() => (setup, cwd),
-            thread => (thread.and_then(|thread| thread.setup), self.workspace.clone()),
-        };
-        let (setup, need) =
-            setup::build(call, (&self.subject, &self.program), base, &directory, &mut members)
-                .await?;
-        *params = members.into();
-        Ok((setup, need))
-    }
-
-    pub fn wish(&self, call: &Call, setup: Setup) -> Wish {
-        let mut tether = call.caller.tether(&setup.cwd);
-        tether.subject = self.subject.clone();
-        Wish { tether, program: self.program.clone(), setup }
-    }
-
-    pub async fn desk(&self, call: &Call) -> Result<threads::desks::Desk> {
-        call.daemon
-            .desks
-            .of(call.caller.tether(&self.workspace), &self.program, &self.workspace)
-            .await
-    }
 }
 
 impl Plan {
@@ -256,9 +133,9 @@ impl Plan {
             false => call.once(method == "thread/start", self.send(call)).await?,
         };
         if is_about_all {
-            hide_foreign(call, &claimant, &mut reply);
+            reply::hide_foreign(call, &claimant, &mut reply);
         }
-        check_size(call, &method, &params, &reply).map(|()| reply)
+        reply::check_size(call, &method, &params, &reply).map(|()| reply)
     }
 
     async fn send(self, call: &Call) -> Result<Value> {
@@ -440,74 +317,4 @@ fn list_loaded(call: &Call, params: &Value) -> Value {
     ids.sort();
     let limit = params["limit"].as_u64().map_or(usize::MAX, |limit| limit.max(1) as usize);
     json!({"data": ids[..limit.min(ids.len())], "nextCursor": (ids.len() > limit).then(|| ids[limit - 1])})
-}
-
-/// Drops from every list and map what is, or is about, another subject's thread.
-fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
-    let is_foreign = |id: &Value| {
-        let id = ThreadId::deserialize(id).ok().filter(ThreadId::is_canonical);
-        id.is_some_and(|id| !claimant.may_use(&call.core().store, &id).unwrap_or(false))
-    };
-    match value {
-        Value::Array(items) => {
-            items.retain(|item| {
-                ![item, &item["id"], &item["threadId"], &item["thread"]["id"], &item["target"]]
-                    .into_iter()
-                    .any(is_foreign)
-            });
-            items.iter_mut().for_each(|item| hide_foreign(call, claimant, item));
-        }
-        Value::Object(members) => {
-            members.retain(|name, _| !is_foreign(&json!(name)));
-            members.values_mut().for_each(|member| hide_foreign(call, claimant, member));
-        }
-        _ => {}
-    }
-}
-
-/// A reply is whole or it is an error.
-fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> Result<()> {
-    let (settings, bytes, is_history) =
-        (&call.core().settings, reply.to_string().len(), HISTORY.contains(&method));
-    let limit =
-        if is_history { settings.history_page_bytes } else { settings.native_reply_bytes }.get();
-    if bytes <= limit {
-        return Ok(());
-    }
-    let over = format!("Codex's reply has {bytes} bytes, and the limit is {limit}.");
-    if !is_history {
-        return Err(
-            Code::ResponseTooLarge.error(format_args!("{over} The call itself has taken effect."))
-        );
-    }
-    let count = members(&reply["data"]).count();
-    let mut smaller = json!({"thread_id": params["threadId"]});
-    let tool = match method {
-        "thread/read" => "codex_app_thread_turns_list",
-        "thread/turns/list" if count > 1 || params["itemsView"] != "notLoaded" => {
-            "codex_app_thread_turns_list"
-        }
-        "thread/items/list" if count > 1 => "codex_app_thread_items_list",
-        _ => "codex_app_thread_recent",
-    };
-    if tool != "codex_app_thread_recent" {
-        for (ours, theirs) in [
-            ("cursor", "cursor"),
-            ("sort_direction", "sortDirection"),
-            ("turn_id", "turnId"),
-            ("items_view", "itemsView"),
-        ] {
-            params.get(theirs).into_iter().for_each(|value| smaller[ours] = value.clone());
-        }
-        smaller["limit"] = (count / 2).max(1).into();
-        if count <= 1 {
-            smaller["items_view"] = "notLoaded".into();
-        }
-    }
-    // What gets a reader past a single item that fits no page.
-    let beyond = Some(&reply["nextCursor"]).filter(|_| count == 1);
-    Err(Code::HistoryPageTooLarge
-        .error(format_args!("{over} Ask for less."))
-        .detail("cursor_after_page", beyond)
-        .repair(tool, smaller))
 }

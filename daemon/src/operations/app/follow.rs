@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::approvals;
-use super::bridge::Scope;
+use super::scope::Scope;
 use crate::codex::turn::{End, Turn, without_items};
 use crate::codex::user::members;
 use crate::error::{Code, Result};

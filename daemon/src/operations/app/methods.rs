@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::bridge::{Plan, Scope};
+use super::bridge::Plan;
+use super::scope::Scope;
 use crate::access::Need;
 use crate::codex::catalog::{Catalog, DIRECTIONS, Method, Methods};
 use crate::codex::methods;

@@ -1,13 +1,15 @@
 //! `codex.app.*`: threads, turns, approvals, and every native method of the App Server.
 
 pub mod approvals;
-pub mod bridge;
+mod bridge;
 mod follow;
 mod mapped;
 pub mod methods;
 mod recent;
 mod release;
+mod reply;
 pub mod runtimes;
+pub mod scope;
 pub mod setup;
 
 use super::Entry;

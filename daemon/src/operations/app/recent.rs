@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::bridge::Scope;
+use super::scope::Scope;
 use crate::codex::user::members;
 use crate::error::Result;
 use crate::ids::ThreadId;

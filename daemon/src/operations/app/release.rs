@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use super::bridge::Scope;
 use super::runtimes;
+use super::scope::Scope;
 use crate::error::{Code, NextCall, Result};
 use crate::ids::{Subject, ThreadId};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};

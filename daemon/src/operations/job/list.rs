@@ -14,6 +14,8 @@ use crate::work::workspace::Source;
 #[derive(Deserialize, JsonSchema)]
 pub struct List {
     status: Option<Status>,
+    /// Only those that ended with an answer, or without.
+    result_ok: Option<bool>,
     /// Default 20.
     #[schemars(range(min = 1, max = 1000))]
     limit: Option<usize>,
@@ -45,6 +47,7 @@ impl Operation for List {
             viewer: call.viewer(),
             workspace,
             status: self.status,
+            result_ok: self.result_ok,
             refine: &|id, status| status::refine(call, id, status),
         };
         let (snapshot, limit) = (call.core().store.read()?, self.limit.unwrap_or(20));

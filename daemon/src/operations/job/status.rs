@@ -10,7 +10,7 @@ use super::{DEFAULT_WAIT, load, settled};
 use crate::error::{Code, NextCall, Result};
 use crate::ids::{Subject, ThreadId, WorkId};
 use crate::jobs::record::{Job, Kind};
-use crate::jobs::state::{Ending, Status};
+use crate::jobs::state::Status;
 use crate::operations::app::approvals;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::process::sweep::Method;
@@ -139,7 +139,7 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         expires_at: job.expires_at,
         poll_after_ms: live.then_some(1000),
         result_available: job.state.status() == Status::Done,
-        result_ok: ended.map(|(_, ending)| ending == Ending::Answered),
+        result_ok: job.state.result_ok(),
         activity: live.then(|| call.daemon.jobs.progress(&job.id).borrow().activity.clone()),
         event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
         total_tokens: turn.as_ref().map_or(job.total_tokens, |turn| Some(turn.usage?.total_tokens)),

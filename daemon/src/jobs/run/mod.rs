@@ -2,29 +2,28 @@
 //!
 //! A new daemon runs it again for every unfinished job. It skips the steps that are on record.
 
+mod finish;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::delegate::{Diff, Work};
 use super::launch::{self, Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
 use super::record::{Isolation, JOBS, Job, UNFINISHED};
-use super::review::{self, PLANS};
-use super::state::{Ending, Event};
+use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
-use crate::codex::turn::{self, Halt, START, TURNS, Turn};
+use crate::codex::turn::{self, Halt, TURNS, Turn};
 use crate::error::{Code, Result};
 use crate::fault;
 use crate::process::sweep::Method;
 use crate::store::{Read, events};
 use crate::threads::Use;
-use crate::time::{self, if_some};
+use crate::time::if_some;
 use crate::work::{Core, Writer};
 
 /// How long Codex may take to interrupt a turn before the job ends without its word.
@@ -224,91 +223,6 @@ impl Run {
         });
         self.log(recorded.await);
         self.live.advance(Stage::Running);
-    }
-
-    /// Adds to the turn's outcome what a review or a delegate has beside it.
-    async fn complete(
-        &mut self,
-        mut outcome: Outcome,
-        launched: Option<&Launched>,
-    ) -> (Outcome, Option<Work>) {
-        let (core, environment) = (self.jobs.core.clone(), self.environment());
-        if let Ok(Some(plan)) = core.store.get(PLANS, &self.job.id) {
-            // The other parts may be waiting for this place.
-            self.place = None;
-            let mut others = Vec::new();
-            for (index, part) in self.job.parts.iter().enumerate() {
-                self.live.tell(&format!("reviewing part {} of {}", index + 2, plan.parts.len()));
-                self.jobs.reached(part, Stage::Ended).await;
-                others.push(
-                    Outcome::load(&core.store, part)
-                        .unwrap_or_else(|error| Outcome::unstarted(&self.job, error)),
-                );
-            }
-            return (review::conclude(plan, outcome, others, &environment).await, None);
-        }
-        let Some((delegation, launched)) = self.job.delegation.as_ref().zip(launched) else {
-            return (outcome, None);
-        };
-        self.live.tell("making the patch");
-        launched.quiet().await;
-        match delegation.collect(&core, &self.job.id, &environment).await {
-            Ok((work, warnings)) => {
-                outcome.meta.compat_warnings.extend(warnings);
-                outcome.diff =
-                    Some(tokio::task::block_in_place(|| Diff::of(&work, &mut outcome.meta)));
-                (outcome, Some(work))
-            }
-            Err(error) => {
-                (outcome.ending, outcome.answer) = (Ending::Failed, Err(error));
-                (outcome, None)
-            }
-        }
-    }
-
-    async fn finish(&mut self, outcome: Outcome, launched: Option<&Launched>) {
-        let (outcome, work) = Box::pin(self.complete(outcome, launched)).await;
-        let turn = launched.map(|launched| launched.turn.borrow().clone());
-        let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
-        let (settings, delegation) = (self.core().settings.clone(), self.job.delegation.clone());
-        let stored = self.core().store.insist(move |txn| {
-            outcome.save(txn)?;
-            let made = delegation.as_ref().zip(work.as_ref());
-            let delivery = made
-                .map(|(delegation, work)| delegation.record_work(txn, &settings, &id, work))
-                .transpose()?;
-            Job::update(txn, &id, |job| {
-                if let Some(turn) = &turn {
-                    let reached =
-                        turn.replies.iter().filter(|(key, reply)| key != START && reply.is_ok());
-                    job.steered_by = reached.map(|(key, _)| key.clone()).collect();
-                    job.state = job.state.after(Event::Began(turn.began_at));
-                    job.thread_usage = turn.usage.unwrap_or(job.thread_usage);
-                }
-                job.state = job.state.after(Event::Ended(now, ending));
-                job.thread = outcome.meta.session_id.clone();
-                (job.delivery, job.total_tokens) =
-                    (delivery, outcome.meta.usage.map(|usage| usage.total_tokens));
-                let is_wanted = ending == Ending::Answered || job.has_unapplied_patch();
-                let keep = if is_wanted { settings.keep_unread_jobs } else { settings.keep_jobs };
-                job.expires_at = (!job.is_part).then(|| now + keep);
-            })
-        });
-        self.log(stored.await);
-        tracing::info!(job = %self.job.id, ?ending, "job ended");
-        fault::point("result committed").await;
-        if !self.job.is_part {
-            let (job, status) =
-                (&self.job, json!(self.job.state.after(Event::Ended(now, ending)).status()));
-            let event = json!({"event": "job_ended", "job_id": job.id, "kind": job.kind, "status": status, "ok": ending == Ending::Answered, "cwd": job.workspace.path});
-            self.core().notify(
-                &format!("Job {} has ended ({})", job.id, status.as_str().unwrap_or_default()),
-                &job.workspace.path,
-                event,
-            );
-        }
-        self.place = None;
-        self.live.advance(Stage::Ended);
     }
 
     async fn clean_up(

@@ -1,18 +1,19 @@
 //! `setup`: registering `codexd-mcp` with an editor.
 
+mod settings;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fs, io};
+use std::{env, io};
 
 use clap::{Args, ValueEnum};
 use codexd_proto::Home;
-use jsonc_parser::ParseOptions;
-use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::Result;
-use crate::install::{lasting_path, save, sibling};
+use self::settings::Settings;
+use crate::install::{lasting_path, sibling};
 use crate::print::{self, items, text};
+use crate::{Failure, Result};
 
 const NAME: &str = "codexd";
 
@@ -44,27 +45,24 @@ enum Client {
     Gemini,
 }
 
-/// A client's settings, with their comments and their layout.
-struct Settings {
-    path: PathBuf,
-    byte_order_mark: &'static str,
-    root: CstRootNode,
-    servers: CstObject,
-}
-
 impl Setup {
-    pub fn run(self, home: &Home, json: bool) -> Result<()> {
+    pub fn run(mut self, home: &Home, shim: fn() -> clap::Command, json: bool) -> Result<()> {
+        self.flags = checked(shim(), &self.flags)?;
         let (path, key) = self.client.place()?;
-        let settings = Settings::read(&path, key).map_err(|why| {
-            io::Error::other(format!("{} is left as it is: {why}", path.display()))
-        })?;
-        let old = settings.servers.get(NAME).and_then(|entry| entry.value()?.to_serde_value());
+        let read = || {
+            Settings::read(&path, key).map_err(|why| {
+                io::Error::other(format!("{} is left as it is: {why}", path.display()))
+            })
+        };
+        let old = read()?.entry();
         let new = if self.remove { None } else { Some(self.entry(home, old.clone())?) };
         let changed = !self.print && old != new;
         if changed {
-            match self.client.commands(old.is_some(), new.as_ref()) {
-                Some(commands) => commands.into_iter().try_for_each(run)?,
-                None => settings.write(new.as_ref())?,
+            self.client.command(old.is_some(), new.as_ref()).map(run).transpose()?;
+            // Also where that command has done less than it said.
+            let settings = read()?;
+            if settings.entry() != new {
+                settings.write(new.as_ref())?;
             }
         }
         let (shown, snippet) = (path.display(), json!({key: {NAME: new}}));
@@ -143,28 +141,26 @@ impl Client {
         })
     }
 
-    /// The client's own commands for the change, if it is installed and they can say all of it.
-    fn commands(self, is_there: bool, entry: Option<&Value>) -> Option<Vec<Command>> {
+    /// The client's own command for the change, if it is installed. None of them can change an
+    /// entry in one step, and an entry may hold secrets that don't belong on a command line.
+    fn command(self, is_there: bool, entry: Option<&Value>) -> Option<Command> {
         let command = |program, words: &str| {
             let mut command = Command::new(which::which(program).ok()?);
             command.args(words.split(' '));
             Some(command)
         };
         match (self, is_there, entry) {
-            (Self::ClaudeCode, ..) => {
-                let (mut remove, mut add) = (
-                    command("claude", "mcp remove --scope user")?,
-                    command("claude", "mcp add-json --scope user")?,
-                );
-                remove.arg(NAME);
-                add.arg(NAME).args(entry.map(Value::to_string));
-                Some(is_there.then_some(remove).into_iter().chain(entry.map(|_| add)).collect())
+            (Self::ClaudeCode, true, None) => command("claude", "mcp remove --scope user codexd"),
+            (Self::ClaudeCode, false, Some(entry)) => {
+                let mut add = command("claude", "mcp add-json --scope user codexd")?;
+                add.arg(entry.to_string());
+                Some(add)
             }
             (Self::VsCode, false, Some(entry)) => {
                 let (mut add, mut named) = (command("code", "--add-mcp")?, entry.clone());
                 named["name"] = NAME.into();
                 add.arg(named.to_string());
-                Some(vec![add])
+                Some(add)
             }
             // Its command cuts a value at an equals sign.
             (Self::Gemini, false, Some(entry)) if !entry["env"].to_string().contains('=') => {
@@ -174,67 +170,28 @@ impl Client {
                 }
                 add.args([NAME, &text(&entry["command"]), "--"])
                     .args(items(&entry["args"]).iter().map(text));
-                Some(vec![add])
+                Some(add)
             }
             _ => None,
         }
     }
 }
 
-impl Settings {
-    fn read(path: &Path, key: &str) -> std::result::Result<Self, String> {
-        let whole = match fs::read_to_string(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
-            read => read.map_err(|error| error.to_string())?,
-        };
-        let byte_order_mark = if whole.starts_with('\u{feff}') { "\u{feff}" } else { "" };
-        let options = ParseOptions {
-            allow_loose_object_property_names: false,
-            allow_missing_commas: false,
-            allow_single_quoted_strings: false,
-            ..ParseOptions::default()
-        };
-        let root = CstRootNode::parse(&whole[byte_order_mark.len()..], &options)
-            .map_err(|error| error.to_string())?;
-        let servers = root
-            .object_value_or_create()
-            .ok_or("it is not a JSON object")?
-            .object_value_or_create(key);
-        Ok(Self {
-            path: path.to_owned(),
-            byte_order_mark,
-            servers: servers.ok_or(format!("its {key} is not an object"))?,
-            root,
+/// The flags, if the shim takes them. A directory gets its whole path, since an editor starts
+/// elsewhere; what is none may be one of the editor's variables.
+fn checked(shim: clap::Command, flags: &[String]) -> Result<Vec<String>> {
+    let matches = shim.no_binary_name(true).try_get_matches_from(flags).map_err(|error| {
+        Failure::Usage(format!("codexd-mcp would not start with those flags: {error}"))
+    })?;
+    let roots: Vec<_> = matches.get_raw("workspace").into_iter().flatten().collect();
+    let anchor = |flag: &String| {
+        let value = flag.strip_prefix("--workspace=").unwrap_or(flag);
+        let real = Path::new(value).canonicalize().ok().filter(|_| roots.contains(&value.as_ref()));
+        real.map_or(flag.clone(), |real| {
+            format!("{}{}", &flag[..flag.len() - value.len()], real.display())
         })
-    }
-
-    fn write(self, entry: Option<&Value>) -> io::Result<()> {
-        match (entry.and_then(Value::as_object), self.servers.get(NAME)) {
-            (Some(entry), _) => merge(&self.servers.object_value_or_set(NAME), entry),
-            (None, old) => old.into_iter().for_each(|old| old.remove()),
-        }
-        save(&self.path, &format!("{}{}", self.byte_order_mark, self.root))
-    }
-}
-
-/// Touches only what differs, so that comments inside the entry stay too.
-fn merge(object: &CstObject, members: &Map<String, Value>) {
-    for (name, value) in members {
-        match (object.get(name), value) {
-            (Some(old), _)
-                if old.value().and_then(|old| old.to_serde_value()).as_ref() == Some(value) => {}
-            (_, Value::Object(inner)) => merge(&object.object_value_or_set(name), inner),
-            (Some(old), _) => old.set_value(input(value)),
-            (None, _) => drop(object.append(name, input(value))),
-        }
-    }
-}
-
-/// All that an entry of ours has is text, or a list of it.
-fn input(value: &Value) -> CstInputValue {
-    value
-        .as_array()
-        .map_or_else(|| text(value).into(), |all| all.iter().map(text).collect::<Vec<_>>().into())
+    };
+    Ok(flags.iter().map(anchor).collect())
 }
 
 fn run(mut command: Command) -> io::Result<()> {
