@@ -86,6 +86,11 @@ impl RecordId {
 }
 
 impl ThreadId {
+    /// What continues it in a terminal.
+    pub fn resume_command(&self) -> String {
+        format!("codex resume {self}")
+    }
+
     /// Codex takes other spellings of a UUID too, under which a thread could be claimed again.
     pub fn is_canonical(&self) -> bool {
         uuid::Uuid::try_parse(&self.0).is_ok_and(|id| id.to_string() == self.0)

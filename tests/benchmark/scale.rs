@@ -36,6 +36,21 @@ fn row(measure: &str, ours: f64, against: f64, what: &str) {
     println!("| {measure} | {} | {} | {:.2} | {what} |", show(ours), show(against), ours / against);
 }
 
+/// The medians of two measures that take turns, so that the machine's moods reach both.
+fn by_turns(
+    rounds: usize,
+    mut ours: impl FnMut() -> f64,
+    mut theirs: impl FnMut() -> f64,
+) -> (f64, f64) {
+    // What one goes on with after its answer is not the other's.
+    let settled = |time| {
+        sleep(Duration::from_millis(300));
+        time
+    };
+    let (ours, theirs) = (0..rounds).map(|_| (settled(ours()), settled(theirs()))).unzip();
+    (median(ours), median(theirs))
+}
+
 fn megabytes(process: &Process) -> f64 {
     process.own_memory() as f64 / 1000.0
 }
@@ -55,13 +70,12 @@ fn status_time(shim: &mut Peer, job: &Value) -> f64 {
 fn idle(world: &World) {
     let (mut shim, mut bare) = (Peer::shim(world), Peer::bare(world));
     let job = finished(&mut shim);
-    let cheapest = typical(500, || bare.request("thread/loaded/list", json!({})));
-    row(
-        "A status call, ms",
-        status_time(&mut shim, &job),
-        cheapest,
-        "bare Codex's cheapest request",
+    let (ours, cheapest) = by_turns(
+        9,
+        || status_time(&mut shim, &job),
+        || typical(500, || bare.request("thread/loaded/list", json!({}))),
     );
+    row("A status call, ms", ours, cheapest, "bare Codex's cheapest request");
     row(
         "A shim's own memory, MB",
         megabytes(&Process::of(shim.process.id()).unwrap()),
@@ -181,13 +195,16 @@ fn flood(world: &World) {
         ("A prompt of 1 MB", "word ".repeat(199_000)),
     ];
     for (what, prompt) in &loads {
-        let ours = typical(3, || {
-            shim.call("codex_consult", json!({"question": prompt, "wait_seconds": 600}))
-        });
-        let theirs = typical(3, || {
+        let question = json!({"question": prompt, "wait_seconds": 600});
+        let mut ask_bare = || {
             let thread = bare.thread();
             bare.turns(&[thread], prompt);
-        });
+        };
+        let (ours, theirs) = by_turns(
+            5,
+            || timed(|| shim.call("codex_consult", question.clone())).0,
+            || timed(&mut ask_bare).0,
+        );
         row(&format!("{what}, ms"), ours, theirs, "bare Codex");
         world.model.take_requests();
     }

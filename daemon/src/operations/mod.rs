@@ -123,6 +123,27 @@ impl Limit {
     }
 }
 
+/// The arguments of a page of events.
+#[derive(Deserialize, JsonSchema)]
+struct Paging {
+    /// The next_cursor of the page before.
+    #[serde(default)]
+    after_cursor: u64,
+    /// Default 100.
+    #[schemars(range(min = 1, max = 1000))]
+    max_results: Option<usize>,
+    /// How long to wait for a first event.
+    #[serde(default)]
+    #[schemars(range(max = 3600))]
+    wait_seconds: u64,
+}
+
+impl Paging {
+    fn limit(&self) -> usize {
+        self.max_results.unwrap_or(100)
+    }
+}
+
 pub struct Entry {
     /// With underscores.
     pub name: String,

@@ -85,6 +85,6 @@ impl Operation for Transfer {
                 .error("Codex made no thread of that transcript. It may have no messages.")
         })?;
         call.daemon.threads.claim(scope.claimant(), thread.clone()).await?;
-        Ok(json!({"thread_id": thread, "resume_command": format!("codex resume {thread}")}))
+        Ok(json!({"thread_id": thread, "resume_command": thread.resume_command()}))
     }
 }

@@ -12,7 +12,7 @@ use crate::codex::turn::{End, Turn, without_items};
 use crate::codex::user::members;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
-use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
+use crate::operations::{Call, Entry, Operation, Paging, Risk, Set, entry};
 use crate::store::events::{self, Page};
 use crate::threads::record::work_id;
 
@@ -36,16 +36,8 @@ struct Wait {
 #[derive(Deserialize, JsonSchema)]
 struct Events {
     thread_id: Option<ThreadId>,
-    /// The next_cursor of the page before.
-    #[serde(default)]
-    after_cursor: u64,
-    /// Default 100.
-    #[schemars(range(min = 1, max = 1000))]
-    max_results: Option<usize>,
-    /// How long to wait for a first event.
-    #[serde(default)]
-    #[schemars(range(max = 3600))]
-    wait_seconds: u64,
+    #[serde(flatten)]
+    paging: Paging,
     workspace_root: Option<PathBuf>,
 }
 
@@ -155,20 +147,22 @@ impl Operation for Events {
             let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
             work = Some(work_id(&scope.subject, id));
         }
-        let (core, max) = (call.core(), self.max_results.unwrap_or(100));
+        let (core, max) = (call.core(), self.paging.limit());
         let mut news = core.supervisor.news.subscribe();
         loop {
             let page = match &work {
-                Some(work) => events::page(&core.store.read()?, work, self.after_cursor, max)?,
+                Some(work) => {
+                    events::page(&core.store.read()?, work, self.paging.after_cursor, max)?
+                }
                 None => events::indexed_page(
                     &core.store.read()?,
                     call.subject(),
-                    self.after_cursor,
+                    self.paging.after_cursor,
                     max,
                 )?,
             };
-            if page.next_cursor > self.after_cursor
-                || call.wait(self.wait_seconds, news.changed()).await.is_none()
+            if page.next_cursor > self.paging.after_cursor
+                || call.wait(self.paging.wait_seconds, news.changed()).await.is_none()
             {
                 return Ok(page);
             }

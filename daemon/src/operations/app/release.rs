@@ -89,7 +89,7 @@ impl Operation for Release {
             "thread_id": id,
             "externally_claimable": is_stored,
             "affected_threads": affected,
-            "resume_command": is_stored.then(|| format!("codex resume {id}")),
+            "resume_command": is_stored.then(|| id.resume_command()),
         }))
     }
 }

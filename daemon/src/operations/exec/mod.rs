@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Call, Entry, Operation, Risk, Set, entry};
+use super::{Call, Entry, Operation, Paging, Risk, Set, entry};
 use crate::codex::turn::{Halt, Turn};
 use crate::error::{Code, Error, Result};
 use crate::exec::session::{self, Session, View};
@@ -36,16 +36,8 @@ struct List {}
 #[derive(Deserialize, JsonSchema)]
 struct Events {
     session_id: WorkId,
-    /// The next_cursor of the page before.
-    #[serde(default)]
-    after_cursor: u64,
-    /// Default 100.
-    #[schemars(range(min = 1, max = 1000))]
-    max_results: Option<usize>,
-    /// How long to wait for a first event.
-    #[serde(default)]
-    #[schemars(range(max = 3600))]
-    wait_seconds: u64,
+    #[serde(flatten)]
+    paging: Paging,
 }
 
 /// The final message and exit of an exec session, as often as you like.
@@ -91,12 +83,12 @@ impl Operation for Events {
 
     async fn run(self, call: &Call) -> Result<Page> {
         let (id, store) = (&self.session_id, &call.core().store);
-        let page = |max| events::page(&store.read()?, id, self.after_cursor, max);
+        let page = |max| events::page(&store.read()?, id, self.paging.after_cursor, max);
         let has_news = |turn: &Turn| {
             turn.cleanup.is_some() || !page(1).is_ok_and(|page| page.events.is_empty())
         };
-        wait_until(call, id, self.wait_seconds, has_news).await?;
-        page(self.max_results.unwrap_or(100))
+        wait_until(call, id, self.paging.wait_seconds, has_news).await?;
+        page(self.paging.limit())
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio::signal::unix::{self as signals, SignalKind};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use super::family::Family;
@@ -28,6 +28,9 @@ const MUTE: Duration = Duration::from_millis(500);
 const CHUNK_BYTES: usize = 64 << 10;
 /// The most that a pipe holds: what a program can have written before its exit, unread.
 const PIPE_BYTES: usize = 1 << 20;
+/// So many reads without such a lull are a flood.
+const FLOOD_READS: usize = 1000;
+const LULL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stop {
@@ -184,6 +187,7 @@ async fn relay(
     mut frame: impl FnMut(&[u8]) -> Vec<Report>,
 ) {
     let (mut chunk, mut drained) = (vec![0; CHUNK_BYTES], 0);
+    let (mut streak, mut read_at) = (0, Instant::now());
     while drained < PIPE_BYTES {
         let read = tokio::select! {
             biased;
@@ -194,6 +198,11 @@ async fn relay(
         let Some(length @ 1..) = read else { return };
         for report in frame(&chunk[..length]) {
             let _ = reports.send(report).await;
+        }
+        (streak, read_at) = (if read_at.elapsed() < LULL { streak + 1 } else { 0 }, Instant::now());
+        // Its short lines are left to gather, or each would wake the keeper and the daemon.
+        if streak > FLOOD_READS && length < CHUNK_BYTES / 4 {
+            sleep(Duration::from_millis(1)).await;
         }
     }
 }
