@@ -187,21 +187,26 @@ fn a_thread_started_ahead_is_never_stale_leaves_no_history_and_does_not_linger()
     let world = world();
     let codex_settings = |more: &str| world.codex_settings(&format!("{more}\n{}", mcp_server()));
     codex_settings("");
-    world.settings("idle_thread = \"3s\"");
     let editor = world.editor();
-    let server_ahead = || {
+    let await_servers = |count: usize| {
         until("the last job is cleaned up", || world.status()["jobs"] == json!([]));
-        eventually("a thread is ready", || {
-            Some(world.running("server.mjs")).filter(|all| all.len() == 1)?.pop()
+        eventually("each thread ahead has its server", || {
+            Some(world.running("server.mjs")).filter(|all| all.len() == count)
         })
     };
-    editor.ask("hi");
-    let ready = server_ahead();
-    let job = editor.start("<<hold end>>");
-    world.model.await_asked("hold end");
-    assert_eq!(world.running("server.mjs"), [ready]);
-    world.model.open("end");
-    editor.outcome(&job);
+    let servers_during = |gate: &str| {
+        let job = editor.start(&format!("<<hold {gate}>>"));
+        world.model.await_asked(&format!("hold {gate}"));
+        let servers = eventually("the job has its server", || {
+            Some(world.running("server.mjs")).filter(|all| !all.is_empty())
+        });
+        world.model.open(gate);
+        editor.outcome(&job);
+        servers
+    };
+    let first = servers_during("first");
+    until("its server has gone", || !first[0].is_alive());
+    assert_eq!(await_servers(2), servers_during("second"));
 
     let changes: [(&str, &dyn Fn()); 4] = [
         ("ZEBRA", &|| drop(world.write(world.repo.join("AGENTS.md"), "ZEBRA"))),
@@ -210,12 +215,14 @@ fn a_thread_started_ahead_is_never_stale_leaves_no_history_and_does_not_linger()
         ("LEMUR", &|| codex_settings("developer_instructions = \"LEMUR\"")),
     ];
     for (word, change) in changes {
-        server_ahead();
+        await_servers(2);
         change();
         editor.ask("hi");
         assert_says(world.model.requests().last().unwrap(), word);
     }
-    let unused = server_ahead();
-    until("the unused thread has gone", || !unused.is_alive());
-    assert_eq!(world.sh("find ~/.codex/sessions -type f | wc -l").trim(), "6");
+    world.settings("idle_thread = \"1s\"");
+    world.ctl(&["stop"]);
+    editor.ask("hi");
+    await_servers(0);
+    assert_eq!(world.sh("find ~/.codex/sessions -type f | wc -l").trim(), "7");
 }
