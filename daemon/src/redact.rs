@@ -138,17 +138,19 @@ fn is_bare_secret(found: &Captures) -> bool {
     is_word && (looks_made_up || !is_a_type)
 }
 
-/// Each secret, with the whole of what gave it away.
-fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Range<usize>)> {
+/// Each match of a rule, and the secret in it if the rule's test agrees.
+fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Option<Range<usize>>)> {
     RULES.iter().flat_map(move |Rule(pattern, test)| {
-        let found = pattern.captures_iter(text).filter(|found| test(found));
-        found.filter_map(|found| Some((secret(&found)?.range(), found.get_match().range())))
+        pattern.captures_iter(text).map(|found| {
+            let secret = secret(&found).filter(|_| test(&found));
+            (found.get_match().range(), secret.map(|secret| secret.range()))
+        })
     })
 }
 
 pub fn text(text: &str) -> Cow<'_, str> {
     let mut secrets: Vec<_> =
-        find(text).map(|(secret, _)| secret).filter(|secret| !secret.is_empty()).collect();
+        find(text).filter_map(|(_, secret)| secret).filter(|secret| !secret.is_empty()).collect();
     if secrets.is_empty() {
         return text.into();
     }
@@ -244,7 +246,10 @@ pub fn take_settled(pending: &mut String) -> String {
     let line_start = pending.rfind('\n').map_or(0, |end| end + 1);
     let mut cut =
         line_start.max(pending.floor_char_boundary(pending.len().saturating_sub(HOLD_BYTES)));
-    let mut wholes: Vec<_> = find(pending).map(|(_, whole)| whole).collect();
+    // What only looks like a secret stays whole too, since a part of it might pass for one.
+    let wholes =
+        find(pending).filter(|(whole, secret)| secret.is_some() || whole.len() < HOLD_BYTES);
+    let mut wholes: Vec<_> = wholes.map(|(whole, _)| whole).collect();
     wholes.sort_by_key(|whole| std::cmp::Reverse(whole.start));
     for whole in wholes {
         if whole.start < cut && (cut < whole.end || whole.end == pending.len()) {
@@ -358,6 +363,15 @@ mod tests {
             assert!(pending.len() <= SECRET_BYTES);
         }
         assert_eq!(text(&pending), format!("-----BEGIN PRIVATE KEY-----{MARK}"));
+    }
+
+    #[test]
+    fn code_that_is_cut_anywhere_in_a_long_line_stays_as_it_is() {
+        let code = "password: password, ";
+        for length in HOLD_BYTES - code.len()..HOLD_BYTES {
+            let mut pending = code.to_owned() + &"-".repeat(length);
+            assert!(!text(&take_settled(&mut pending)).contains(MARK), "{length}");
+        }
     }
 
     proptest! {

@@ -184,7 +184,13 @@ impl Campaign {
     fn kill(&self, victim: Victim, rng: &mut Rng) -> bool {
         let mut rng = rng.fork();
         let candidates = match victim {
-            Victim::Daemon => self.world.running("codexd run"),
+            Victim::Daemon => {
+                // Until its `exec`, a keeper has the daemon's command line.
+                let is_child = |it: &Process| {
+                    it.parent().is_none_or(|parent| parent.command.contains("codexd run"))
+                };
+                self.world.running("codexd run").into_iter().filter(|it| !is_child(it)).collect()
+            }
             Victim::Keeper => self.world.running("codexd keeper"),
             Victim::Codex => {
                 [self.world.running("/codex app-server"), self.world.running("/codex exec")]
@@ -319,7 +325,7 @@ impl Campaign {
         }
         let orphaned = !work.began && result.to_string().contains("did not come back");
         assert!(
-            result["error"]["code"] == "job_failed" && (!gentle || orphaned),
+            is_expected(&result["error"]) && (!gentle || orphaned),
             "{kind:?} {number}: {result}"
         );
         "job failed".to_owned()

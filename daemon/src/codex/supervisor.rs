@@ -1,10 +1,10 @@
 //! All Codex processes: launching them, taking them over from an earlier daemon, and reaching them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fs, io};
 
 use codexd_proto::Home;
 use codexd_proto::keeper::{Empty, Launch, order};
@@ -19,7 +19,7 @@ use super::cleanup::Cleanup;
 use super::quota::Quota;
 use super::termination::{Capture, Exit, Termination};
 use super::turn::{TURNS, Turn};
-use crate::error::{Context, Error, Result};
+use crate::error::{Code, Context, Error, Result};
 use crate::ids::{ProcessId, WorkId};
 use crate::process::link::{self, Link};
 use crate::process::sweep::Method;
@@ -159,12 +159,18 @@ impl Supervisor {
                 return Err(Error::stopping());
             }
             let mark = Mark::new(&this.home);
-            let keeper = link::spawn(&this.home, &id, mark, &launch).await;
+            let keeper = match link::spawn(&this.home, &id, mark, &launch).await {
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    let cause = "Codex's keeper exited or was killed as it started. Nothing ran.";
+                    return Err(Code::CodexFailed.error(cause));
+                }
+                keeper => keeper.context("starting a keeper")?,
+            };
             let record = Record {
                 id: id.clone(),
                 role,
                 claimant,
-                keeper: keeper.context("starting a keeper")?,
+                keeper,
                 mark,
                 started_at: time::now(),
                 position: 0,
