@@ -141,9 +141,16 @@ fn is_bare_secret(found: &Captures) -> bool {
 /// Each match of a rule, and the secret in it if the rule's test agrees.
 fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Option<Range<usize>>)> {
     RULES.iter().flat_map(move |Rule(pattern, test)| {
-        pattern.captures_iter(text).map(|found| {
-            let secret = secret(&found).filter(|_| test(&found));
-            (found.get_match().range(), secret.map(|secret| secret.range()))
+        let mut from = 0;
+        std::iter::from_fn(move || {
+            let found = pattern.captures_at(text, from)?;
+            let (whole, value) = (found.get_match().range(), secret(&found)?.range());
+            let is_secret = test(&found);
+            // A secret can begin inside what was none, as in `secret token=…`. A value ends at the
+            // next blank or quote of the kind that it follows, so this stays linear.
+            let stands_apart = text[whole.start..value.start].ends_with([' ', '\t', '"', '\'']);
+            from = if !is_secret && stands_apart { value.start } else { whole.end };
+            Some((whole, is_secret.then_some(value)))
         })
     })
 }
@@ -301,6 +308,9 @@ mod tests {
         ("{\"apiKey\": \"§\", \"n\": 1}", "two words"),
         ("{\\\"password\\\":\\\"§\\\"}", "escaped"),
         ("secret = '§'", "single"),
+        ("print(\"token:\", x);secret='§'", "hidden"),
+        ("the secret password: §", "Hunter22"),
+        ("a secret token=§", "Zq81mVx0"),
         ("mysql --password § -v", "hunter"),
         ("GET /x?access_token=§&page=2", "Zq81mVx0"),
     ];
