@@ -10,6 +10,15 @@ pub fn sibling(name: &str) -> io::Result<PathBuf> {
     Ok(env::current_exe()?.with_file_name(name))
 }
 
+pub fn user_home() -> io::Result<PathBuf> {
+    env::home_dir().ok_or_else(|| io::Error::other("no home directory: set HOME"))
+}
+
+/// The directory that a variable such as `XDG_CONFIG_HOME` names. A relative one counts as none.
+pub fn chosen(variable: &str) -> Option<PathBuf> {
+    env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
+}
+
 /// This `PATH`, for a program that is started elsewhere and later. Some version managers give each
 /// shell directories of its own, so the real ones of Codex and Node are added.
 pub fn lasting_path() -> OsString {

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::io;
 use std::path::PathBuf;
-use std::{env, io};
 
 use codexd_proto::Home;
 use codexd_proto::service::{LAUNCHD_LABEL, Manager};
 use serde_json::json;
 
-use crate::install::{lasting_path, sibling};
+use crate::install::{chosen, lasting_path, sibling, user_home};
 
 const SERVICE: &str = include_str!("../../../packaging/systemd/codexd.service");
 const SOCKET: &str = include_str!("../../../packaging/systemd/codexd.socket");
@@ -17,10 +17,8 @@ const SOCKET: &str = include_str!("../../../packaging/systemd/codexd.socket");
 const SOCKET_PATH_BYTES: usize = 107;
 
 pub fn paths(manager: Manager) -> io::Result<Vec<PathBuf>> {
-    let home = env::home_dir().ok_or_else(|| io::Error::other("no home directory: set HOME"))?;
-    let config =
-        env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let units = config.unwrap_or_else(|| home.join(".config")).join("systemd/user");
+    let home = user_home()?;
+    let units = chosen("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("systemd/user");
     Ok(match manager {
         Manager::Systemd => vec![units.join("codexd.service"), units.join("codexd.socket")],
         Manager::Launchd => vec![home.join(format!("Library/LaunchAgents/{LAUNCHD_LABEL}.plist"))],

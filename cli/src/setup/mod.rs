@@ -11,7 +11,7 @@ use codexd_proto::Home;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
-use crate::install::{lasting_path, sibling};
+use crate::install::{chosen, lasting_path, sibling, user_home};
 use crate::print::{self, items, text};
 use crate::{Failure, Result};
 
@@ -115,9 +115,7 @@ impl Setup {
 impl Client {
     /// Its file, and the key of its servers there.
     fn place(self) -> io::Result<(PathBuf, &'static str)> {
-        let home =
-            env::home_dir().ok_or_else(|| io::Error::other("no home directory: set HOME"))?;
-        let chosen = |name| env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let home = user_home()?;
         let (config, applications) =
             match (chosen("XDG_CONFIG_HOME").unwrap_or(home.join(".config")), env::consts::OS) {
                 (_, "macos") => (home.join(".config"), home.join("Library/Application Support")),

@@ -60,7 +60,7 @@ impl Repository {
         let refused = |why: &str| {
             Code::NotAGitRepo.error(format_args!("{directory} is not in a git working tree: {why}"))
         };
-        let (places, config) = (places.map_err(|why| refused(&why))?, config);
+        let places = places.map_err(|why| refused(&why))?;
         let lines: Vec<_> = places.trim_ascii_end().split(|byte| *byte == b'\n').collect();
         let [top, git_dir, common_dir, format] = lines[..] else {
             return Err(Code::GitUnavailable.error(
