@@ -2,10 +2,11 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 use std::{fs, io};
 
+use codexd_proto::program;
 use codexd_proto::service::Manager;
 use serde_json::{Value, json};
 use tokio::time::timeout;
@@ -184,12 +185,7 @@ fn codex(status: &Value, empty: &Path) -> Vec<(&'static str, Finding)> {
 }
 
 fn output(command: &mut Command) -> Finding {
-    let ran = command
-        .stdin(Stdio::null())
-        .output()
-        .map_err(|error| format!("{}: {error}", command.get_program().display()))?;
-    let said = |bytes| String::from_utf8_lossy(bytes).trim().to_owned();
-    if ran.status.success() { Ok(said(&ran.stdout)) } else { Err(said(&ran.stderr)) }
+    program::output(command).map_err(|error| error.to_string())
 }
 
 fn is_at_least(version: &str, oldest: [u32; 2]) -> bool {

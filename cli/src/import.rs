@@ -3,7 +3,6 @@
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,6 +10,7 @@ use clap::Args;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::{Map, Value, json};
+use url::Url;
 
 use crate::print::{self, text};
 use crate::{Daemon, Result};
@@ -86,10 +86,9 @@ fn read(file: &Path) -> std::result::Result<(Vec<Value>, Vec<String>), Box<dyn s
         return Err("it is in use, or was not closed: a -wal or -journal file lies beside it. Stop the adapter first".into());
     }
     // As immutable, SQLite makes no file beside it either.
-    let path: String =
-        file.as_os_str().as_bytes().iter().map(|byte| format!("%{byte:02x}")).collect();
+    let uri = Url::from_file_path(&file).map_err(|()| "it has no absolute path")?;
     let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
-    let database = Connection::open_with_flags(format!("file:{path}?immutable=1"), flags)?;
+    let database = Connection::open_with_flags(format!("{uri}?immutable=1"), flags)?;
     let mut names =
         database.prepare("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY name")?;
     let (mut all, mut others, mut bytes) = (Vec::new(), Vec::new(), 0);

@@ -7,6 +7,7 @@ mod control;
 mod coordination;
 mod daemon;
 mod doctor;
+mod failure;
 mod follow;
 mod import;
 mod install;
@@ -21,21 +22,15 @@ mod status;
 mod tools;
 mod top;
 
-use std::fmt;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use codexd_proto::client::{self, IfAbsent};
-use serde_json::Value;
+use codexd_proto::client::IfAbsent;
 
 use self::daemon::Daemon;
-
-const USAGE: u8 = 2;
-const NOT_RUNNING: u8 = 3;
-/// As for any program that SIGPIPE ends.
-const PIPE_CLOSED: u8 = 141;
+use self::failure::{Failure, NOT_RUNNING, Result};
 
 /// Ask Codex, and see and control what codexd is doing.
 ///
@@ -148,59 +143,6 @@ enum Command {
     /// Write the manual pages of the three programs to a directory.
     #[command(hide = true)]
     Man { directory: PathBuf },
-}
-
-enum Failure {
-    Usage(String),
-    Client(client::Error),
-    /// A reply with `ok: false`.
-    Operation(Value),
-    Io(io::Error),
-}
-
-type Result<T> = std::result::Result<T, Failure>;
-
-impl From<client::Error> for Failure {
-    fn from(error: client::Error) -> Self {
-        match error {
-            client::Error::UnknownTool(message) => Self::Usage(message),
-            error => Self::Client(error),
-        }
-    }
-}
-
-impl From<io::Error> for Failure {
-    fn from(error: io::Error) -> Self {
-        Self::Io(error)
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Usage(message) => message.fmt(f),
-            Self::Client(error) => error.fmt(f),
-            Self::Operation(reply) => print::error(&reply["error"]).fmt(f),
-            Self::Io(error) => error.fmt(f),
-        }
-    }
-}
-
-impl Failure {
-    fn report(self, json: bool) -> ExitCode {
-        match &self {
-            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                return PIPE_CLOSED.into();
-            }
-            Self::Operation(reply) if json => _ = print::json(reply),
-            failure => print::note(&format!("codexctl: {failure}")),
-        }
-        match self {
-            Self::Usage(_) => USAGE.into(),
-            Self::Client(client::Error::NotRunning) => NOT_RUNNING.into(),
-            _ => ExitCode::FAILURE,
-        }
-    }
 }
 
 /// The command lines of the other two programs.

@@ -67,8 +67,8 @@ impl Daemon {
         let (settings, store) = (Arc::new(settings), Store::open(&home.state.join("store.redb"))?);
         let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
         fault::point("recovering").await;
-        // Held until the work on each runtime has leases of its own.
-        let (pool, _leases) = Pool::recover(supervisor.clone());
+        // Kept until the work on each runtime holds it itself.
+        let (pool, _holds) = Pool::recover(supervisor.clone());
         tokio::spawn(expiry::run(store.clone(), expire));
         let core = Arc::new(Core {
             home,

@@ -7,12 +7,14 @@
 mod access;
 mod codex;
 mod daemon;
+mod disk;
 mod error;
 mod exec;
 mod fault;
 mod git;
 mod ids;
 mod jobs;
+mod json;
 mod lifecycle;
 mod operations;
 mod process;

@@ -15,6 +15,7 @@ use tonic::{Code, Status, Streaming};
 
 use crate::api::codexd_client::CodexdClient;
 use crate::api::{self, Hello, Input, Notice, Output, Reply, Start, input, notice, output};
+use crate::program::complaint;
 use crate::{Home, MAX_MESSAGE_BYTES, PROTOCOL, socket};
 
 /// How long a daemon may keep vanishing before the client gives up on it.
@@ -288,8 +289,7 @@ async fn start_daemon() -> Result<(), Error> {
     let mut command = tokio::process::Command::new(&program);
     let output = command.arg("start").stdin(Stdio::null()).process_group(0).output().await;
     let output = output.map_err(|error| Error::Start(format!("{}: {error}", program.display())))?;
-    let complaint = String::from_utf8_lossy(&output.stderr);
-    match complaint.trim().trim_start_matches("codexd: ") {
+    match &*complaint(&output.stderr) {
         _ if output.status.success() => Ok(()),
         "" => Err(Error::Broken(format!("it ended while starting ({})", output.status))),
         complaint => Err(Error::Start(complaint.to_owned())),

@@ -2,6 +2,7 @@
 
 pub mod client;
 mod home;
+pub mod program;
 pub mod service;
 pub mod socket;
 

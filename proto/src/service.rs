@@ -1,9 +1,9 @@
 //! The service manager that runs the daemon, once `codexctl service install` has set that up.
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, fs, io};
 
-use crate::Home;
+use crate::{Home, program};
 
 pub const LAUNCHD_LABEL: &str = "codexd";
 
@@ -40,23 +40,13 @@ impl Manager {
 
     /// Runs the manager's own command, and returns what it printed.
     pub fn run(self, arguments: &[&str]) -> io::Result<String> {
-        let (program, scope) = match self {
+        let (name, scope) = match self {
             Self::Systemd => ("systemctl", Some("--user")),
             Self::Launchd => ("launchctl", None),
         };
-        let mut command = Command::new(program);
-        command
-            .args(scope)
-            .args(arguments)
-            .env("XDG_RUNTIME_DIR", runtime_directory())
-            .stdin(Stdio::null());
-        let failed =
-            |why: &str| io::Error::other(format!("{program} {}: {why}", arguments.join(" ")));
-        let output = command.output().map_err(|error| failed(&error.to_string()))?;
-        if !output.status.success() {
-            return Err(failed(String::from_utf8_lossy(&output.stderr).trim()));
-        }
-        Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+        let mut command = Command::new(name);
+        command.args(scope).args(arguments).env("XDG_RUNTIME_DIR", runtime_directory());
+        program::output(&mut command)
     }
 }
 

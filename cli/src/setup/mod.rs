@@ -3,11 +3,12 @@
 mod settings;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::{env, io};
 
 use clap::{Args, ValueEnum};
 use codexd_proto::Home;
+use codexd_proto::program::output;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
@@ -58,7 +59,7 @@ impl Setup {
         let new = if self.remove { None } else { Some(self.entry(home, old.clone())?) };
         let changed = !self.print && old != new;
         if changed {
-            self.client.command(old.is_some(), new.as_ref()).map(run).transpose()?;
+            self.client.command(old.is_some(), new.as_ref()).as_mut().map(output).transpose()?;
             // Also where that command has done less than it said.
             let settings = read()?;
             if settings.entry() != new {
@@ -190,13 +191,4 @@ fn checked(shim: clap::Command, flags: &[String]) -> Result<Vec<String>> {
         })
     };
     Ok(flags.iter().map(anchor).collect())
-}
-
-fn run(mut command: Command) -> io::Result<()> {
-    let output = command.stdin(Stdio::null()).output()?;
-    if output.status.success() {
-        return Ok(());
-    }
-    let said = String::from_utf8_lossy(&[output.stderr, output.stdout].concat()).trim().to_owned();
-    Err(io::Error::other(format!("{} failed: {said}", command.get_program().display())))
 }

@@ -57,12 +57,17 @@ impl Grant {
         })
     }
 
+    /// Fails for a subject that nobody can act as.
+    pub fn require(store: &impl Read, name: &Subject) -> Result<()> {
+        if *name == Subject::local() { Ok(()) } else { Self::named(store, name).map(drop) }
+    }
+
     pub fn is_in_force(&self, store: &impl Read) -> Result<bool> {
         Ok(store.get(SUBJECTS, &self.token_digest)?.is_some())
     }
 
     pub fn add(&self, txn: &Txn) -> Result<()> {
-        if self.name == Subject::local() || Self::named(txn, &self.name).is_ok() {
+        if Self::require(txn, &self.name).is_ok() {
             return Err(Code::SubjectExists
                 .error("That subject exists. For a new token, remove it and add it again."));
         }

@@ -13,9 +13,10 @@ use codexd_proto::Home;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use super::pool::Runtime;
+use super::runtime::Runtime;
 use super::seal::{self, Thread};
-use super::user::{UserSettings, entries};
+use super::user::UserSettings;
+use crate::json::entries;
 
 #[derive(Default)]
 pub struct Ahead {

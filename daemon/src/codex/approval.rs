@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::user::{entries, members};
 use crate::error::Result;
 use crate::ids::{ApprovalId, ProcessId, RequestId, Subject, ThreadId};
+use crate::json::{entries, members};
 use crate::store::expiry::{self, Due};
 use crate::store::{Table, Txn};
 

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 
 use super::Program;
-use super::user::{entries, members};
 use crate::error::{Code, Context, Result};
+use crate::json::{entries, members};
 use crate::{ids, text};
 
 /// The files that describe the four directions, by their names here.

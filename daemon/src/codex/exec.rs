@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::ids::ThreadId;
+use crate::json::word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -77,11 +78,11 @@ impl Options {
             arguments.push([format!("--{flag}=").into(), value].into_iter().collect());
         };
         let policy =
-            self.approval_policy.map(|policy| format!("approval_policy=\"{}\"", name(policy)));
+            self.approval_policy.map(|policy| format!("approval_policy=\"{}\"", word(policy)));
         let search = self.search.then(|| "web_search=\"live\"".to_owned());
         let texts = [
             ("model", model.map(str::to_owned).into_iter().collect()),
-            ("sandbox", self.sandbox.map(name).into_iter().collect()),
+            ("sandbox", self.sandbox.map(word).into_iter().collect()),
             ("profile", self.profile.iter().cloned().collect()),
             ("config", self.config.iter().cloned().chain(policy).chain(search).collect()),
             ("enable", self.enable.clone()),
@@ -127,8 +128,4 @@ impl Options {
             (None, None) => "Continue.".to_owned(),
         }
     }
-}
-
-fn name(choice: impl Serialize) -> String {
-    serde_json::json!(choice).as_str().unwrap_or_default().to_owned()
 }

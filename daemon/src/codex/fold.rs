@@ -9,8 +9,8 @@ use super::Failure;
 use super::rpc::Rejection;
 use super::termination::{Exit, Termination};
 use super::turn::{End, START, Turn, Usage, without_items};
-use super::user::members;
 use crate::ids::ThreadId;
+use crate::json::members;
 use crate::{redact, text, time};
 
 /// How many replies a loaded thread remembers, for calls that are sent again.

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::pool::Runtime;
+use super::runtime::Runtime;
 use crate::error::{Code, Error, Result};
 use crate::ids::ThreadId;
 

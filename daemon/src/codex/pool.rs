@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::ahead::Ahead;
 use super::cleanup::Case;
+use super::runtime::{Hold, Phase, Runtime, State};
 use super::supervisor::{Role, Supervisor};
 use super::turn::{self, Turn};
-use super::{Handle, Program, failure, rpc, strays};
+use super::{Handle, Program, rpc, strays};
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId, Subject, ThreadId};
 use crate::process::Process;
@@ -34,59 +34,31 @@ pub struct Pool {
     starting: Arc<tokio::sync::Mutex<()>>,
 }
 
-pub struct Runtime {
-    pub process: Handle,
-    pub ahead: Ahead,
-    state: watch::Sender<State>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct State {
-    users: usize,
-    /// It gets no new work, and stops when its last user has left.
-    draining: bool,
-    /// Threads that an earlier daemon left loaded are gone.
-    tidy: bool,
-    logged_in: bool,
-}
-
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    Idle,
-    Running,
-    Draining,
-    Stopping,
-}
-
-/// Keeps a runtime from being stopped as idle.
-pub struct Lease(Arc<Runtime>);
-
 impl Pool {
     /// Takes over the runtimes of an earlier daemon.
-    pub fn recover(supervisor: Arc<Supervisor>) -> (Arc<Self>, Vec<Lease>) {
+    pub fn recover(supervisor: Arc<Supervisor>) -> (Arc<Self>, Vec<Hold>) {
         let processes = supervisor.processes();
         let pool =
             Arc::new(Self { supervisor, runtimes: Mutex::default(), starting: Arc::default() });
         let runtimes =
             processes.into_iter().filter(|process| process.record.borrow().role != Role::Exec);
-        let leases = runtimes.map(|process| pool.add(process, false)).collect();
-        (pool, leases)
+        let holds = runtimes.map(|process| pool.add(process, false)).collect();
+        (pool, holds)
     }
 
     /// The shared runtime.
-    pub async fn lease(self: &Arc<Self>, subject: &Subject, program: &Program) -> Result<Lease> {
-        self.lease_for(subject, program, None).await
+    pub async fn hold(self: &Arc<Self>, subject: &Subject, program: &Program) -> Result<Hold> {
+        self.hold_for(subject, program, None).await
     }
 
     /// With `private`, a runtime that only callers with the same name share, and that starts in the
     /// given directory.
-    pub async fn lease_for(
+    pub async fn hold_for(
         self: &Arc<Self>,
         subject: &Subject,
         program: &Program,
         private: Option<(&str, &Path)>,
-    ) -> Result<Lease> {
+    ) -> Result<Hold> {
         let (name, directory) = private
             .map_or(("", self.supervisor.home.empty()), |(name, path)| (name, path.to_owned()));
         let program =
@@ -95,8 +67,8 @@ impl Pool {
             sharing: sharing(subject, &program) + name,
             generation: program.generation(),
         };
-        let lease = match self.find(&role) {
-            Some(lease) => lease,
+        let hold = match self.find(&role) {
+            Some(hold) => hold,
             None => {
                 let claimant = program.claimant(subject);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
@@ -105,13 +77,13 @@ impl Pool {
                     .context("starting Codex")??
             }
         };
-        let _ = lease.state.subscribe().wait_for(|state| state.tidy).await;
-        Ok(lease)
+        let _ = hold.state.subscribe().wait_for(|state| state.tidy).await;
+        Ok(hold)
     }
 
     /// The runtime that some work is already on.
-    pub fn lease_of(&self, process: &ProcessId) -> Option<Lease> {
-        self.runtimes.lock().iter().find(|runtime| runtime.process.id() == *process).map(Lease::new)
+    pub fn hold_of(&self, process: &ProcessId) -> Option<Hold> {
+        self.runtimes.lock().iter().find(|runtime| runtime.process.id() == *process).map(Hold::new)
     }
 
     pub fn phase(&self, process: &ProcessId) -> Phase {
@@ -126,13 +98,13 @@ impl Pool {
     }
 
     /// Unloads a finished turn's thread, and returns when none of its commands is left.
-    pub async fn clean_up(&self, lease: Lease, mut turn: watch::Receiver<Turn>) -> Method {
+    pub async fn clean_up(&self, hold: Hold, mut turn: watch::Receiver<Turn>) -> Method {
         let ended = turn.borrow().clone();
         let mut unloaded = true;
         for thread in ended.thread.iter().chain(&ended.helpers) {
-            unloaded &= lease.unload(thread).await;
+            unloaded &= hold.unload(thread).await;
         }
-        let (record, runtime) = (lease.process.record.borrow().clone(), lease.0.clone());
+        let (record, runtime) = (hold.process.record.borrow().clone(), hold.0.clone());
         let by_attribution = async {
             if ended.end.is_none() && !unloaded {
                 // Codex ignored the interrupt, so the turn may go on for as long as Codex does.
@@ -155,7 +127,7 @@ impl Pool {
             };
             self.supervisor.cleanup.confirm(case, SHORT_WAIT, look).await
         };
-        drop(lease);
+        drop(hold);
         tokio::select! {
             biased;
             () = runtime.process.exited() => {}
@@ -185,13 +157,13 @@ impl Pool {
     }
 
     /// Also drains the runtimes that a new binary or login has outdated.
-    fn find(&self, role: &Role) -> Option<Lease> {
+    fn find(&self, role: &Role) -> Option<Hold> {
         let mut found = None;
         for runtime in &*self.runtimes.lock() {
             let record = runtime.process.record.borrow();
             match (&record.role, role) {
                 _ if record.exit.is_some() || runtime.state.borrow().draining => {}
-                (theirs, ours) if theirs == ours => found = Some(Lease::new(runtime)),
+                (theirs, ours) if theirs == ours => found = Some(Hold::new(runtime)),
                 (Role::Runtime { sharing: a, .. }, Role::Runtime { sharing: b, .. }) if a == b => {
                     runtime.drain()
                 }
@@ -207,27 +179,26 @@ impl Pool {
         claimant: Claimant,
         program: Program,
         directory: PathBuf,
-    ) -> Result<Lease> {
+    ) -> Result<Hold> {
         let turn = self.starting.clone().lock_owned().await;
-        if let Some(lease) = self.find(&role) {
-            return Ok(lease);
+        if let Some(hold) = self.find(&role) {
+            return Ok(hold);
         }
         let launch = program.launch(&ARGUMENTS, &directory, rpc::handshake());
         let id = ProcessId::random();
         let process =
             self.supervisor.launch(id, role, claimant, launch, Vec::new(), |_| Ok(())).await?;
         let mut record = process.record.clone();
-        let lease = self.add(process, true);
+        let hold = self.add(process, true);
         let greeted = record.wait_for(|record| record.version.is_some() || record.exit.is_some());
         let _ = timeout(SHORT_WAIT, greeted).await;
         drop(turn);
-        Ok(lease)
+        Ok(hold)
     }
 
-    fn add(self: &Arc<Self>, process: Handle, new: bool) -> Lease {
-        let state = watch::Sender::new(State { tidy: new, ..State::default() });
-        let runtime = Arc::new(Runtime { process, ahead: Ahead::default(), state });
-        let lease = Lease::new(&runtime);
+    fn add(self: &Arc<Self>, process: Handle, new: bool) -> Hold {
+        let runtime = Arc::new(Runtime::new(process, new));
+        let hold = Hold::new(&runtime);
         self.runtimes.lock().push(runtime.clone());
         let pool = self.clone();
         tokio::spawn(async move {
@@ -241,7 +212,7 @@ impl Pool {
             }
             pool.runtimes.lock().retain(|other| !Arc::ptr_eq(other, &runtime));
         });
-        lease
+        hold
     }
 
     /// Threads that were opened for work that the crash kept from starting.
@@ -269,7 +240,7 @@ impl Pool {
             if draining
                 || timeout(self.supervisor.settings.idle_runtime, state.changed()).await.is_err()
             {
-                // Leases are given out under this lock.
+                // Holds are given out under this lock.
                 let _runtimes = self.runtimes.lock();
                 if runtime.state.borrow().users == 0 {
                     return runtime.drain();
@@ -294,76 +265,4 @@ pub fn suits(process: &Handle, program: &Program) -> bool {
     let record = process.record.borrow();
     matches!(&record.role, Role::Runtime { sharing: theirs, generation }
         if theirs.starts_with(&sharing(&record.claimant.subject, program)) && *generation == program.generation())
-}
-
-impl Runtime {
-    pub fn has_other_users(&self) -> bool {
-        self.state.borrow().users > 1
-    }
-
-    pub fn drain(&self) {
-        self.state.send_if_modified(|state| !std::mem::replace(&mut state.draining, true));
-    }
-
-    /// A runtime that leaves a request unanswered gets no new work. What runs on it goes on.
-    pub async fn request(&self, method: &str, params: Value) -> Result<Value> {
-        let answer = self.process.request(method, params).await;
-        answer.inspect_err(|error| {
-            if !error.is_rejection() {
-                self.drain()
-            }
-        })
-    }
-
-    /// Fails if Codex needs a login and has none, rather than let it retry against the service.
-    pub async fn require_login(&self) -> Result<()> {
-        if self.state.borrow().logged_in {
-            return Ok(());
-        }
-        let account = self.request("account/read", json!({})).await?;
-        if account["requiresOpenaiAuth"] == true && account["account"].is_null() {
-            // A login in the system's keyring changes no file, so only a new runtime would see it.
-            self.drain();
-            return Err(failure::login_required("Codex is not logged in"));
-        }
-        self.state.send_modify(|state| state.logged_in = true);
-        Ok(())
-    }
-
-    /// Returns whether Codex has let go of the thread. Old versions take a minute over it.
-    pub async fn unload(&self, thread: &ThreadId) -> bool {
-        let closed = self.process.unloaded(thread);
-        let unsubscribe = async {
-            match self.process.request("thread/unsubscribe", json!({"threadId": thread})).await {
-                Ok(answer) if answer["status"] == "unsubscribed" => std::future::pending().await,
-                answer => answer.is_ok_and(|answer: Value| answer["status"] == "notLoaded"),
-            }
-        };
-        tokio::select! {
-            biased;
-            () = closed => true,
-            unloaded = timeout(SHORT_WAIT / 2, unsubscribe) => unloaded.unwrap_or(false),
-        }
-    }
-}
-
-impl Lease {
-    fn new(runtime: &Arc<Runtime>) -> Self {
-        runtime.state.send_modify(|state| state.users += 1);
-        Self(runtime.clone())
-    }
-}
-
-impl std::ops::Deref for Lease {
-    type Target = Runtime;
-
-    fn deref(&self) -> &Runtime {
-        &self.0
-    }
-}
-
-impl Drop for Lease {
-    fn drop(&mut self) {
-        self.0.state.send_modify(|state| state.users -= 1);
-    }
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::error::{Code, Error};
+use crate::error::{Code, Error, Result};
+use crate::ids::ThreadId;
 use crate::redact;
 
 /// The id of the handshake's request.
@@ -76,6 +77,17 @@ pub fn handshake() -> String {
         "initialize",
         json!({"clientInfo": client, "capabilities": {"experimentalApi": true}}),
     ) + "{\"method\":\"initialized\"}\n"
+}
+
+/// What the user says in a turn.
+pub fn input(text: &str) -> Value {
+    json!([{"type": "text", "text": text}])
+}
+
+/// Of the response to a start, a resume or a fork.
+pub fn opened_thread(response: &Value) -> Result<ThreadId> {
+    ThreadId::deserialize(&response["thread"]["id"])
+        .map_err(|_| Code::CliContractChanged.error("Codex opened a thread and gave no id."))
 }
 
 /// From `codexd/0.177.4 (Debian 12; x86_64) …`.

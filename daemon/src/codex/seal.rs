@@ -9,14 +9,15 @@
 use std::path::PathBuf;
 
 use codexd_proto::Home;
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::exec::{Options, Sandbox};
-use super::pool::Runtime;
-use super::user::{UserSettings, entries};
+use super::rpc;
+use super::runtime::Runtime;
+use super::user::UserSettings;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
+use crate::json::entries;
 
 const PROFILE: &str = "codexd-job";
 
@@ -125,9 +126,7 @@ impl Seal {
         let opened = runtime
             .request(if resuming { "thread/resume" } else { "thread/start" }, params)
             .await?;
-        let Ok(id) = ThreadId::deserialize(&opened["thread"]["id"]) else {
-            return Err(Code::CliContractChanged.error("Codex opened a thread and gave no id."));
-        };
+        let id = rpc::opened_thread(&opened)?;
         // A thread that was still loaded has kept its sandbox, and also the rules that it had then.
         let hidden = opened["activePermissionProfile"]["id"] == PROFILE || resuming;
         if opened["sandbox"]["type"] != "readOnly" || self.hides && !hidden {

@@ -3,6 +3,7 @@
 //! It is stored in the same commit as the position in the keeper's output, so after a crash the
 //! fold goes on exactly where it stopped.
 
+use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,9 @@ use crate::time;
 
 /// By the id of their work, which removes them.
 pub const TURNS: Table<Turn> = Table::new("turns");
+
+/// How long Codex may take to interrupt a turn before we go on without its word.
+pub const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 
 /// The key of the request that starts a turn.
 pub const START: &str = "start";
@@ -228,6 +232,19 @@ pub async fn overdue(mut turn: watch::Receiver<Turn>, limit: Duration) {
 pub async fn cleaned(turn: &mut watch::Receiver<Turn>) -> Method {
     let cleaned = turn.wait_for(|turn| turn.cleanup.is_some()).await;
     cleaned.ok().and_then(|turn| turn.cleanup).unwrap_or(Method::Forgotten)
+}
+
+/// To follow "because".
+impl fmt::Display for Halt {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(match self {
+            Self::Cancel => "it was cancelled",
+            Self::Disconnect => "its editor went away (--on-disconnect)",
+            Self::Deadline => "it reached its deadline",
+            Self::Budget => "its thread's run has spent a budget",
+            Self::Shutdown => "codexd was stopped",
+        })
+    }
 }
 
 impl Usage {

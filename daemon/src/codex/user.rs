@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
 
-use super::pool::Runtime;
+use super::runtime::Runtime;
 use crate::error::{Code, Error, Result};
 use crate::ids;
+use crate::json::{entries, members};
 
 pub struct UserSettings {
     pub config: Value,
@@ -117,12 +118,4 @@ fn denials(access: &Value) -> Option<Value> {
     let nested =
         entries(access).filter_map(|(path, access)| Some((path.clone(), denials(access)?)));
     Some(nested.collect::<Map<_, _>>()).filter(|nested| !nested.is_empty()).map(Value::from)
-}
-
-pub fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    object.as_object().into_iter().flatten()
-}
-
-pub fn members(array: &Value) -> impl Iterator<Item = &Value> {
-    array.as_array().into_iter().flatten()
 }

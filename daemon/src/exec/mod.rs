@@ -11,7 +11,7 @@ use self::session::{Operation, SESSIONS, Session};
 use crate::access::roots;
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::supervisor::Role;
-use crate::codex::turn::{self, Turn};
+use crate::codex::turn::Turn;
 use crate::codex::{Program, history};
 use crate::error::Result;
 use crate::ids::{ProcessId, ThreadId, WorkId};
@@ -70,7 +70,7 @@ impl Start {
         if !self.claimant().may_use(&core.store, thread)? {
             return Err(history::unknown_thread());
         }
-        let runtime = core.pool.lease(&self.tether.subject, &self.program).await?;
+        let runtime = core.pool.hold(&self.tether.subject, &self.program).await?;
         history::locate(&runtime, thread).await.map(Some)
     }
 
@@ -161,28 +161,12 @@ async fn watch_over(
     mut turn: watch::Receiver<Turn>,
     writer: Option<Writer>,
 ) {
-    let process = core.supervisor.process(&turn.borrow().process);
-    let limits = async {
-        let halt = core
-            .limit(
-                core.callers.abandoned(&session.tether),
-                time::sleep_until(session.created_at + MAX_DEADLINE),
-            )
-            .await;
-        process.inspect(|process| process.halt(&session.id, halt));
-        std::future::pending().await
+    let mut named = turn.clone();
+    let writing = async {
+        let named = named.wait_for(|turn| turn.thread.is_some() || turn.cleanup.is_some()).await;
+        writer.or_else(|| core.writers.take(named.ok()?.thread.as_ref()?))
     };
-    let life = async {
-        let thread = turn
-            .wait_for(|turn| turn.thread.is_some())
-            .await
-            .ok()
-            .and_then(|turn| turn.thread.clone());
-        let _writer = writer.or_else(|| core.writers.take(&thread?));
-        turn::cleaned(&mut turn).await;
-    };
-    tokio::select! {
-        () = limits => {}
-        () = life => {}
-    }
+    let (abandoned, deadline) =
+        (core.callers.abandoned(&session.tether), session.created_at + MAX_DEADLINE);
+    tokio::join!(writing, core.see_out(&session.id, &mut turn, abandoned, deadline));
 }

@@ -147,10 +147,8 @@ pub fn error(turn: &Turn) -> Option<Error> {
         (End::Completed, ..) if termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
             .error("Codex printed a line over `max_line_bytes`, so final_message may be an earlier message."),
         (End::Completed, ..) | (_, Some(Halt::Cancel), _) => return None,
-        (_, Some(Halt::Disconnect), _) => stopped("its editor went away (--on-disconnect)".to_owned()),
         (_, Some(Halt::Deadline), _) => stopped("it ran for 24 hours".to_owned()),
-        (_, Some(Halt::Budget), _) => stopped("its thread's run has spent a budget".to_owned()),
-        (_, Some(Halt::Shutdown), _) => stopped("codexd was stopped".to_owned()),
+        (_, Some(halt), _) => stopped(halt.to_string()),
         (End::Failed(failure), None, _) => Code::ExecNonZeroExit.error(format_args!("Codex failed: {}", failure.message)),
         (_, None, Exit::NotStarted(_)) => Code::ExecLaunchFailed.error(termination),
         (_, None, Exit::Code(_) | Exit::Signal(_)) => Code::ExecNonZeroExit.error(termination),

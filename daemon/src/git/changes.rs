@@ -3,13 +3,11 @@
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::files;
-use super::shadow::put;
 use super::{Git, Oid, Omitted, Reason, Repository};
 use crate::error::{Code, Context, Result};
 
@@ -150,11 +148,7 @@ async fn announce(
     let (index, objects) = (scratch.join("index"), scratch.join("objects"));
     copy_index(&repository.git_dir.join("index"), &index).context("copying git's index")?;
     // Writing a sparse index makes trees.
-    put(
-        &objects.join("info/alternates"),
-        Some(repository.common_dir.join("objects").as_os_str().as_bytes()),
-    )
-    .context(objects.display())?;
+    repository.lend_objects(&objects).context(objects.display())?;
     let git = git.variable("GIT_INDEX_FILE", index).variable("GIT_OBJECT_DIRECTORY", objects);
     let entry = |path: &PathBuf| {
         OsString::from_iter([format!("100644 {any}\t").as_ref(), path.as_os_str()])

@@ -8,6 +8,7 @@ use super::command::{path, records, split_once};
 use super::files::{self, Found};
 use super::{Git, Oid};
 use crate::codex::Environment;
+use crate::disk;
 use crate::error::{Code, Result};
 
 #[derive(Clone)]
@@ -102,6 +103,12 @@ impl Repository {
         let git = (files::look(&self.top, path) == Found::Repository)
             .then(|| self.git.at(&self.top.join(path)))?;
         Self::with(git).await.ok().filter(|inner| inner.top != self.top)
+    }
+
+    /// Lets another directory of objects read this repository's.
+    pub(super) fn lend_objects(&self, borrower: &Path) -> std::io::Result<()> {
+        let objects = self.common_dir.join("objects");
+        disk::put(&borrower.join("info/alternates"), Some(objects.as_os_str().as_bytes()))
     }
 
     /// `key` in lower case.

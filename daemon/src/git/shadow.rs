@@ -5,17 +5,17 @@
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs;
-use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use codexd_proto::Home;
-use tempfile::{NamedTempFile, TempDir};
+use tempfile::TempDir;
 
 use super::files::{self, Found};
 use super::{Git, Oid, Omitted, Reason, Repository};
 use crate::codex::Environment;
+use crate::disk::put;
 use crate::error::{Context, Result};
 use crate::ids::{self, Subject};
 
@@ -63,14 +63,11 @@ impl Shadow {
             ("info/attributes", Some(ATTRIBUTES.into())),
             copy("info/exclude"),
             copy("shallow"),
-            (
-                "objects/info/alternates",
-                Some(common_dir.join("objects").as_os_str().as_bytes().into()),
-            ),
             ("HEAD", Some("ref: refs/heads/none\n".into())),
         ];
         let write = || {
             fs::create_dir_all(shadow.directory.join("refs"))?;
+            repository.lend_objects(&shadow.directory.join("objects"))?;
             fs::write(shadow.directory.join("used"), "\n")?;
             files
                 .iter()
@@ -207,19 +204,5 @@ impl Draft {
 
     pub fn keep(self, index: &Path) -> Result<()> {
         fs::rename(self.scratch.path().join("index"), index).context(index.display())
-    }
-}
-
-/// Gives a file this content, or removes it, in one step.
-pub(super) fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
-    match (bytes, path.parent()) {
-        _ if fs::read(path).ok().as_deref() == bytes => Ok(()),
-        (Some(bytes), Some(directory)) => {
-            fs::create_dir_all(directory)?;
-            let mut file = NamedTempFile::new_in(directory)?;
-            file.write_all(bytes)?;
-            Ok(file.persist(path).map(drop)?)
-        }
-        _ => fs::remove_file(path),
     }
 }

@@ -4,17 +4,16 @@
 //! crash leaves nothing in doubt, and no path of one job leads to the files of the next.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata, Permissions};
+use std::fs::{self};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Found};
-use super::shadow::put;
 use super::{Oid, Omitted, Shadow};
+use crate::disk::{changed_at, mirror, put, remove, scrub};
 use crate::error::{Context, Result};
 use crate::ids;
 
@@ -246,72 +245,6 @@ impl Shadow {
                     .await
             }
         }
-    }
-}
-
-/// A time that no program can set.
-fn changed_at(file: &Metadata) -> (i64, i64) {
-    (file.ctime(), file.ctime_nsec())
-}
-
-/// Removes each file that has changed since `stamp`, and each directory that is then empty.
-fn scrub(directory: &Path, stamp: (i64, i64)) -> io::Result<()> {
-    if changed_at(&fs::metadata(directory)?) >= stamp {
-        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
-    }
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let file = entry.metadata()?;
-        if file.is_dir() && entry.file_name() != ".git" {
-            scrub(&entry.path(), stamp)?;
-            let _ = fs::remove_dir(entry.path());
-        } else if changed_at(&file) >= stamp {
-            remove(&entry.path())?;
-        }
-    }
-    Ok(())
-}
-
-/// Whatever is there, also where a program has made its directories read-only.
-pub fn remove(path: &Path) -> io::Result<()> {
-    match fs::symlink_metadata(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Ok(found) if found.is_dir() => {
-            fs::set_permissions(path, Permissions::from_mode(0o700))?;
-            fs::read_dir(path)?.try_for_each(|entry| remove(&entry?.path()))?;
-            fs::remove_dir(path)
-        }
-        _ => fs::remove_file(path),
-    }
-}
-
-/// Makes `copy` like `original`, writing only what differs in kind, size or time.
-fn mirror(original: &Path, copy: &Path) -> io::Result<()> {
-    let (theirs, ours) = (fs::symlink_metadata(original)?, fs::symlink_metadata(copy).ok());
-    let facts = |file: &Metadata| (file.mode(), file.len(), file.modified().ok());
-    if theirs.is_dir() {
-        if ours.is_none_or(|ours| !ours.is_dir()) {
-            remove(copy).and_then(|()| fs::create_dir(copy))?;
-        }
-        let names = |directory| {
-            fs::read_dir(directory)?
-                .map(|entry| Ok(entry?.file_name()))
-                .collect::<io::Result<HashSet<_>>>()
-        };
-        let wanted = names(original)?;
-        names(copy)?.difference(&wanted).try_for_each(|name| remove(&copy.join(name)))?;
-        wanted.iter().try_for_each(|name| mirror(&original.join(name), &copy.join(name)))
-    } else if theirs.is_symlink() {
-        let target = fs::read_link(original)?;
-        if fs::read_link(copy).is_ok_and(|ours| ours == target) {
-            return Ok(());
-        }
-        remove(copy).and_then(|()| symlink(target, copy))
-    } else if theirs.is_file() && ours.is_none_or(|ours| facts(&ours) != facts(&theirs)) {
-        remove(copy).and_then(|()| fs::copy(original, copy))?;
-        fs::File::open(copy)?.set_modified(theirs.modified()?)
-    } else {
-        Ok(())
     }
 }
 

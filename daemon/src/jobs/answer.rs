@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::codex::user::entries;
 use crate::ids;
+use crate::json::entries;
 
 const CONSULT: &str = "\
 Another coding agent or its user is asking you for a second opinion. You may read files and run \

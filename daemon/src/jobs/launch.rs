@@ -1,28 +1,24 @@
-//! The two ways in which a job reaches Codex: a warm runtime, or a `codex exec` of its own.
+//! How a job reaches Codex: on a sealed thread, on a live one, or in a `codex exec` of its own.
 
-use std::fs;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::watch;
 
-use super::Jobs;
 use super::delegate::Delegation;
 use super::record::{Isolation, Job};
-use crate::codex::exec::Options;
-use crate::codex::pool::Lease;
-use crate::codex::seal::{self, Seal};
-use crate::codex::supervisor::Role;
-use crate::codex::turn::{self, End, START, Turn};
+use super::{Jobs, isolated};
+use crate::codex::rpc;
+use crate::codex::runtime::Hold;
+use crate::codex::seal::{self};
+use crate::codex::turn::{self, START, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Failure, Handle, Program, strays};
-use crate::error::{Context, Result};
-use crate::ids::{self, ProcessId};
+use crate::codex::{Environment, Handle, Program, strays};
+use crate::error::Result;
 use crate::process::Process;
 use crate::store::claims::Claimant;
 use crate::threads::{Use, Wish};
 use crate::time::Backoff;
-use crate::work::Core;
 
 /// A job's turn, on record.
 pub struct Launched {
@@ -30,14 +26,14 @@ pub struct Launched {
     /// Nothing if it ended while no daemon ran.
     pub process: Option<Handle>,
     /// For a sealed job on a runtime.
-    pub lease: Option<Lease>,
+    pub hold: Option<Hold>,
     /// For a job on a live thread.
     pub thread: Option<Use>,
 }
 
 /// A job that lacks only the last step, after which Codex has its prompt.
 pub enum Prepared {
-    Thread(Lease, Box<Turn>),
+    Thread(Hold, Box<Turn>),
     Live(Use, Box<Turn>),
     Exec(Program, Claimant),
 }
@@ -70,39 +66,39 @@ impl Prepared {
         if job.options.isolation != Isolation::Inherit {
             return Ok(Self::Exec(program, claimant));
         }
-        let (lease, model) =
-            (core.pool.lease(subject, &program).await?, job.options.model.as_deref());
-        let user = UserSettings::read(&lease, &job.cwd()).await?;
-        lease.require_login().await?;
+        let (hold, model) =
+            (core.pool.hold(subject, &program).await?, job.options.model.as_deref());
+        let user = UserSettings::read(&hold, &job.cwd()).await?;
+        hold.require_login().await?;
         let writable = job.delegation.as_ref().map(Delegation::writable);
         let ready = if job.thread.is_none() && writable.is_none() {
-            lease.ahead.take(&user, model).await
+            hold.ahead.take(&user, model).await
         } else {
             None
         };
         let thread = match ready {
             Some(thread) => thread,
             None => {
-                seal::open(&lease, &core.home, &user, model, job.thread.as_ref(), writable.as_ref())
+                seal::open(&hold, &core.home, &user, model, job.thread.as_ref(), writable.as_ref())
                     .await?
                     .0
             }
         };
-        let mut turn = Turn::new(lease.process.id(), claimant, cwd.clone());
+        let mut turn = Turn::new(hold.process.id(), claimant, cwd.clone());
         let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
         (turn.thread, turn.model, turn.sealed) = (Some(thread.id), thread.model, true);
         turn.warnings = user.unconfined().map(skipped).collect();
-        Ok(Self::Thread(lease, Box::new(turn)))
+        Ok(Self::Thread(hold, Box::new(turn)))
     }
 
     pub async fn launch(self, jobs: &Jobs, job: &Job, prompt: &str) -> Result<Launched> {
         match self {
-            Self::Thread(lease, turn) => {
-                let turn = lease.process.follow(&job.id, *turn).await?;
+            Self::Thread(hold, turn) => {
+                let turn = hold.process.follow(&job.id, *turn).await?;
                 Ok(Launched {
                     turn,
-                    process: Some(lease.process.clone()),
-                    lease: Some(lease),
+                    process: Some(hold.process.clone()),
+                    hold: Some(hold),
                     thread: None,
                 })
             }
@@ -111,19 +107,21 @@ impl Prepared {
                 Ok(Launched {
                     turn,
                     process: Some(thread.process.clone()),
-                    lease: None,
+                    hold: None,
                     thread: Some(thread),
                 })
             }
-            Self::Exec(program, claimant) => exec(jobs, job, prompt, program, claimant).await,
+            Self::Exec(program, claimant) => {
+                isolated::launch(jobs, job, prompt, program, claimant).await
+            }
         }
     }
 
     pub async fn discard(self, job: &Job) {
         match self {
-            Self::Thread(lease, turn) => {
+            Self::Thread(hold, turn) => {
                 if let Some(thread) = &turn.thread {
-                    lease.unload(thread).await;
+                    hold.unload(thread).await;
                 }
             }
             Self::Live(thread, _) if job.thread.is_none() => _ = thread.release().await,
@@ -140,8 +138,8 @@ impl Launched {
             let thread = thread
                 .filter(|_| job.setup.is_some())
                 .and_then(|id| threads.find(&job.tether.subject, &id));
-            let lease = core.pool.lease_of(&process).filter(|_| job.setup.is_none());
-            Self { turn, process: core.supervisor.process(&process), lease, thread }
+            let hold = core.pool.hold_of(&process).filter(|_| job.setup.is_none());
+            Self { turn, process: core.supervisor.process(&process), hold, thread }
         }))
     }
 
@@ -150,11 +148,11 @@ impl Launched {
         let (mut turn, mut backoff) = (self.turn.clone(), Backoff::new(2, 100));
         let ended = turn.borrow().clone();
         let quiet = async {
-            let Some(lease) = &self.lease else {
+            let Some(hold) = &self.hold else {
                 turn::cleaned(&mut turn).await;
                 return;
             };
-            let keeper = lease.process.record.borrow().keeper.clone();
+            let keeper = hold.process.record.borrow().keeper.clone();
             while ended.may_have_left_processes()
                 && let Ok(found) = tokio::task::block_in_place(|| strays::find(&keeper, &ended))
                 && !found.commands.is_empty()
@@ -168,7 +166,8 @@ impl Launched {
 
     /// Gives a runtime the prompt, unless it has had it already.
     pub fn start(&self, job: &Job, prompt: &str) {
-        let mut params = json!({"threadId": self.turn.borrow().thread, "input": input(prompt)});
+        let mut params =
+            json!({"threadId": self.turn.borrow().thread, "input": rpc::input(prompt)});
         match &job.setup {
             Some(setup) => setup.impose(&mut params),
             None => {
@@ -187,67 +186,4 @@ impl Launched {
             process.request_once(&job.id, START, "turn/start", params);
         }
     }
-}
-
-pub fn input(text: &str) -> Value {
-    json!([{"type": "text", "text": text}])
-}
-
-async fn exec(
-    jobs: &Jobs,
-    job: &Job,
-    prompt: &str,
-    program: Program,
-    claimant: Claimant,
-) -> Result<Launched> {
-    let (core, schema) = (&jobs.core, job.answer_schema().to_string());
-    let schema_file = core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
-    if fs::read_to_string(&schema_file).ok().as_ref() != Some(&schema) {
-        let draft = schema_file.with_extension(job.id.as_ref());
-        fs::write(&draft, schema)
-            .and_then(|()| fs::rename(&draft, &schema_file))
-            .context(schema_file.display())?;
-    }
-    let ignore_rules = job.options.isolation == Isolation::IgnoreRules;
-    let effort = job.options.reasoning_effort.as_ref();
-    let effort =
-        effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));
-    let mut options = Options {
-        config: effort.into_iter().collect(),
-        ignore_user_config: true,
-        ignore_rules,
-        skip_git_repo_check: true,
-        output_schema: Some(schema_file),
-        ..Options::default()
-    };
-    let (seal, cwd) = (Seal::without_settings(&core.home, !ignore_rules), &job.cwd());
-    match &job.delegation {
-        Some(delegation) => seal.apply_writable(&mut options, &delegation.writable()),
-        None => seal.apply(&mut options),
-    }
-    let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
-    let id = ProcessId::random();
-    let mut turn = Turn::new(id.clone(), claimant.clone(), job.workspace.path.clone());
-    (turn.model, turn.sealed) = (job.options.model.clone(), true);
-    turn.warnings =
-        vec!["This isolation runs through `codex exec`, so the job can't be steered.".to_owned()];
-    let launch = program.launch(&arguments, cwd, prompt.to_owned());
-    core.supervisor
-        .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
-        .await?;
-    Launched::find(jobs, job)?.ok_or("it is not on record").context("following the turn")
-}
-
-/// `codex exec` prints a failure as words only, but the thread's history has its type.
-pub async fn type_failure(core: &Core, turn: &mut Turn, environment: &Environment) -> Option<()> {
-    let Some(End::Failed(failure @ Failure { codex_error_info: Value::Null, .. })) = &mut turn.end
-    else {
-        return None;
-    };
-    let params = json!({"threadId": turn.thread.as_ref()?, "limit": 1, "itemsView": "notLoaded"});
-    let program = Program::locate(&core.settings, environment, &turn.workspace).ok()?;
-    let lease = core.pool.lease(&turn.claimant.subject, &program).await.ok()?;
-    let turns = lease.process.request("thread/turns/list", params).await.ok()?;
-    failure.codex_error_info = Failure::read(&turns["data"][0]["error"]).codex_error_info;
-    Some(())
 }

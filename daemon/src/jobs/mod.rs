@@ -2,6 +2,7 @@
 
 pub mod answer;
 pub mod delegate;
+mod isolated;
 mod launch;
 mod offer;
 pub mod outcome;
@@ -25,6 +26,7 @@ pub use self::offer::Offer;
 use self::queue::Queue;
 use self::record::{JOBS, Job, UNFINISHED, Unfinished};
 use self::run::Run;
+use crate::codex::rpc;
 use crate::codex::turn::Turn;
 use crate::codex::{Environment, Program};
 use crate::error::{Code, Error, Result};
@@ -216,7 +218,7 @@ impl Jobs {
         };
         let begun = turn.wait_for(|turn| turn.running_id.is_some() || turn.end.is_some()).await;
         let params = begun.ok().filter(|turn| turn.end.is_none() && turn.halt.is_none()).map(|turn| {
-            json!({"threadId": turn.thread, "expectedTurnId": turn.running_id, "input": launch::input(message)})
+            json!({"threadId": turn.thread, "expectedTurnId": turn.running_id, "input": rpc::input(message)})
         });
         let key = request.as_ref();
         let answered = |turn: &Turn| turn.reply(key).cloned();

@@ -203,7 +203,7 @@ fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
     match halt {
         Halt::Cancel => (Ending::Cancelled, Code::JobCancelled.error("The job was cancelled.")),
         Halt::Disconnect => {
-            let message = "The job was cancelled because its editor went away (--on-disconnect).";
+            let message = format!("The job was cancelled because {halt}.");
             (Ending::Cancelled, Code::JobCancelled.error(message))
         }
         Halt::Deadline => {
@@ -212,8 +212,7 @@ fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
                 format!("The job was stopped at its deadline of {seconds} s (timeout_seconds).");
             (Ending::TimedOut, Code::JobTimeout.error(message))
         }
-        Halt::Budget => failed("its thread's run has spent a budget"),
-        Halt::Shutdown => failed("codexd was stopped"),
+        Halt::Budget | Halt::Shutdown => failed(&halt.to_string()),
     }
 }
 

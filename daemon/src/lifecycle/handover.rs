@@ -7,6 +7,7 @@ use std::io::{self, BufRead, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
+use codexd_proto::program;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 
@@ -54,13 +55,8 @@ async fn replace(
     request: Option<RequestId>,
     activation: Option<Activation>,
 ) -> Result<std::convert::Infallible> {
-    let check = tokio::process::Command::from(process::codexd()).arg("check").output().await;
-    let check = check.context("running the installed codexd")?;
-    if !check.status.success() {
-        return Err(Error::internal(
-            String::from_utf8_lossy(&check.stderr).trim().trim_start_matches("codexd: "),
-        ));
-    }
+    let check = || program::output(process::codexd().arg("check"));
+    tokio::task::block_in_place(check).map_err(Error::internal)?;
     let core = &daemon.core;
     let _launches = core.supervisor.pause_launching().await;
     daemon.audit.flush().await;

@@ -7,6 +7,7 @@ use std::io::Read;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use codexd_proto::program::complaint;
 use codexd_proto::service::Manager;
 use codexd_proto::{Home, socket};
 
@@ -68,10 +69,10 @@ fn spawn(home: &Home) -> Result<()> {
         .stdin(Stdio::null())
         .stdout(Stdio::null())
         .stderr(Stdio::piped());
-    let mut complaint = String::new();
+    let mut said = Vec::new();
     let daemon = command.spawn().context("starting the daemon")?;
-    daemon.stderr.map(|mut errors| errors.read_to_string(&mut complaint));
-    match complaint.trim().trim_start_matches("codexd: ") {
+    daemon.stderr.map(|mut errors| errors.read_to_end(&mut said));
+    match &*complaint(&said) {
         "" => Ok(()),
         complaint => Err(Error::internal(complaint)),
     }

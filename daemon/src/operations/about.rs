@@ -8,8 +8,8 @@ use super::app::methods;
 use super::app::scope::Scope;
 use super::schema::Schema;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::codex::user::members;
 use crate::error::{Body, Code, Result};
+use crate::json::members;
 
 pub fn entries() -> Vec<Entry> {
     vec![

@@ -148,9 +148,7 @@ impl Operation for TransferThread {
         let Self { thread_id, subject } = self;
         let _writer = call.core().writers.acquire_soon(&thread_id).await?;
         let transferred = call.core().store.write(move |txn| {
-            if subject != Subject::local() {
-                Grant::named(txn, &subject)?;
-            }
+            Grant::require(txn, &subject)?;
             let claims = txn.first(
                 CLAIMS,
                 Keys::starting_with(format!("{thread_id} ")),

@@ -8,9 +8,9 @@ use super::app::{approvals, runtimes};
 use super::worktree::leases;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry, import, run};
 use crate::codex::approval::{APPROVALS, State};
-use crate::codex::user::members;
 use crate::codex::{Program, pool, seal};
 use crate::error::Result;
+use crate::json::{self, members};
 use crate::store::claims::CLAIMS;
 use crate::store::{Keys, Read};
 use crate::work::revised::Revised;
@@ -97,7 +97,7 @@ impl Operation for Snapshot {
             json!({"subject": call.subject(), "summary": {"findings": findings.len()}});
         findings.truncate(limit);
         snapshot["findings"] = findings.into();
-        for (name, list) in crate::codex::user::entries(&lists) {
+        for (name, list) in json::entries(&lists) {
             snapshot["summary"][name] = members(list).count().into();
             snapshot[name] = members(list).take(limit).cloned().collect();
         }
@@ -119,14 +119,7 @@ impl Operation for Snapshot {
 fn findings(call: &Call, lists: &Value, has_unbound_history: bool) -> Vec<Value> {
     let finding = |severity, code, summary: String, recovery| json!({"severity": severity, "code": code, "summary": summary, "recovery": recovery});
     let mut findings = Vec::new();
-    for _ in call
-        .core()
-        .supervisor
-        .cleanup
-        .pending()
-        .iter()
-        .filter(|case| call.viewer().sees(&case.subject))
-    {
+    for _ in call.pending_cleanup() {
         let summary = "Processes of earlier work have not ended.".to_owned();
         findings.push(finding(
             "error",

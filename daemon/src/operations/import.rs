@@ -65,9 +65,7 @@ impl Operation for Import {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { subject, rows, plan_digest } = self;
-        if subject != Subject::local() {
-            Grant::named(&call.core().store, &subject)?;
-        }
+        Grant::require(&call.core().store, &subject)?;
         let rows: Vec<_> = tokio::task::block_in_place(|| {
             rows.into_iter().map(|row| row.for_subject(&subject)).collect()
         });

@@ -19,6 +19,7 @@ mod import;
 mod job;
 mod overview;
 mod person;
+mod places;
 mod review;
 mod run;
 mod schema;

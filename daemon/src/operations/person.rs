@@ -7,8 +7,8 @@ use super::app::approvals;
 use super::{Call, gate};
 use crate::codex::approval::{Approval, Kind};
 use crate::codex::turn::Turn;
-use crate::codex::user::members;
 use crate::ids;
+use crate::json::members;
 
 /// The request as Codex sent it. If its keeper no longer has that, the stored one.
 pub async fn details(call: &Call, request: &Approval) -> Value {

@@ -75,7 +75,7 @@ impl Operation for GetStatus {
         let probe = async {
             let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
             (status.codex_found, status.codex_path) = (true, Some(program.path.clone()));
-            let runtime = core.pool.lease(call.subject(), &program).await?;
+            let runtime = core.pool.hold(call.subject(), &program).await?;
             let login = runtime.require_login().await;
             let record = runtime.process.record.borrow().clone();
             status.codex_version = record.version;
@@ -100,13 +100,12 @@ impl Operation for GetStatus {
             core.supervisor.cleanup.admit(&workspace, None)
         };
         let problem = probe.await.err();
-        let mut cleanup_pending = core.supervisor.cleanup.pending();
-        cleanup_pending.retain(|case| call.viewer().sees(&case.subject));
+
         Ok(Status {
             ready: problem.is_none(),
             problem,
             queue: Queue::of(call),
-            cleanup_pending,
+            cleanup_pending: call.pending_cleanup(),
             subject: Some(call.subject().clone()),
             profile: Some(call.caller.profile),
             ..status

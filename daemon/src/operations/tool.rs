@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::app::methods::{self, Native};
+use super::app::methods;
+use super::app::native::Native;
 use super::{Call, Entry, REGISTRY, Set, annotations};
 use crate::error::Result;
 use crate::work::callers::Caller;

@@ -10,9 +10,9 @@ use serde_json::{Value, json};
 use super::app::scope::Scope;
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::{Need, Profile};
-use crate::codex::user::members;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
+use crate::json::members;
 use crate::store::events;
 
 pub fn entries() -> Vec<Entry> {

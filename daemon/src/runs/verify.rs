@@ -10,7 +10,7 @@ use super::record::{Evidence, Run, Source};
 use super::{Runs, digest};
 use crate::codex::supervisor::Role;
 use crate::codex::termination::Exit;
-use crate::codex::turn::{self, Halt, TURNS, Turn};
+use crate::codex::turn::{Halt, TURNS, Turn};
 use crate::codex::{Environment, Program};
 use crate::error::{Code, Error, Result};
 use crate::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
@@ -128,23 +128,12 @@ impl Runs {
             .supervisor
             .turn(&check.work)?
             .ok_or_else(|| Error::internal("it is not on record."))?;
-        let (process, began_at) =
-            (core.supervisor.process(&turn.borrow().process), turn.borrow().began_at);
-        let limits = async {
-            let mut changed = self.changed.subscribe();
-            let has_ended = || {
-                Run::load(&core.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some())
-            };
-            let ended = async { _ = changed.wait_for(|()| has_ended()).await };
-            let halt =
-                core.limit(ended, time::sleep_until(began_at + core.settings.job_deadline)).await;
-            process.inspect(|process| process.halt(&check.work, halt));
-            std::future::pending().await
-        };
-        tokio::select! {
-            () = limits => {}
-            _ = turn::cleaned(&mut turn) => {}
-        }
+        let (mut changed, deadline) =
+            (self.changed.subscribe(), turn.borrow().began_at + core.settings.job_deadline);
+        let has_ended =
+            || Run::load(&core.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some());
+        let ended = async { _ = changed.wait_for(|()| has_ended()).await };
+        core.see_out(&check.work, &mut turn, ended, deadline).await;
         let Turn { halt, termination, .. } = turn.borrow().clone();
         let termination =
             termination.ok_or_else(|| Error::internal("its end is not on record."))?;

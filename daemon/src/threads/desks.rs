@@ -11,7 +11,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::codex::pool::Lease;
+use crate::codex::runtime::Hold;
 use crate::codex::turn::{self, Turn};
 use crate::codex::{Handle, Program};
 use crate::error::Result;
@@ -43,10 +43,10 @@ impl Desks {
         let desks = Arc::new(Self { core, open: Mutex::default(), opening: Default::default() });
         for (work, turn) in desks.core.supervisor.turns() {
             if let Ok(Some(tether)) = desks.core.store.get(DESKS, &work)
-                && let Some(lease) = desks.core.pool.lease_of(&turn.process)
+                && let Some(hold) = desks.core.pool.hold_of(&turn.process)
                 && let Ok(Some(turn)) = desks.core.supervisor.turn(&work)
             {
-                desks.keep(work, tether, lease, turn);
+                desks.keep(work, tether, hold, turn);
             }
         }
         desks
@@ -65,9 +65,9 @@ impl Desks {
             return Ok(desk);
         }
         let work = WorkId::derive(&tether.subject, "desk", &ids::random());
-        let lease =
-            core.pool.lease_for(&tether.subject, program, Some((work.as_ref(), workspace))).await?;
-        lease.drain();
+        let hold =
+            core.pool.hold_for(&tether.subject, program, Some((work.as_ref(), workspace))).await?;
+        hold.drain();
         let (key, owner, expires_at) =
             (work.clone(), tether.clone(), time::now() + core.settings.keep_unread_jobs);
         let stored = core.store.write(move |txn| {
@@ -76,33 +76,33 @@ impl Desks {
         });
         stored.await?;
         let turn = Turn::lasting(
-            lease.process.id(),
+            hold.process.id(),
             program.claimant(&tether.subject),
             workspace.to_owned(),
         );
-        let turn = lease.process.follow(&work, turn).await?;
-        Ok(self.keep(work, tether, lease, turn))
+        let turn = hold.process.follow(&work, turn).await?;
+        Ok(self.keep(work, tether, hold, turn))
     }
 
     fn keep(
         self: &Arc<Self>,
         work: WorkId,
         tether: Tether,
-        lease: Lease,
+        hold: Hold,
         mut turn: watch::Receiver<Turn>,
     ) -> Desk {
         let (desks, desk) =
-            (self.clone(), Desk { work: work.clone(), process: lease.process.clone() });
+            (self.clone(), Desk { work: work.clone(), process: hold.process.clone() });
         let workspace = turn.borrow().workspace.clone();
         self.open.lock().insert((tether.connection.clone(), workspace), desk.clone());
         self.core.activity.spawn(async move {
             tokio::select! {
                 () = desks.core.callers.gone(&tether) => {}
                 () = desks.core.stopping.cancelled() => {}
-                () = lease.process.exited() => {}
+                () = hold.process.exited() => {}
             }
             desks.open.lock().retain(|_, desk| desk.work != work);
-            lease.process.stop();
+            hold.process.stop();
             turn::cleaned(&mut turn).await;
         });
         desk

@@ -10,17 +10,17 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::record::{Policy, Setup, THREADS, Thread, work_id};
 pub use self::steward::Loaded;
 use crate::access::Profile;
-use crate::codex::pool::{self, Lease};
+use crate::codex::pool;
+use crate::codex::runtime::Hold;
 use crate::codex::seal::Seal;
 use crate::codex::turn::{TURNS, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Handle, Program};
+use crate::codex::{Handle, Program, rpc};
 use crate::error::{Code, Error, Result};
 use crate::ids::{self, Subject, ThreadId, WorkId};
 use crate::settings::MAX_DEADLINE;
@@ -71,11 +71,11 @@ impl Threads {
         let core = &threads.core;
         for (work, turn) in core.supervisor.turns() {
             if let Ok(Some(thread)) = core.store.get(THREADS, &work)
-                && let Some(lease) = core.pool.lease_of(&turn.process)
+                && let Some(hold) = core.pool.hold_of(&turn.process)
                 && let Ok(Some(turn)) = core.supervisor.turn(&work)
             {
                 let writer = core.writers.take(&thread.id);
-                steward::spawn(&threads, thread, lease, writer, turn, false);
+                steward::spawn(&threads, thread, hold, writer, turn, false);
             }
         }
         threads
@@ -113,16 +113,15 @@ impl Threads {
     /// Starts a thread, or forks one if `params` name it. Returns Codex's response too.
     pub async fn start(self: &Arc<Self>, wish: Wish, mut params: Value) -> Result<(Use, Value)> {
         let forking = !params["threadId"].is_null();
-        let lease = self.lease(&wish, None).await?;
-        self.complete(&lease, &wish.setup, &mut params, forking).await?;
+        let hold = self.hold(&wish, None).await?;
+        self.complete(&hold, &wish.setup, &mut params, forking).await?;
         // Until we follow the new thread, an inherited Goal must not start a turn on it.
         params["deferGoalContinuation"] = forking.into();
         let response =
-            lease.request(if forking { "thread/fork" } else { "thread/start" }, params).await?;
-        let id = ThreadId::deserialize(&response["thread"]["id"])
-            .map_err(|_| Code::CliContractChanged.error("Codex opened a thread and gave no id."))?;
+            hold.request(if forking { "thread/fork" } else { "thread/start" }, params).await?;
+        let id = rpc::opened_thread(&response)?;
         let writer = self.core.writers.take(&id);
-        let thread = self.adopt(id, &wish, lease, writer, response["model"].as_str()).await?;
+        let thread = self.adopt(id, &wish, hold, writer, response["model"].as_str()).await?;
         let response = Self::apply(&thread, &wish.setup, response).await?;
         Ok((thread, response))
     }
@@ -154,14 +153,14 @@ impl Threads {
                 wish.setup.floor != Profile::ReadOnly && !wish.setup.policy.is_unconfined();
             is_plain && pool::suits(process, &wish.program)
         });
-        let lease = match lingering.and_then(|process| core.pool.lease_of(&process.id())) {
-            Some(lease) => lease,
-            None => self.lease(&wish, Some(id)).await?,
+        let hold = match lingering.and_then(|process| core.pool.hold_of(&process.id())) {
+            Some(hold) => hold,
+            None => self.hold(&wish, Some(id)).await?,
         };
-        self.complete(&lease, &wish.setup, &mut params, true).await?;
+        self.complete(&hold, &wish.setup, &mut params, true).await?;
         params["threadId"] = json!(id);
         // Followed first, because an active Goal starts a turn as soon as its thread is loaded.
-        let thread = self.adopt(id.clone(), &wish, lease, Some(writer), None).await?;
+        let thread = self.adopt(id.clone(), &wish, hold, Some(writer), None).await?;
         let resumed = async {
             Self::apply(
                 &thread,
@@ -195,24 +194,24 @@ impl Threads {
         Ok(response)
     }
 
-    async fn lease(&self, wish: &Wish, id: Option<&ThreadId>) -> Result<Lease> {
+    async fn hold(&self, wish: &Wish, id: Option<&ThreadId>) -> Result<Hold> {
         let core = &self.core;
         core.supervisor.cleanup.admit(&wish.setup.cwd, id)?;
         // Without a sandbox, only the end of its own keeper shows that nothing is left.
         let (name, directory) = (ids::random(), core.home.empty());
         let private =
             wish.setup.policy.is_unconfined().then_some((name.as_str(), directory.as_path()));
-        let lease = core.pool.lease_for(&wish.tether.subject, &wish.program, private).await?;
+        let hold = core.pool.hold_for(&wish.tether.subject, &wish.program, private).await?;
         if private.is_some() {
-            lease.drain();
+            hold.drain();
         }
-        lease.require_login().await.map(|()| lease)
+        hold.require_login().await.map(|()| hold)
     }
 
     /// Fills in the parameters that open a thread.
     async fn complete(
         &self,
-        lease: &Lease,
+        hold: &Hold,
         setup: &Setup,
         params: &mut Value,
         has_history: bool,
@@ -230,7 +229,7 @@ impl Threads {
             Policy::Sandbox(_) => params["sandbox"] = setup.policy.name().into(),
         }
         if setup.floor == Profile::ReadOnly {
-            Seal::over(&UserSettings::read(lease, &setup.cwd).await?, &self.core.home)
+            Seal::over(&UserSettings::read(hold, &setup.cwd).await?, &self.core.home)
                 .impose(params);
         }
         Ok(())
@@ -240,13 +239,13 @@ impl Threads {
         self: &Arc<Self>,
         id: ThreadId,
         wish: &Wish,
-        lease: Lease,
+        hold: Hold,
         writer: Option<Writer>,
         model: Option<&str>,
     ) -> Result<Use> {
         let thread = self.record(id, wish);
         let mut turn = Turn::lasting(
-            lease.process.id(),
+            hold.process.id(),
             wish.program.claimant(&wish.tether.subject),
             wish.setup.cwd.clone(),
         );
@@ -264,8 +263,8 @@ impl Threads {
                 (earlier.replies, earlier.id, earlier.summary, earlier.answer);
             (turn.end, turn.model) = (earlier.end.or(turn.end), earlier.model);
         }
-        let turn = lease.process.follow(&thread.work(), turn).await?;
-        Ok(steward::spawn(self, thread, lease, writer, turn, true))
+        let turn = hold.process.follow(&thread.work(), turn).await?;
+        Ok(steward::spawn(self, thread, hold, writer, turn, true))
     }
 
     /// Work under way keeps its permissions, and the connection that it is tied to.

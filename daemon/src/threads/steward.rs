@@ -14,17 +14,16 @@ use tokio_util::sync::CancellationToken;
 use super::record::{Setup, Thread};
 use super::{Threads, Use};
 use crate::codex::approval::{Answer, State};
-use crate::codex::pool::Lease;
-use crate::codex::turn::{self, Halt, Turn};
-use crate::codex::user::members;
+use crate::codex::runtime::Hold;
+use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, Turn};
 use crate::codex::{Handle, strays};
 use crate::ids::{ThreadId, WorkId};
+use crate::json::members;
 use crate::process::sweep::Method;
 use crate::time::{self, if_some};
 use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};
 
-const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 /// How long an old Codex keeps a thread loaded after its last subscriber has left.
 const UNLOAD_DELAY: Duration = Duration::from_secs(62);
 
@@ -49,7 +48,7 @@ pub struct Loaded {
 pub fn spawn(
     threads: &Arc<Threads>,
     thread: Thread,
-    lease: Lease,
+    hold: Hold,
     writer: Option<Writer>,
     turn: watch::Receiver<Turn>,
     is_new: bool,
@@ -57,7 +56,7 @@ pub fn spawn(
     let loaded = Arc::new(Loaded {
         id: thread.id.clone(),
         work: thread.work(),
-        process: lease.process.clone(),
+        process: hold.process.clone(),
         turn,
         private: thread.setup.policy.is_unconfined(),
         record: watch::Sender::new(thread),
@@ -81,7 +80,7 @@ pub fn spawn(
             never = loaded.announce_requests(&core) => never,
         };
         loaded.closing.cancel();
-        let closed = loaded.close(&threads, lease, halt).await;
+        let closed = loaded.close(&threads, hold, halt).await;
         loaded.process.unfollow(&loaded.work).await;
         threads.loaded.lock().remove(&loaded.work);
         drop(writer);
@@ -271,12 +270,12 @@ impl Loaded {
         }
     }
 
-    async fn close(&self, threads: &Threads, lease: Lease, halt: Halt) -> Method {
+    async fn close(&self, threads: &Threads, hold: Hold, halt: Halt) -> Method {
         let mut turn = self.turn.clone();
         if turn.borrow().goal_active
             && matches!(halt, Halt::Deadline | Halt::Disconnect | Halt::Budget)
         {
-            let _ = lease
+            let _ = hold
                 .request("thread/goal/set", json!({"threadId": self.id, "status": "paused"}))
                 .await;
         }
@@ -287,13 +286,13 @@ impl Loaded {
             turn.end.is_some()
         });
         let _ = timeout(INTERRUPT_GRACE, interrupted).await.map(drop);
-        let unloaded = lease.unload(&self.id).await;
+        let unloaded = hold.unload(&self.id).await;
         let was_unconfined = self.private || self.record.borrow().setup.policy.is_unconfined();
         if !unloaded || was_unconfined {
-            lease.drain();
+            hold.drain();
         }
-        if (!unloaded || was_unconfined) && !lease.has_other_users() {
-            drop(lease);
+        if (!unloaded || was_unconfined) && !hold.has_other_users() {
+            drop(hold);
             return turn::cleaned(&mut turn).await;
         }
         if !unloaded {
@@ -303,6 +302,6 @@ impl Loaded {
                 time::now() + UNLOAD_DELAY,
             ));
         }
-        threads.core.pool.clean_up(lease, turn).await
+        threads.core.pool.clean_up(hold, turn).await
     }
 }

@@ -1,4 +1,4 @@
-//! What jobs and exec sessions have in common.
+//! What all kinds of work have in common.
 
 pub mod callers;
 mod notify;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::Home;
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -18,10 +19,12 @@ use self::callers::Callers;
 pub use self::writers::{Writer, Writers};
 use crate::codex::pool::Pool;
 use crate::codex::supervisor::Supervisor;
-use crate::codex::turn::Halt;
+use crate::codex::turn::{self, Halt, Turn};
 use crate::error::{Code, Result};
+use crate::ids::WorkId;
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::time;
 
 /// The services that all work runs on.
 pub struct Core {
@@ -48,6 +51,24 @@ impl Core {
             () = abandoned => Halt::Disconnect,
             () = self.stopping.cancelled() => Halt::Shutdown,
         }
+    }
+
+    /// For work with a process of its own: stops that at its limits, and returns once it is gone.
+    pub async fn see_out(
+        &self,
+        work: &WorkId,
+        turn: &mut watch::Receiver<Turn>,
+        abandoned: impl Future<Output = ()>,
+        deadline: Timestamp,
+    ) {
+        let process = self.supervisor.process(&turn.borrow().process);
+        tokio::select! {
+            _ = turn::cleaned(turn) => return,
+            halt = self.limit(abandoned, time::sleep_until(deadline)) => {
+                process.inspect(|process| process.halt(work, halt));
+            }
+        }
+        turn::cleaned(turn).await;
     }
 
     pub fn check_prompt(&self, prompt: &str) -> Result<()> {

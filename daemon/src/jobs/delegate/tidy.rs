@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use super::LINEAGES;
 use crate::codex::Environment;
+use crate::disk;
 use crate::error::Result;
-use crate::git::{Shadow, slot};
+use crate::git::Shadow;
 use crate::jobs::record::{Job, UNFINISHED};
 use crate::store::Read;
 use crate::work::Core;
@@ -22,7 +23,7 @@ pub fn start(core: Arc<Core>) {
     };
     // Listed before this daemon has made any.
     let leftovers = entries(core.home.scratch());
-    tokio::task::spawn_blocking(move || leftovers.iter().for_each(|path| _ = slot::remove(path)));
+    tokio::task::spawn_blocking(move || leftovers.iter().for_each(|path| _ = disk::remove(path)));
     tokio::spawn(async move {
         loop {
             for shadow in entries(core.home.shadows()) {

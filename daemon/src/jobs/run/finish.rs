@@ -11,6 +11,7 @@ use crate::jobs::outcome::Outcome;
 use crate::jobs::record::Job;
 use crate::jobs::review::{self, PLANS};
 use crate::jobs::state::{Ending, Event, State};
+use crate::json::word;
 use crate::store::Read;
 use crate::{fault, time};
 
@@ -94,8 +95,8 @@ impl Run {
     }
 
     fn announce(&self, state: State) {
-        let (Job { id, kind, workspace, .. }, status) = (&self.job, json!(state.status()));
-        let words = format!("Job {id} has ended ({})", status.as_str().unwrap_or_default());
+        let (Job { id, kind, workspace, .. }, status) = (&self.job, word(state.status()));
+        let words = format!("Job {id} has ended ({status})");
         let event = json!({
             "event": "job_ended", "job_id": id, "kind": kind, "status": status,
             "ok": state.result_ok(), "cwd": workspace.path,

@@ -5,19 +5,19 @@
 mod finish;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::launch::{self, Launched, Prepared};
+use super::isolated;
+use super::launch::{Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
 use super::record::{Isolation, JOBS, Job, UNFINISHED};
 use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
-use crate::codex::turn::{self, Halt, TURNS, Turn};
+use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
 use crate::error::{Code, Result};
 use crate::fault;
 use crate::process::sweep::Method;
@@ -25,9 +25,6 @@ use crate::store::{Read, events};
 use crate::threads::Use;
 use crate::time::if_some;
 use crate::work::{Core, Writer};
-
-/// How long Codex may take to interrupt a turn before the job ends without its word.
-const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Run {
     pub jobs: Arc<Jobs>,
@@ -206,8 +203,8 @@ impl Run {
         if let Some(environment) =
             self.environment.as_ref().filter(|_| job.options.isolation != Isolation::Inherit)
         {
-            let _ =
-                timeout(INTERRUPT_GRACE, launch::type_failure(core, &mut turn, environment)).await;
+            let _ = timeout(INTERRUPT_GRACE, isolated::type_failure(core, &mut turn, environment))
+                .await;
         }
         let quota = core.supervisor.quota(&turn.claimant);
         Outcome::of_turn(&job, &turn, quota, &core.store)
@@ -225,19 +222,16 @@ impl Run {
         self.live.advance(Stage::Running);
     }
 
-    async fn clean_up(
-        &mut self,
-        Launched { mut turn, process, lease, thread }: Launched,
-    ) -> Method {
+    async fn clean_up(&mut self, Launched { mut turn, process, hold, thread }: Launched) -> Method {
         let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
-        let method = match (lease, thread.map(Use::end)) {
-            (Some(lease), _) => {
-                let (runtime, job) = (lease.process.id(), &self.job);
+        let method = match (hold, thread.map(Use::end)) {
+            (Some(hold), _) => {
+                let (runtime, job) = (hold.process.id(), &self.job);
                 let start_ahead =
                     || pool.start_ahead(&runtime, &job.workspace.path, job.options.model.clone());
                 // Unloading can take half a second. Of jobs that end together, the last one acts.
                 start_ahead();
-                let method = pool.clean_up(lease, turn).await;
+                let method = pool.clean_up(hold, turn).await;
                 start_ahead();
                 method
             }

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 use super::bridge::Plan;
 use crate::access::Need;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
+use crate::codex::rpc;
 use crate::error::{Error, Result};
 use crate::ids::ThreadId;
 use crate::operations::schema::any_object;
@@ -55,7 +56,7 @@ impl<R: Request> Operation for Mapped<R> {
             serde_json::from_value(json!(self.request)).map_err(Error::internal)?;
         params.retain(|_, value| !value.is_null());
         if let Some(prompt) = params.remove("prompt") {
-            params.insert("input".to_owned(), json!([{"type": "text", "text": prompt}]));
+            params.insert("input".to_owned(), rpc::input(prompt.as_str().unwrap_or_default()));
         }
         if let Some(include) =
             params.get("includeTurns").cloned().filter(|_| R::METHOD != "thread/read")

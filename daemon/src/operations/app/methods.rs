@@ -1,4 +1,4 @@
-//! The installed Codex's own methods: describing them, calling them, and offering each as a tool.
+//! The installed Codex's own methods: describing them, and calling them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,13 +13,10 @@ use crate::access::Need;
 use crate::codex::catalog::{Catalog, DIRECTIONS, Method, Methods};
 use crate::codex::methods;
 use crate::error::{Code, Error, Result};
-use crate::ids;
 use crate::operations::schema::{self, any_object};
-use crate::operations::{Call, Entry, Operation, Risk, Set, annotations, entry};
+use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 
 pub const CALL: &str = "codex.app.methods.call";
-const PREFIX: &str = "codex.app.native.";
-const MAX_NAME: usize = 48;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -193,91 +190,6 @@ impl Operation for DescribeProtocol {
             }
         }
         Err(unavailable(&catalog))
-    }
-}
-
-/// A stable request, offered as a tool of its own. Calling it is `codex.app.methods.call`.
-pub struct Native {
-    catalog: Arc<Catalog>,
-    pub method: String,
-}
-
-impl Native {
-    pub async fn all(call: &Call) -> Result<Vec<Self>> {
-        let catalog = catalog(call).await?;
-        let stable = catalog
-            .requests
-            .by_name
-            .iter()
-            .filter(|(name, method)| method.stable && !methods::is_excluded(name));
-        Ok(stable
-            .map(|(name, _)| Self { catalog: catalog.clone(), method: name.clone() })
-            .collect())
-    }
-
-    /// By either spelling, long or short.
-    pub async fn named(call: &Call, name: &str) -> Result<Option<Self>> {
-        let flat = |name: &str| name.replace(['.', '/'], "_");
-        if !flat(name).starts_with(&flat(PREFIX)) {
-            return Ok(None);
-        }
-        let is_meant = |native: &Self| {
-            [native.name(false), flat(&format!("{PREFIX}{}", native.method))].contains(&flat(name))
-        };
-        Ok(Self::all(call).await?.into_iter().find(is_meant))
-    }
-
-    /// A name that is too long ends in a digest of the method instead.
-    pub fn name(&self, dotted: bool) -> String {
-        let mut name = format!("{PREFIX}{}", self.method.replace('/', "."));
-        if name.len() > MAX_NAME {
-            name = format!(
-                "{}_{}",
-                &name[..name.floor_char_boundary(MAX_NAME - 5)],
-                &ids::digest([&self.method])[..4]
-            );
-        }
-        if dotted { name } else { name.replace('.', "_") }
-    }
-
-    pub fn risk(&self) -> methods::Risk {
-        methods::risk(&self.method)
-    }
-
-    pub fn description(&self) -> String {
-        let said = &self.catalog.requests.by_name[&self.method].description;
-        let risk = json!(self.risk());
-        format!(
-            "Codex's own request {}, with the risk {}. {}",
-            self.method,
-            risk.as_str().unwrap_or_default(),
-            crate::text::preview(said, 600)
-        )
-        .trim_end()
-        .to_owned()
-    }
-
-    pub fn definition(&self, dotted: bool) -> Value {
-        let requests = &self.catalog.requests;
-        let risk =
-            if self.risk() == methods::Risk::ReadOnly { Risk::ReadOnly } else { Risk::FullShell };
-        json!({
-            "name": self.name(dotted),
-            "description": self.description(),
-            "inputSchema": requests.arguments_schema(&requests.by_name[&self.method]),
-            "annotations": annotations(risk),
-        })
-    }
-
-    /// The tool's arguments as those of `codex.app.methods.call`.
-    pub fn arguments(&self, mut arguments: Value) -> Result<Value> {
-        let members = arguments.as_object_mut().filter(|members| {
-            !members.contains_key("method") && !members.contains_key("experimental")
-        });
-        members
-            .ok_or_else(|| Code::InvalidArguments.error("This tool takes only params."))?
-            .insert("method".to_owned(), json!(self.method));
-        Ok(arguments)
     }
 }
 

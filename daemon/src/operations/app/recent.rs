@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::scope::Scope;
-use crate::codex::user::members;
 use crate::error::Result;
 use crate::ids::ThreadId;
+use crate::json::members;
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 use crate::text;
 

@@ -3,9 +3,9 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::codex::user::members;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
+use crate::json::members;
 use crate::operations::Call;
 use crate::store::claims::Claimant;
 

@@ -58,22 +58,14 @@ impl Operation for Status {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (core, runtimes) = (call.core(), running(call));
+        let runtimes = running(call);
         let turns: Vec<_> = runtimes
             .iter()
             .flat_map(|record| turns_on(call, &record.id))
             .map(|(_, turn)| turn)
             .collect();
         let state = match () {
-            () if core
-                .supervisor
-                .cleanup
-                .pending()
-                .iter()
-                .any(|case| call.viewer().sees(&case.subject)) =>
-            {
-                "cleanup-pending"
-            }
+            () if !call.pending_cleanup().is_empty() => "cleanup-pending",
             () if turns.iter().any(Turn::is_working) => "running",
             () if runtimes.is_empty() => "stopped",
             () => "idle",
@@ -164,7 +156,7 @@ pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
             ));
         }
     }
-    call.core().pool.lease_of(&process.id()).inspect(|runtime| runtime.drain());
+    call.core().pool.hold_of(&process.id()).inspect(|runtime| runtime.drain());
     process.stop();
     call.wait(30, process.gone()).await;
     Ok(threads(&turns))

@@ -95,7 +95,7 @@ impl Scope {
             None => {
                 call.core()
                     .pool
-                    .lease(&self.subject, &self.program)
+                    .hold(&self.subject, &self.program)
                     .await?
                     .request(method, params)
                     .await

@@ -7,9 +7,10 @@ use serde_json::{Map, Value};
 use crate::access::Profile::{self, Full, ReadOnly, Standard};
 use crate::access::{Need, is_harmless_setting};
 use crate::codex::Program;
-use crate::codex::user::{UserSettings, entries, members};
+use crate::codex::user::UserSettings;
 use crate::error::{Code, Result};
 use crate::ids::Subject;
+use crate::json::{entries, members};
 use crate::operations::Call;
 use crate::text;
 use crate::threads::record::{Policy, Setup};
@@ -42,7 +43,7 @@ pub async fn build(
     };
     let cwd = call.granted(workspace::directory(&cwd, "The thread's cwd")?)?;
     let user = async || {
-        let runtime = call.core().pool.lease(subject, program).await?;
+        let runtime = call.core().pool.hold(subject, program).await?;
         UserSettings::read(&runtime, &cwd).await
     };
     let mut setup = match base {

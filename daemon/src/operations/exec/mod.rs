@@ -161,8 +161,8 @@ impl Operation for Release {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (id, store, receipt) = (&self.session_id, &call.core().store, call.receipt());
-        if let Some(reply) = receipt.find(store)? {
+        let id = &self.session_id;
+        if let Some(reply) = call.receipt().find(&call.core().store)? {
             return Ok(reply);
         }
         let (session, turn) =
@@ -176,12 +176,7 @@ impl Operation for Release {
             ));
         }
         let reply = json!({"session_id": id, "released": true});
-        store
-            .write(move |txn| {
-                session.delete(txn)?;
-                receipt.keep(txn, &reply).map(|()| reply)
-            })
-            .await
+        call.transact(move |txn| session.delete(txn).map(|()| reply)).await
     }
 }
 

@@ -156,7 +156,7 @@ async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
             Seal::without_settings(&core.home, true).apply(options)
         }
         Profile::ReadOnly => {
-            let runtime = core.pool.lease(call.subject(), &start.program).await?;
+            let runtime = core.pool.hold(call.subject(), &start.program).await?;
             Seal::over(&UserSettings::read(&runtime, &start.cwd).await?, &core.home).apply(options);
         }
         // A caller that turns approvals on must not get them from Codex's automatic reviewer.

@@ -1,0 +1,68 @@
+//! How a command fails, and the exit status that says so.
+
+use std::fmt;
+use std::io::{self};
+use std::process::ExitCode;
+
+use codexd_proto::client::{self};
+use serde_json::Value;
+
+use crate::print;
+
+const USAGE: u8 = 2;
+pub const NOT_RUNNING: u8 = 3;
+/// As for any program that SIGPIPE ends.
+const PIPE_CLOSED: u8 = 141;
+
+pub type Result<T> = std::result::Result<T, Failure>;
+
+pub enum Failure {
+    Usage(String),
+    Client(client::Error),
+    /// A reply with `ok: false`.
+    Operation(Value),
+    Io(io::Error),
+}
+
+impl From<client::Error> for Failure {
+    fn from(error: client::Error) -> Self {
+        match error {
+            client::Error::UnknownTool(message) => Self::Usage(message),
+            error => Self::Client(error),
+        }
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Io(error)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Usage(message) => message.fmt(f),
+            Self::Client(error) => error.fmt(f),
+            Self::Operation(reply) => print::error(&reply["error"]).fmt(f),
+            Self::Io(error) => error.fmt(f),
+        }
+    }
+}
+
+impl Failure {
+    pub fn report(self, json: bool) -> ExitCode {
+        match &self {
+            Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                return PIPE_CLOSED.into();
+            }
+            Self::Operation(reply) if json => _ = print::json(reply),
+            failure => print::note(&format!("codexctl: {failure}")),
+        }
+        match self {
+            Self::Usage(_) => USAGE.into(),
+            Self::Client(client::Error::NotRunning) => NOT_RUNNING.into(),
+            _ => ExitCode::FAILURE,
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Running another program for what it says.
+
+use std::io;
+use std::process::{Command, Stdio};
+
+/// What it printed. If it fails, its complaint is the error.
+pub fn output(command: &mut Command) -> io::Result<String> {
+    let name = command.get_program().display().to_string();
+    let failed = |why: String| io::Error::other(format!("{name}: {why}"));
+    let ran = command.stdin(Stdio::null()).output().map_err(|error| failed(error.to_string()))?;
+    match ran.status.success() {
+        true => Ok(String::from_utf8_lossy(&ran.stdout).trim().to_owned()),
+        false => Err(failed(complaint(&[ran.stderr, ran.stdout].concat()))),
+    }
+}
+
+/// A program's standard error, without the name that `codexd` puts in front.
+pub fn complaint(stderr: &[u8]) -> String {
+    String::from_utf8_lossy(stderr).trim().trim_start_matches("codexd: ").to_owned()
+}
