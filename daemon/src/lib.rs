@@ -16,6 +16,7 @@ mod ids;
 mod jobs;
 mod json;
 mod lifecycle;
+mod locks;
 mod operations;
 mod process;
 mod redact;

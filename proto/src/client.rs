@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, io};
 
 use hyper_util::rt::TokioIo;
+use prost::Message;
 use tokio::sync::{Mutex, mpsc};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::transport::{Channel, Endpoint};
@@ -269,6 +270,10 @@ impl Call {
     {
         let (start, began, cancelled) = (&self.start, self.began, self.cancelled);
         self.client.persist(move |mut link| async move {
+            if start.encoded_len() > MAX_MESSAGE_BYTES {
+                let limit = MAX_MESSAGE_BYTES >> 20;
+                return Err(Error::Refused(format!("the call has more than {limit} MiB")));
+            }
             let start = Start { elapsed_ms: began.elapsed().as_millis() as u64, ..start.clone() };
             let (inputs, queue) = mpsc::unbounded_channel();
             let _ = inputs.send(Input { input: Some(input::Input::Start(start)) });

@@ -4,6 +4,7 @@
 mod forms;
 mod roots;
 mod server;
+mod stdio;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -86,7 +87,7 @@ async fn serve(arguments: Arguments) -> Result<(), Box<dyn std::error::Error>> {
         ..Hello::default()
     };
     let server = server::Server::new(Client::new(Home::locate()?, hello, IfAbsent::Start), source);
-    match server.serve(rmcp::transport::io::stdio_pipes()).await {
+    match server.serve(stdio::Stdio::open()).await {
         // Some clients start a server only to see whether it starts.
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         service => drop(service?.waiting().await?),

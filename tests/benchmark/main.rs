@@ -1,8 +1,9 @@
 //! Times every operation through MCP and through `codexctl`, and the daemon at ten times its usual
-//! load, beside bare Codex. It prints two tables in Markdown.
+//! load, beside bare Codex, and past its limits. It prints three tables in Markdown.
 //!
-//!     cargo build --release && cargo run --release --example benchmark -- target/release [operations|scale]
+//!     cargo build --release && cargo run --release --example benchmark -- target/release [operations|scale|limits]
 
+mod limits;
 mod peer;
 mod scale;
 mod tour;
@@ -14,11 +15,15 @@ fn main() {
     let mut arguments = std::env::args().skip(1);
     let programs = PathBuf::from(arguments.next().expect("the directory with the programs"));
     let (programs, only) = (programs.canonicalize().unwrap(), arguments.next());
-    if only.as_ref().is_none_or(|only| only == "operations") {
-        tour::print(&programs);
-    }
-    if only.as_ref().is_none_or(|only| only != "operations") {
-        scale::print(&programs, only.as_deref().filter(|only| *only != "scale"));
+    match only.as_deref() {
+        Some("operations") => tour::print(&programs),
+        Some("limits") => limits::print(&programs),
+        Some(part) => scale::print(&programs, Some(part).filter(|part| *part != "scale")),
+        None => {
+            tour::print(&programs);
+            scale::print(&programs, None);
+            limits::print(&programs);
+        }
     }
 }
 

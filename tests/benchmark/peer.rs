@@ -79,6 +79,13 @@ impl Peer {
         self.request("thread/start", json!({}))["thread"]["id"].take()
     }
 
+    /// Of bare Codex, each on a new thread and all at once.
+    pub fn questions(&mut self, count: usize) {
+        (0..count).for_each(|_| self.send("thread/start", json!({})));
+        let threads: Vec<_> = (0..count).map(|_| self.receive()["thread"]["id"].take()).collect();
+        self.turns(&threads, "hi");
+    }
+
     /// Starts a turn on each thread of bare Codex, and reads lines, unparsed, until all have ended.
     pub fn turns(&mut self, threads: &[Value], prompt: &str) {
         for thread in threads {

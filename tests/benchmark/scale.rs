@@ -19,12 +19,13 @@ pub fn print(programs: &Path, only: Option<&str>) {
     println!(
         "| Measure | codexd | Against | Ratio | What it is measured against |\n|---|--:|--:|--:|---|"
     );
-    let all: [(&str, Measure); 6] = [
+    let all: [(&str, Measure); 7] = [
         ("idle", idle),
+        ("turns", turns),
         ("stored", stored),
         ("many", many),
         ("flood", flood),
-        ("limits", limits),
+        ("queue", queue),
         ("files", files),
     ];
     all.iter()
@@ -83,6 +84,31 @@ fn idle(world: &World) {
         "the target",
     );
     row("The idle daemon's own memory, MB", megabytes(&world.daemon()), 10.0, "the target");
+}
+
+fn turns(world: &World) {
+    let (mut shim, mut bare) = (Peer::shim(world), Peer::bare(world));
+    let reply = json!({"threadId": shim.call("codex", json!({"prompt": "hi"}))["threadId"], "prompt": "hi"});
+    let thread = [bare.thread()];
+    bare.turns(&thread, "hi");
+    let (ours, theirs) = by_turns(
+        31,
+        || timed(|| shim.call("codex-reply", reply.clone())).0,
+        || timed(|| bare.turns(&thread, "hi")).0,
+    );
+    row("A follow-up, ms", ours, theirs, "bare Codex");
+    for (what, count, rounds) in [("A question", 1, 31), ("16 questions at once", 16, 9)] {
+        let ask = || {
+            let (time, ()) = timed(|| {
+                (0..count).for_each(|_| shim.begin("codex_consult", json!({"question": "hi"})));
+                (0..count).for_each(|_| _ = shim.finish());
+            });
+            until("all is cleaned up", || world.status()["jobs"] == json!([]));
+            time
+        };
+        let (ours, theirs) = by_turns(rounds, ask, || timed(|| bare.questions(count)).0);
+        row(&format!("{what}, ms"), ours, theirs, "bare Codex");
+    }
 }
 
 fn stored(world: &World) {
@@ -172,11 +198,7 @@ fn many(world: &World) {
     });
     until("all is cleaned up", || world.status()["jobs"] == json!([]));
     let mut bare = Peer::bare(world);
-    let theirs = typical(3, || {
-        (0..64).for_each(|_| bare.send("thread/start", json!({})));
-        let threads: Vec<_> = (0..64).map(|_| bare.receive()["thread"]["id"].take()).collect();
-        bare.turns(&threads, "hi");
-    });
+    let theirs = typical(3, || bare.questions(64));
     row("64 questions at once, ms", ours, theirs, "bare Codex");
 }
 
@@ -194,6 +216,23 @@ fn flood(world: &World) {
         ),
         ("A prompt of 1 MB", "word ".repeat(199_000)),
     ];
+    let (is_over, mut times, mut sizes) = (AtomicBool::new(false), Vec::new(), Vec::new());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            shim.call("codex_consult", json!({"question": loads[0].1, "wait_seconds": 600}));
+            is_over.store(true, Relaxed);
+        });
+        while !is_over.load(Relaxed) {
+            times.push(timed(|| other.call("codex_job_status", job.clone())).0);
+            sizes.push(megabytes(&daemon));
+            sleep(Duration::from_millis(2));
+        }
+    });
+    row("A status call during 200,000 deltas, ms", median(times), quiet, "when idle");
+    let after = |tenths: usize| sizes[sizes.len() * tenths / 10];
+    row("The daemon's own memory 90% through them, MB", after(9), after(3), "30% through");
+    let peak = sizes.iter().copied().fold(0.0, f64::max);
+    row("Its peak, as the answer of 1.5 MB is stored, MB", peak, before, "before");
     for (what, prompt) in &loads {
         let question = json!({"question": prompt, "wait_seconds": 600});
         let mut ask_bare = || {
@@ -208,20 +247,6 @@ fn flood(world: &World) {
         row(&format!("{what}, ms"), ours, theirs, "bare Codex");
         world.model.take_requests();
     }
-    let (is_over, mut times, mut peak) = (AtomicBool::new(false), Vec::new(), 0f64);
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            shim.call("codex_consult", json!({"question": loads[0].1, "wait_seconds": 600}));
-            is_over.store(true, Relaxed);
-        });
-        while !is_over.load(Relaxed) {
-            times.push(timed(|| other.call("codex_job_status", job.clone())).0);
-            peak = peak.max(megabytes(&daemon));
-            sleep(Duration::from_millis(2));
-        }
-    });
-    row("A status call during such deltas, ms", median(times), quiet, "when idle");
-    row("The daemon's peak memory during them, MB", peak, before, "before");
     // It reads none of its replies.
     (0..300).for_each(|_| shim.begin("codex_tools", json!({})));
     sleep(Duration::from_secs(2));
@@ -233,29 +258,14 @@ fn flood(world: &World) {
     );
 }
 
-fn limits(world: &World) {
-    world.settings("max_running_jobs = 1\nmax_queued_jobs = 1000");
-    let (editor, mut shim) = (world.editor(), Peer::shim(world));
-    let job = finished(&mut shim);
-    let usual = status_time(&mut shim, &job);
-    let mut refusal = |what: &str, arguments: Value| {
-        let request = json!({"name": "codex_consult", "arguments": arguments});
-        let time =
-            typical(3, || assert_eq!(shim.request("tools/call", request.clone())["isError"], true));
-        row(&format!("Refusing {what}, ms"), time, usual, "a status call");
-    };
-    refusal("a prompt of 15 MB", json!({"question": "x".repeat(15_000_000)}));
-    let jobs: Vec<_> = (0..1001)
-        .map(|_| editor.begin("codex_consult_async", json!({"question": "<<hold never>>"})))
-        .collect();
-    jobs.into_iter().for_each(|job| _ = job.ok());
-    refusal("a job past 1,000 queued", json!({"question": "hi"}));
-    row(
-        "The daemon's own memory with those, MB",
-        megabytes(&world.daemon()),
-        10.0,
-        "the idle target",
-    );
+fn queue(world: &World) {
+    world.settings("max_running_jobs = 1");
+    let (editor, question) = (world.editor(), json!({"question": "<<hold never>>"}));
+    let start = |_| editor.begin("codex_consult_async", question.clone());
+    Vec::from_iter((0..1001).map(start)).into_iter().for_each(|job| _ = job.ok());
+    sleep(Duration::from_secs(2));
+    let memory = megabytes(&world.daemon());
+    row("The daemon's own memory with 1,000 queued jobs, MB", memory, 10.0, "the idle target");
 }
 
 fn files(world: &World) {
@@ -295,6 +305,16 @@ fn files(world: &World) {
         (0..5)
             .map(|_| settled("codex_job_reply", json!({"job_id": job["job_id"], "message": "hi"})))
             .collect(),
+    );
+    let paths = Vec::from_iter((0..2000).map(|file| format!("d{}/{}", file / 100, file % 100)));
+    let listed = world.write("paths", &paths.join("\n"));
+    let by_git =
+        format!("git ls-files $(cat {0}) && git diff HEAD -- $(cat {0})", listed.display());
+    row(
+        "A review that names 2,000 of them, ms",
+        settled("codex_review_changes", json!({"paths": paths})),
+        timed(|| world.sh(&by_git)).0 + question,
+        "`git ls-files`, `git diff` and a question",
     );
     let git = typical(5, || world.sh("git status -s && git diff HEAD"));
     row(

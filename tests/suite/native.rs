@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use codexd_harness::{tools, until};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, exec, items, world, world_with_codex};
@@ -230,4 +231,23 @@ fn a_claude_code_transcript_becomes_a_thread() {
         &editor.refused("codex_transfer", elsewhere, "invalid_arguments"),
         "~/.claude/projects",
     );
+}
+
+#[test]
+fn more_requests_at_once_than_codex_can_queue_are_all_answered() {
+    let world = world();
+    let editor = world.editor();
+    let thread = editor.thread(json!({}));
+    editor.turn(&thread, "hi");
+    let codex = world.running("/codex app-server").remove(0);
+    codex.signal(Signal::STOP);
+    let goal = || editor.begin("codex.app.goal.get", json!({"thread_id": thread}));
+    let calls: Vec<_> = (0..600).map(|_| goal()).collect();
+    until("all have been let in", || {
+        let audit = crate::ctl_json(&world, &["audit", "-n", "1000"]);
+        let is_one = |row: &&Value| row["operation"] == "codex.app.goal.get";
+        items(&audit["rows"]).iter().filter(is_one).count() == calls.len()
+    });
+    codex.signal(Signal::CONT);
+    calls.into_iter().for_each(|call| assert_eq!(call.ok()["result"], json!({"goal": null})));
 }

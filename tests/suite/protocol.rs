@@ -138,6 +138,7 @@ fn an_oversized_message_is_refused_and_the_connection_goes_on() {
     let response =
         editor.begin("codex_consult", json!({"question": "x".repeat(17 << 20)})).response();
     assert_eq!(response["error"]["code"], -32600);
+    crate::assert_says(&response["error"]["message"], "more than 16 MiB");
     assert!(items(&editor.call("codex_job_list", json!({}))["jobs"]).is_empty());
 }
 

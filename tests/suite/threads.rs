@@ -282,6 +282,43 @@ fn a_running_turn_keeps_its_sandbox_and_its_connection() {
 }
 
 #[test]
+fn a_turn_has_its_own_sandbox_whatever_codex_was_told_since_the_last() {
+    let world = world();
+    world.settings("experimental_api = true");
+    let editor = exec::unsandboxed(&world);
+    let wider = |thread: &Value| json!({"thread_id": thread, "sandbox": "workspace-write"});
+    let native = |thread: &Value| {
+        let params = json!({"threadId": thread, "sandboxPolicy": {"type": "workspaceWrite"}});
+        json!({"method": "thread/settings/update", "params": params, "experimental": true})
+    };
+    let by_turn = |thread: &Value| {
+        let mut turn = wider(thread);
+        turn["prompt"] = "<<run touch allowed>>".into();
+        editor.app("turn.start", turn);
+        editor.wait(thread);
+    };
+    let detours: [&dyn Fn(&Value); 4] = [
+        &|_| (),
+        &by_turn,
+        &|thread| drop(editor.app("thread.reclaim", wider(thread))),
+        &|thread| drop(editor.app("methods.call", native(thread))),
+    ];
+    for (number, detour) in detours.iter().enumerate() {
+        let thread = editor.thread(json!({"sandbox": "read-only"}));
+        editor.turn(&thread, "hi");
+        detour(&thread);
+        let prompt = format!("<<run touch escaped{number}; echo tried{number}>>");
+        editor.app(
+            "turn.start",
+            json!({"thread_id": thread, "sandbox": "read-only", "prompt": prompt}),
+        );
+        editor.wait(&thread);
+        assert_says(&world.model.tool_outputs().concat(), &format!("tried{number}"));
+    }
+    assert_eq!(world.sh("ls"), "a.txt\nallowed\n");
+}
+
+#[test]
 fn an_interrupted_goal_rests_and_is_paused_without_a_turn() {
     let world = world();
     let editor = world.editor();

@@ -127,12 +127,12 @@ impl Attendant {
         loop {
             if self.commit_at.is_some_and(|due| due <= Instant::now()) {
                 // Memos first: after the commit, their reports are not sent again.
-                self.listener.outbox.drain(..).for_each(|order| link.order(order));
+                self.listener.orders().for_each(|order| link.order(order));
                 self.commit(false).await;
                 link.order(Order::Stored(self.listener.record.position));
             }
             self.stopping |= self.listener.enforce() || self.listener.record.exit.is_some();
-            self.listener.outbox.drain(..).for_each(|order| link.order(order));
+            self.listener.orders().for_each(|order| link.order(order));
             if self.stopping && !std::mem::replace(&mut stop_ordered, true) {
                 link.order(Order::Stop(Empty {}));
                 overdue_at = Some(Instant::now() + self.supervisor.settings.stop_grace + PATIENCE);

@@ -2,7 +2,6 @@
 
 mod ahead;
 pub mod approval;
-mod asking;
 mod attendant;
 pub mod catalog;
 pub mod cleanup;

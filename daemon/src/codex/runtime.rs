@@ -9,6 +9,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::ahead::Ahead;
+use super::user::Readings;
 use super::{Handle, failure};
 use crate::error::Result;
 use crate::ids::ThreadId;
@@ -18,6 +19,7 @@ const UNLOAD_WAIT: Duration = Duration::from_secs(1);
 pub struct Runtime {
     pub process: Handle,
     pub ahead: Ahead,
+    pub(super) readings: Readings,
     pub(super) state: watch::Sender<State>,
 }
 
@@ -46,7 +48,7 @@ pub struct Hold(pub(super) Arc<Runtime>);
 impl Runtime {
     pub(super) fn new(process: Handle, tidy: bool) -> Self {
         let state = watch::Sender::new(State { tidy, ..State::default() });
-        Self { process, ahead: Ahead::default(), state }
+        Self { process, ahead: Ahead::default(), readings: Readings::default(), state }
     }
 
     pub fn has_other_users(&self) -> bool {

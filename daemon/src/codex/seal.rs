@@ -42,6 +42,8 @@ pub struct Writable {
 pub struct Thread {
     pub id: ThreadId,
     pub model: Option<String>,
+    /// Codex has said that it has just what `confine_turn` would give a consult.
+    pub is_plain: bool,
 }
 
 impl Seal {
@@ -134,7 +136,11 @@ impl Seal {
             let message = "Codex did not give the job a read-only sandbox, so it was not started.";
             return Err(Code::CliContractChanged.error(message));
         }
-        Ok(Thread { id, model: opened["model"].as_str().map(str::to_owned) })
+        let is_plain = opened["sandbox"] == turn_policy(None)
+            && opened["approvalPolicy"] == "never"
+            && opened["activePermissionProfile"].is_null()
+            && !self.hides;
+        Ok(Thread { id, model: opened["model"].as_str().map(str::to_owned), is_plain })
     }
 }
 
@@ -164,9 +170,14 @@ pub async fn open(
     }
 }
 
-/// To be sent with each turn. It keeps the profile's denials and drops its name, which Codex would
+/// Gives the parameters of a turn its permissions.
+pub fn confine_turn(params: &mut Value, writable: Option<&Writable>) {
+    (params["sandboxPolicy"], params["approvalPolicy"]) = (turn_policy(writable), "never".into());
+}
+
+/// Sent with a turn, it keeps the profile's denials and drops its name, which Codex would
 /// otherwise store with the thread and then miss when the person resumes it in a terminal.
-pub fn turn_policy(writable: Option<&Writable>) -> Value {
+fn turn_policy(writable: Option<&Writable>) -> Value {
     match writable {
         None => json!({"type": "readOnly", "networkAccess": false}),
         Some(Writable { tree, scratch }) => json!({

@@ -64,6 +64,30 @@ pub enum Role {
 }
 
 impl Record {
+    pub(super) fn new(
+        id: ProcessId,
+        role: Role,
+        claimant: Claimant,
+        keeper: Identity,
+        mark: Mark,
+    ) -> Self {
+        Self {
+            id,
+            role,
+            claimant,
+            keeper,
+            mark,
+            started_at: time::now(),
+            position: 0,
+            works: BTreeSet::new(),
+            version: None,
+            capture: Capture::default(),
+            exit: None,
+            cleanup: None,
+            overdue: false,
+        }
+    }
+
     /// Of a runtime that has been cleaned up, only a line of history stays.
     pub(super) fn retire(&self, txn: &Txn, keep: Duration) -> Result<()> {
         if self.role != Role::Exec {
@@ -166,21 +190,8 @@ impl Supervisor {
                 }
                 keeper => keeper.context("starting a keeper")?,
             };
-            let record = Record {
-                id: id.clone(),
-                role,
-                claimant,
-                keeper,
-                mark,
-                started_at: time::now(),
-                position: 0,
-                works: turns.iter().map(|(work, _)| work.clone()).collect(),
-                version: None,
-                capture: Capture::default(),
-                exit: None,
-                cleanup: None,
-                overdue: false,
-            };
+            let mut record = Record::new(id.clone(), role, claimant, keeper, mark);
+            record.works.extend(turns.iter().map(|(work, _)| work.clone()));
             fault::point("keeper spawned").await;
             let intent = (record.clone(), turns.clone());
             let committed = this.store.write(move |txn| {

@@ -180,6 +180,10 @@ impl Turn {
         self.termination.is_none() && self.end.as_ref().is_none_or(goes_on)
     }
 
+    pub fn has_seen_a_turn(&self) -> bool {
+        self.tally.0 > 0
+    }
+
     /// Whether it is this turn's thread, or that of one of its sub-agents.
     pub fn concerns(&self, thread: &str) -> bool {
         self.thread.iter().chain(&self.helpers).any(|id| id.0 == thread)

@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 
@@ -10,7 +11,9 @@ use super::runtime::Runtime;
 use crate::error::{Code, Error, Result};
 use crate::ids;
 use crate::json::{entries, members};
+use crate::locks::Locks;
 
+#[derive(Clone)]
 pub struct UserSettings {
     pub config: Value,
     pub cwd: PathBuf,
@@ -18,8 +21,21 @@ pub struct UserSettings {
     layers: Vec<PathBuf>,
 }
 
+/// A runtime's readings by their directories, for as long as somebody waits for one.
+pub type Readings = Locks<PathBuf, Option<(Instant, Result<UserSettings>)>>;
+
 impl UserSettings {
+    /// Callers that come together share a reading, but none that began before they came.
     pub async fn read(runtime: &Runtime, cwd: &Path) -> Result<Self> {
+        let wanted_at = Instant::now();
+        let mut latest = runtime.readings.of(&cwd.to_owned()).lock_owned().await;
+        match &*latest {
+            Some((began, reading)) if *began > wanted_at => reading.clone(),
+            _ => latest.insert((Instant::now(), Self::ask(runtime, cwd).await)).1.clone(),
+        }
+    }
+
+    async fn ask(runtime: &Runtime, cwd: &Path) -> Result<Self> {
         let rejected = |error: Error| {
             let advice = "Mend that file, or call with isolation \"ignore-config\".";
             if error.is_rejection() {

@@ -1,5 +1,6 @@
 //! The differences that a review is about. Reading them writes nothing to the repository.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::files;
+use super::repository::Listing;
 use super::{Git, Oid, Omitted, Reason, Repository};
 use crate::error::{Code, Context, Result};
 
@@ -78,6 +80,27 @@ impl Revisions {
             ));
         }
         Ok(Self { base, head: Some(head) })
+    }
+
+    /// A set that has each of `paths` that is in the working tree or in either commit. All begin
+    /// with `./`.
+    pub async fn seen_among(
+        &self,
+        repository: &Repository,
+        paths: &[PathBuf],
+    ) -> Result<HashSet<PathBuf>> {
+        let mut files = Vec::new();
+        if !paths.is_empty() {
+            let Listing { tracked, untracked, submodules, .. } = repository.list(paths).await?;
+            files.extend(tracked.into_iter().chain(untracked));
+            files.extend(submodules.into_iter().map(|(path, _)| path));
+            for commit in [&self.base, &self.head].into_iter().flatten() {
+                let list = repository.git.command("ls-tree -r -z --name-only").arg(commit);
+                files.extend(list.arg("--").args(paths).paths().await?);
+            }
+        }
+        let steps = files.iter().flat_map(|file| file.ancestors());
+        Ok(steps.map(|path| Path::new(".").join(path)).collect())
     }
 
     /// Of `paths`, or of everything if there are none. `scratch` is for temporary files.

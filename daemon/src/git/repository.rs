@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::command::{path, records, split_once};
 use super::files::{self, Found};
-use super::{Git, Oid};
+use super::{Git, Oid, Omitted, Reason};
 use crate::codex::Environment;
 use crate::disk;
 use crate::error::{Code, Result};
@@ -35,6 +35,21 @@ pub struct Listing {
 }
 
 impl Listing {
+    /// What no snapshot has, however the files themselves are.
+    pub(super) fn gaps(&self, top: &Path) -> Vec<Omitted> {
+        let submodules = self.submodules.iter().map(|(path, _)| Reason::Submodule.of(path));
+        submodules
+            .chain(self.absent(top).map(|path| Reason::OutsideSparseCheckout.of(path)))
+            .collect()
+    }
+
+    /// All that a snapshot would leave out.
+    pub fn omitted(&self, top: &Path) -> Vec<Omitted> {
+        let unusable = |path| Some(files::look(top, path).omission()?.of(path));
+        let files = self.tracked.iter().chain(&self.untracked).map(PathBuf::as_path);
+        files.filter_map(unusable).chain(self.gaps(top)).collect()
+    }
+
     /// The tracked files that a sparse checkout leaves out.
     pub fn absent<'a>(&'a self, top: &Path) -> impl Iterator<Item = &'a PathBuf> {
         self.unwatched
@@ -150,11 +165,6 @@ impl Repository {
     /// A file as it is in a commit.
     pub async fn file(&self, commit: &Oid, path: &str) -> Option<Vec<u8>> {
         self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
-    }
-
-    pub async fn has(&self, commit: &Oid, path: &Path) -> bool {
-        let found = self.git.command("ls-tree").arg(commit).arg("--").arg(path).run().await;
-        found.is_ok_and(|entries| !entries.is_empty())
     }
 
     /// The tops of all the repository's working trees.

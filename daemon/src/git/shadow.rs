@@ -13,7 +13,7 @@ use codexd_proto::Home;
 use tempfile::TempDir;
 
 use super::files::{self, Found};
-use super::{Git, Oid, Omitted, Reason, Repository};
+use super::{Git, Oid, Omitted, Repository};
 use crate::codex::Environment;
 use crate::disk::put;
 use crate::error::{Context, Result};
@@ -113,10 +113,7 @@ impl Shadow {
         // In a home that is under version control, a snapshot must not hold the snapshots.
         let state = self.home.state.canonicalize().unwrap_or_default();
         let own = state.strip_prefix(&repository.top).ok();
-        let sparse: Vec<_> = listing
-            .absent(&repository.top)
-            .map(|path| Reason::OutsideSparseCheckout.of(path))
-            .collect();
+        let gaps = listing.gaps(&repository.top);
         let listed = listing.tracked.into_iter().chain(listing.untracked);
         let files: HashSet<_> =
             listed.filter(|path| own.is_none_or(|own| !path.starts_with(own))).collect();
@@ -124,9 +121,8 @@ impl Shadow {
         let stale = changed.into_iter().filter(|path| files.contains(path));
         let stale = files.difference(&known).cloned().chain(stale).collect();
         let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
-        omitted.extend(listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path)));
-        omitted.sort();
-        omitted.extend(sparse);
+        omitted.extend(gaps);
+        omitted.sort_by_key(|omitted| omitted.reason);
         let tree = draft.tree().await?;
         draft.keep(&self.cache())?;
         Ok(Snapshot { tree, omitted, files, submodules: listing.submodules })

@@ -29,11 +29,13 @@ pub struct Launched {
     pub hold: Option<Hold>,
     /// For a job on a live thread.
     pub thread: Option<Use>,
+    /// Its sealed thread has its permissions already. Saying them again costs Codex 8 ms.
+    is_confined: bool,
 }
 
 /// A job that lacks only the last step, after which Codex has its prompt.
 pub enum Prepared {
-    Thread(Hold, Box<Turn>),
+    Sealed { hold: Hold, turn: Box<Turn>, is_confined: bool },
     Live(Use, Box<Turn>),
     Exec(Program, Claimant),
 }
@@ -88,18 +90,20 @@ impl Prepared {
         let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
         (turn.thread, turn.model, turn.sealed) = (Some(thread.id), thread.model, true);
         turn.warnings = user.unconfined().map(skipped).collect();
-        Ok(Self::Thread(hold, Box::new(turn)))
+        let is_confined = thread.is_plain && writable.is_none();
+        Ok(Self::Sealed { hold, turn: Box::new(turn), is_confined })
     }
 
     pub async fn launch(self, jobs: &Jobs, job: &Job, prompt: &str) -> Result<Launched> {
         match self {
-            Self::Thread(hold, turn) => {
+            Self::Sealed { hold, turn, is_confined } => {
                 let turn = hold.process.follow(&job.id, *turn).await?;
                 Ok(Launched {
                     turn,
                     process: Some(hold.process.clone()),
                     hold: Some(hold),
                     thread: None,
+                    is_confined,
                 })
             }
             Self::Live(thread, turn) => {
@@ -109,6 +113,7 @@ impl Prepared {
                     process: Some(thread.process.clone()),
                     hold: None,
                     thread: Some(thread),
+                    is_confined: false,
                 })
             }
             Self::Exec(program, claimant) => {
@@ -119,7 +124,7 @@ impl Prepared {
 
     pub async fn discard(self, job: &Job) {
         match self {
-            Self::Thread(hold, turn) => {
+            Self::Sealed { hold, turn, .. } => {
                 if let Some(thread) = &turn.thread {
                     hold.unload(thread).await;
                 }
@@ -139,7 +144,13 @@ impl Launched {
                 .filter(|_| job.setup.is_some())
                 .and_then(|id| threads.find(&job.tether.subject, &id));
             let hold = core.pool.hold_of(&process).filter(|_| job.setup.is_none());
-            Self { turn, process: core.supervisor.process(&process), hold, thread }
+            Self {
+                turn,
+                process: core.supervisor.process(&process),
+                hold,
+                thread,
+                is_confined: false,
+            }
         }))
     }
 
@@ -168,16 +179,17 @@ impl Launched {
     pub fn start(&self, job: &Job, prompt: &str) {
         let mut params =
             json!({"threadId": self.turn.borrow().thread, "input": rpc::input(prompt)});
-        match &job.setup {
-            Some(setup) => setup.impose(&mut params),
-            None => {
+        match (&job.setup, &self.thread) {
+            (Some(setup), Some(thread)) => return thread.start_turn(&job.id, START, setup, params),
+            (Some(setup), None) => setup.impose(&mut params),
+            (None, _) => {
                 (params["model"], params["effort"]) =
                     (json!(job.options.model), json!(job.options.reasoning_effort));
-                (params["outputSchema"], params["sandboxPolicy"]) = (
-                    job.answer_schema(),
-                    seal::turn_policy(job.delegation.as_ref().map(Delegation::writable).as_ref()),
-                );
-                params["approvalPolicy"] = "never".into();
+                params["outputSchema"] = job.answer_schema();
+                if !self.is_confined {
+                    let writable = job.delegation.as_ref().map(Delegation::writable);
+                    seal::confine_turn(&mut params, writable.as_ref());
+                }
             }
         }
         if let Some(process) =

@@ -22,9 +22,15 @@ use crate::store::{Read, Table, Txn, events};
 use crate::work::workspace::Source;
 use crate::{redact, time};
 
-/// Kept as plain JSON, so that one of a later format can be told from a damaged one.
-pub const OUTCOMES: Table<Value> = Table::new("job_outcomes");
+pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");
+/// The same records, as far as any format shares them. It tells a later one from a damaged one.
+const FORMATS: Table<Format> = Table::new("job_outcomes");
 const FORMAT: u64 = 1;
+
+#[derive(Deserialize)]
+struct Format {
+    format: u64,
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Outcome {
@@ -184,18 +190,19 @@ impl Outcome {
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
-        txn.put(OUTCOMES, &self.meta.job_id, &json!(self))
+        txn.put(OUTCOMES, &self.meta.job_id, self)
     }
 
     pub fn load(store: &impl Read, id: &WorkId) -> Result<Self> {
-        let stored = store.get(OUTCOMES, id)?.unwrap_or_default();
-        if stored["format"].as_u64().is_some_and(|format| format > FORMAT) {
-            return Err(Code::JobResultIncompatible.error(
-                "This result was stored by a newer codexd. It is kept: upgrade to read it.",
-            ));
+        match store.get(OUTCOMES, id) {
+            Ok(Some(outcome)) if outcome.format <= FORMAT => Ok(outcome),
+            _ if store.get(FORMATS, id)?.is_some_and(|stored| stored.format > FORMAT) => {
+                Err(Code::JobResultIncompatible.error(
+                    "This result was stored by a newer codexd. It is kept: upgrade to read it.",
+                ))
+            }
+            _ => Err(Error::internal("The stored result is damaged. It is kept.")),
         }
-        Self::deserialize(stored)
-            .map_err(|_| Error::internal("The stored result is damaged. It is kept."))
     }
 }
 

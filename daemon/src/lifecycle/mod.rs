@@ -13,7 +13,7 @@ use std::time::Duration;
 use codexd_proto::{CLEANUP_PENDING, Home, socket};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use self::handover::Handover;
@@ -64,6 +64,7 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let listener = activation.map_or_else(|| socket::listen(&home.socket()), Activation::listener);
     let listener = listener.context(home.socket().display())?;
     tokio::spawn(transport::serve(daemon.clone(), listener));
+    tokio::spawn(shrink_after_work(daemon.core.store.commits()));
     tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
     sd_notify::notify(&[NotifyState::Ready]).context("telling systemd")?;
     if origin == Origin::Launcher {
@@ -115,6 +116,14 @@ async fn stop(daemon: &Daemon) -> bool {
     let left = core.supervisor.processes();
     left.iter().for_each(Handle::dismiss);
     left.is_empty()
+}
+
+/// Gives back the memory that a burst of work has needed.
+async fn shrink_after_work(mut commits: watch::Receiver<()>) {
+    while commits.changed().await.is_ok() {
+        while let Ok(Ok(())) = timeout(Duration::from_secs(1), commits.changed()).await {}
+        process::return_free_pages();
+    }
 }
 
 /// Makes the private directories.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::error::Result;
-use crate::git::{Reason, Repository};
+use crate::git::Repository;
 use crate::jobs::Offer;
 use crate::jobs::delegate::{Contents, Delegation};
 use crate::jobs::record::{Job, Kind};
@@ -80,16 +80,7 @@ impl Operation for DryRun {
         let workspace = run.workspace(call)?.path;
         let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let listing = repository.list(&[]).await?;
-        let nested =
-            listing.untracked.iter().filter(|path| repository.top.join(path).join(".git").exists());
-        let submodules = listing.submodules.iter().map(|(path, _)| Reason::Submodule.of(path));
-        let omitted = nested
-            .map(|path| Reason::NestedRepository.of(path))
-            .chain(submodules)
-            .chain(
-                listing.absent(&repository.top).map(|path| Reason::OutsideSparseCheckout.of(path)),
-            )
-            .collect();
+        let omitted = tokio::task::block_in_place(|| listing.omitted(&repository.top));
         let files = listing.tracked.iter().chain(&listing.untracked);
         let contents = Contents::new(&call.core().settings, &repository.top, files, omitted);
         let prompt = contents.prompt(&task);

@@ -168,12 +168,19 @@ impl Subject {
         // A subject that is kept to a part of the repository gets that part reviewed.
         let whole = call.granted(repository.top.clone()).is_err().then(|| PathBuf::from("."));
         let named = if self.paths.is_empty() { whole.as_slice() } else { &self.paths };
-        let mut paths = Vec::new();
-        for (index, path) in named.iter().enumerate() {
-            paths.push(locate(call, &repository, &revisions, &workspace.join(path)).await?.ok_or_else(|| {
-                let message = format!("paths[{index}], {path:?}, is nothing that git sees in this repository: it is missing, ignored, or in a submodule. Patterns are not expanded, and a revision goes in base or commit.");
-                Code::InvalidPaths.error(message).detail("field", "paths")
-            })?);
+        let located = named.iter().map(|path| locate(call, &repository, &workspace.join(path)));
+        let located = located.collect::<Result<Vec<_>>>()?;
+        let paths: Vec<_> = located.iter().flatten().cloned().collect();
+        let seen = revisions.seen_among(&repository, &paths).await?;
+        let is_unseen = |path: &Option<PathBuf>| path.as_ref().is_none_or(|it| !seen.contains(it));
+        if let Some(index) = located.iter().position(is_unseen) {
+            let message = format!(
+                "paths[{index}], {:?}, is nothing that git sees in this repository: it is missing, \
+                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in base \
+                 or commit.",
+                named[index]
+            );
+            return Err(Code::InvalidPaths.error(message).detail("field", "paths"));
         }
         let untracked = match self.untracked {
             None | Some(Untracked::Include) => true,
@@ -193,13 +200,8 @@ impl Subject {
     }
 }
 
-/// The path from the top of the repository. Nothing if it is outside, or is in neither version.
-async fn locate(
-    call: &Call,
-    repository: &Repository,
-    revisions: &Revisions,
-    path: &Path,
-) -> Result<Option<PathBuf>> {
+/// The path from the top of the repository. Nothing if it is outside.
+fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<PathBuf>> {
     // The last step may be a link that is itself under review.
     let real = match path.parent().zip(path.file_name()) {
         Some((parent, name))
@@ -213,11 +215,5 @@ async fn locate(
         return Ok(None);
     };
     call.granted(repository.top.join(inner))?;
-    let inner = Path::new(".").join(inner);
-    let listing = repository.list(std::slice::from_ref(&inner)).await?;
-    let mut exists = listing.tracked.len() + listing.untracked.len() + listing.submodules.len() > 0;
-    for commit in [&revisions.base, &revisions.head].into_iter().flatten() {
-        exists = exists || repository.has(commit, &inner).await;
-    }
-    Ok(exists.then_some(inner))
+    Ok(Some(Path::new(".").join(inner)))
 }

@@ -24,11 +24,22 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// Left to itself, glibc keeps as much memory as the largest message has ever needed.
 #[allow(unsafe_code)]
 pub fn return_large_blocks() {
-    // SAFETY: it only sets a number, under the allocator's own lock.
+    // SAFETY: it only sets numbers, under the allocator's own lock.
     #[cfg(target_env = "gnu")]
     unsafe {
         nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 512 << 10);
         nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 2 << 20);
+        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+    }
+}
+
+/// The same for the free pages between the blocks that are in use.
+#[allow(unsafe_code)]
+pub fn return_free_pages() {
+    // SAFETY: it touches only free memory, under the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        nix::libc::malloc_trim(0);
     }
 }
 

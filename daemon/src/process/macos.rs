@@ -19,6 +19,8 @@ pub fn adopt_orphans() -> io::Result<()> {
 /// This allocator does so by itself.
 pub fn return_large_blocks() {}
 
+pub fn return_free_pages() {}
+
 pub fn boot() -> &'static str {
     // Start times count from the epoch here, so they tell boots apart by themselves. The time of
     // boot would not do: it moves when the clock is set.

@@ -18,7 +18,7 @@ use std::sync::LazyLock;
 
 pub use self::activation::Activation;
 pub use self::mark::Mark;
-pub use self::system::{SUBREAPING, adopt_orphans, return_large_blocks};
+pub use self::system::{SUBREAPING, adopt_orphans, return_free_pages, return_large_blocks};
 pub use self::table::{Identity, Process, ProcessTable};
 
 /// Another run of `codexd`: the one now installed where this one was started from.

@@ -137,7 +137,7 @@ impl Setup {
             == (&other.cwd, &other.policy, &other.approval_policy, &other.reviewer)
     }
 
-    /// The members that give a turn its permissions. They go with every turn.
+    /// The members that give a turn, and those after it, their permissions.
     pub fn impose(&self, params: &mut Value) {
         (params["sandboxPolicy"], params["permissions"]) = match &self.policy {
             Policy::Sandbox(policy) => (policy.clone(), Value::Null),

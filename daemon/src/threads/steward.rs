@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -36,6 +36,8 @@ pub struct Loaded {
     pub(super) users: watch::Sender<usize>,
     /// Where work that may still be running can write, beside what the setup says now.
     also_writes: Mutex<BTreeSet<PathBuf>>,
+    /// The setup that it was loaded with, unless Codex may have been told anything else since.
+    only_setup: Mutex<Option<Setup>>,
     private: bool,
     /// Whether Codex really has it, which a crash can leave in doubt.
     verified: OnceCell<bool>,
@@ -59,6 +61,7 @@ pub fn spawn(
         process: hold.process.clone(),
         turn,
         private: thread.setup.policy.is_unconfined(),
+        only_setup: Mutex::new(is_new.then(|| thread.setup.clone())),
         record: watch::Sender::new(thread),
         users: watch::Sender::new(0),
         also_writes: Mutex::default(),
@@ -90,6 +93,22 @@ pub fn spawn(
 }
 
 impl Loaded {
+    /// Asks for a turn, once for each key. Its permissions go with it, unless the thread has run
+    /// with these and never with others: saying them again costs Codex 8 ms.
+    pub fn start_turn(&self, work: &WorkId, key: &str, setup: &Setup, mut params: Value) {
+        let mut only_setup = self.only_setup.lock();
+        only_setup.take_if(|only| only != setup);
+        if only_setup.is_none() || !self.turn.borrow().has_seen_a_turn() {
+            setup.impose(&mut params);
+        }
+        self.process.request_once(work, key, "turn/start", params);
+    }
+
+    /// Before any other request that could change the thread's permissions.
+    pub fn doubt_setup(&self) {
+        *self.only_setup.lock() = None;
+    }
+
     /// Stops what runs on the thread, unloads it and ends its commands.
     pub async fn release(&self) -> Method {
         self.closing.cancel();

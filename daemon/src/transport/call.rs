@@ -49,7 +49,7 @@ pub async fn begin(
     daemon: &Arc<Daemon>,
     caller: Arc<Caller>,
     start: Start,
-    inputs: Streaming<Input>,
+    mut inputs: Streaming<Input>,
 ) -> Result<mpsc::Receiver<Result<Output, Status>>, Status> {
     let (call, questions) = prepare(daemon, caller, &start);
     let unknown = || Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)));
@@ -73,7 +73,7 @@ pub async fn begin(
         };
         let outcome = tokio::select! {
             outcome = invoke => outcome,
-            never = listen(&call, inputs) => never,
+            never = listen(&call, &mut inputs) => never,
             never = stream(updates, &outputs) => never,
             never = ask(questions, &outputs) => never,
             never = report(&call, &outputs), if start.progress => never,
@@ -83,8 +83,9 @@ pub async fn begin(
         let _ = outputs
             .send(said(output::Output::Reply(encode(outcome, set == Some(Set::Conversation)))))
             .await;
-        // The client closes the stream when it has the reply, and until then the daemon stays.
-        outputs.closed().await;
+        drop(outputs);
+        // The client closes its side when it has the reply, and until then the daemon stays.
+        while let Ok(Some(_)) = inputs.message().await {}
     });
     Ok(receiver)
 }
@@ -111,7 +112,7 @@ fn encode(outcome: Result<Value>, is_conversation: bool) -> Reply {
     Reply { json, failed, texts }
 }
 
-async fn listen<T>(call: &Call, mut inputs: Streaming<Input>) -> T {
+async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
     // The client keeps its side open for as long as it waits.
     while let Ok(Some(Input { input })) = inputs.message().await {
         match input {

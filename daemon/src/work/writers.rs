@@ -1,20 +1,19 @@
 //! One writer for each thread, among this daemon's work. Codex's own lock keeps others out.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
+use crate::locks::Locks;
 
 pub type Writer = tokio::sync::OwnedMutexGuard<()>;
 
 #[derive(Default)]
 pub struct Writers {
-    locks: Mutex<HashMap<ThreadId, Weak<tokio::sync::Mutex<()>>>>,
+    locks: Locks<ThreadId>,
     /// A token for each wait, by the thread that it is for.
     waiting: watch::Sender<Vec<(ThreadId, Weak<()>)>>,
 }
@@ -30,7 +29,7 @@ impl Writers {
             waiting.retain(|(_, token)| token.strong_count() > 0);
             waiting.push((thread.clone(), Arc::downgrade(&token)));
         });
-        self.lock(thread).lock_owned().await
+        self.locks.of(thread).lock_owned().await
     }
 
     /// Returns when somebody waits for the thread.
@@ -49,16 +48,6 @@ impl Writers {
 
     /// For work that is already writing the thread.
     pub fn take(&self, thread: &ThreadId) -> Option<Writer> {
-        self.lock(thread).try_lock_owned().ok()
-    }
-
-    fn lock(&self, thread: &ThreadId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut locks = self.locks.lock();
-        locks.get(thread).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lock = Arc::default();
-            locks.retain(|_, lock| lock.strong_count() > 0);
-            locks.insert(thread.clone(), Arc::downgrade(&lock));
-            lock
-        })
+        self.locks.of(thread).try_lock_owned().ok()
     }
 }

@@ -50,6 +50,11 @@ impl Process {
         tasks.filter_map(|task| number(&task.path().join("status"), field)).sum()
     }
 
+    /// The most that was ever resident, in kB.
+    pub fn peak_memory(&self) -> u64 {
+        number(Path::new(&format!("/proc/{}/status", self.pid)), "VmHWM").unwrap()
+    }
+
     /// Resident memory that is not backed by a file, in kB.
     pub fn own_memory(&self) -> u64 {
         number(Path::new(&format!("/proc/{}/status", self.pid)), "RssAnon").unwrap()

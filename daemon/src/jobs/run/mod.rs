@@ -222,7 +222,10 @@ impl Run {
         self.live.advance(Stage::Running);
     }
 
-    async fn clean_up(&mut self, Launched { mut turn, process, hold, thread }: Launched) -> Method {
+    async fn clean_up(
+        &mut self,
+        Launched { mut turn, process, hold, thread, .. }: Launched,
+    ) -> Method {
         let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
         let method = match (hold, thread.map(Use::end)) {
             (Some(hold), _) => {

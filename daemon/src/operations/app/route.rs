@@ -47,9 +47,12 @@ impl Plan {
     async fn send(self, call: &Call) -> Result<Value> {
         let Self { method, params, scope, thread, setup } = self;
         let (threads, subject, method) = (&call.daemon.threads, &scope.subject, method.as_str());
+        let loaded = thread.as_ref().and_then(|id| threads.peek(subject, id));
+        if methods::risk(method) != Risk::ReadOnly && method != "turn/start" {
+            loaded.iter().for_each(|loaded| loaded.doubt_setup());
+        }
         // Loading the thread would set its Goal going first.
-        let ends_goal = stops_goal(method, &params)
-            && thread.as_ref().is_some_and(|id| threads.peek(subject, id).is_none());
+        let ends_goal = stops_goal(method, &params) && loaded.is_none();
         match (method, thread, setup.filter(|_| !ends_goal)) {
             ("thread/start" | "thread/fork", _, Some(setup)) => {
                 Ok(threads.start(scope.wish(call, setup), params).await?.1)
@@ -93,7 +96,7 @@ async fn on_thread(
     id: &ThreadId,
     wish: Wish,
     method: &str,
-    mut params: Value,
+    params: Value,
 ) -> Result<Value> {
     let (is_resume, setup) = (method == "thread/resume", wish.setup.clone());
     let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
@@ -104,11 +107,11 @@ async fn on_thread(
             Threads::apply(&thread, &setup, thread.process.request(method, params).await?).await
         }
         _ if ONCE.contains(&method) => {
-            if method == "turn/start" {
-                setup.impose(&mut params);
-            }
             let (key, mut turn) = (call.request.as_ref(), thread.turn.clone());
-            thread.process.request_once(&thread.work, key, method, params);
+            match method {
+                "turn/start" => thread.start_turn(&thread.work, key, &setup, params),
+                _ => thread.process.request_once(&thread.work, key, method, params),
+            }
             let _ =
                 turn.wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some()).await;
             let turn = turn.borrow();

@@ -4,6 +4,7 @@ mod create;
 mod judge;
 mod record;
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -87,9 +88,9 @@ impl Which {
 }
 
 pub async fn newest(call: &Call, limit: usize) -> Result<Vec<Value>> {
-    let mut views = Vec::new();
+    let (mut views, mut trees) = (Vec::new(), Trees::default());
     for run in Run::newest(&call.core().store, call.viewer(), limit)? {
-        let mut view = run.view(&observe_with_tree(call, &run).await?);
+        let mut view = run.view(&trees.observe(call, &run).await?);
         view.as_object_mut().map(|view| view.shift_remove("evidence"));
         views.push(view);
     }
@@ -134,15 +135,25 @@ fn observe(call: &Call, run: &Run) -> Result<Observed> {
     })
 }
 
-/// Git is asked only where a check has run. A tree that can't be read counts as changed.
 async fn observe_with_tree(call: &Call, run: &Run) -> Result<Observed> {
-    let mut tree = None;
-    if run.ended_at().is_none()
-        && run.acceptance_criteria.iter().any(|criterion| criterion.repository_digest.is_some())
-    {
-        let digest =
-            runs::digest(call.core(), &run.head.subject, &call.caller.environment, &run.workspace);
-        tree = Some(digest.await.unwrap_or_default());
+    Trees::default().observe(call, run).await
+}
+
+/// The digests that one call has taken, so that many runs in one workspace cost one look.
+#[derive(Default)]
+struct Trees(HashMap<PathBuf, String>);
+
+impl Trees {
+    /// Git is asked only where a check has run. A tree that can't be read counts as changed.
+    async fn observe(&mut self, call: &Call, run: &Run) -> Result<Observed> {
+        let was_checked = run.ended_at().is_none()
+            && run.acceptance_criteria.iter().any(|it| it.repository_digest.is_some());
+        if was_checked && !self.0.contains_key(&run.workspace) {
+            let (subject, environment) = (&run.head.subject, &call.caller.environment);
+            let digest = runs::digest(call.core(), subject, environment, &run.workspace).await;
+            self.0.insert(run.workspace.clone(), digest.unwrap_or_default());
+        }
+        let tree = self.0.get(&run.workspace).filter(|_| was_checked).cloned();
+        Ok(Observed { tree, ..observe(call, run)? })
     }
-    Ok(Observed { tree, ..observe(call, run)? })
 }

@@ -178,3 +178,68 @@ async fn converse(
         ended = speak => ended,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use codexd_proto::keeper::{Attach, Empty};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use tokio::io::AsyncWriteExt;
+
+    use super::*;
+
+    fn any_order() -> impl Strategy<Value = order::Order> {
+        let write = |(data, key): (Vec<u8>, _)| Write { data: data.into(), key };
+        prop_oneof![
+            any::<u64>().prop_map(order::Order::Stored),
+            any::<(Vec<u8>, String)>().prop_map(write).prop_map(order::Order::Write),
+            Just(order::Order::Stop(Empty {})),
+        ]
+    }
+
+    fn frame(body: &[u8]) -> Vec<u8> {
+        [&(body.len() as u32).to_be_bytes(), body].concat()
+    }
+
+    /// The orders that a keeper takes from these bytes.
+    async fn heard(bytes: &[u8], chunk: usize) -> Vec<order::Order> {
+        let (mut daemon, keeper) = UnixStream::pair().unwrap();
+        let (spool, (orders, mut inbox)) =
+            (watch::Sender::new(Spool::default()), mpsc::unbounded_channel());
+        let send = async move {
+            for piece in bytes.chunks(chunk) {
+                let _ = daemon.write_all(piece).await;
+                tokio::task::yield_now().await;
+            }
+            let _ = daemon.shutdown().await;
+            daemon
+        };
+        let _ = tokio::join!(send, converse(keeper, spool.subscribe(), orders));
+        std::iter::from_fn(|| inbox.try_recv().ok()).collect()
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        /// A daemon can die at any byte, and a later one can send what this keeper doesn't know.
+        #[test]
+        fn only_whole_orders_count_and_nothing_after_them_does_harm(
+            orders in vec(any_order(), 0..6), cut in any::<prop::sample::Index>(),
+            junk in vec(any::<u8>(), 0..40), chunk in 1..300usize, after: u64,
+        ) {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            let encode = |order| frame(&Order { order: Some(order) }.encode_to_vec());
+            let attach = encode(order::Order::Attach(Attach { protocol: link::PROTOCOL, after }));
+            let frames: Vec<_> = orders.iter().cloned().map(encode).collect();
+            let whole = [attach.clone(), frames.concat()].concat();
+
+            let cut = cut.index(whole.len() + 1);
+            let fits = |count: &usize| attach.len() + frames[..*count].concat().len() <= cut;
+            let complete = (0..=orders.len()).rfind(fits).unwrap_or(0);
+            prop_assert_eq!(runtime.block_on(heard(&whole[..cut], chunk)), &orders[..complete]);
+
+            let garbled = runtime.block_on(heard(&[whole, frame(&junk)].concat(), chunk));
+            prop_assert!(garbled.starts_with(&orders) && garbled.len() <= orders.len() + 1);
+        }
+    }
+}

@@ -1,13 +1,12 @@
 //! Codex's own requests. Each gets exactly one answer.
 
 use codexd_proto::keeper::Memo;
-use codexd_proto::keeper::order::Order;
 use serde_json::{Value, json};
 
-use super::approval::{Answer, Approval, Kind, State};
-use super::listener::Listener;
-use super::rpc;
-use super::turn::End;
+use super::Listener;
+use crate::codex::approval::{Answer, Approval, Kind, State};
+use crate::codex::rpc;
+use crate::codex::turn::End;
 use crate::ids::{self, ApprovalId, ThreadId, WorkId};
 use crate::{redact, time};
 
@@ -52,10 +51,7 @@ impl Listener {
         );
         track.approvals.push(approval.clone());
         track.turn.set_pending([&track.turn.pending[..], std::slice::from_ref(&approval)].concat());
-        self.outbox.push(Order::Keep(Memo {
-            key: approval.id.0.clone(),
-            data: params.to_string().into(),
-        }));
+        self.memos.push(Memo { key: approval.id.0.clone(), data: params.to_string().into() });
         self.unredacted.insert(approval.id, params);
         self.mirror();
     }
@@ -104,8 +100,7 @@ impl Listener {
                 }
                 track.record("request.settled", json!({"id": approval.id, "state": answer.state}));
                 self.unredacted.remove(&approval.id);
-                self.outbox
-                    .push(Order::Keep(Memo { key: approval.id.0.clone(), ..Memo::default() }));
+                self.memos.push(Memo { key: approval.id.0.clone(), ..Memo::default() });
                 track.approvals.push(Approval {
                     state: answer.state,
                     answered_by: answer.by.clone(),

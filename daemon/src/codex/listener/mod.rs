@@ -1,20 +1,24 @@
 //! Makes sense of one process's output, and says what to write back. It does no I/O.
 
+mod asking;
+mod window;
+
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::Bytes;
 use codexd_proto::keeper::order::Order;
-use codexd_proto::keeper::{Oversized, Write};
+use codexd_proto::keeper::{Memo, Oversized, Write};
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
-use super::quota::Quota;
-use super::supervisor::{Record, Role};
-use super::termination::Exit;
-use super::track::{NOTIFICATION, Track};
-use super::turn::{End, Halt, Turn};
-use super::{Failure, rpc};
+use self::window::Window;
+use crate::codex::quota::Quota;
+use crate::codex::supervisor::{Record, Role};
+use crate::codex::termination::Exit;
+use crate::codex::track::{NOTIFICATION, Track};
+use crate::codex::turn::{End, Halt, Turn};
+use crate::codex::{Failure, rpc};
 use crate::error::{Code, Result};
 use crate::ids::{self, ApprovalId, ThreadId, WorkId};
 use crate::process::sweep::Method;
@@ -23,11 +27,12 @@ use crate::text;
 pub struct Listener {
     pub record: Record,
     pub tracks: HashMap<WorkId, Track>,
-    /// For the keeper.
-    pub outbox: Vec<Order>,
+    /// For the keeper to hold or to forget.
+    memos: Vec<Memo>,
+    window: Window,
     /// The requests that wait for an answer, as Codex sent them.
     pub(super) unredacted: HashMap<ApprovalId, Value>,
-    pub(super) answer_time: Duration,
+    answer_time: Duration,
     /// The keys of the writes that `enforce` has made already.
     enforced: HashSet<String>,
     pub quota: Option<Quota>,
@@ -42,7 +47,8 @@ impl Listener {
         Self {
             record,
             tracks,
-            outbox: Vec::new(),
+            memos: Vec::new(),
+            window: Window::default(),
             unredacted: HashMap::new(),
             answer_time,
             enforced: HashSet::new(),
@@ -50,6 +56,11 @@ impl Listener {
             requests,
             unloading,
         }
+    }
+
+    /// What the keeper is to be told now.
+    pub fn orders(&mut self) -> impl Iterator<Item = Order> {
+        self.memos.drain(..).map(Order::Keep).chain(self.window.by_ref().map(Order::Write))
     }
 
     pub fn request(&mut self, method: &str, params: Value, reply: oneshot::Sender<Result<Value>>) {
@@ -207,6 +218,7 @@ impl Listener {
     }
 
     fn response(&mut self, id: &str, result: Value, error: Option<rpc::Rejection>) {
+        self.window.answered(id);
         if id == rpc::HANDSHAKE {
             self.record.version = Some(rpc::version(&result));
         } else if let Some(reply) = self.requests.remove(id) {
@@ -259,7 +271,10 @@ impl Listener {
         }
     }
 
-    pub(super) fn send(&mut self, key: String, line: String) {
-        self.outbox.push(Order::Write(Write { data: Bytes::from(line), key }));
+    fn send(&mut self, key: String, line: String) {
+        self.window.push(Write { data: Bytes::from(line), key });
     }
 }
+
+#[cfg(test)]
+mod tests;
