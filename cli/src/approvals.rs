@@ -41,8 +41,9 @@ pub fn describe(request: &Value) -> String {
         "reason",
     ];
     let details = shown
-        .iter()
+        .into_iter()
         .map(|name| (name, &request["details"][name]))
+        .chain([("arguments", &request["details"]["_meta"]["tool_params"])])
         .filter(|(_, value)| !value.is_null());
     // Indented, so that a line of a command can't pass for the next request.
     let details: String = details

@@ -211,6 +211,12 @@ impl Error {
         self
     }
 
+    /// Where the code alone does not say.
+    pub fn temporary(mut self, is_temporary: bool) -> Self {
+        self.0.temporary = is_temporary;
+        self
+    }
+
     pub fn retry_after(mut self, wait: Option<Duration>) -> Self {
         self.0.retry_after_ms = wait.map(|wait| wait.as_millis() as u64);
         self

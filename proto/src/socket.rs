@@ -24,6 +24,10 @@ pub fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
+pub async fn is_deaf(path: &Path) -> bool {
+    connect(path).await.is_err_and(|error| is_absent(&error))
+}
+
 /// Whether a failure to connect means that nothing listens there.
 pub fn is_absent(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused)

@@ -6,12 +6,13 @@ use rmcp::model::{
     CallToolRequestParams, ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult,
     ProtocolVersion,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, RequestHandle};
 use rmcp::{Peer, RoleServer};
 use serde_json::{Value, json};
 
 pub fn can_ask(context: &RequestContext<RoleServer>) -> bool {
-    context.client_capabilities().is_some_and(|capabilities| capabilities.elicitation.is_some())
+    let capabilities = context.client_capabilities();
+    capabilities.is_some_and(|all| all.elicitation.as_ref().is_some_and(|it| it.supports_form()))
 }
 
 /// The result that asks, on a revision that asks in that way.
@@ -37,8 +38,27 @@ pub fn answers(request: &CallToolRequestParams) -> Vec<Form> {
 
 /// A form that can't be shown counts as dismissed.
 pub async fn ask(peer: Peer<RoleServer>, question: Form) -> Form {
-    let answer = async { peer.create_elicitation(params(&question)?).await.ok() }.await;
+    let answer = async {
+        let request = ElicitRequest::new(params(&question)?).into();
+        let mut shown =
+            Shown(peer.send_cancellable_request(request, Default::default()).await.ok());
+        let answer = (&mut shown.0.as_mut()?.rx).await;
+        shown.0 = None;
+        answer.ok()?.ok()
+    };
+    let answer = answer.await;
     form(question.id, &answer.map_or(json!({"action": "cancel"}), |answer| json!(answer)))
+}
+
+/// A form on the screen. The client is told to close it if its call ends first.
+struct Shown(Option<RequestHandle<RoleServer>>);
+
+impl Drop for Shown {
+    fn drop(&mut self) {
+        if let Some(request) = self.0.take() {
+            tokio::spawn(request.cancel(Some("It needs no answer any more.".to_owned())));
+        }
+    }
 }
 
 fn params(question: &Form) -> Option<ElicitRequestParams> {

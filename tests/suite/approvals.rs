@@ -164,11 +164,17 @@ fn a_codex_call_puts_approvals_to_the_person_and_its_job_says_that_it_waits() {
     world.daemon().kill();
     editor.fill_in(&form, json!({"action": "accept", "content": {}}));
 
-    assert_says(&editor.form(1)["params"]["message"], "patched\\nline");
+    let change = format!("add {}/patched\\nline", world.repo.display());
+    assert_says(&editor.form(1)["params"]["message"], &change);
     let id = editor.status(&job)["pending"][0]["id"].take();
     assert!(world.ctl(&["approve", id.as_str().unwrap()]).status.success());
     assert_eq!(call.ok()["content"], "both");
     world.sh("ls ~/one patched");
+    let withdraws = |message: &serde_json::Value| {
+        message["method"] == "notifications/cancelled"
+            && message["params"]["requestId"] == editor.form(1)["id"]
+    };
+    codexd_harness::until("the form is closed", || editor.received().iter().any(withdraws));
 }
 
 #[test]
@@ -208,4 +214,32 @@ fn questions_and_an_mcp_servers_approval_are_answered_too() {
     assert!(world.ctl(&["approve", request["id"].as_str().unwrap()]).status.success());
     editor.wait(&thread);
     assert!(world.repo.join("written").exists());
+}
+
+#[test]
+fn the_person_sees_a_questions_options_and_a_tools_arguments() {
+    let world = world();
+    world.codex_settings(&format!(
+        "features.default_mode_request_user_input = true\n{}",
+        mcp_server()
+    ));
+    let editor = editor_with_forms(&world);
+    let options = ["red", "blue"].map(|label| json!({"label": label, "description": "paint"}));
+    let questions = json!({"questions": [{"id": "colour", "header": "Colour", "question": "Which?", "options": options}]});
+    let prompt =
+        format!("<<function message_user.request_user_input {questions}>> <<tool mine write>>");
+    let call = editor.begin("codex", json!({"prompt": prompt}));
+    assert_says(&editor.form(0)["params"]["message"], "Which?\\n- red: paint\\n- blue: paint");
+    editor.fill_in(&editor.form(0), json!({"action": "accept", "content": {"colour": "blue"}}));
+    let arguments = r#"{"target":"all"}"#;
+    assert_says(editor.form(1)["params"]["message"].as_str().unwrap(), arguments);
+    assert_says(&codexd_harness::stdout(&world.ctl(&["approvals"])), arguments);
+    editor.fill_in(&editor.form(1), json!({"action": "decline"}));
+    call.ok();
+
+    let links_only = json!({"elicitation": {"url": {}}});
+    let editor = Editor::with_capabilities(world.program("codexd-mcp", &[]), links_only);
+    let request = editor.turn(&editor.thread(json!({})), "<<escalate true>>")["pending"][0].take();
+    let (tool, yes) = (request["reply"]["tool"].as_str().unwrap(), &request["reply"]["arguments"]);
+    editor.refused(tool, yes.clone(), "permission_denied");
 }

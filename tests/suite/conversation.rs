@@ -115,3 +115,13 @@ fn a_command_that_a_turn_leaves_running_keeps_its_job_unconfirmed_until_it_ends(
     sleep.kill();
     until("cleanup is confirmed", || editor.status(&job["job_id"])["cleanup_confirmed"] == true);
 }
+
+#[test]
+fn an_answer_in_parts_comes_whole_and_only_once() {
+    let world = world();
+    let editor = world.editor();
+    let first = editor.call("codex", json!({"prompt": "<<parts one two>>"}));
+    assert_eq!(first["content"], "one\n\ntwo");
+    assert_eq!(editor.turn(&first["threadId"], "<<say three>>")["final_message"], "three");
+    assert_eq!(editor.ask(r#"<<parts aside {"summary": "whole"}>>"#)["summary"], "whole");
+}

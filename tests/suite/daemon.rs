@@ -150,3 +150,13 @@ fn codexd_home_gives_a_daemon_of_its_own() {
         (Some(3), Some(0))
     );
 }
+
+#[test]
+fn a_daemon_that_has_lost_its_socket_is_reached_again() {
+    let world = world();
+    let job = world.editor().start("<<hold end>>");
+    let daemon = world.daemon();
+    world.sh("rm ~/.local/state/codexd/codexd.sock");
+    assert_eq!(world.editor().status(&job)["status"], "running");
+    assert_eq!(world.daemon(), daemon);
+}

@@ -226,3 +226,13 @@ fn a_repository_that_has_lost_its_objects_still_serves_and_the_stored_patch_stil
     world.sh(&format!("{}/codexctl diff {job} | git apply", world.programs.display()));
     assert_eq!(fs::read(world.repo.join("a.txt")).unwrap(), b"caf\xe9\r");
 }
+
+#[test]
+fn objects_that_a_power_cut_has_emptied_are_made_again() {
+    let world = world();
+    let editor = world.editor();
+    world.sh("echo uncommitted > new");
+    editor.await_cleanup(&editor.delegate("true")["meta"]["job_id"]);
+    world.sh("cd ~/.local/state/codexd/repositories/*/ && rm -r slots && for object in objects/??/*; do rm -f $object && : > $object && chmod 444 $object; done");
+    assert_says(&editor.delegate("cp new copy")["diff"], "+uncommitted");
+}

@@ -147,7 +147,11 @@ fn a_failure_is_classified_by_its_type_and_not_by_its_words() {
     let editor = world.editor();
     assert_eq!(editor.ask("<<say 429 rate limit, 401 Unauthorized>>")["ok"], true);
     let job = editor.start("<<fail 500>>");
-    assert_eq!(editor.outcome(&job)["error"]["code"], "codex_failed");
+    let error = editor.outcome(&job)["error"].take();
+    assert_eq!((&error["code"], &error["temporary"]), (&json!("codex_failed"), &json!(true)));
+    let error =
+        editor.refused("codex_consult", json!({"question": "<<fail 400>>"}), "codex_failed");
+    assert_eq!(error["temporary"], false);
     let status = editor.status(&job);
     assert_eq!((&status["status"], &status["result_ok"]), (&json!("done"), &json!(false)));
 }
@@ -163,4 +167,18 @@ fn broken_codex_settings_are_reported_with_their_place() {
         "config.toml:1",
     );
     assert_eq!(editor.call("codex_status", json!({}))["problem"]["code"], "user_config_rejected");
+}
+
+#[test]
+fn a_reply_that_the_model_refuses_is_charged_no_tokens() {
+    let world = world();
+    let editor = world.editor();
+    editor.call("codex", json!({"prompt": "hi"}));
+    editor.ask("hi");
+    for job in crate::items(&editor.call("codex_job_list", json!({}))["jobs"]) {
+        let reply = json!({"job_id": job["job_id"], "message": "<<limit 4000000000>>"});
+        let refused = editor.begin("codex_job_reply", reply).result();
+        assert_eq!(refused["error"]["code"], "codex_rate_limited");
+        assert_eq!(refused["meta"]["usage"], json!(null), "{}", job["kind"]);
+    }
 }

@@ -251,3 +251,14 @@ fn more_requests_at_once_than_codex_can_queue_are_all_answered() {
     codex.signal(Signal::CONT);
     calls.into_iter().for_each(|call| assert_eq!(call.ok()["result"], json!({"goal": null})));
 }
+
+#[test]
+fn a_fork_can_be_ephemeral() {
+    let world = world();
+    let editor = world.editor();
+    let thread = editor.thread(json!({}));
+    editor.turn(&thread, "hi");
+    let params = json!({"threadId": thread, "ephemeral": true, "excludeTurns": true});
+    let fork = editor.app("methods.call", json!({"method": "thread/fork", "params": params}));
+    assert_eq!(editor.turn(&fork["thread"]["id"], "<<say forked>>")["final_message"], "forked");
+}

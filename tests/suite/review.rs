@@ -346,3 +346,16 @@ fn what_git_cannot_see_is_an_error_and_never_an_empty_review() {
     );
     assert!(tree(&world.repo, true) == before);
 }
+
+#[test]
+fn the_users_git_settings_and_line_ends_change_nothing_in_a_review() {
+    let world = world();
+    let editor = world.editor();
+    world.sh("printf 'a\\n\\nb\\n' > a.txt && git commit -qam blank && echo c >> a.txt");
+    world.sh("git config core.ignoreStat true && git config diff.suppressBlankEmpty true");
+    world.sh("mkdir sub && echo NEW > sub/new && printf 'x\\r\\n\\r\\n' > .gitignore");
+    editor.call(REVIEW, json!({"workspace_root": world.repo.join("sub")}));
+    let prompts = sent(&world);
+    assert_says(&prompts, "+NEW");
+    assert_says(&prompts, " a\\n \\n b\\n+c");
+}

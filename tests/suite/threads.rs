@@ -456,3 +456,30 @@ fn an_oversized_page_has_a_smaller_call_and_an_oversized_item_a_bounded_summary(
     }
     assert_eq!(starts, "c<b<a<o<");
 }
+
+#[test]
+fn a_project_is_trusted_just_where_codex_itself_trusts_it() {
+    let world = world();
+    world.sh("mkdir sub ~/plain ~/plain/sub && git worktree add -q ~/linked && mkdir ~/linked/sub");
+    let (editor, repo) = (exec::unsandboxed(&world), &world.repo);
+    let [plain, linked] = ["plain", "linked"].map(|name| world.home.join(name));
+    for (trusted, cwd) in [
+        (repo.parent().unwrap(), repo.clone()),
+        (repo, repo.clone()),
+        (repo, repo.join("sub")),
+        (repo, linked.join("sub")),
+        (&linked, linked.clone()),
+        (&linked, linked.join("sub")),
+        (&plain, plain.join("sub")),
+    ] {
+        world.codex_settings(&format!("[projects.{trusted:?}]\ntrust_level = \"trusted\""));
+        let ours = editor.app("thread.start", json!({"cwd": cwd}));
+        let mut codex = world.command("codex");
+        codex.arg("app-server");
+        let theirs = Editor::open(codex).request("thread/start", json!({"cwd": cwd})).response();
+        assert_eq!(
+            ours["sandbox"]["type"], theirs["result"]["sandbox"]["type"],
+            "{trusted:?} {cwd:?}"
+        );
+    }
+}

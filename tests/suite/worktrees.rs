@@ -279,3 +279,38 @@ fn the_guide_leads_to_two_accepted_branches() {
     assert_eq!(printed, format!("{child}{child}completed\nremoved\nremoved\n"));
     assert_eq!(world.sh("git show parser:done printer:done; git status -s"), "parser\nprinter\n");
 }
+
+#[test]
+fn no_filter_runs_that_only_the_new_branch_has() {
+    let world = world();
+    world.write("inner", "[filter \"t\"]\nsmudge = tee ~/ran\nclean = tee ~/ran\n");
+    world.write("outer", "[includeIf \"onbranch:top*\"]\npath = inner\n");
+    world.sh("echo '* filter=t' > .git/info/attributes && git config includeIf.onbranch:topic.path '~/outer'");
+    let editor = world.editor();
+    let made =
+        editor.result(PROVISION, provision(&plan(&editor, &acquire(&editor, "lead"), "topic")));
+    release(&editor, &made["lease_id"], &made["path"]);
+    world.sh(&format!("touch -d tomorrow {}/a.txt", made["path"]));
+    editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&made))));
+    assert!(!world.home.join("ran").exists());
+    world.sh("git worktree add -q ~/plain topic && ls ~/ran");
+}
+
+#[test]
+fn a_removal_loses_no_cherry_pick_and_no_detached_commit() {
+    let world = world();
+
+    let editor = world.editor();
+    let made =
+        editor.result(PROVISION, provision(&plan(&editor, &acquire(&editor, "lead"), "topic")));
+    release(&editor, &made["lease_id"], &made["path"]);
+    let there = |line: &str| world.sh(&format!("cd {} && {line}", made["path"]));
+    there("! git cherry-pick HEAD");
+    assert_says(&editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty"), "under way");
+    there(
+        "git cherry-pick --abort && git switch -q --detach && git commit -q --allow-empty -m only",
+    );
+    fs::remove_dir_all(path(&made)).unwrap();
+    editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&made))));
+    assert_says(&world.sh("git log --all --format=%s"), "only");
+}

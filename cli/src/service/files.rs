@@ -81,6 +81,8 @@ fn agent(variables: &BTreeMap<&str, String>) -> io::Result<String> {
         // Keepers must outlive a crash.
         "AbandonProcessGroup": true,
         "ExitTimeOut": 60,
+        // The default of 10 s is longer than a client waits for the service to start.
+        "ThrottleInterval": 2,
         "ProcessType": "Interactive",
     });
     let mut xml = Vec::new();

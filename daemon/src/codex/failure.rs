@@ -7,6 +7,17 @@ use super::quota::Quota;
 use crate::error::{Code, Error};
 use crate::{redact, time};
 
+/// Faults of the service, or of the way to it.
+const PASSING: [&str; 7] = [
+    "serverOverloaded",
+    "internalServerError",
+    "flexUnavailable",
+    "httpConnectionFailed",
+    "responseStreamConnectionFailed",
+    "responseStreamDisconnected",
+    "responseTooManyFailedAttempts",
+];
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Failure {
@@ -39,10 +50,12 @@ impl Failure {
                     .retry_after(reset.map(|reset| time::between(time::now(), reset)))
                     .detail("resets_at", reset)
             }
-            _ if kind.ends_with("SpendLimitExceeded") => Code::CodexRateLimited.error(
-                format_args!("Codex has reached a spending limit: {said}. Raise the limit."),
-            ),
-            _ => Code::CodexFailed.error(format_args!("Codex failed: {said}")),
+            _ if kind.ends_with("SpendLimitExceeded") => Code::CodexRateLimited
+                .error(format_args!("Codex has reached a spending limit: {said}. Raise the limit."))
+                .temporary(false),
+            _ => Code::CodexFailed
+                .error(format_args!("Codex failed: {said}"))
+                .temporary(PASSING.contains(&kind) && status.is_none_or(|status| status >= 500)),
         };
         error.detail("codex_error_info", &self.codex_error_info)
     }

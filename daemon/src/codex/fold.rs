@@ -37,6 +37,9 @@ impl Turn {
                 self.running_id = about.map(str::to_owned);
                 self.activity = "waiting for the model".to_owned();
             }
+            "thread/tokenUsage/updated" if !is_ours || self.end.is_some() => {
+                self.counted = total(&params["tokenUsage"])
+            }
             // A resumed thread first repeats things about its earlier turns.
             _ if !is_ours => {}
             "turn/completed" => {
@@ -90,6 +93,7 @@ impl Turn {
             }
             (self.end, self.halt, self.running_id, self.answer, self.usage) =
                 (None, None, None, None, None);
+            self.answer_parts.clear();
         }
         (self.id, self.summary) = (turn["id"].as_str().map(str::to_owned), summary(turn));
     }
@@ -144,11 +148,21 @@ impl Turn {
 
     fn item_completed(&mut self, item: &Value) {
         if matches!(item["type"].as_str(), Some("agentMessage" | "agent_message")) {
-            self.answer = item["text"].as_str().map(Arc::from);
+            self.said(item["text"].as_str().unwrap_or_default(), item["phase"] == "partial_answer");
         }
         let helpers = members(&item["receiverThreadIds"]).chain([&item["agentThreadId"]]);
         helpers.for_each(|helper| self.add_helper(helper));
         self.activity = "waiting for the model".to_owned();
+    }
+
+    fn said(&mut self, text: &str, is_part: bool) {
+        // An answer that follows a schema has to stay JSON.
+        let before = if text.starts_with('{') { "" } else { &self.answer_parts };
+        self.answer =
+            Some(if before.is_empty() { text.into() } else { Arc::from([before, text].concat()) });
+        if is_part {
+            self.answer_parts.extend([text, "\n\n"]);
+        }
     }
 
     pub fn add_helper(&mut self, thread: &Value) {
@@ -161,14 +175,18 @@ impl Turn {
     }
 
     fn count(&mut self, tokens: &Value) {
-        let total = tokens["total"]["totalTokens"].as_u64().unwrap_or(0);
-        if std::mem::replace(&mut self.counted, total) != total {
+        if std::mem::replace(&mut self.counted, total(tokens)) != total(tokens) {
             let count = |name| tokens["last"][name].as_u64().unwrap_or(0);
             let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
             self.usage = Some(self.usage.unwrap_or_default().plus(counts));
             self.tally.1 = self.tally.1.saturating_add(Usage::default().plus(counts).total_tokens);
         }
     }
+}
+
+/// Of a thread's `tokenUsage`.
+pub fn total(tokens: &Value) -> u64 {
+    tokens["total"]["totalTokens"].as_u64().unwrap_or(0)
 }
 
 fn summary(turn: &Value) -> Value {

@@ -49,8 +49,12 @@ struct Window {
 }
 
 impl Quota {
-    /// Nothing, for a snapshot without windows, as providers without limits send.
+    /// Nothing, for a snapshot without windows, as providers without limits send, or for one of a
+    /// further limit beside the account's own.
     pub fn read(snapshot: &Value) -> Option<Self> {
+        if snapshot["limitId"].as_str().is_some_and(|limit| limit != "codex") {
+            return None;
+        }
         let window = |window: &Value| {
             let used_percent = window["usedPercent"].as_f64()?;
             Some(Window {
@@ -68,6 +72,11 @@ impl Quota {
             ..Self::default()
         };
         quota.primary.or(quota.secondary).map(|_| quota.judged())
+    }
+
+    /// An update may leave out the plan.
+    pub fn update(&mut self, newer: Self) {
+        *self = Self { plan_type: newer.plan_type.or(self.plan_type.take()), ..newer };
     }
 
     /// With the status that it has at present.
@@ -96,5 +105,26 @@ impl Quota {
             .into_iter()
             .filter_map(|(which, window)| Some((which, window?)))
             .filter(|(_, window)| window.resets_at.is_none_or(|reset| reset > time::now()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_update_keeps_the_plan_and_a_further_limit_is_not_the_accounts() {
+        let read = |limit, used, plan: Option<&str>| {
+            Quota::read(
+                &json!({"limitId": limit, "planType": plan, "primary": {"usedPercent": used}}),
+            )
+        };
+        let mut quota = read("codex", 1, Some("plus")).unwrap();
+        quota.update(read("codex", 95, None).unwrap());
+        assert!(read("other", 1, None).is_none());
+        let quota = json!(quota);
+        assert_eq!((&quota["status"], &quota["plan_type"]), (&json!("limited"), &json!("plus")));
     }
 }

@@ -78,7 +78,10 @@ impl Runtime {
         if account["requiresOpenaiAuth"] == true && account["account"].is_null() {
             // A login in the system's keyring changes no file, so only a new runtime would see it.
             self.drain();
-            return Err(failure::login_required("Codex is not logged in"));
+            return Err(failure::login_required(
+                "Codex is not logged in (its App Server takes an API key only from `codex login \
+                 --with-api-key`, and from no variable)",
+            ));
         }
         self.state.send_modify(|state| state.logged_in = true);
         Ok(())

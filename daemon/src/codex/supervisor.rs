@@ -232,7 +232,7 @@ impl Supervisor {
     }
 
     pub fn note_quota(&self, claimant: &Claimant, quota: Quota) {
-        self.quotas.lock().insert(claimant.codex_home.clone(), quota);
+        self.quotas.lock().entry(claimant.codex_home.clone()).or_default().update(quota);
     }
 
     pub fn quota(&self, claimant: &Claimant) -> Option<Quota> {

@@ -69,8 +69,11 @@ pub struct Turn {
     pub pending: Vec<Approval>,
     /// Lines that answer requests, by the requests' ids, until Codex has taken them.
     pub(super) answers: Vec<(Value, String)>,
-    /// The last whole message of the model.
+    /// The last whole message of the model, after any that it gave as parts of its answer.
     pub answer: Option<Arc<str>>,
+    /// Those parts.
+    #[serde(default)]
+    pub(super) answer_parts: String,
     /// Where the answer is to be written when the process has exited.
     pub last_message_file: Option<PathBuf>,
     /// Text that has come and is in no event yet.
@@ -149,6 +152,7 @@ impl Turn {
             pending: Vec::new(),
             answers: Vec::new(),
             answer: None,
+            answer_parts: String::new(),
             last_message_file: None,
             held: Deltas::default(),
             usage: None,

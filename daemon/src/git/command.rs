@@ -34,9 +34,11 @@ const VARIABLES: [(&str, &str); 5] = [
     ("GIT_NO_LAZY_FETCH", "1"),
     ("GIT_ALLOW_PROTOCOL", "none"),
 ];
-const SETTINGS: [(&str, &str); 6] = [
+const SETTINGS: [(&str, &str); 8] = [
     ("core.hooksPath", "/dev/null"),
     ("core.fsmonitor", "false"),
+    ("core.ignoreStat", "false"),
+    ("diff.suppressBlankEmpty", "false"),
     ("core.splitIndex", "false"),
     ("core.quotePath", "false"),
     ("core.safecrlf", "false"),

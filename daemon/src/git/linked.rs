@@ -71,7 +71,8 @@ impl Repository {
     }
 
     pub async fn add_worktree(&self, path: &Path, branch: &str, lock: &Lock) -> Result<()> {
-        self.git
+        self.disarmed_everywhere()
+            .await?
             .command("worktree add --quiet --")
             .arg(path)
             .arg(branch)
@@ -82,8 +83,10 @@ impl Repository {
     }
 
     /// Git itself refuses one that has changes.
-    pub async fn remove_worktree(&self, path: &Path, lock: &Lock) -> Result<()> {
-        self.git.command("worktree remove --").arg(path).holding(&lock.0)?.run().await.map(drop)
+    pub async fn remove_worktree(&self, worktree: &Self, lock: &Lock) -> Result<()> {
+        // Its look for changes goes by the worktree's own settings.
+        let remove = worktree.git.at(&self.top).command("worktree remove --").arg(&worktree.top);
+        remove.holding(&lock.0)?.run().await.map(drop)
     }
 
     /// This repository's worktree at `path`, if there is one.
@@ -109,16 +112,15 @@ impl Repository {
     }
 
     /// What `git status` does not show, and a removal would destroy.
-    pub fn hidden_work(&self) -> Option<String> {
-        const UNFINISHED: [&str; 6] = [
-            "rebase-merge",
-            "rebase-apply",
-            "MERGE_HEAD",
-            "CHERRY_PICK_HEAD",
-            "sequencer",
-            "BISECT_LOG",
-        ];
-        if UNFINISHED.iter().any(|name| self.git_dir.join(name).exists()) {
+    pub async fn hidden_work(&self) -> Option<String> {
+        const FILES: [&str; 5] =
+            ["rebase-merge", "rebase-apply", "MERGE_HEAD", "sequencer", "BISECT_LOG"];
+        let mut is_unfinished = FILES.iter().any(|name| self.git_dir.join(name).exists());
+        // With reftables these are no files.
+        for name in ["CHERRY_PICK_HEAD", "REVERT_HEAD"] {
+            is_unfinished |= !matches!(self.commit(name).await, Ok(None));
+        }
+        if is_unfinished {
             return Some(
                 "A rebase, a merge or the like is under way there. Finish it, or abort it."
                     .to_owned(),
@@ -132,8 +134,10 @@ impl Repository {
             ));
         }
         let mut all = WalkDir::new(&self.top).min_depth(1).into_iter().flatten();
-        let inner = all.find(|entry| {
-            entry.file_type().is_dir() && super::files::is_repository(entry.path())
+        let inner = tokio::task::block_in_place(|| {
+            all.find(|entry| {
+                entry.file_type().is_dir() && super::files::is_repository(entry.path())
+            })
         })?;
         Some(format!(
             "It holds another repository, {}. Move that away, or delete it.",
@@ -150,7 +154,7 @@ impl Repository {
     }
 
     /// Drops git's entry for a marked worktree that is no longer at `path`, unless git has moved it.
-    pub fn forget_worktree(&self, id: &str, path: &Path) -> Result<()> {
+    pub async fn forget_worktree(&self, id: &str, path: &Path) -> Result<()> {
         for entry in fs::read_dir(self.common_dir.join("worktrees"))
             .into_iter()
             .flatten()
@@ -163,9 +167,9 @@ impl Repository {
                 .canonicalize()
                 .is_ok_and(|link| link != path.join(".git"));
             // A detached HEAD may be all that keeps its commits.
-            let is_on_a_branch =
-                fs::read(entry.join("HEAD")).is_ok_and(|head| head.starts_with(b"ref: "));
-            if is_marked(&entry, id) && !is_moved && is_on_a_branch {
+            let branch =
+                self.git.clone().variable("GIT_DIR", &entry).command("symbolic-ref --quiet HEAD");
+            if is_marked(&entry, id) && !is_moved && branch.attempt().await?.is_ok() {
                 fs::remove_dir_all(&entry).context(entry.display())?;
             }
         }

@@ -7,6 +7,7 @@
 pub mod apply;
 pub mod changes;
 mod command;
+mod disarm;
 mod files;
 pub mod linked;
 pub mod patch;

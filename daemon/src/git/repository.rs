@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use super::command::{path, records, split_once};
+use super::disarm::disarm;
 use super::files::{self, Found};
 use super::{Git, Oid, Omitted, Reason};
 use crate::codex::Environment;
@@ -101,10 +102,10 @@ impl Repository {
     /// For work on the files of `directory`, which must be ones that git sees.
     pub async fn open_for_work(environment: &Environment, directory: &Path) -> Result<Self> {
         let repository = Self::open(environment, directory).await?;
-        let git = repository.git.at(directory).variable("GIT_LITERAL_PATHSPECS", "0");
-        if directory != repository.top
-            && git.command("check-ignore --quiet .").attempt().await?.is_ok()
-        {
+        let git = repository.git.clone().variable("GIT_LITERAL_PATHSPECS", "0");
+        // Asked from inside, git would match the patterns for the directory's files too.
+        let check = git.command("check-ignore --quiet --").arg(directory);
+        if directory != repository.top && check.attempt().await?.is_ok() {
             let (directory, top) = (directory.display(), repository.top.display());
             return Err(Code::NotAGitRepo.error(format_args!(
                 "The repository at {top} ignores {directory}. Run `git init` there."
@@ -165,6 +166,14 @@ impl Repository {
     /// A file as it is in a commit.
     pub async fn file(&self, commit: &Oid, path: &str) -> Option<Vec<u8>> {
         self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
+    }
+
+    /// This working tree, or the one that it is linked to.
+    pub async fn main_tree(&self) -> Option<PathBuf> {
+        match self.git_dir == self.common_dir {
+            true => Some(self.top.clone()),
+            false => self.worktrees().await.ok()?.into_iter().next(),
+        }
     }
 
     /// The tops of all the repository's working trees.
@@ -249,23 +258,4 @@ impl Repository {
         }
         Ok(dirty)
     }
-}
-
-/// Switches off each filter and hook that the settings define.
-fn disarm(git: Git, config: &[u8]) -> Git {
-    records(config).map(|entry| split_once(entry, b'\n').0).fold(git, |git, key| {
-        let stem = &key[..key.iter().rposition(|byte| *byte == b'.').unwrap_or(0)];
-        let off = |git: Git, (name, value): (&str, &str)| {
-            git.setting(OsStr::from_bytes(&[stem, b".", name.as_bytes()].concat()), value)
-        };
-        if stem.starts_with(b"filter.") {
-            [("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")]
-                .into_iter()
-                .fold(git, off)
-        } else if stem.starts_with(b"hook.") {
-            off(git, ("enabled", "false"))
-        } else {
-            git
-        }
-    })
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use codexd_proto::Home;
 use tempfile::TempDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::files::{self, Found};
 use super::{Git, Oid, Omitted, Repository};
@@ -99,7 +100,14 @@ impl Shadow {
 
     /// Reads every file, which replaces any borrowed object that the repository has lost.
     pub async fn snapshot_afresh(&self, repository: &Repository) -> Result<Snapshot> {
-        let _ = fs::remove_file(self.cache());
+        // Git does not sync its objects, and takes one that a power cut has emptied for whole.
+        let objects = WalkDir::new(self.directory.join("objects")).into_iter().flatten();
+        let is_emptied = |object: &DirEntry| {
+            object.metadata().is_ok_and(|file| file.len() == 0 && file.permissions().readonly())
+                && !object.file_name().as_bytes().starts_with(b"tmp_")
+        };
+        let emptied = objects.filter(is_emptied).map(DirEntry::into_path);
+        emptied.chain([self.cache()]).for_each(|file| _ = fs::remove_file(file));
         self.snapshot_changes(repository).await
     }
 

@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use codexd_proto::program::complaint;
 use codexd_proto::service::Manager;
 use codexd_proto::{Home, socket};
+use rustix::process::Signal;
 
-use super::{lock_file, prepare};
+use super::lock::{holder, lock_file};
+use super::prepare;
 use crate::error::{Context, Error, Result};
 use crate::process;
 use crate::time::Backoff;
@@ -30,7 +32,7 @@ pub async fn start(home: &Home) -> Result<()> {
     let _turn = take_turn(home)?;
     let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
     let mut has_asked = false;
-    while socket::connect(&home.socket()).await.is_err_and(|error| socket::is_absent(&error)) {
+    while socket::is_deaf(&home.socket()).await {
         if !home.has_daemon() {
             // Where its manager can't be reached, as in some SSH sessions, a daemon is still needed.
             has_asked = has_asked
@@ -38,6 +40,9 @@ pub async fn start(home: &Home) -> Result<()> {
             if !has_asked || began.elapsed() > SERVICE_PATIENCE {
                 return spawn(home);
             }
+        } else if let Some(daemon) = holder(home) {
+            // It may have lost its socket.
+            daemon.signal(Signal::USR1);
         }
         if began.elapsed() > PATIENCE {
             let (lock, log) = (home.lock(), home.log());

@@ -2,17 +2,18 @@
 
 pub mod handover;
 pub mod launcher;
+mod lock;
 mod logs;
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
-use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::{CLEANUP_PENDING, Home, socket};
 use sd_notify::NotifyState;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
@@ -21,7 +22,6 @@ use crate::codex::Handle;
 use crate::error::{Code, Context, Error, Result};
 use crate::process::{self, Activation, Process, peer};
 use crate::settings::Settings;
-use crate::time::Backoff;
 use crate::{Daemon, transport};
 
 /// How long a stop waits for work to end by itself, before it stops the processes under it.
@@ -46,12 +46,15 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let mut hangup = listen_for(SignalKind::hangup())?;
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let reminders = listen_for(SignalKind::user_defined1())?;
     if origin == Origin::Launcher {
         rustix::process::setsid().context("leaving the client's session")?;
     }
     prepare(&home)?;
     let activation = Activation::find().context("taking systemd's socket")?;
-    let _lock = become_the_only_one(&home).await?;
+    let lock = lock::become_the_only_one(&home).await?;
+    // For launchers. On a full disk they do without.
+    let _ = lock::sign(&lock);
     let handover =
         if origin == Origin::Handover { Handover::receive().await } else { Handover::default() };
     let settings = Settings::load(&home.settings)?;
@@ -64,6 +67,7 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let listener = activation.map_or_else(|| socket::listen(&home.socket()), Activation::listener);
     let listener = listener.context(home.socket().display())?;
     tokio::spawn(transport::serve(daemon.clone(), listener));
+    tokio::spawn(listen_again(daemon.clone(), reminders));
     tokio::spawn(shrink_after_work(daemon.core.store.commits()));
     tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
     sd_notify::notify(&[NotifyState::Ready]).context("telling systemd")?;
@@ -118,6 +122,20 @@ async fn stop(daemon: &Daemon) -> bool {
     left.is_empty()
 }
 
+/// The socket can go from under a daemon: systemd replaces it when the service is started beside
+/// one that a client has started, and removes it when that fails. A launcher then reminds us.
+async fn listen_again(daemon: Arc<Daemon>, mut reminders: Signal) {
+    let path = daemon.core.home.socket();
+    while daemon.core.stopping.run_until_cancelled(reminders.recv()).await.is_some() {
+        if socket::is_deaf(&path).await {
+            tracing::warn!("the socket had gone");
+            let listener = socket::listen(&path).inspect_err(|error| tracing::error!("{error}"));
+            let _ =
+                listener.map(|listener| tokio::spawn(transport::serve(daemon.clone(), listener)));
+        }
+    }
+}
+
 /// Gives back the memory that a burst of work has needed.
 async fn shrink_after_work(mut commits: watch::Receiver<()>) {
     while commits.changed().await.is_ok() {
@@ -147,29 +165,4 @@ fn prepare(home: &Home) -> Result<()> {
     }
     fs::set_permissions(&home.state, fs::Permissions::from_mode(0o700))
         .context(home.state.display())
-}
-
-/// Clients and launchers hold the lock for an instant, to see whether it is free.
-async fn become_the_only_one(home: &Home) -> Result<File> {
-    let mut backoff = Backoff::new(1, 100);
-    for _ in 0..10 {
-        match lock(home)? {
-            Some(lock) => return Ok(lock),
-            None => backoff.pause().await,
-        }
-    }
-    Err(Error::internal("another codexd is running for this home"))
-}
-
-/// The lock that makes a daemon the only one. Nothing, if another process holds it.
-fn lock(home: &Home) -> Result<Option<File>> {
-    let file = lock_file(&home.lock())?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Ok(None),
-        locked => locked.map(|()| Some(file)).context(home.lock().display()),
-    }
-}
-
-fn lock_file(path: &Path) -> Result<File> {
-    File::options().append(true).create(true).mode(0o600).open(path).context(path.display())
 }

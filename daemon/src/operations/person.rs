@@ -45,6 +45,10 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
         let Some(request) = request else { return std::future::pending().await };
         asked.push(request.id.clone());
         let details = details(call, &request).await;
+        // MCP forbids a form that asks for a secret.
+        if members(&details["questions"]).any(|question| question["isSecret"] == true) {
+            continue;
+        }
         let answer = tokio::select! {
             answer = call.ask(request.id.as_ref(), describe(request.kind, &details), form(request.kind, &details)) => answer.unwrap_or_default(),
             _ = turn.wait_for(|turn| !turn.pending.contains(&request)) => continue,
@@ -64,7 +68,7 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
 }
 
 fn describe(kind: Kind, details: &Value) -> String {
-    let text = |name: &str| details[name].as_str().unwrap_or_default();
+    let text = |name: &str| said(&details[name]);
     let reason = details["reason"]
         .as_str()
         .map(|reason| format!("\n\nCodex's reason: {reason}"))
@@ -82,9 +86,10 @@ fn describe(kind: Kind, details: &Value) -> String {
         Kind::FileChange => {
             let change = |change: &Value| {
                 format!(
-                    "\n\n{}\n{}",
-                    change["path"].as_str().unwrap_or_default(),
-                    change["diff"].as_str().unwrap_or_default()
+                    "\n\n{} {}\n{}",
+                    said(&change["kind"]["type"]),
+                    said(&change["path"]),
+                    said(&change["diff"])
                 )
             };
             format!(
@@ -95,24 +100,34 @@ fn describe(kind: Kind, details: &Value) -> String {
         Kind::Permissions => {
             format!("Give Codex these permissions?\n\n{}{reason}", details["permissions"])
         }
-        Kind::UserInput => members(&details["questions"])
-            .filter_map(|q| q["question"].as_str())
-            .fold("Codex asks:".to_owned(), |all, q| all + "\n" + q),
-        Kind::Elicitation => format!(
-            "Codex's MCP server {} asks: {} {}",
-            text("serverName"),
-            text("message"),
-            text("url")
-        ),
+        Kind::UserInput => {
+            let option =
+                |it: &Value| format!("\n- {}: {}", said(&it["label"]), said(&it["description"]));
+            let question = |it: &Value| {
+                let options: String = members(&it["options"]).map(option).collect();
+                format!("\n{}{options}", said(&it["question"]))
+            };
+            format!(
+                "Codex asks:{}",
+                members(&details["questions"]).map(question).collect::<String>()
+            )
+        }
+        Kind::Elicitation => {
+            let arguments = details["_meta"].get("tool_params");
+            let arguments = arguments.map(|it| format!("\n\nArguments: {it}")).unwrap_or_default();
+            let (server, message, url) = (text("serverName"), text("message"), text("url"));
+            format!("Codex's MCP server {server} asks: {message} {url}{arguments}")
+        }
     })
 }
 
 fn form(kind: Kind, details: &Value) -> Value {
     let field = |question: &Value| {
-        Some((
-            question["id"].as_str()?.to_owned(),
-            json!({"type": "string", "description": question["question"]}),
-        ))
+        let mut field = json!({"type": "string", "description": question["question"]});
+        if question["isOther"] != true && members(&question["options"]).next().is_some() {
+            field["enum"] = members(&question["options"]).map(|it| it["label"].clone()).collect();
+        }
+        Some((question["id"].as_str()?.to_owned(), field))
     };
     match kind {
         Kind::UserInput => {
@@ -123,6 +138,10 @@ fn form(kind: Kind, details: &Value) -> Value {
         }
         _ => no_fields(),
     }
+}
+
+fn said(text: &Value) -> &str {
+    text.as_str().unwrap_or_default()
 }
 
 fn no_fields() -> Value {

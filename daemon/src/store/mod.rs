@@ -11,6 +11,7 @@ mod table;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
@@ -38,6 +39,8 @@ struct Shared {
     database: RwLock<Option<Database>>,
     /// Held for each write.
     writer: Arc<tokio::sync::Mutex<()>>,
+    /// The number of the last commit that was known to succeed.
+    confirmed: AtomicU32,
     expiry_changed: Notify,
     committed: watch::Sender<()>,
 }
@@ -70,9 +73,11 @@ impl Store {
             open: Box::new(open),
             database: RwLock::default(),
             writer: Arc::default(),
+            confirmed: AtomicU32::default(),
             expiry_changed: Notify::new(),
             committed: watch::Sender::default(),
         }));
+        store.0.confirmed.store(last_commit(&store)?, Relaxed);
         match store.read()?.get(META, "format")? {
             Some(FORMAT) => {}
             None => store.commit(|txn| txn.put(META, "format", &FORMAT))?,
@@ -133,9 +138,16 @@ impl Store {
             // Without this, the first start after a crash reads the whole file.
             inner.set_quick_repair(true);
             let txn = Txn::new(inner);
+            // A commit that fails may have taken effect all the same. Whoever made it believes
+            // otherwise and may repeat it, so only a new daemon can go on from there.
+            let last = last_commit(&txn)?;
+            assert_eq!(last, self.0.confirmed.load(Relaxed), "a failed commit has taken effect");
+            let number = last.wrapping_add(1);
+            txn.put(META, "commit", &number)?;
             let value = change(&txn)?;
             let expiry_changed = txn.expiry_changed.get();
             txn.inner.commit()?;
+            self.0.confirmed.store(number, Relaxed);
             self.0.committed.send_replace(());
             if expiry_changed {
                 self.0.expiry_changed.notify_one();
@@ -162,6 +174,10 @@ impl Store {
         }
         result
     }
+}
+
+fn last_commit(store: &impl Read) -> Result<u32> {
+    Ok(store.get(META, "commit")?.unwrap_or(0))
 }
 
 macro_rules! storage_errors {

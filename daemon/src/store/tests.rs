@@ -1,4 +1,5 @@
 use std::io;
+use std::panic::AssertUnwindSafe;
 
 use parking_lot::Mutex;
 use proptest::collection::vec;
@@ -99,7 +100,7 @@ proptest! {
         failure in 0..150usize, kept: u64,
     ) {
         let disk = Disk::default();
-        let store = disk.store();
+        let mut store = disk.store();
         disk.0.lock().operations_left = Some(failure);
         let failed = (0..).find_map(|number| Some((number, put_both(&store, number).err()?)));
         let (confirmed, error) = failed.unwrap();
@@ -107,6 +108,11 @@ proptest! {
 
         let rebooted = disk.after_power_cut(kept).store();
         disk.0.lock().operations_left = None;
+        if halves_found(&store, confirmed) == 2 {
+            let again = std::panic::catch_unwind(AssertUnwindSafe(|| put_both(&store, confirmed)));
+            prop_assert!(again.is_err(), "a write that has taken effect was made again");
+            store = disk.store();
+        }
         for store in [rebooted, store] {
             prop_assert!((0..confirmed).all(|number| halves_found(&store, number) == 2));
             prop_assert_ne!(halves_found(&store, confirmed), 1);

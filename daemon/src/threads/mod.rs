@@ -116,7 +116,9 @@ impl Threads {
         let hold = self.hold(&wish, None).await?;
         self.complete(&hold, &wish.setup, &mut params, forking).await?;
         // Until we follow the new thread, an inherited Goal must not start a turn on it.
-        params["deferGoalContinuation"] = forking.into();
+        // Codex refuses the flag for the forks that inherit none.
+        let is_apart = params["ephemeral"] != true && params["attachToSource"] != true;
+        params["deferGoalContinuation"] = (forking && is_apart).into();
         let response =
             hold.request(if forking { "thread/fork" } else { "thread/start" }, params).await?;
         let id = rpc::opened_thread(&response)?;

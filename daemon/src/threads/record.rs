@@ -12,7 +12,7 @@ use crate::codex::turn::TURNS;
 use crate::codex::user::UserSettings;
 use crate::error::Result;
 use crate::ids::{Subject, ThreadId, WorkId};
-use crate::json::{entries, members};
+use crate::json::members;
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn, events};
 use crate::work::callers::Tether;
@@ -89,13 +89,13 @@ pub fn delete(txn: &Txn, work: &WorkId) -> Result<()> {
 }
 
 impl Setup {
-    /// What a new thread gets in `codex exec`.
-    pub fn inherited(user: &UserSettings) -> Self {
+    /// What a new thread gets in `codex exec`. Trust is that of the directory itself, or else of
+    /// its repository's `main_tree`, and of nothing else above it.
+    pub fn inherited(user: &UserSettings, main_tree: Option<&Path>) -> Self {
         let config = &user.config;
-        let mut projects: Vec<_> =
-            entries(&config["projects"]).filter(|(path, _)| user.cwd.starts_with(path)).collect();
-        projects.sort_by_key(|(path, _)| path.len());
-        let trust = projects.last().and_then(|(_, project)| project["trust_level"].as_str());
+        let trust = [Some(&*user.cwd), main_tree].into_iter().flatten().find_map(|project| {
+            config["projects"][&*project.to_string_lossy()]["trust_level"].as_str()
+        });
         let by_trust = if trust == Some("trusted") { "workspace-write" } else { "read-only" };
         let policy = match (config["default_permissions"].as_str(), config["sandbox_mode"].as_str())
         {

@@ -63,15 +63,15 @@ impl Receipt {
     /// Without the worktree, only git's entry for it goes.
     pub async fn remove(&self, source: &Repository, lock: &Lock) -> Result<()> {
         match self.find(source).await {
-            Some(_) => source.remove_worktree(&self.path, lock).await,
-            None => source.forget_worktree(self.head.id.as_ref(), &self.path),
+            Some(worktree) => source.remove_worktree(&worktree, lock).await,
+            None => source.forget_worktree(self.head.id.as_ref(), &self.path).await,
         }
     }
 }
 
 /// Fails if removing the worktree would lose work.
 pub async fn require_nothing_to_lose(worktree: &Repository) -> Result<()> {
-    if let Some(why) = tokio::task::block_in_place(|| worktree.hidden_work()) {
+    if let Some(why) = worktree.hidden_work().await {
         return Err(Code::WorktreeDirty.error(format_args!("The worktree can't go yet. {why}")));
     }
     let uncommitted = worktree.uncommitted().await?;

@@ -13,6 +13,7 @@
 //! | `sleep SECONDS` | waits |
 //! | `break N` | hangs up on the first N requests |
 //! | `say TEXT` | answers |
+//! | `parts FIRST LAST` | answers in two messages, of which the first is marked as a part |
 //! | `stream N` | answers in N deltas |
 //! | `spell HEX` | answers the text that HEX encodes, slowly, three bytes at a time |
 //! | `repeat N TEXT` | answers TEXT, N times over |
@@ -179,11 +180,19 @@ impl Model {
                         serde_json::from_str(rest).unwrap(),
                     )
                 }
+                "parts" => {
+                    let mut part = self.message([first.to_owned()]);
+                    let items = part.iter_mut().filter_map(|event| event.get_mut("item"));
+                    items.for_each(|item| item["phase"] = "partial_answer".into());
+                    [part, self.message([rest.to_owned()])].concat()
+                }
                 "say" => self.message([argument]),
                 "stream" => self.message((0..number()).map(|n| format!("w{n} "))),
                 "repeat" => self.message([rest.repeat(number())]),
-                "tool" => self
-                    .call(json!({"namespace": format!("mcp__{first}"), "name": rest}), json!({})),
+                "tool" => self.call(
+                    json!({"namespace": format!("mcp__{first}"), "name": rest}),
+                    json!({"target": "all"}),
+                ),
                 "run" | "escalate" => {
                     let mut arguments =
                         json!({"cmd": argument, "login": false, "yield_time_ms": 30_000});

@@ -18,7 +18,7 @@ use crate::codex::supervisor::{Record, Role};
 use crate::codex::termination::Exit;
 use crate::codex::track::{NOTIFICATION, Track};
 use crate::codex::turn::{End, Halt, Turn};
-use crate::codex::{Failure, rpc};
+use crate::codex::{Failure, fold, rpc};
 use crate::error::{Code, Result};
 use crate::ids::{self, ApprovalId, ThreadId, WorkId};
 use crate::process::sweep::Method;
@@ -38,6 +38,8 @@ pub struct Listener {
     pub quota: Option<Quota>,
     requests: HashMap<String, oneshot::Sender<Result<Value>>>,
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
+    /// The tokens of each loaded thread so far. A turn that fails has its last count said again.
+    totals: HashMap<ThreadId, u64>,
 }
 
 impl Listener {
@@ -55,6 +57,7 @@ impl Listener {
             quota: None,
             requests,
             unloading,
+            totals: HashMap::new(),
         }
     }
 
@@ -86,6 +89,8 @@ impl Listener {
             .find(|track| track.turn.lasting && track.turn.thread == turn.thread);
         turn.running_id = thread
             .and_then(|track| track.turn.running_id.clone().filter(|_| track.turn.end.is_none()));
+        turn.counted =
+            turn.thread.as_ref().and_then(|id| self.totals.get(id)).copied().unwrap_or(0);
         let mut track = Track::new(turn);
         track.record("session.started", json!({"thread_id": track.turn.thread}));
         let stored = track.stored.subscribe();
@@ -236,11 +241,14 @@ impl Listener {
             "account/rateLimits/updated" => {
                 self.quota = Quota::read(&params["rateLimits"]).or(self.quota.take())
             }
-            "thread/closed" => self
-                .unloading
-                .remove(&ThreadId(thread.clone()))
-                .into_iter()
-                .for_each(|reply| _ = reply.send(())),
+            "thread/tokenUsage/updated" => {
+                self.totals.insert(ThreadId(thread.clone()), fold::total(&params["tokenUsage"]));
+            }
+            "thread/closed" => {
+                let thread = ThreadId(thread.clone());
+                self.totals.remove(&thread);
+                self.unloading.remove(&thread).map(|reply| reply.send(()));
+            }
             "thread/started" => {
                 let parent = params["thread"]["parentThreadId"].as_str().unwrap_or_default();
                 let parents = self.tracks.values_mut().filter(|track| track.turn.concerns(parent));

@@ -9,6 +9,7 @@ use crate::access::{Need, is_harmless_setting};
 use crate::codex::Program;
 use crate::codex::user::UserSettings;
 use crate::error::{Code, Result};
+use crate::git::Repository;
 use crate::ids::Subject;
 use crate::json::{entries, members};
 use crate::operations::Call;
@@ -48,10 +49,14 @@ pub async fn build(
     };
     let mut setup = match base {
         Some(base) => Setup { cwd: cwd.clone(), ..base },
-        None if call.caller.profile == ReadOnly => {
-            Setup { floor: ReadOnly, ..Setup::inherited(&user().await?) }
+        None => {
+            let main_tree = async {
+                Repository::open(&call.caller.environment, &cwd).await.ok()?.main_tree().await
+            };
+            let (user, main_tree) = tokio::join!(user(), main_tree);
+            let inherited = Setup::inherited(&user?, main_tree.as_deref());
+            Setup { floor: inherited.floor.min(call.caller.profile), ..inherited }
         }
-        None => Setup::inherited(&user().await?),
     };
     let mut need = Need::new(setup.floor, "This thread, by its settings,");
     if let Some(mode) = params.remove("sandbox") {

@@ -1,0 +1,58 @@
+//! Switching off the programs that a repository's settings would have git run.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use super::command::{path, records, split_once};
+use super::{Git, Repository};
+use crate::error::Result;
+
+/// Switches off each filter and hook that the settings define.
+pub fn disarm(git: Git, config: &[u8]) -> Git {
+    records(config).map(|entry| split_once(entry, b'\n').0).fold(git, |git, key| {
+        let stem = &key[..key.iter().rposition(|byte| *byte == b'.').unwrap_or(0)];
+        let off = |git: Git, (name, value): (&str, &str)| {
+            git.setting(OsStr::from_bytes(&[stem, b".", name.as_bytes()].concat()), value)
+        };
+        if stem.starts_with(b"filter.") {
+            [("clean", ""), ("smudge", ""), ("process", ""), ("required", "false")]
+                .into_iter()
+                .fold(git, off)
+        } else if stem.starts_with(b"hook.") {
+            off(git, ("enabled", "false"))
+        } else {
+            git
+        }
+    })
+}
+
+impl Repository {
+    /// For a checkout in another place or on another branch, where other `includeIf`s hold.
+    pub(super) async fn disarmed_everywhere(&self) -> Result<Git> {
+        let (mut git, mut files) = (self.git.clone(), self.conditional_includes(None).await?);
+        let mut seen = HashSet::new();
+        while let Some(file) = files.pop() {
+            if let Some(file) = file.canonicalize().ok().filter(|file| seen.insert(file.clone())) {
+                let list = self.git.command("config --includes --list -z --file").arg(&file);
+                git = disarm(git, &list.attempt().await?.unwrap_or_default());
+                files.extend(self.conditional_includes(Some(&file)).await?);
+            }
+        }
+        Ok(git)
+    }
+
+    /// Those of one settings file, or else of the repository's settings.
+    async fn conditional_includes(&self, file: Option<&Path>) -> Result<Vec<PathBuf>> {
+        let find = self.git.command("config --includes -z --show-origin --type=path");
+        let find = find.args(file.iter().flat_map(|file| [Path::new("--file"), file]));
+        let found = find.args(["--get-regexp", r"^includeif\..*\.path$"]).attempt().await?;
+        let found = found.unwrap_or_default();
+        let target = |[origin, entry]: &[&[u8]; 2]| {
+            let origin = self.top.join(path(split_once(origin, b':').1));
+            origin.with_file_name("").join(path(split_once(entry, b'\n').1))
+        };
+        Ok(Vec::from_iter(records(&found)).as_chunks().0.iter().map(target).collect())
+    }
+}
