@@ -26,19 +26,17 @@ pub fn print(programs: &Path) {
             let question = json!({"question": "x".repeat(15_000_000)});
             refusal(editor, "codex_consult", question, "input_too_large")
         }),
-        ("A line of 70 MB from Codex", |_, editor| {
-            let question = json!({"question": "<<repeat 70000000 a>>"});
-            refusal(editor, "codex_consult", question, "codex_failed")
+        ("A line of 80 MB from Codex", |world, editor| {
+            refusal(editor, "codex.app.methods.call", read_file(world, 60_000_000), "codex_failed")
         }),
-        ("A result of 10 MB", result_page),
-        ("A history page of 10 MB", |_, editor| {
+        ("A result of 2 MB", result_page),
+        ("A history page of 2 MB", |_, editor| {
             let read =
                 json!({"thread_id": long_answer(editor)["session_id"], "include_turns": true});
             refusal(editor, "codex.app.thread.read", read, "codex.app.history_page_too_large")
         }),
         ("A native reply of 20 MB", |world, editor| {
-            let file = world.write(world.repo.join("large"), &"x".repeat(15_000_000));
-            let read = json!({"method": "fs/readFile", "params": {"path": file}});
+            let read = read_file(world, 15_000_000);
             refusal(editor, "codex.app.methods.call", read, "codex.app.response_too_large")
         }),
         ("The 1,001st queued job", queue),
@@ -68,6 +66,12 @@ fn refusal(editor: &Editor, tool: &str, arguments: Value, code: &str) -> (f64, S
     (timed(|| editor.refused(tool, arguments, code)).0, format!("`{code}`"))
 }
 
+/// Codex answers in base64, which is a third larger.
+fn read_file(world: &World, bytes: usize) -> Value {
+    let file = world.write(world.repo.join("large"), &"x".repeat(bytes));
+    json!({"method": "fs/readFile", "params": {"path": file}})
+}
+
 fn mcp_message(_: &World, editor: &Editor) -> (f64, String) {
     let question = json!({"question": "x".repeat(300_000_000)});
     let (time, response) = timed(|| editor.begin("codex_consult", question).response());
@@ -85,7 +89,7 @@ fn grpc_message(world: &World, _: &Editor) -> (f64, String) {
 
 /// Returns the job's `meta`.
 fn long_answer(editor: &Editor) -> Value {
-    editor.call("codex_consult", json!({"question": "<<repeat 2000000 words>>"}))["meta"].take()
+    editor.call("codex_consult", json!({"question": "<<repeat 400000 words>>"}))["meta"].take()
 }
 
 fn result_page(_: &World, editor: &Editor) -> (f64, String) {

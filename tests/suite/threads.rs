@@ -461,6 +461,7 @@ fn an_oversized_page_has_a_smaller_call_and_an_oversized_item_a_bounded_summary(
 fn a_project_is_trusted_just_where_codex_itself_trusts_it() {
     let world = world();
     world.sh("mkdir sub ~/plain ~/plain/sub && git worktree add -q ~/linked && mkdir ~/linked/sub");
+    world.sh("git clone -q --bare . ~/bare && cd ~/bare && git worktree add -q ~/one && git worktree add -q ~/two");
     let (editor, repo) = (exec::unsandboxed(&world), &world.repo);
     let [plain, linked] = ["plain", "linked"].map(|name| world.home.join(name));
     for (trusted, cwd) in [
@@ -471,6 +472,7 @@ fn a_project_is_trusted_just_where_codex_itself_trusts_it() {
         (&linked, linked.clone()),
         (&linked, linked.join("sub")),
         (&plain, plain.join("sub")),
+        (&world.home.join("one"), world.home.join("two")),
     ] {
         world.codex_settings(&format!("[projects.{trusted:?}]\ntrust_level = \"trusted\""));
         let ours = editor.app("thread.start", json!({"cwd": cwd}));

@@ -121,12 +121,13 @@ impl Attendant {
     /// Returns when no process is left, or when a person has written them off.
     async fn serve(&mut self, link: &mut Link) -> io::Result<Method> {
         link.order(Order::Go(Empty {}));
+        self.listener.attached();
         // The last daemon may have died before it could say so, and the keeper may be full.
         link.order(Order::Stored(self.published.borrow().position));
         let (mut stop_ordered, mut overdue_at, mut written_off) = (false, None, None);
         loop {
             if self.commit_at.is_some_and(|due| due <= Instant::now()) {
-                // Memos first: after the commit, their reports are not sent again.
+                // Before the commit, after which the reports behind them are not sent again.
                 self.listener.orders().for_each(|order| link.order(order));
                 self.commit(false).await;
                 link.order(Order::Stored(self.listener.record.position));

@@ -1,8 +1,7 @@
 //! How App Server notifications and `codex exec` events change a turn.
 
-use std::sync::Arc;
-
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Failure;
@@ -157,9 +156,10 @@ impl Turn {
 
     fn said(&mut self, text: &str, is_part: bool) {
         // An answer that follows a schema has to stay JSON.
-        let before = if text.starts_with('{') { "" } else { &self.answer_parts };
-        self.answer =
-            Some(if before.is_empty() { text.into() } else { Arc::from([before, text].concat()) });
+        let stands_alone = self.answer_parts.is_empty()
+            || text.starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok();
+        let answer = if stands_alone { text } else { &[&self.answer_parts, text].concat() };
+        self.answer = Some(answer.into());
         if is_part {
             self.answer_parts.extend([text, "\n\n"]);
         }

@@ -31,24 +31,33 @@ pub fn disarm(git: Git, config: &[u8]) -> Git {
 impl Repository {
     /// For a checkout in another place or on another branch, where other `includeIf`s hold.
     pub(super) async fn disarmed_everywhere(&self) -> Result<Git> {
-        let (mut git, mut files) = (self.git.clone(), self.conditional_includes(None).await?);
+        let mut git = self.git.clone();
+        let mut files = self.conditional_includes(None, &self.config).await?;
         let mut seen = HashSet::new();
         while let Some(file) = files.pop() {
             if let Some(file) = file.canonicalize().ok().filter(|file| seen.insert(file.clone())) {
                 let list = self.git.command("config --includes --list -z --file").arg(&file);
-                git = disarm(git, &list.attempt().await?.unwrap_or_default());
-                files.extend(self.conditional_includes(Some(&file)).await?);
+                let config = list.run().await?;
+                git = disarm(git, &config);
+                files.extend(self.conditional_includes(Some(&file), &config).await?);
             }
         }
         Ok(git)
     }
 
-    /// Those of one settings file, or else of the repository's settings.
-    async fn conditional_includes(&self, file: Option<&Path>) -> Result<Vec<PathBuf>> {
+    /// The files that `config` names, which is the list of `file` or else of the repository.
+    async fn conditional_includes(
+        &self,
+        file: Option<&Path>,
+        config: &[u8],
+    ) -> Result<Vec<PathBuf>> {
+        let is_one = |key: &[u8]| key.starts_with(b"includeif.") && key.ends_with(b".path");
+        if !records(config).any(|entry| is_one(split_once(entry, b'\n').0)) {
+            return Ok(Vec::new());
+        }
         let find = self.git.command("config --includes -z --show-origin --type=path");
         let find = find.args(file.iter().flat_map(|file| [Path::new("--file"), file]));
-        let found = find.args(["--get-regexp", r"^includeif\..*\.path$"]).attempt().await?;
-        let found = found.unwrap_or_default();
+        let found = find.args(["--get-regexp", r"^includeif\..*\.path$"]).run().await?;
         let target = |[origin, entry]: &[&[u8]; 2]| {
             let origin = self.top.join(path(split_once(origin, b':').1));
             origin.with_file_name("").join(path(split_once(entry, b'\n').1))

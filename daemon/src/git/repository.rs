@@ -22,7 +22,7 @@ pub struct Repository {
     /// What all worktrees of the repository share.
     pub(super) common_dir: PathBuf,
     pub(super) object_format: String,
-    config: Vec<u8>,
+    pub(super) config: Vec<u8>,
 }
 
 /// The paths that are in the index, or else are not ignored.
@@ -168,12 +168,16 @@ impl Repository {
         self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
     }
 
-    /// This working tree, or the one that it is linked to.
-    pub async fn main_tree(&self) -> Option<PathBuf> {
-        match self.git_dir == self.common_dir {
-            true => Some(self.top.clone()),
-            false => self.worktrees().await.ok()?.into_iter().next(),
-        }
+    /// The working tree that `directory` is in, or the one that this is linked to.
+    pub async fn main_tree(environment: &Environment, directory: &Path) -> Option<PathBuf> {
+        let top = directory.ancestors().find(|step| files::is_repository(step))?;
+        let linked_to = async {
+            let linked =
+                top.join(".git").is_file().then(|| Self::open(environment, top))?.await.ok()?;
+            let trees = linked.worktrees().await.ok()?;
+            trees.into_iter().find(|tree| tree.join(".git") == linked.common_dir)
+        };
+        Some(linked_to.await.unwrap_or_else(|| top.to_owned()))
     }
 
     /// The tops of all the repository's working trees.

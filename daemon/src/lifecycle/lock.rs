@@ -13,23 +13,14 @@ use crate::time::Backoff;
 
 /// Clients and launchers hold the lock for an instant, to see whether it is free.
 pub async fn become_the_only_one(home: &Home) -> Result<File> {
-    let mut backoff = Backoff::new(1, 100);
+    let (file, mut backoff) = (lock_file(&home.lock())?, Backoff::new(1, 100));
     for _ in 0..10 {
-        match try_lock(home)? {
-            Some(lock) => return Ok(lock),
-            None => backoff.pause().await,
+        match file.try_lock() {
+            Err(TryLockError::WouldBlock) => backoff.pause().await,
+            locked => return locked.map(|()| file).context(home.lock().display()),
         }
     }
     Err(Error::internal("another codexd is running for this home"))
-}
-
-/// The lock that makes a daemon the only one. Nothing, if another process holds it.
-fn try_lock(home: &Home) -> Result<Option<File>> {
-    let file = lock_file(&home.lock())?;
-    match file.try_lock() {
-        Err(TryLockError::WouldBlock) => Ok(None),
-        locked => locked.map(|()| Some(file)).context(home.lock().display()),
-    }
 }
 
 pub fn lock_file(path: &Path) -> Result<File> {

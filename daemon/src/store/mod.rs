@@ -26,6 +26,9 @@ use crate::time::Backoff;
 const FORMAT: u32 = 1;
 const META: Table<u32> = Table::new("meta");
 const CACHE_BYTES: usize = 4 << 20;
+/// After a crash redb reads the whole file, at about 1 ms a megabyte, unless each commit has saved
+/// the allocator's state. That takes a second sync, which only a larger file is worth.
+const SMALL_BYTES: u64 = 32 << 20;
 const LOCK_WAIT: Duration = Duration::from_secs(5);
 
 type Open = dyn Fn() -> Result<Database, DatabaseError> + Send + Sync;
@@ -35,6 +38,7 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     open: Box<Open>,
+    is_large: Box<dyn Fn() -> bool + Send + Sync>,
     /// Empty after an I/O error, which redb survives only by being opened again.
     database: RwLock<Option<Database>>,
     /// Held for each write.
@@ -60,7 +64,9 @@ impl Store {
                 }
             }
         };
-        Self::open_with(open).context(format_args!(
+        let file = PathBuf::from(path);
+        let is_large = move || file.metadata().is_ok_and(|file| file.len() > SMALL_BYTES);
+        Self::open_with(open, is_large).context(format_args!(
             "{} is left as it is; move it away to start with an empty store",
             path.display()
         ))
@@ -68,16 +74,18 @@ impl Store {
 
     fn open_with(
         open: impl Fn() -> Result<Database, DatabaseError> + Send + Sync + 'static,
+        is_large: impl Fn() -> bool + Send + Sync + 'static,
     ) -> Result<Self> {
         let store = Self(Arc::new(Shared {
             open: Box::new(open),
+            is_large: Box::new(is_large),
             database: RwLock::default(),
             writer: Arc::default(),
             confirmed: AtomicU32::default(),
             expiry_changed: Notify::new(),
             committed: watch::Sender::default(),
         }));
-        store.0.confirmed.store(last_commit(&store)?, Relaxed);
+        store.0.confirmed.store(store.get(META, "commit")?.unwrap_or(0), Relaxed);
         match store.read()?.get(META, "format")? {
             Some(FORMAT) => {}
             None => store.commit(|txn| txn.put(META, "format", &FORMAT))?,
@@ -133,16 +141,11 @@ impl Store {
     }
 
     fn commit<T>(&self, change: impl FnOnce(&Txn) -> Result<T>) -> Result<T> {
-        self.with_database(|database| {
+        let committed = self.with_database(|database| {
             let mut inner = database.begin_write()?;
-            // Without this, the first start after a crash reads the whole file.
-            inner.set_quick_repair(true);
+            inner.set_quick_repair((self.0.is_large)());
             let txn = Txn::new(inner);
-            // A commit that fails may have taken effect all the same. Whoever made it believes
-            // otherwise and may repeat it, so only a new daemon can go on from there.
-            let last = last_commit(&txn)?;
-            assert_eq!(last, self.0.confirmed.load(Relaxed), "a failed commit has taken effect");
-            let number = last.wrapping_add(1);
+            let number = self.last_commit(&txn)?.wrapping_add(1);
             txn.put(META, "commit", &number)?;
             let value = change(&txn)?;
             let expiry_changed = txn.expiry_changed.get();
@@ -153,7 +156,16 @@ impl Store {
                 self.0.expiry_changed.notify_one();
             }
             Ok(value)
-        })
+        });
+        committed.inspect_err(|_| _ = self.last_commit(self))
+    }
+
+    /// Panics if a commit that failed has taken effect all the same. Whoever made it would believe
+    /// otherwise and repeat it, so only a new daemon can go on from there.
+    fn last_commit(&self, store: &impl Read) -> Result<u32> {
+        let last = store.get(META, "commit")?.unwrap_or(0);
+        assert_eq!(last, self.0.confirmed.load(Relaxed), "a failed commit has taken effect");
+        Ok(last)
     }
 
     fn with_database<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
@@ -174,10 +186,6 @@ impl Store {
         }
         result
     }
-}
-
-fn last_commit(store: &impl Read) -> Result<u32> {
-    Ok(store.get(META, "commit")?.unwrap_or(0))
 }
 
 macro_rules! storage_errors {

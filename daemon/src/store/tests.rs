@@ -23,9 +23,13 @@ struct Platter {
 }
 
 impl Disk {
-    fn store(&self) -> Store {
+    fn store(&self, is_large: bool) -> Store {
         let disk = self.clone();
-        Store::open_with(move || Database::builder().create_with_backend(disk.clone())).unwrap()
+        Store::open_with(
+            move || Database::builder().create_with_backend(disk.clone()),
+            move || is_large,
+        )
+        .unwrap()
     }
 
     /// The disk after a power cut, which only the writes chosen by the bits of `kept` survived.
@@ -97,21 +101,21 @@ proptest! {
 
     #[test]
     fn a_confirmed_write_survives_failures_and_power_cuts_and_no_write_is_half_made(
-        failure in 0..150usize, kept: u64,
+        failure in 0..150usize, kept: u64, is_large: bool,
     ) {
         let disk = Disk::default();
-        let mut store = disk.store();
+        let mut store = disk.store(is_large);
         disk.0.lock().operations_left = Some(failure);
         let failed = (0..).find_map(|number| Some((number, put_both(&store, number).err()?)));
         let (confirmed, error) = failed.unwrap();
         prop_assert_eq!(error.code, Code::StoreUnavailable);
 
-        let rebooted = disk.after_power_cut(kept).store();
+        let rebooted = disk.after_power_cut(kept).store(is_large);
         disk.0.lock().operations_left = None;
         if halves_found(&store, confirmed) == 2 {
             let again = std::panic::catch_unwind(AssertUnwindSafe(|| put_both(&store, confirmed)));
             prop_assert!(again.is_err(), "a write that has taken effect was made again");
-            store = disk.store();
+            store = disk.store(is_large);
         }
         for store in [rebooted, store] {
             prop_assert!((0..confirmed).all(|number| halves_found(&store, number) == 2));
@@ -125,7 +129,7 @@ proptest! {
     fn every_event_is_either_read_or_counted_as_missed(
         appends in vec((0..3usize, vec(0..60usize, 1..5)), 1..12), page_size in 1..5usize,
     ) {
-        let store = Disk::default().store();
+        let store = Disk::default().store(false);
         let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
         let (mut appended, mut total) = ([0; 3], 0);
         for (stream, sizes) in appends {

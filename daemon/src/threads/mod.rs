@@ -183,6 +183,7 @@ impl Threads {
     /// Gives the loaded thread the setup's permissions, which a Goal's turns need as well, and
     /// shows them in the response.
     pub async fn apply(thread: &Loaded, setup: &Setup, mut response: Value) -> Result<Value> {
+        thread.only_setup.lock().take_if(|only| only != setup);
         let mut params = json!({"threadId": thread.id});
         setup.impose(&mut params);
         thread.process.request("thread/settings/update", params).await?;

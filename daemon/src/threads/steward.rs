@@ -37,7 +37,7 @@ pub struct Loaded {
     /// Where work that may still be running can write, beside what the setup says now.
     also_writes: Mutex<BTreeSet<PathBuf>>,
     /// The setup that it was loaded with, unless Codex may have been told anything else since.
-    only_setup: Mutex<Option<Setup>>,
+    pub(super) only_setup: Mutex<Option<Setup>>,
     private: bool,
     /// Whether Codex really has it, which a crash can leave in doubt.
     verified: OnceCell<bool>,
@@ -98,6 +98,7 @@ impl Loaded {
     pub fn start_turn(&self, work: &WorkId, key: &str, setup: &Setup, mut params: Value) {
         let mut only_setup = self.only_setup.lock();
         only_setup.take_if(|only| only != setup);
+        // The load has sent them too, but only an accepted turn shows that they have been taken.
         if only_setup.is_none() || !self.turn.borrow().has_seen_a_turn() {
             setup.impose(&mut params);
         }

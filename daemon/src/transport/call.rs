@@ -87,6 +87,8 @@ pub async fn begin(
         // The client closes its side when it has the reply, and until then the daemon stays.
         while let Ok(Some(_)) = inputs.message().await {}
     });
+    // A reply that is ready at once then goes in one write with the headers.
+    tokio::task::yield_now().await;
     Ok(receiver)
 }
 

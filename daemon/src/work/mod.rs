@@ -90,7 +90,8 @@ pub struct Busy(watch::Sender<usize>);
 
 impl Activity {
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let busy = self.begin();
+        // Boxed, since the block below would hold room for it twice.
+        let (task, busy) = (Box::pin(task), self.begin());
         tokio::spawn(async move {
             task.await;
             drop(busy);

@@ -1,6 +1,7 @@
 //! Codex's own requests. Each gets exactly one answer.
 
-use codexd_proto::keeper::Memo;
+use codexd_proto::keeper::order::Order;
+use codexd_proto::keeper::{Memo, Write};
 use serde_json::{Value, json};
 
 use super::Listener;
@@ -19,7 +20,8 @@ impl Listener {
             .values_mut()
             .find(|track| track.turn.lasting && track.turn.concerns(&thread));
         let Some((kind, track)) = Kind::of(&method).zip(track) else {
-            return self.send(format!("answer {request}"), rpc::refusal(&request));
+            let (key, data) = (format!("answer {request}"), rpc::refusal(&request).into());
+            return self.urgent.push(Order::Write(Write { data, key }));
         };
         // The request names its file changes only by their item.
         if let Some(changes) = params["itemId"].as_str().and_then(|item| track.changes.remove(item))
@@ -51,7 +53,10 @@ impl Listener {
         );
         track.approvals.push(approval.clone());
         track.turn.set_pending([&track.turn.pending[..], std::slice::from_ref(&approval)].concat());
-        self.memos.push(Memo { key: approval.id.0.clone(), data: params.to_string().into() });
+        self.urgent.push(Order::Keep(Memo {
+            key: approval.id.0.clone(),
+            data: params.to_string().into(),
+        }));
         self.unredacted.insert(approval.id, params);
         self.mirror();
     }
@@ -100,7 +105,8 @@ impl Listener {
                 }
                 track.record("request.settled", json!({"id": approval.id, "state": answer.state}));
                 self.unredacted.remove(&approval.id);
-                self.memos.push(Memo { key: approval.id.0.clone(), ..Memo::default() });
+                self.urgent
+                    .push(Order::Keep(Memo { key: approval.id.0.clone(), ..Memo::default() }));
                 track.approvals.push(Approval {
                     state: answer.state,
                     answered_by: answer.by.clone(),

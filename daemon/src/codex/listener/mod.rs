@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use codexd_proto::keeper::order::Order;
-use codexd_proto::keeper::{Memo, Oversized, Write};
+use codexd_proto::keeper::{Oversized, Write};
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
@@ -27,8 +27,8 @@ use crate::text;
 pub struct Listener {
     pub record: Record,
     pub tracks: HashMap<WorkId, Track>,
-    /// For the keeper to hold or to forget.
-    memos: Vec<Memo>,
+    /// What must reach the keeper before the next commit, after which its cause is not read again.
+    urgent: Vec<Order>,
     window: Window,
     /// The requests that wait for an answer, as Codex sent them.
     pub(super) unredacted: HashMap<ApprovalId, Value>,
@@ -49,7 +49,7 @@ impl Listener {
         Self {
             record,
             tracks,
-            memos: Vec::new(),
+            urgent: Vec::new(),
             window: Window::default(),
             unredacted: HashMap::new(),
             answer_time,
@@ -61,9 +61,16 @@ impl Listener {
         }
     }
 
+    /// For each new connection to the keeper.
+    pub fn attached(&mut self) {
+        if self.record.version.is_some() {
+            self.window.close();
+        }
+    }
+
     /// What the keeper is to be told now.
     pub fn orders(&mut self) -> impl Iterator<Item = Order> {
-        self.memos.drain(..).map(Order::Keep).chain(self.window.by_ref().map(Order::Write))
+        self.urgent.drain(..).chain(self.window.by_ref().map(Order::Write))
     }
 
     pub fn request(&mut self, method: &str, params: Value, reply: oneshot::Sender<Result<Value>>) {

@@ -27,6 +27,11 @@ impl Window {
         self.waiting.push_back(write);
     }
 
+    /// For when it is not known what Codex has been sent, or whether the probe has reached it.
+    pub fn close(&mut self) {
+        (self.sent, self.probe) = (SIZE, None);
+    }
+
     pub fn answered(&mut self, id: &str) {
         if self.probe.take_if(|probe| probe == id).is_some() {
             self.sent = 0;

@@ -57,7 +57,7 @@ impl Run {
     }
 
     pub(super) async fn finish(&mut self, outcome: Outcome, launched: Option<&Launched>) {
-        let (outcome, work) = Box::pin(self.complete(outcome, launched)).await;
+        let (outcome, work) = self.complete(outcome, launched).await;
         let turn = launched.map(|launched| launched.turn.borrow().clone());
         let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
         let (settings, delegation) = (self.core().settings.clone(), self.job.delegation.clone());

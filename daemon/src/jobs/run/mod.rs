@@ -4,6 +4,7 @@
 
 mod finish;
 
+use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -47,7 +48,7 @@ impl Run {
         let watch = async {
             core.callers.abandoned(&tether).await;
             live.abandoned.cancel();
-            std::future::pending().await
+            pending().await
         };
         tokio::select! {
             () = self.see_through(launched) => {}
@@ -55,26 +56,35 @@ impl Run {
         }
     }
 
-    /// The later steps are boxed, so that a queued job does not hold room for them.
-    async fn see_through(mut self, launched: Option<Launched>) {
+    /// The steps after the queue are boxed, so that a job in it does not hold room for them.
+    async fn see_through(mut self, mut launched: Option<Launched>) {
         self.has_worktree = launched.is_some();
-        let launched = match launched {
-            None if self.job.state.ended().is_none() => self.launch().await,
-            launched => launched,
-        };
+        let is_new = launched.is_none() && self.job.state.ended().is_none();
+        if is_new && self.prompt.is_empty() {
+            Box::pin(self.finish(Outcome::unasked(&self.job), None)).await;
+        } else if is_new {
+            let (jobs, live) = (self.jobs.clone(), self.live.clone());
+            let admitted = tokio::select! {
+                biased;
+                halt = live.halted(&jobs.core, pending()) => Err(halt),
+                admitted = self.wait_in_line() => Ok(admitted),
+            };
+            launched = Box::pin(self.launch(admitted)).await;
+        }
+        Box::pin(self.conclude(launched)).await;
+    }
+
+    async fn conclude(mut self, launched: Option<Launched>) {
         let mut method = Method::NeverStarted;
         if let Some(mut launched) = launched {
             if self.job.state.ended().is_none() {
-                let outcome = Box::pin(self.follow(&mut launched)).await;
+                let outcome = self.follow(&mut launched).await;
                 self.finish(outcome, Some(&launched)).await;
             }
-            method = Box::pin(self.clean_up(launched)).await;
+            method = self.clean_up(launched).await;
         }
         if let Some(delegation) = self.job.delegation.as_ref().filter(|_| self.has_worktree) {
-            self.log(
-                Box::pin(delegation.release(self.core(), &self.environment(), method.confirms()))
-                    .await,
-            );
+            self.log(delegation.release(self.core(), &self.environment(), method.confirms()).await);
         }
         for part in &self.job.parts {
             self.jobs.reached(part, Stage::Closed).await;
@@ -99,26 +109,20 @@ impl Run {
     }
 
     /// Nothing if the job ended first.
-    async fn launch(&mut self) -> Option<Launched> {
+    async fn launch(
+        &mut self,
+        admitted: Result<Result<Arc<Environment>>, Halt>,
+    ) -> Option<Launched> {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
-        if self.prompt.is_empty() {
-            self.finish(Outcome::unasked(&job), None).await;
-            return None;
-        }
-        let mut halted = Box::pin(live.halted(&jobs.core, std::future::pending()));
-        let environment = tokio::select! {
-            biased;
-            halt = &mut halted => Err(Outcome::halted(&job, halt)),
-            admitted = self.wait_in_line() => admitted.map_err(|error| Outcome::unstarted(&job, error)),
-        };
-        let outcome = match environment {
-            Err(outcome) => outcome,
-            Ok(environment) => {
+        let outcome = match admitted {
+            Err(halt) => Outcome::halted(&job, halt),
+            Ok(Err(error)) => Outcome::unstarted(&job, error),
+            Ok(Ok(environment)) => {
                 self.has_worktree = true;
                 let mut preparing = Box::pin(Prepared::new(&jobs, &job, &environment));
                 let prepared = tokio::select! {
                     biased;
-                    halt = &mut halted => {
+                    halt = live.halted(&jobs.core, pending()) => {
                         self.finish(Outcome::halted(&job, halt), None).await;
                         // A thread that opens late must not stay loaded.
                         preparing.await.ok()?.discard(&job).await;
@@ -127,7 +131,7 @@ impl Run {
                     prepared = &mut preparing => prepared,
                 };
                 fault::point("thread opened").await;
-                match async { Box::pin(prepared?.launch(&jobs, &job, &self.prompt)).await }.await {
+                match async { prepared?.launch(&jobs, &job, &self.prompt).await }.await {
                     Ok(launched) => return Some(launched),
                     Err(error) => Outcome::unstarted(&job, error),
                 }

@@ -47,12 +47,9 @@ impl Plan {
     async fn send(self, call: &Call) -> Result<Value> {
         let Self { method, params, scope, thread, setup } = self;
         let (threads, subject, method) = (&call.daemon.threads, &scope.subject, method.as_str());
-        let loaded = thread.as_ref().and_then(|id| threads.peek(subject, id));
-        if methods::risk(method) != Risk::ReadOnly && method != "turn/start" {
-            loaded.iter().for_each(|loaded| loaded.doubt_setup());
-        }
         // Loading the thread would set its Goal going first.
-        let ends_goal = stops_goal(method, &params) && loaded.is_none();
+        let ends_goal = stops_goal(method, &params)
+            && thread.as_ref().is_some_and(|id| threads.peek(subject, id).is_none());
         match (method, thread, setup.filter(|_| !ends_goal)) {
             ("thread/start" | "thread/fork", _, Some(setup)) => {
                 Ok(threads.start(scope.wish(call, setup), params).await?.1)
@@ -101,6 +98,9 @@ async fn on_thread(
     let (is_resume, setup) = (method == "thread/resume", wish.setup.clone());
     let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
     let (thread, response) = call.daemon.threads.open(id, wish, opening).await?;
+    if method != "turn/start" {
+        thread.doubt_setup();
+    }
     match response {
         Some(response) if is_resume => Ok(response),
         None if is_resume => {

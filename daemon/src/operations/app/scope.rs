@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::setup;
 use crate::access::Need;
 use crate::codex::Program;
+use crate::codex::methods::{self, Risk};
 use crate::error::Result;
 use crate::ids::{Subject, ThreadId};
 use crate::operations::Call;
@@ -91,7 +92,12 @@ impl Scope {
         params: Value,
     ) -> Result<Value> {
         match thread.and_then(|id| call.daemon.threads.peek(&self.subject, id)) {
-            Some(loaded) => loaded.process.request(method, params).await,
+            Some(loaded) => {
+                if methods::risk(method) != Risk::ReadOnly {
+                    loaded.doubt_setup();
+                }
+                loaded.process.request(method, params).await
+            }
             None => {
                 call.core()
                     .pool

@@ -50,9 +50,7 @@ pub async fn build(
     let mut setup = match base {
         Some(base) => Setup { cwd: cwd.clone(), ..base },
         None => {
-            let main_tree = async {
-                Repository::open(&call.caller.environment, &cwd).await.ok()?.main_tree().await
-            };
+            let main_tree = Repository::main_tree(&call.caller.environment, &cwd);
             let (user, main_tree) = tokio::join!(user(), main_tree);
             let inherited = Setup::inherited(&user?, main_tree.as_deref());
             Setup { floor: inherited.floor.min(call.caller.profile), ..inherited }
