@@ -79,7 +79,7 @@ impl Daemon {
             callers: Callers::new(&environments),
             writers: Writers::default(),
             stopping: CancellationToken::new(),
-            activity: Activity::default(),
+            activity: Activity::new(),
         });
         exec::recover(&core)?;
         tidy::start(core.clone());

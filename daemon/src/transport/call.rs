@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use codexd_proto::MAX_MESSAGE_BYTES;
 use codexd_proto::api::{Form, Input, Output, Reply, Start, input, output};
+use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
@@ -61,8 +62,7 @@ pub async fn begin(
         return Err(Status::unavailable("codexd is stopping"));
     }
     let (outputs, receiver) = mpsc::channel(4);
-    // A task of its own: a client that goes away must not leave an operation half done.
-    daemon.replies.spawn(async move {
+    let mut run = Box::pin(async move {
         let updates = call.updates.subscribe();
         let invoke = async {
             let arguments = serde_json::from_slice(&start.arguments);
@@ -87,8 +87,11 @@ pub async fn begin(
         // The client closes its side when it has the reply, and until then the daemon stays.
         while let Ok(Some(_)) = inputs.message().await {}
     });
-    // A reply that is ready at once then goes in one write with the headers.
-    tokio::task::yield_now().await;
+    // A reply that is ready at once goes in one write with the headers. The rest is a task of its
+    // own: a client that goes away must not leave an operation half done.
+    if run.as_mut().now_or_never().is_none() {
+        daemon.replies.spawn(run);
+    }
     Ok(receiver)
 }
 

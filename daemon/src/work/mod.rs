@@ -1,5 +1,6 @@
 //! What all kinds of work have in common.
 
+mod activity;
 pub mod callers;
 mod notify;
 pub mod occupant;
@@ -8,13 +9,13 @@ pub mod workspace;
 mod writers;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use codexd_proto::Home;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub use self::activity::Activity;
 use self::callers::Callers;
 pub use self::writers::{Writer, Writers};
 use crate::codex::pool::Pool;
@@ -79,44 +80,5 @@ impl Core {
         let advice = "Put the text in a file, and ask Codex to read that.";
         let message = format!("The prompt has more than {limit} characters. {advice}");
         Err(Code::InputTooLarge.error(message).detail("limit_chars", limit))
-    }
-}
-
-/// Counts the calls and the work under way, which keep the daemon from being idle.
-#[derive(Default)]
-pub struct Activity(watch::Sender<usize>);
-
-pub struct Busy(watch::Sender<usize>);
-
-impl Activity {
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // Boxed, since the block below would hold room for it twice.
-        let (task, busy) = (Box::pin(task), self.begin());
-        tokio::spawn(async move {
-            task.await;
-            drop(busy);
-        });
-    }
-
-    pub fn begin(&self) -> Busy {
-        self.0.send_modify(|count| *count += 1);
-        Busy(self.0.clone())
-    }
-
-    /// Returns when nothing has gone on for `period`.
-    pub async fn idle_for(&self, period: Duration) {
-        let mut count = self.0.subscribe();
-        loop {
-            let _ = count.wait_for(|count| *count == 0).await;
-            if period.is_zero() || tokio::time::timeout(period, count.changed()).await.is_err() {
-                return;
-            }
-        }
-    }
-}
-
-impl Drop for Busy {
-    fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
     }
 }
