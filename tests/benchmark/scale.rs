@@ -211,7 +211,8 @@ fn flood(world: &World) {
         ("A turn of 200,000 deltas", "<<stream 200000>>".to_owned()),
         (
             "100 MB of command output",
-            "<<run yes 0123456789012345678901234567890123456789012345678 | head -c 100000000>>"
+            // Without the pause, Codex often streams none of it.
+            "<<run sleep 0.2; yes 0123456789012345678901234567890123456789012345678 | head -c 100000000>>"
                 .to_owned(),
         ),
         ("A prompt of 1 MB", "word ".repeat(199_000)),
