@@ -32,6 +32,8 @@ fn the_archive_the_deb_and_a_git_url_each_give_programs_that_answer() {
     sh(
         "mkdir $PLACE/archive && tar -xzf target/dist/*.tar.gz -C $PLACE/archive --strip-components 1; dpkg-deb -x target/dist/*.deb $PLACE/deb",
     );
+    // Cargo would take our crates of an earlier commit for fresh.
+    sh("rm -rf target/installed/debug/.fingerprint/codexd*");
     sh(
         "cargo install --quiet --locked --debug --target-dir target/installed --root $PLACE/git --git file://$PWD codexd",
     );
