@@ -62,7 +62,7 @@ pub async fn begin(
         return Err(Status::unavailable("codexd is stopping"));
     }
     let (outputs, receiver) = mpsc::channel(4);
-    let mut run = Box::pin(async move {
+    let run = async move {
         let updates = call.updates.subscribe();
         let invoke = async {
             let arguments = serde_json::from_slice(&start.arguments);
@@ -86,11 +86,13 @@ pub async fn begin(
         drop(outputs);
         // The client closes its side when it has the reply, and until then the daemon stays.
         while let Ok(Some(_)) = inputs.message().await {}
-    });
+    };
+    // Counted before its first step, which may be what stops the daemon.
+    let mut run = Box::pin(daemon.replies.track_future(run));
     // A reply that is ready at once goes in one write with the headers. The rest is a task of its
     // own: a client that goes away must not leave an operation half done.
     if run.as_mut().now_or_never().is_none() {
-        daemon.replies.spawn(run);
+        tokio::spawn(run);
     }
     Ok(receiver)
 }
