@@ -21,6 +21,7 @@ mod leases;
 mod native;
 mod profiles;
 mod protocol;
+mod released;
 mod review;
 mod runs;
 mod sandbox;
