@@ -64,7 +64,7 @@ impl Daemon {
         restarts: mpsc::UnboundedSender<Restart>,
     ) -> Result<Arc<Self>> {
         fault::point("starting").await;
-        let (settings, store) = (Arc::new(settings), Store::open(&home.state.join("store.redb"))?);
+        let (settings, store) = (Arc::new(settings), Store::open(&home.store())?);
         let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
         fault::point("recovering").await;
         // Kept until the work on each runtime holds it itself.

@@ -25,6 +25,7 @@ pub enum Code {
     CleanupPending,
     DaemonStopped,
     StoreUnavailable,
+    StoreDamaged,
     InternalError,
 
     CodexNotFound,

@@ -23,6 +23,7 @@ mod redact;
 mod runs;
 mod settings;
 mod store;
+mod tables;
 mod text;
 mod threads;
 mod time;
@@ -61,6 +62,8 @@ enum Command {
     /// Check the settings file.
     Check,
     #[command(hide = true)]
+    Salvage,
+    #[command(hide = true)]
     Keeper { id: String },
     #[command(hide = true)]
     Relay,
@@ -93,6 +96,7 @@ fn execute(command: Command) -> Result<ExitCode> {
             Command::Run { origin } => return lifecycle::run(home, origin).await,
             Command::Start => launcher::start(&home).await?,
             Command::Check => drop(Settings::load(&home.settings)?),
+            Command::Salvage => lifecycle::salvage::run(&home).await?,
             Command::Keeper { id } => {
                 process::keeper::run(home, ids::ProcessId(id)).await.context("keeper")?
             }

@@ -44,6 +44,15 @@ impl Home {
         self.chosen.as_deref()
     }
 
+    pub fn store(&self) -> PathBuf {
+        self.state.join("store.redb")
+    }
+
+    /// Work that could not be delivered as a patch. Nothing deletes it.
+    pub fn kept(&self) -> PathBuf {
+        self.state.join("kept")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state.join("codexd.sock")
     }

@@ -245,7 +245,7 @@ fn a_result_that_cannot_be_read_is_reported_and_kept() {
     let world = world();
     let editor = world.editor();
     let cases =
-        [(r#"{"format": 2}"#, "job_result_incompatible"), ("{\"format\": 1, ", "internal_error")];
+        [(r#"{"format": 2}"#, "job_result_incompatible"), ("{\"format\": 1, ", "store_damaged")];
     let jobs = cases.map(|_| editor.ask("hi")["meta"]["job_id"].take());
     world.ctl(&["stop"]);
     for (job, (stored, _)) in jobs.iter().zip(cases) {

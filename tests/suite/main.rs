@@ -228,6 +228,11 @@ fn open_store(world: &World) -> redb::Database {
     })
 }
 
+/// A row is JSON, and then a checksum.
+fn record_of(row: &[u8]) -> Value {
+    serde_json::Deserializer::from_slice(row).into_iter().next().unwrap().unwrap()
+}
+
 /// The records of one table, while no daemon runs.
 fn stored(world: &World, table: &str) -> Vec<Value> {
     use redb::{ReadableDatabase, ReadableTable};
@@ -237,11 +242,7 @@ fn stored(world: &World, table: &str) -> Vec<Value> {
         .unwrap()
         .open_table(redb::TableDefinition::<&str, &[u8]>::new(table))
         .unwrap();
-    table
-        .iter()
-        .unwrap()
-        .map(|row| serde_json::from_slice(row.unwrap().1.value()).unwrap())
-        .collect()
+    table.iter().unwrap().map(|row| record_of(row.unwrap().1.value())).collect()
 }
 
 /// What `codexctl --json` prints.
@@ -257,9 +258,13 @@ fn tamper(world: &World, table: &str, key: &str, change: impl FnOnce(Value) -> S
     use redb::ReadableTable;
     let store = open_store(world);
     let write = store.begin_write().unwrap();
-    let mut table = write.open_table(redb::TableDefinition::<&str, &[u8]>::new(table)).unwrap();
-    let record = serde_json::from_slice(table.get(key).unwrap().unwrap().value()).unwrap();
-    table.insert(key, change(record).as_bytes()).unwrap();
-    drop(table);
+    let mut rows = write.open_table(redb::TableDefinition::<&str, &[u8]>::new(table)).unwrap();
+    let mut row = change(record_of(rows.get(key).unwrap().unwrap().value())).into_bytes();
+    if table != "meta" {
+        let checksum = crc32fast::hash(&[format!("{table}/{key}\0").as_bytes(), &row].concat());
+        row.extend(checksum.to_le_bytes());
+    }
+    rows.insert(key, &*row).unwrap();
+    drop(rows);
     write.commit().unwrap();
 }

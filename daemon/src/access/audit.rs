@@ -17,7 +17,7 @@ use crate::ids::Subject;
 use crate::store::{Keys, Read, Store, Table};
 use crate::time;
 
-const ROWS: Table<Row> = Table::new("audit");
+pub const ROWS: Table<Row> = Table::new("audit");
 const GATHER: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use crate::error::{Code, Result};
 use crate::ids::{self, Subject};
 use crate::store::{Read, Table, Txn};
 
-const SUBJECTS: Table<Grant> = Table::new("subjects");
+pub const SUBJECTS: Table<Grant> = Table::new("subjects");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Grant {

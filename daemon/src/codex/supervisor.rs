@@ -31,7 +31,7 @@ use crate::store::{Read, Store, Table, Txn};
 use crate::{fault, time};
 
 /// A record lasts until its process's cleanup is confirmed.
-pub(super) const PROCESSES: Table<Record> = Table::new("processes");
+pub const PROCESSES: Table<Record> = Table::new("processes");
 pub const ENDED_RUNTIMES: Table<Record> = Table::new("ended_runtimes");
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -136,24 +136,31 @@ impl Supervisor {
             quotas: Mutex::default(),
             open: RwLock::new(true),
         });
-        let records = snapshot.all(PROCESSES)?;
-        records.iter().for_each(|record| sweep::adopt(&record.keeper));
+        let records = snapshot.entries(PROCESSES)?;
         for socket in fs::read_dir(supervisor.home.keepers()).context("listing keepers")?.flatten()
         {
-            let id = ProcessId(socket.file_name().to_string_lossy().into_owned());
-            if records.iter().all(|record| record.id != id) {
-                tokio::spawn(dismiss(supervisor.home.clone(), id));
+            let id = socket.file_name().to_string_lossy().into_owned();
+            if records.iter().all(|(key, _)| *key != id) {
+                tokio::spawn(dismiss(supervisor.home.clone(), ProcessId(id)));
             }
         }
+        // A keeper whose record can't be read is left alone. It keeps its output for a daemon that
+        // can, and stops Codex by itself if none comes.
+        let records: Vec<_> = records.into_iter().filter_map(|(_, record)| record.ok()).collect();
+        records.iter().for_each(|record| sweep::adopt(&record.keeper));
         for record in records {
             let stored = |work: &WorkId| Some((work.clone(), snapshot.get(TURNS, work).ok()??));
-            let turns = record
+            let turns: Vec<_> = record
                 .works
                 .iter()
                 .filter_map(stored)
                 .filter(|(_, turn): &(_, Turn)| turn.process == record.id)
                 .collect();
-            Attendant::spawn(&supervisor, record, turns);
+            let serves_nothing = record.role == Role::Exec && turns.is_empty();
+            let process = Attendant::spawn(&supervisor, record, turns);
+            if serves_nothing {
+                process.stop();
+            }
         }
         Ok(supervisor)
     }

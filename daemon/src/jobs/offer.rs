@@ -15,7 +15,7 @@ pub struct Offer {
 
 impl Offer {
     pub fn new(job: Job, prompt: String) -> Self {
-        Self { jobs: vec![Unfinished { job, prompt }], plan: None }
+        Self { jobs: vec![Unfinished::new(job, prompt)], plan: None }
     }
 
     /// With a prompt for each part of the plan.
@@ -24,11 +24,11 @@ impl Offer {
         let first = prompts.next().unwrap_or_default();
         let part = |(index, prompt)| {
             let id = WorkId::derive(&job.tether.subject, job.id.as_ref(), &format!("{index}"));
-            Unfinished { job: Job { id, is_part: true, keyed: false, ..job.clone() }, prompt }
+            Unfinished::new(Job { id, is_part: true, keyed: false, ..job.clone() }, prompt)
         };
         let mut jobs: Vec<_> = prompts.enumerate().map(part).collect();
         let parts = jobs.iter().map(|part| part.job.id.clone()).collect();
-        jobs.insert(0, Unfinished { job: Job { parts, ..job }, prompt: first });
+        jobs.insert(0, Unfinished::new(Job { parts, ..job }, first));
         Self { jobs, plan: Some(plan) }
     }
 

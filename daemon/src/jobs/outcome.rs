@@ -201,7 +201,8 @@ impl Outcome {
                     "This result was stored by a newer codexd. It is kept: upgrade to read it.",
                 ))
             }
-            _ => Err(Error::internal("The stored result is damaged. It is kept.")),
+            Err(error) => Err(error),
+            Ok(_) => Err(Code::StoreDamaged.error("The job's result is missing from the store.")),
         }
     }
 }

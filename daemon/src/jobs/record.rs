@@ -30,7 +30,7 @@ pub const JOBS: Table<Job> = Table::new("jobs");
 /// The jobs that have not both ended and been cleaned up, with their prompts.
 pub const UNFINISHED: Table<Unfinished> = Table::new("jobs_unfinished");
 /// The jobs in the order of their creation.
-const ORDER: Table<Listing> = Table::new("job_order");
+pub const ORDER: Table<Listing> = Table::new("job_order");
 
 /// How long a used idempotency key is remembered after its job has gone.
 const KEY_MEMORY: Duration = Duration::from_hours(30 * 24);
@@ -107,10 +107,19 @@ pub struct Unfinished {
     /// As it was accepted. The job's own record may be consumed before its cleanup is over.
     pub job: Job,
     pub prompt: String,
+    /// How many later daemons have set out to give Codex the prompt.
+    #[serde(default)]
+    pub relaunches: u32,
+}
+
+impl Unfinished {
+    pub fn new(job: Job, prompt: String) -> Self {
+        Self { job, prompt, relaunches: 0 }
+    }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Listing {
+pub struct Listing {
     id: WorkId,
     subject: Subject,
     workspace: PathBuf,

@@ -14,7 +14,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::error::{Context, Result};
-use crate::redact;
+use crate::{redact, store};
 
 const FILE_BYTES: usize = 4 << 20;
 const OLD_FILES: usize = 3;
@@ -30,10 +30,12 @@ pub fn init(home: &Home) {
         .with(lines.with_writer(Mutex::new(Redacting(files))))
         .with(ours)
         .init();
+    let store = home.store();
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         tracing::error!("{panic}");
         print(panic);
+        store::doubt(&store);
         // Half a daemon is worse than none: the next one takes all work over.
         std::process::abort();
     }));

@@ -4,6 +4,7 @@ pub mod handover;
 pub mod launcher;
 mod lock;
 mod logs;
+pub mod salvage;
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};

@@ -16,14 +16,14 @@ use crate::store::{Keys, Read, Table};
 use crate::work::callers::Viewer;
 use crate::{redact, text};
 
-const IMPORTED: Table<Imported> = Table::new("imported");
+pub const IMPORTED: Table<Imported> = Table::new("imported");
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Import>(), entry::<History>()]
 }
 
 #[derive(Serialize, Deserialize)]
-struct Imported {
+pub struct Imported {
     subject: Subject,
     table: String,
     id: String,

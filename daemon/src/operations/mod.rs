@@ -38,6 +38,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 pub use self::call::{Call, Question};
+pub use self::import::IMPORTED;
 use self::schema::Schema;
 pub use self::tool::{Tool, list, resources};
 use crate::access::{Need, Profile};

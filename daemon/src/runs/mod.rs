@@ -31,7 +31,7 @@ pub struct Runs {
 impl Runs {
     pub fn recover(core: Arc<Core>, threads: Arc<Threads>) -> Result<Arc<Self>> {
         let runs = Arc::new(Self { core, changed: watch::Sender::default() });
-        for run in Run::watched(&runs.core.store)? {
+        for run in Run::watched(&runs.core.store)?.into_iter().flatten() {
             if let Some(verification) = &run.ledger.verification {
                 runs.verify(run.head.id, runs.core.callers.environment(&verification.connection));
             }
@@ -45,7 +45,8 @@ impl Runs {
         let is_linked = |run: &&Run| {
             viewer.sees(&run.head.subject) && run.terms.thread_id.as_ref() == Some(thread)
         };
-        for run in Run::watched(&self.core.store)?.iter().filter(is_linked) {
+        let runs: Vec<_> = Run::watched(&self.core.store)?.into_iter().collect::<Result<_>>()?;
+        for run in runs.iter().filter(is_linked) {
             if let Some(spent) = run.spent(run.reading(&self.core.store)?, time::now()) {
                 let message = format!(
                     "This thread's run allows no more work: {} Accept the run, or cancel it.",
@@ -62,6 +63,7 @@ impl Runs {
         let verifying = Run::watched(&self.core.store)
             .unwrap_or_default()
             .into_iter()
+            .flatten()
             .filter(|run| run.ledger.verification.is_some());
         verifying
             .map(|run| Occupant {
@@ -78,7 +80,8 @@ impl Runs {
         let (core, mut changed) = (&self.core, self.changed.subscribe());
         let mut news = core.supervisor.news.subscribe();
         loop {
-            let mut runs = Run::watched(&core.store).unwrap_or_default();
+            let watched = Run::watched(&core.store).unwrap_or_default();
+            let mut runs: Vec<_> = watched.into_iter().flatten().collect();
             runs.retain(|run| run.terms.thread_id.is_some() && run.ended_at().is_none());
             while !changed.has_changed().unwrap_or(true) {
                 let now = time::now();

@@ -15,7 +15,7 @@ use crate::store::{Read, Table, Txn};
 use crate::work::revised::{Head, Revised};
 
 /// The runs that have a thread to watch or checks to finish.
-const WATCHED: Table<RecordId> = Table::new("runs_watched");
+pub const WATCHED: Table<RecordId> = Table::new("runs_watched");
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
@@ -216,8 +216,10 @@ impl Run {
         }
     }
 
-    pub fn watched(store: &impl Read) -> Result<Vec<Self>> {
-        store.all(WATCHED)?.iter().filter_map(|id| store.get(Self::TABLE, id).transpose()).collect()
+    /// Each of them, or the reason why it can't be read.
+    pub fn watched(store: &impl Read) -> Result<Vec<Result<Self>>> {
+        let ids = store.entries(WATCHED)?.into_iter().map(|(id, _)| id);
+        Ok(ids.filter_map(|id| store.get(Self::TABLE, id).transpose()).collect())
     }
 
     pub fn ended_at(&self) -> Option<Timestamp> {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Keys, Read, Table, Txn};
+use super::{AnyTable, Keys, Read, Table, Txn};
 use crate::error::{Context, Result};
 use crate::ids::{Subject, WorkId};
 use crate::settings::Settings;
@@ -15,6 +15,8 @@ use crate::time;
 const EVENTS: Table<Event> = Table::new("events");
 const STREAMS: Table<Stream> = Table::new("event_streams");
 const TOTAL: Table<u64> = Table::new("event_bytes");
+
+pub const TABLES: [AnyTable; 3] = [EVENTS.any(), STREAMS.any(), TOTAL.any()];
 
 /// A page ends with the event that takes it past this size.
 const PAGE_BYTES: u64 = 1 << 20;
@@ -137,7 +139,7 @@ pub fn indexed_page(store: &impl Read, subject: &Subject, after: u64, max: usize
         }
         let (work, cursor) =
             serde_json::from_str(pointer.payload.get()).context("the index of events")?;
-        match store.get(EVENTS, key(&work, cursor))? {
+        match store.get(EVENTS, key(&work, cursor)).unwrap_or(None) {
             Some(event) => {
                 bytes += event.size();
                 page.events.push(Event { cursor: pointer.cursor, ..event });
@@ -161,11 +163,14 @@ pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<
         let full = events.len() >= max || bytes >= PAGE_BYTES;
         if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
     })?;
-    let next_cursor = events.last().map_or(after.max(stream.dropped), |event| event.cursor);
+    // Whatever lies before the next cursor and is not on the page was dropped, or is damaged.
+    let is_full = events.len() >= max || bytes >= PAGE_BYTES;
+    let next_cursor =
+        events.last().filter(|_| is_full).map_or(after.max(stream.last), |event| event.cursor);
     Ok(Page {
+        missed_events: (next_cursor - after).saturating_sub(events.len() as u64),
         events,
         next_cursor,
-        missed_events: stream.dropped.saturating_sub(after),
         remaining_events: stream.last.saturating_sub(next_cursor),
     })
 }
@@ -207,7 +212,9 @@ impl Stream {
 }
 
 fn total(store: &impl Read) -> Result<u64> {
-    Ok(store.get(TOTAL, "all")?.unwrap_or(0))
+    // Every append needs it, so damage to this one sum must not stop them all.
+    let add_up = |_| Ok(store.all(STREAMS)?.iter().map(|stream| stream.bytes).sum());
+    store.get(TOTAL, "all").map(Option::unwrap_or_default).or_else(add_up)
 }
 
 fn key(work: &WorkId, cursor: u64) -> String {

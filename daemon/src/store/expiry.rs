@@ -7,7 +7,7 @@ use super::{Keys, Read, Store, Table, Txn};
 use crate::error::Result;
 use crate::time;
 
-const EXPIRY: Table<Due> = Table::new("expiry");
+pub const EXPIRY: Table<Due> = Table::new("expiry");
 /// So that a long absence doesn't become one long write.
 const BATCH: usize = 200;
 
@@ -37,7 +37,6 @@ impl Due {
     }
 
     pub fn schedule(&self, txn: &Txn) -> Result<()> {
-        txn.expiry_changed.set(true);
         txn.put(EXPIRY, self.index(), self)
     }
 
@@ -52,11 +51,13 @@ impl Due {
 
 /// Hands each entry to `delete` when its time has come.
 pub async fn run(store: Store, delete: fn(&Txn, &Due) -> Result<()>) {
+    let mut changes = store.commits_to(EXPIRY);
     loop {
+        changes.mark_unchanged();
         let next = store.read().and_then(|snapshot| earliest(&snapshot, 1));
         let next = next.ok().and_then(|mut due| due.pop());
         tokio::select! {
-            () = store.0.expiry_changed.notified() => continue,
+            _ = changes.changed() => continue,
             () = time::if_some(next.map(|due| time::sleep_until(due.at))) => {}
         }
         let swept = store.insist(move |txn| {

@@ -7,7 +7,7 @@ use super::{Read, Table, Txn};
 use crate::error::Result;
 use crate::ids::{Subject, ThreadId};
 
-const METERS: Table<Meter> = Table::new("meters");
+pub const METERS: Table<Meter> = Table::new("meters");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meter {

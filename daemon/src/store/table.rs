@@ -1,15 +1,14 @@
 //! Typed access to the tables, the same inside and outside a write.
 
-use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ops::{Bound, ControlFlow};
+use std::sync::Arc;
 
-use redb::{ReadOnlyTable, ReadableTable, TableDefinition, TableError};
-use serde::Serialize;
+use redb::{ReadOnlyTable, ReadableTable, TableError, TableHandle};
 use serde::de::DeserializeOwned;
 
-use super::Store;
-use crate::error::{Context, Result};
+use super::{Damage, Store, format, row};
+use crate::error::Result;
 
 /// Records of one type, ordered by their keys.
 pub struct Table<T> {
@@ -22,18 +21,32 @@ impl<T> Table<T> {
         Self { name, record: PhantomData }
     }
 
-    fn definition(self) -> TableDefinition<'static, &'static str, &'static [u8]> {
-        TableDefinition::new(self.name)
-    }
-
-    fn decode(self, key: &str, bytes: &[u8]) -> Result<T>
+    pub const fn any(self) -> AnyTable
     where
         T: DeserializeOwned,
     {
-        // serde's message may quote the record, so only the position is passed on.
-        let record = serde_json::from_slice(bytes).map_err(|error| error.column());
-        record.context(format_args!("the stored record {}/{key} is damaged at byte", self.name))
+        AnyTable { name: self.name, decodes: |record| decode::<T>(record).is_some() }
     }
+}
+
+impl Table<Bytes> {
+    pub const fn any_bytes(self) -> AnyTable {
+        AnyTable { name: self.name, decodes: |_| true }
+    }
+}
+
+/// A table of any type, for the work that goes over the whole store.
+#[derive(Clone, Copy)]
+pub struct AnyTable {
+    pub(super) name: &'static str,
+    pub(super) decodes: fn(&[u8]) -> bool,
+}
+
+fn decode<T: DeserializeOwned>(record: &[u8]) -> Option<T> {
+    let mut json = serde_json::Deserializer::from_slice(record);
+    // Foreign JSON may come in at the parser's limit of depth, and lies deeper still in a record.
+    json.disable_recursion_limit();
+    T::deserialize(&mut json).ok().filter(|_| json.end().is_ok())
 }
 
 impl<T> Clone for Table<T> {
@@ -74,22 +87,21 @@ impl Keys {
         }
     }
 
-    fn bounds(&self) -> (Bound<&str>, Bound<&str>) {
+    pub(super) fn bounds(&self) -> (Bound<&str>, Bound<&str>) {
         (self.from.as_ref().map(String::as_str), self.to.as_ref().map(String::as_str))
     }
 }
 
+/// A record that can't be read is kept, and noted in `damage`. Asking for it is an error, as is
+/// asking for `every` record of its table. The other lists go on without it.
 pub trait Read {
     /// Nothing, for a table that was never written.
-    fn open<T>(
-        &self,
-        table: Table<T>,
-    ) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>>;
+    fn open(&self, table: &str) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>>;
+
+    fn damage(&self) -> &Damage;
 
     fn get<T: DeserializeOwned>(&self, table: Table<T>, key: impl AsRef<str>) -> Result<Option<T>> {
-        let Some(rows) = self.open(table)? else { return Ok(None) };
-        let row = rows.get(key.as_ref())?;
-        row.map(|bytes| table.decode(key.as_ref(), bytes.value())).transpose()
+        self.find(table.name, key.as_ref(), decode)
     }
 
     fn with_bytes<T>(
@@ -98,8 +110,68 @@ pub trait Read {
         key: impl AsRef<str>,
         read: impl FnOnce(&[u8]) -> T,
     ) -> Result<Option<T>> {
+        self.find(table.name, key.as_ref(), |bytes| Some(read(bytes)))
+    }
+
+    fn find<T>(
+        &self,
+        table: &str,
+        key: &str,
+        decode: impl FnOnce(&[u8]) -> Option<T>,
+    ) -> Result<Option<T>> {
         let Some(rows) = self.open(table)? else { return Ok(None) };
-        Ok(rows.get(key.as_ref())?.map(|bytes| read(bytes.value())))
+        let Some(row) = rows.get(key)? else { return Ok(None) };
+        let record = row::unwrap(table, key, row.value()).and_then(decode);
+        record.map(Some).ok_or_else(|| self.damage().found(table, key))
+    }
+
+    /// Shows `visit` one key after another with its record, until it breaks.
+    fn walk<T>(
+        &self,
+        table: &str,
+        keys: Keys,
+        decode: impl Fn(&[u8]) -> Option<T>,
+        mut visit: impl FnMut(&str, Result<T>) -> ControlFlow<()>,
+    ) -> Result<()> {
+        let Some(rows) = self.open(table)? else { return Ok(()) };
+        let mut rows = rows.range(keys.bounds())?;
+        while let Some(row) = if keys.backwards { rows.next_back() } else { rows.next() } {
+            let (key, row) = row?;
+            let key = key.value();
+            let record = row::unwrap(table, key, row.value()).and_then(&decode);
+            if visit(key, record.ok_or_else(|| self.damage().found(table, key))).is_break() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Shows `visit` each key with its bytes.
+    fn walk_bytes(&self, table: Table<Bytes>, mut visit: impl FnMut(&str, &[u8])) -> Result<()> {
+        self.walk(
+            table.name,
+            Keys::starting_with(""),
+            |bytes| Some(bytes.to_vec()),
+            |key, bytes| {
+                bytes.iter().for_each(|bytes| visit(key, bytes));
+                ControlFlow::Continue(())
+            },
+        )
+    }
+
+    /// Each key with its record, or with the reason why that can't be read.
+    fn entries<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<(String, Result<T>)>> {
+        let mut entries = Vec::new();
+        self.walk(table.name, Keys::starting_with(""), decode, |key, record| {
+            entries.push((key.to_owned(), record));
+            ControlFlow::Continue(())
+        })?;
+        Ok(entries)
+    }
+
+    /// For a decision that must not overlook a record.
+    fn every<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>> {
+        self.entries(table)?.into_iter().map(|(_, record)| record).collect()
     }
 
     /// Shows `visit` one record after another, until it breaks.
@@ -109,19 +181,9 @@ pub trait Read {
         keys: Keys,
         mut visit: impl FnMut(T) -> ControlFlow<()>,
     ) -> Result<()> {
-        let Some(rows) = self.open(table)? else { return Ok(()) };
-        let mut rows = rows.range(keys.bounds())?;
-        while let Some(row) = if keys.backwards { rows.next_back() } else { rows.next() } {
-            let (key, bytes) = row?;
-            // One damaged record must not hide all the others.
-            let record = table.decode(key.value(), bytes.value());
-            if let Ok(record) = record.inspect_err(|error| tracing::error!("{error}"))
-                && visit(record).is_break()
-            {
-                break;
-            }
-        }
-        Ok(())
+        self.walk(table.name, keys, decode, |_, record| {
+            record.map_or(ControlFlow::Continue(()), &mut visit)
+        })
     }
 
     /// Up to `limit` records that are `wanted`.
@@ -146,83 +208,48 @@ pub trait Read {
 }
 
 /// The store as of one commit. Keep it briefly: it keeps space from being reused.
-pub struct Snapshot(pub(super) redb::ReadTransaction);
+pub struct Snapshot {
+    pub(super) inner: redb::ReadTransaction,
+    pub(super) damage: Arc<Damage>,
+}
 
 impl Read for Snapshot {
-    fn open<T>(
-        &self,
-        table: Table<T>,
-    ) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
+    fn open(&self, table: &str) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
         self.rows(table)
+    }
+
+    fn damage(&self) -> &Damage {
+        &self.damage
     }
 }
 
 /// For a single look, which needs no consistency with another.
 impl Read for Store {
-    fn open<T>(
-        &self,
-        table: Table<T>,
-    ) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
+    fn open(&self, table: &str) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
         self.read()?.rows(table)
+    }
+
+    fn damage(&self) -> &Damage {
+        &self.0.damage
     }
 }
 
 impl Snapshot {
-    fn rows<T>(
-        &self,
-        table: Table<T>,
-    ) -> Result<Option<ReadOnlyTable<&'static str, &'static [u8]>>> {
-        match self.0.open_table(table.definition()) {
+    /// Reads every record, so that `damage` has all that can't be read as a type of `tables`.
+    pub fn verify(&self, tables: &[AnyTable]) -> Result<()> {
+        for stored in self.inner.list_tables()?.filter(|table| table.name() != format::META) {
+            let table = tables.iter().find(|table| table.name == stored.name());
+            let decode = |record: &[u8]| table.filter(|table| (table.decodes)(record));
+            let all = Keys::starting_with("");
+            self.walk(stored.name(), all, decode, |_, _| ControlFlow::Continue(()))?;
+        }
+        Ok(())
+    }
+
+    fn rows(&self, table: &str) -> Result<Option<ReadOnlyTable<&'static str, &'static [u8]>>> {
+        match self.inner.open_table(row::definition(table)) {
             Err(TableError::TableDoesNotExist(_)) => Ok(None),
             rows => Ok(Some(rows?)),
         }
-    }
-}
-
-/// A write under way.
-pub struct Txn {
-    pub(super) inner: redb::WriteTransaction,
-    pub(super) expiry_changed: Cell<bool>,
-}
-
-impl Read for Txn {
-    fn open<T>(
-        &self,
-        table: Table<T>,
-    ) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
-        Ok(Some(self.inner.open_table(table.definition())?))
-    }
-}
-
-impl Txn {
-    pub(super) fn new(inner: redb::WriteTransaction) -> Self {
-        Self { inner, expiry_changed: Cell::new(false) }
-    }
-
-    pub fn put<T: Serialize>(
-        &self,
-        table: Table<T>,
-        key: impl AsRef<str>,
-        record: &T,
-    ) -> Result<()> {
-        self.put_bytes(
-            Table::new(table.name),
-            key,
-            &serde_json::to_vec(record).context(table.name)?,
-        )
-    }
-
-    pub fn put_bytes(&self, table: Table<Bytes>, key: impl AsRef<str>, bytes: &[u8]) -> Result<()> {
-        self.inner.open_table(table.definition())?.insert(key.as_ref(), bytes)?;
-        Ok(())
-    }
-
-    pub fn remove<T>(&self, table: Table<T>, key: impl AsRef<str>) -> Result<()> {
-        self.inner.open_table(table.definition())?.remove(key.as_ref())?;
-        Ok(())
-    }
-
-    pub fn remove_all<T>(&self, table: Table<T>, keys: Keys) -> Result<()> {
-        Ok(self.inner.open_table(table.definition())?.retain_in(keys.bounds(), |_, _| false)?)
     }
 }

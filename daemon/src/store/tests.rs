@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io;
 use std::panic::AssertUnwindSafe;
 
@@ -85,11 +86,21 @@ impl StorageBackend for Disk {
     }
 }
 
+impl Store {
+    fn commit_one(&self, change: impl FnOnce(&Txn) -> Result<()> + Send + 'static) -> Result<()> {
+        let (queued, mut outcome) = write::prepare(change);
+        self.commit(vec![queued]);
+        outcome.try_recv().unwrap()
+    }
+}
+
 const HALVES: [Table<String>; 2] = [Table::new("left"), Table::new("right")];
 
 fn put_both(store: &Store, number: usize) -> Result<()> {
     let text = "x".repeat(number * 700);
-    store.commit(|txn| HALVES.iter().try_for_each(|half| txn.put(*half, number.to_string(), &text)))
+    store.commit_one(move |txn| {
+        HALVES.iter().try_for_each(|half| txn.put(*half, number.to_string(), &text))
+    })
 }
 
 fn halves_found(store: &Store, number: usize) -> usize {
@@ -126,6 +137,40 @@ proptest! {
     }
 
     #[test]
+    fn of_changes_that_share_a_commit_each_is_made_whole_or_not_at_all(
+        changes in vec((vec((0..4u8, 0..3u8), 0..5), any::<bool>()), 0..8),
+    ) {
+        let (store, table) = (Disk::default().store(false), Table::<(String, usize)>::new("table"));
+        let (mut expected, mut queue, mut outcomes) = (BTreeMap::new(), Vec::new(), Vec::new());
+        for (number, (steps, fails)) in changes.into_iter().enumerate() {
+            for (key, step) in steps.iter().filter(|_| !fails) {
+                match step {
+                    0 => _ = expected.insert(key.to_string(), number),
+                    1 => _ = expected.remove(&key.to_string()),
+                    _ => expected.clear(),
+                }
+            }
+            let (queued, outcome) = write::prepare(move |txn| {
+                for (key, step) in steps.into_iter().map(|(key, step)| (key.to_string(), step)) {
+                    match step {
+                        0 => txn.put(table, &key, &(key.clone(), number))?,
+                        1 => txn.remove(table, key)?,
+                        _ => txn.remove_all(table, Keys::starting_with(""))?,
+                    }
+                }
+                if fails { Err(Error::internal("refused")) } else { Ok(()) }
+            });
+            queue.push(queued);
+            outcomes.push((outcome, fails));
+        }
+        store.commit(queue);
+        for (mut outcome, fails) in outcomes {
+            prop_assert_eq!(outcome.try_recv().unwrap().is_err(), fails);
+        }
+        prop_assert_eq!(store.every(table).unwrap(), Vec::from_iter(expected));
+    }
+
+    #[test]
     fn every_event_is_either_read_or_counted_as_missed(
         appends in vec((0..3usize, vec(0..60usize, 1..5)), 1..12), page_size in 1..5usize,
     ) {
@@ -135,7 +180,7 @@ proptest! {
         for (stream, sizes) in appends {
             let event = |size: &usize| Event::new("", &"e".repeat(*size));
             let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
-            store.commit(|txn| events::append(txn, &work, &events, limits)).unwrap();
+            store.commit_one(move |txn| events::append(txn, &work, &events, limits).map(drop)).unwrap();
             appended[stream] += sizes.len() as u64;
         }
         for (stream, appended) in appended.into_iter().enumerate() {

@@ -15,7 +15,7 @@ use crate::work::occupant::Occupant;
 use crate::work::revised::{Head, Revised};
 
 /// The leases that are stored as active, though their time may be up.
-const ACTIVE: Table<Lease> = Table::new("leases_active");
+pub const ACTIVE: Table<Lease> = Table::new("leases_active");
 const KEEP_ENDED: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,7 +99,7 @@ impl Lease {
     }
 
     pub fn stored_as_active(store: &impl Read) -> Result<Vec<Self>> {
-        store.all(ACTIVE)
+        store.every(ACTIVE)
     }
 
     /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.

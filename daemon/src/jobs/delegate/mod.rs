@@ -5,14 +5,16 @@ pub mod tidy;
 
 use std::path::{Component, Path, PathBuf};
 
+use codexd_proto::Home;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::diff::Diff;
 use super::answer::frame;
+use super::record::JOBS;
 use crate::codex::Environment;
 use crate::codex::seal::Writable;
-use crate::error::{Code, Error, Result};
+use crate::error::{Code, Context, Error, Result};
 use crate::git::apply::Patch;
 use crate::git::slot::{self, Slot};
 use crate::git::{Oid, Omitted, Repository, Shadow};
@@ -21,7 +23,7 @@ use crate::settings::{MAX_DEADLINE, Settings};
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Bytes, Read, Table, Txn};
 use crate::work::Core;
-use crate::{text, time};
+use crate::{disk, text, time};
 
 /// By the id of their job, which removes them.
 pub const PATCHES: Table<Bytes> = Table::new("patches");
@@ -213,7 +215,7 @@ impl Delegation {
             Ok((Work { tree: found.tree, patch }, warnings.collect()))
         };
         collect.await.map_err(|error: Error| {
-            let place = core.home.state.join("kept").join(job.as_ref());
+            let place = core.home.kept().join(job.as_ref());
             let _ = self.slot.set_aside(&place);
             let kept = if place.exists() {
                 format!(" Codex's files are kept in {}.", place.display())
@@ -306,4 +308,16 @@ impl Delegation {
     fn shadow(&self, core: &Core, environment: &Environment) -> Result<Shadow> {
         Shadow::at(&core.home, &self.shadow, environment)
     }
+}
+
+/// Writes each stored patch whose job is lost to a file, since no call could reach it.
+pub fn keep_orphaned_patches(home: &Home, store: &impl Read) -> Result<Vec<PathBuf>> {
+    let mut orphans = Vec::new();
+    store.walk_bytes(PATCHES, |job, patch| {
+        if !patch.is_empty() && !matches!(store.get(JOBS, job), Ok(Some(_))) {
+            let file = home.kept().join(format!("{job}.patch"));
+            orphans.push(disk::put(&file, Some(patch)).context(file.display()).map(|()| file));
+        }
+    })?;
+    orphans.into_iter().collect()
 }

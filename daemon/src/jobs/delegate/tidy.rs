@@ -44,12 +44,12 @@ async fn tidy(core: &Core, directory: &Path) -> Result<()> {
     let is_in_use = |name: &str| {
         let uses = |job: &Job| job.delegation.as_ref().is_some_and(|d| d.id.0 == name);
         core.store
-            .all(UNFINISHED)
+            .every(UNFINISHED)
             .map_or(true, |all| all.iter().any(|unfinished| uses(&unfinished.job)))
     };
     shadow.discard_abandoned(is_in_use).await?;
     let lineages =
-        core.store.all(LINEAGES)?.into_iter().filter(|lineage| lineage.shadow == directory);
+        core.store.every(LINEAGES)?.into_iter().filter(|lineage| lineage.shadow == directory);
     let trees: Vec<_> = lineages.flat_map(|lineage| lineage.trees).collect();
     if shadow.unused_for() < core.settings.keep_jobs.max(Duration::from_hours(1)) {
         return shadow.prune(&trees).await;

@@ -1,0 +1,45 @@
+//! Every table of the store. A check or a salvage takes any other for damage.
+
+use crate::access::{audit, subjects};
+use crate::codex::{approval, supervisor, turn};
+use crate::exec::session;
+use crate::jobs::{self, delegate, outcome, review};
+use crate::runs::{self, record::Run};
+use crate::store::{AnyTable, claims, events, expiry, meters, receipts};
+use crate::work::revised::Revised;
+use crate::worktrees::lease::{self, Lease};
+use crate::worktrees::receipt::Receipt;
+use crate::{operations, threads};
+
+pub fn all() -> Vec<AnyTable> {
+    let tables = [
+        jobs::record::JOBS.any(),
+        jobs::record::UNFINISHED.any(),
+        jobs::record::ORDER.any(),
+        outcome::OUTCOMES.any(),
+        review::PLANS.any(),
+        delegate::PATCHES.any_bytes(),
+        delegate::LINEAGES.any(),
+        session::SESSIONS.any(),
+        threads::record::THREADS.any(),
+        threads::desks::DESKS.any(),
+        supervisor::PROCESSES.any(),
+        supervisor::ENDED_RUNTIMES.any(),
+        turn::TURNS.any(),
+        approval::APPROVALS.any(),
+        Run::TABLE.any(),
+        runs::record::WATCHED.any(),
+        Lease::TABLE.any(),
+        lease::ACTIVE.any(),
+        Receipt::TABLE.any(),
+        subjects::SUBJECTS.any(),
+        audit::ROWS.any(),
+        operations::IMPORTED.any(),
+        claims::CLAIMS.any(),
+        meters::METERS.any(),
+        receipts::RECEIPTS.any(),
+        receipts::TOMBSTONES.any(),
+        expiry::EXPIRY.any(),
+    ];
+    [&tables[..], &events::TABLES].concat()
+}
