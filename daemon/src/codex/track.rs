@@ -151,7 +151,8 @@ impl Change {
         else {
             return Ok(());
         };
-        let before = Meter::of(txn, &turn.claimant.subject, thread)?;
+        // A damaged meter stays as it is, and fails whoever asks it about a budget.
+        let Ok(before) = Meter::of(txn, &turn.claimant.subject, thread) else { return Ok(()) };
         // `codex exec` tells only the thread's total, and only at the end.
         let total = turn.usage.map_or(0, |usage| usage.total_tokens);
         let meter = Meter {

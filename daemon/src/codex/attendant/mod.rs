@@ -3,6 +3,8 @@
 //! Its rule: fold reports, commit them with their position, and only then tell anyone, the keeper
 //! included. A crash at any point therefore loses nothing and repeats nothing.
 
+mod commit;
+
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +19,14 @@ use serde_json::json;
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
-use super::cleanup::Case;
-use super::handle::{Handle, Message};
-use super::last_message;
-use super::listener::Listener;
-use super::supervisor::{PROCESSES, Record, Supervisor};
-use super::termination::Exit;
-use super::track::Track;
-use super::turn::Turn;
+use self::commit::{Commit, Waiter};
+use crate::codex::cleanup::Case;
+use crate::codex::handle::{Handle, Message};
+use crate::codex::last_message;
+use crate::codex::listener::Listener;
+use crate::codex::supervisor::{Record, Supervisor};
+use crate::codex::termination::Exit;
+use crate::codex::turn::Turn;
 use crate::fault;
 use crate::ids::WorkId;
 use crate::process::ProcessTable;
@@ -47,6 +49,10 @@ pub struct Attendant {
     /// When the next commit is due, if there is anything to commit.
     commit_at: Option<Instant>,
     gathered: usize,
+    /// Those who wait for the next commit.
+    waiters: Vec<Waiter>,
+    /// The commit under way. Reports and messages are taken meanwhile, and share the next one.
+    committing: Option<Commit>,
 }
 
 impl Attendant {
@@ -73,6 +79,8 @@ impl Attendant {
             stopping,
             commit_at: None,
             gathered: 0,
+            waiters: Vec::new(),
+            committing: None,
         };
         if attendant.listener.record.overdue {
             attendant.supervisor.cleanup.reopen_case(attendant.case(Method::OF_KEEPER));
@@ -103,7 +111,7 @@ impl Attendant {
         };
         self.supervisor.cleanup.close_cases(&id);
         self.listener.cleaned(method);
-        self.commit(true).await;
+        self.commit_now().await;
         self.supervisor.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
         self.messages.close();
         while self.messages.try_recv().is_ok() {}
@@ -126,11 +134,10 @@ impl Attendant {
         link.order(Order::Stored(self.published.borrow().position));
         let (mut stop_ordered, mut overdue_at, mut written_off) = (false, None, None);
         loop {
-            if self.commit_at.is_some_and(|due| due <= Instant::now()) {
+            if self.next_commit().is_some_and(|due| due <= Instant::now()) {
                 // Before the commit, after which the reports behind them are not sent again.
                 self.listener.orders().for_each(|order| link.order(order));
-                self.commit(false).await;
-                link.order(Order::Stored(self.listener.record.position));
+                self.begin_commit();
             }
             self.stopping |= self.listener.enforce() || self.listener.record.exit.is_some();
             self.listener.orders().for_each(|order| link.order(order));
@@ -138,21 +145,32 @@ impl Attendant {
                 link.order(Order::Stop(Empty {}));
                 overdue_at = Some(Instant::now() + self.supervisor.settings.stop_grace + PATIENCE);
             }
-            if self.listener.record.overdue && written_off.is_none() {
+            if self.published.borrow().overdue && written_off.is_none() {
                 (overdue_at, written_off) = (None, Some(self.await_write_off()));
             }
+            // While the store takes nothing, output stays with the keeper.
+            let has_room = self.gathered <= GATHER_BYTES;
+            let next_commit = self.next_commit();
             tokio::select! {
-                report = link.report() => match report? {
+                () = if_some(self.committing.as_mut().map(Commit::stored)) => {
+                    self.publish().await;
+                    link.order(Order::Stored(self.published.borrow().position));
+                }
+                report = link.report(), if has_room => match report? {
                     (_, Report::Clean(_)) => return Ok(Method::OF_KEEPER),
                     (_, Report::Memo(memo)) => self.listener.remember(memo),
                     (number, report) => self.take(number, report).await,
                 },
                 Some(message) = self.messages.recv() => match message {
                     Message::Dismiss => link.order(Order::Dismiss(Empty {})),
-                    message => self.obey(message).await,
+                    message => self.obey(message),
                 },
-                () = if_some(self.commit_at.map(sleep_until)) => {}
-                () = if_some(overdue_at.map(sleep_until)) => self.become_overdue().await,
+                () = if_some(next_commit.map(sleep_until)) => {}
+                () = if_some(overdue_at.map(sleep_until)) => {
+                    overdue_at = None;
+                    self.listener.record.overdue = true;
+                    self.commit_within(Duration::ZERO);
+                }
                 method = if_some(written_off.as_mut()) => {
                     self.listener.exited(Exit::Stuck);
                     return Ok(method);
@@ -166,8 +184,6 @@ impl Attendant {
             self.listener.announce("session.started", json!({}));
         }
         self.gathered += report.encoded_len();
-        let greeted = self.listener.record.version.is_some();
-        let mut gather = GATHER;
         match report {
             Report::Lines(lines) => self.listener.lines(&lines),
             Report::Oversized(line) => self.listener.oversized(line),
@@ -184,13 +200,7 @@ impl Attendant {
         if let Some(quota) = self.listener.quota.take() {
             self.supervisor.note_quota(&self.listener.record.claimant, quota);
         }
-        if self.gathered > GATHER_BYTES
-            || greeted != self.listener.record.version.is_some()
-            || self.listener.tracks.values().any(Track::is_urgent)
-        {
-            gather = Duration::ZERO;
-        }
-        self.commit_within(gather);
+        self.commit_within(GATHER);
     }
 
     /// Before the commit, so that whoever learns of the exit finds the file.
@@ -205,20 +215,20 @@ impl Attendant {
         }
     }
 
-    async fn obey(&mut self, message: Message) {
+    fn obey(&mut self, message: Message) {
         let listener = &mut self.listener;
         match message {
             Message::Unfollow { work, reply } => {
                 listener.record.works.remove(&work);
-                if listener.tracks.get(&work).is_some_and(|track| track.turn.lasting) {
+                let is_thread = listener.tracks.get(&work).is_some_and(|track| track.turn.lasting);
+                if is_thread {
                     // A thread's record stays, so a later daemon must see that it is not loaded.
                     listener.close(&work);
-                    self.commit(false).await;
+                    self.after_next_commit(Waiter::Unfollow { work, reply });
+                } else {
+                    listener.tracks.remove(&work);
+                    self.after_present_commit(Waiter::Unfollow { work, reply });
                 }
-                self.listener.tracks.remove(&work);
-                self.supervisor.turns.lock().remove(&work);
-                self.published.send_modify(|record| _ = record.works.remove(&work));
-                let _ = reply.send(());
             }
             // Dropping the message tells its sender.
             _ if listener.record.exit.is_some() => {}
@@ -228,15 +238,11 @@ impl Attendant {
             }
             Message::Follow { work, turn, reply } => {
                 let stored = listener.follow(work.clone(), *turn);
-                self.commit(false).await;
-                self.supervisor.turns.lock().insert(work, stored.clone());
-                let _ = reply.send(stored);
+                self.after_next_commit(Waiter::Follow { work, stored, reply });
             }
             Message::Answer { id, answer, reply } => {
                 let was_pending = listener.answer(&id, answer);
-                self.commit(false).await;
-                fault::point("answer committed").await;
-                let _ = reply.send(was_pending);
+                self.after_next_commit(Waiter::Answer { was_pending, reply });
             }
             Message::Unredacted { id, reply } => {
                 drop(reply.send(listener.unredacted.get(&id).cloned()))
@@ -248,39 +254,6 @@ impl Attendant {
             Message::AwaitUnload { thread, reply } => listener.await_unload(thread, reply),
             Message::Stop | Message::Dismiss => self.stopping = true,
         }
-    }
-
-    fn commit_within(&mut self, wait: Duration) {
-        let due = Instant::now() + wait;
-        self.commit_at = Some(self.commit_at.map_or(due, |earlier| earlier.min(due)));
-    }
-
-    async fn commit(&mut self, last: bool) {
-        (self.commit_at, self.gathered) = (None, 0);
-        let tracks = &mut self.listener.tracks;
-        let changes: Arc<[_]> =
-            tracks.iter_mut().filter_map(|(work, track)| track.take_change(work)).collect();
-        let (record, saving) = (self.listener.record.clone(), changes.clone());
-        let keep = self.supervisor.settings.keep_jobs;
-        let limits = (&*self.supervisor.settings).into();
-        let committed = self.supervisor.store.insist(move |txn| {
-            saving.iter().try_for_each(|change| change.save(txn, limits))?;
-            if last { record.retire(txn, keep) } else { txn.put(PROCESSES, &record.id, &record) }
-        });
-        if let Err(error) = committed.await {
-            tracing::error!(process = %self.listener.record.id, "output was not stored: {error}");
-        }
-        fault::point("output committed").await;
-        for change in changes.iter() {
-            tracks[&change.work].stored.send_replace(change.turn.clone());
-        }
-        self.published.send_replace(self.listener.record.clone());
-        self.supervisor.news.send_replace(());
-    }
-
-    async fn become_overdue(&mut self) {
-        self.listener.record.overdue = true;
-        self.commit(false).await;
     }
 
     /// Lists what a living keeper has not managed to end in time. It goes on trying.
@@ -305,7 +278,7 @@ impl Attendant {
         let remains = Remains::of(keeper, mark);
         let rebooted = remains.method == Method::Reboot;
         self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
-        self.commit(false).await;
+        self.commit_now().await;
         let supervisor = self.supervisor.clone();
         let patience = if self.listener.record.overdue { Duration::ZERO } else { PATIENCE };
         let overdue_at = Instant::now() + patience;
@@ -315,8 +288,16 @@ impl Attendant {
         loop {
             tokio::select! {
                 method = &mut confirmed => return method,
-                () = sleep_until(overdue_at), if !self.listener.record.overdue => self.become_overdue().await,
-                Some(message) = self.messages.recv() => self.obey(message).await,
+                () = sleep_until(overdue_at), if !self.listener.record.overdue => {
+                    self.listener.record.overdue = true;
+                    self.commit_now().await;
+                }
+                Some(message) = self.messages.recv() => {
+                    self.obey(message);
+                    if !self.waiters.is_empty() {
+                        self.commit_now().await;
+                    }
+                }
             }
         }
     }

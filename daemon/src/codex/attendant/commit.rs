@@ -1,0 +1,154 @@
+//! Storing what an attendant has folded, and then telling those who wait for it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::{Attendant, GATHER_BYTES};
+use crate::codex::supervisor::{PROCESSES, Record, Supervisor};
+use crate::codex::track::{Change, Track};
+use crate::codex::turn::Turn;
+use crate::fault;
+use crate::ids::WorkId;
+use crate::time::Backoff;
+
+pub struct Commit {
+    changes: Arc<[Change]>,
+    record: Record,
+    waiters: Vec<Waiter>,
+    task: JoinHandle<()>,
+}
+
+/// A message that is answered once what it has done is on disk.
+pub enum Waiter {
+    Follow {
+        work: WorkId,
+        stored: watch::Receiver<Turn>,
+        reply: oneshot::Sender<watch::Receiver<Turn>>,
+    },
+    Unfollow {
+        work: WorkId,
+        reply: oneshot::Sender<()>,
+    },
+    Answer {
+        was_pending: bool,
+        reply: oneshot::Sender<bool>,
+    },
+}
+
+impl Commit {
+    pub async fn stored(&mut self) {
+        let _ = (&mut self.task).await;
+    }
+}
+
+impl Attendant {
+    pub(super) fn commit_within(&mut self, wait: Duration) {
+        let due = Instant::now() + wait;
+        self.commit_at = Some(self.commit_at.map_or(due, |earlier| earlier.min(due)));
+    }
+
+    pub(super) fn after_next_commit(&mut self, waiter: Waiter) {
+        self.waiters.push(waiter);
+        self.commit_within(Duration::ZERO);
+    }
+
+    pub(super) fn after_present_commit(&mut self, waiter: Waiter) {
+        match &mut self.committing {
+            Some(commit) => commit.waiters.push(waiter),
+            None => self.answer(waiter),
+        }
+    }
+
+    /// When a commit is to begin. Nothing while one is under way.
+    pub(super) fn next_commit(&self) -> Option<Instant> {
+        let due = self.commit_at.filter(|_| self.committing.is_none())?;
+        let is_urgent = self.gathered > GATHER_BYTES
+            || self.listener.record.version != self.published.borrow().version
+            || self.listener.record.exit.is_none()
+                && self.listener.tracks.values().any(Track::is_urgent);
+        Some(if is_urgent { Instant::now().min(due) } else { due })
+    }
+
+    pub(super) fn begin_commit(&mut self) {
+        self.commit_at = None;
+        self.gathered = 0;
+        let tracks = self.listener.tracks.iter_mut();
+        let changes: Arc<[_]> =
+            tracks.filter_map(|(work, track)| track.take_change(work)).collect();
+        let record = self.listener.record.clone();
+        let task = tokio::spawn(store(self.supervisor.clone(), changes.clone(), record.clone()));
+        let waiters = std::mem::take(&mut self.waiters);
+        self.committing = Some(Commit { changes, record, waiters, task });
+    }
+
+    /// Returns when all that has been folded is stored and published.
+    pub(super) async fn commit_now(&mut self) {
+        self.finish_commit().await;
+        self.begin_commit();
+        self.finish_commit().await;
+    }
+
+    async fn finish_commit(&mut self) {
+        if let Some(commit) = &mut self.committing {
+            commit.stored().await;
+            self.publish().await;
+        }
+    }
+
+    /// For a commit that is stored.
+    pub(super) async fn publish(&mut self) {
+        let Some(Commit { changes, record, waiters, .. }) = self.committing.take() else { return };
+        fault::point("output committed").await;
+        if waiters.iter().any(|waiter| matches!(waiter, Waiter::Answer { .. })) {
+            fault::point("answer committed").await;
+        }
+        for change in changes.iter() {
+            if let Some(track) = self.listener.tracks.get(&change.work) {
+                track.stored.send_replace(change.turn.clone());
+            }
+        }
+        self.published.send_replace(record);
+        waiters.into_iter().for_each(|waiter| self.answer(waiter));
+        self.supervisor.news.send_replace(());
+    }
+
+    fn answer(&mut self, waiter: Waiter) {
+        match waiter {
+            Waiter::Follow { work, stored, reply } => {
+                self.supervisor.turns.lock().insert(work, stored.clone());
+                let _ = reply.send(stored);
+            }
+            Waiter::Unfollow { work, reply } => {
+                self.listener.tracks.remove(&work);
+                self.supervisor.turns.lock().remove(&work);
+                self.published.send_modify(|record| _ = record.works.remove(&work));
+                let _ = reply.send(());
+            }
+            Waiter::Answer { was_pending, reply } => _ = reply.send(was_pending),
+        }
+    }
+}
+
+/// Tries for as long as it takes, whatever is in the way: until then the keeper keeps the output.
+async fn store(supervisor: Arc<Supervisor>, changes: Arc<[Change]>, record: Record) {
+    let keep = supervisor.settings.keep_jobs;
+    let limits = (&*supervisor.settings).into();
+    let mut backoff = Backoff::new(1000, 60_000);
+    loop {
+        let (changes, saved) = (changes.clone(), record.clone());
+        let committed = supervisor.store.insist(move |txn| {
+            changes.iter().try_for_each(|change| change.save(txn, limits))?;
+            match saved.cleanup {
+                Some(_) => saved.retire(txn, keep),
+                None => txn.put(PROCESSES, &saved.id, &saved),
+            }
+        });
+        let Err(error) = committed.await else { return };
+        tracing::error!(process = %record.id, "output is not stored yet: {error}");
+        backoff.pause().await;
+    }
+}
