@@ -63,10 +63,7 @@ impl Pool {
             .map_or(("", self.supervisor.home.empty()), |(name, path)| (name, path.to_owned()));
         let program =
             Program { environment: program.environment.without_noise(), ..program.clone() };
-        let role = Role::Runtime {
-            sharing: sharing(subject, &program) + name,
-            generation: program.generation(),
-        };
+        let role = role(subject, &program, name);
         let hold = match self.find(&role) {
             Some(hold) => hold,
             None => {
@@ -79,6 +76,15 @@ impl Pool {
         };
         let _ = hold.state.subscribe().wait_for(|state| state.tidy).await;
         Ok(hold)
+    }
+
+    /// Retires the shared runtime if it leaves a small request unanswered.
+    pub async fn drain_if_silent(&self, subject: &Subject, program: &Program) {
+        let Some(runtime) = self.find(&role(subject, program, "")) else { return };
+        let probe = runtime.request("thread/loaded/list", json!({"limit": 1}));
+        if timeout(SHORT_WAIT, probe).await.is_err() {
+            runtime.drain();
+        }
     }
 
     /// The runtime that some work is already on.
@@ -237,6 +243,7 @@ impl Pool {
         let mut state = runtime.state.subscribe();
         loop {
             let draining = state.wait_for(|state| state.users == 0).await.is_ok_and(|s| s.draining);
+            self.drain_surplus();
             if draining
                 || timeout(self.supervisor.settings.idle_runtime, state.changed()).await.is_err()
             {
@@ -247,6 +254,25 @@ impl Pool {
                 }
             }
         }
+    }
+
+    /// Retires the runtimes that have been idle longest, until few enough are left.
+    fn drain_surplus(&self) {
+        let runtimes = self.runtimes.lock();
+        let mut idle: Vec<_> =
+            runtimes.iter().filter_map(|it| Some((it.state.borrow().idle_since()?, it))).collect();
+        idle.sort_by_key(|(since, _)| std::cmp::Reverse(*since));
+        for (_, runtime) in idle.into_iter().skip(self.supervisor.settings.max_idle_runtimes.get())
+        {
+            runtime.drain();
+        }
+    }
+}
+
+fn role(subject: &Subject, program: &Program, private_name: &str) -> Role {
+    Role::Runtime {
+        sharing: sharing(subject, program) + private_name,
+        generation: program.generation(),
     }
 }
 

@@ -1,7 +1,7 @@
 //! One warm `codex app-server`, and the holds that keep it running.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -31,6 +31,13 @@ pub(super) struct State {
     /// Threads that an earlier daemon left loaded are gone.
     pub tidy: bool,
     logged_in: bool,
+    last_left: Option<Instant>,
+}
+
+impl State {
+    pub fn idle_since(&self) -> Option<Instant> {
+        self.last_left.filter(|_| self.users == 0 && !self.draining)
+    }
 }
 
 #[derive(Clone, Copy, Serialize)]
@@ -121,6 +128,9 @@ impl std::ops::Deref for Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.0.state.send_modify(|state| state.users -= 1);
+        self.0.state.send_modify(|state| {
+            state.users -= 1;
+            state.last_left = Some(Instant::now());
+        });
     }
 }

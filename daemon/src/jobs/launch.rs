@@ -19,6 +19,7 @@ use crate::process::Process;
 use crate::store::claims::Claimant;
 use crate::threads::{Use, Wish};
 use crate::time::Backoff;
+use crate::work::Core;
 
 /// A job's turn, on record.
 pub struct Launched {
@@ -175,7 +176,7 @@ impl Launched {
         let _ = tokio::time::timeout(Duration::from_secs(3), quiet).await;
     }
 
-    /// Gives a runtime the prompt, unless it has had it already.
+    /// Gives a runtime the prompt. Its keeper drops a repeat.
     pub fn start(&self, job: &Job, prompt: &str) {
         let mut params =
             json!({"threadId": self.turn.borrow().thread, "input": rpc::input(prompt)});
@@ -192,10 +193,15 @@ impl Launched {
                 }
             }
         }
-        if let Some(process) =
-            self.process.as_ref().filter(|_| job.options.isolation == Isolation::Inherit)
-        {
+        if let Some(process) = &self.process {
             process.request_once(&job.id, START, "turn/start", params);
         }
+    }
+}
+
+/// For a job that has timed out before it began: the next one is not to wait for the same Codex.
+pub async fn drain_if_silent(core: &Core, job: &Job, environment: &Environment) {
+    if let Ok(program) = Program::locate(&core.settings, environment, &job.workspace.path) {
+        core.pool.drain_if_silent(&job.tether.subject, &program).await;
     }
 }

@@ -32,6 +32,7 @@ use crate::codex::{Environment, Program};
 use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::ids::{RequestId, Subject, WorkId};
+use crate::locks::Locks;
 use crate::store::Read;
 use crate::store::receipts::TOMBSTONES;
 use crate::threads::Threads;
@@ -48,7 +49,9 @@ pub struct Jobs {
     queue: Queue,
     live: Mutex<HashMap<WorkId, Arc<Live>>>,
     /// Held from the look for an earlier job with an id to the commit of a new one.
-    accepting: tokio::sync::Mutex<()>,
+    accepting: Locks<WorkId>,
+    /// Held from a count of the jobs until new ones are part of it.
+    counting: Mutex<()>,
     /// Held while a patch is merged and written.
     pub applying: tokio::sync::Mutex<()>,
 }
@@ -110,19 +113,29 @@ impl Jobs {
             queue,
             live: Mutex::default(),
             accepting: Default::default(),
+            counting: Mutex::default(),
             applying: Default::default(),
         });
-        let mut unfinished = snapshot.all(UNFINISHED)?;
-        unfinished.sort_by_key(|unfinished| unfinished.job.created_at);
+        let readable = |(id, record): (String, Result<Unfinished>)| match record {
+            Ok(Unfinished { job, prompt, .. }) => Some((job, Ok(prompt))),
+            Err(error) => Some((snapshot.get(JOBS, id).ok()??, Err(error))),
+        };
+        let mut unfinished: Vec<_> =
+            snapshot.entries(UNFINISHED)?.into_iter().filter_map(readable).collect();
+        unfinished.sort_by_key(|(job, _)| job.created_at);
         let mut runs = Vec::new();
-        for Unfinished { mut job, prompt } in unfinished {
+        for (mut job, prompt) in unfinished {
             let consumed =
                 job.state.after(state::Event::Ended(job.created_at, state::Ending::Answered));
             job.state =
                 snapshot.get(JOBS, &job.id).ok().flatten().map_or(consumed, |job| job.state);
-            let launched = Launched::find(&jobs, &job).unwrap_or(None);
             let environment = jobs.core.callers.environment(&job.tether.connection);
             let mut run = jobs.enter(job, prompt, environment);
+            run.is_relaunch = true;
+            let launched = Launched::find(&jobs, &run.job).unwrap_or_else(|error| {
+                run.lose_track(error);
+                None
+            });
             if run.job.state.ended().is_some() {
                 run.live.advance(Stage::Ended);
             }
@@ -148,26 +161,15 @@ impl Jobs {
         offer: Offer,
         environment: Arc<Environment>,
     ) -> Result<Accepted> {
-        let (_accepting, job) = (self.accepting.lock().await, offer.job());
+        let job = offer.job();
+        let _accepting = self.accepting.of(&job.id).lock_owned().await;
         if self.is_repeat(job)? {
             return Ok(Accepted::Again);
         }
         let (core, settings) = (&self.core, &self.core.settings);
         job.claimant(&core.store, &Program::locate(settings, &environment, &job.workspace.path)?)?;
         core.supervisor.cleanup.admit(&job.workspace.path, job.thread.as_ref())?;
-        let (running, queued) = self.load(Viewer::Owner);
-        if running + queued + job.parts.len()
-            >= settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get())
-        {
-            let message = "The queue is full. Wait for some jobs, or cancel them.";
-            return Err(Code::QueueFull
-                .error(message)
-                .repair("codex_job_list", json!({"status": "queued"})));
-        }
-        let enter = |Unfinished { job, prompt }: &Unfinished| {
-            self.enter(job.clone(), prompt.clone(), Some(environment.clone()))
-        };
-        let runs: Vec<_> = offer.jobs.iter().map(enter).collect();
+        let runs = self.take_in(&offer, &environment)?;
         fault::point("job offered").await;
         let settings = settings.clone();
         let stored = core.store.write(move |txn| offer.save(txn, &settings)).await;
@@ -177,6 +179,27 @@ impl Jobs {
         fault::point("job committed").await;
         runs.into_iter().for_each(|run| core.activity.spawn(run.run(None)));
         Ok(Accepted::New)
+    }
+
+    /// Gives the offer's jobs their places in the count, if it has room for them.
+    fn take_in(
+        self: &Arc<Self>,
+        offer: &Offer,
+        environment: &Arc<Environment>,
+    ) -> Result<Vec<Run>> {
+        let (_counting, settings) = (self.counting.lock(), &self.core.settings);
+        let (running, queued) = self.load(Viewer::Owner);
+        let room = settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get());
+        if running + queued + offer.jobs.len() > room {
+            let message = "The queue is full. Wait for some jobs, or cancel them.";
+            return Err(Code::QueueFull
+                .error(message)
+                .repair("codex_job_list", json!({"status": "queued"})));
+        }
+        let enter = |Unfinished { job, prompt, .. }: &Unfinished| {
+            self.enter(job.clone(), Ok(prompt.clone()), Some(environment.clone()))
+        };
+        Ok(offer.jobs.iter().map(enter).collect())
     }
 
     /// Whether this very job was accepted before. Fails if its id was used otherwise.
@@ -272,7 +295,7 @@ impl Jobs {
     fn enter(
         self: &Arc<Self>,
         job: Job,
-        prompt: String,
+        prompt: Result<String>,
         environment: Option<Arc<Environment>>,
     ) -> Run {
         let live = Arc::new(Live {
@@ -291,6 +314,8 @@ impl Jobs {
             place: None,
             writer: None,
             has_worktree: false,
+            is_relaunch: false,
+            is_lost: false,
         }
     }
 }

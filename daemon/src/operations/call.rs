@@ -85,7 +85,7 @@ impl Call {
         let answered = async {
             Some(answers.wait_for(|answers| answers.contains_key(id)).await.ok()?[id].clone())
         };
-        self.wait(u32::MAX.into(), answered).await?
+        self.allow(u32::MAX.into(), answered).await?
     }
 
     /// Does something at most once for this request, however often it is sent. If a crash leaves
@@ -136,9 +136,27 @@ impl Call {
             .send_if_modified(|last| std::mem::replace(last, activity.to_owned()) != activity);
     }
 
-    /// Waits for `event` until `seconds` after the call began, or until the caller stops caring.
-    pub async fn wait<T>(&self, seconds: u64, event: impl Future<Output = T>) -> Option<T> {
-        let deadline = self.began + Duration::from_secs(seconds);
+    /// For the caller's own `wait_seconds`, which count from when it first sent the call.
+    pub async fn wait_as_asked<T>(
+        &self,
+        seconds: u64,
+        event: impl Future<Output = T>,
+    ) -> Option<T> {
+        self.wait_until(self.began + Duration::from_secs(seconds), event).await
+    }
+
+    /// Of the caller's own `wait_seconds`.
+    pub fn seconds_left(&self, seconds: u64) -> u64 {
+        seconds.saturating_sub(self.began.elapsed().as_secs())
+    }
+
+    /// For a step of codexd's own, which gets `seconds` from now.
+    pub async fn allow<T>(&self, seconds: u64, step: impl Future<Output = T>) -> Option<T> {
+        self.wait_until(Instant::now() + Duration::from_secs(seconds), step).await
+    }
+
+    /// Also ends when the caller stops caring.
+    async fn wait_until<T>(&self, deadline: Instant, event: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
             value = event => Some(value),

@@ -161,7 +161,7 @@ impl Operation for Events {
             if is_over
                 || !self.wait
                 || !page.events.is_empty()
-                || call.wait(3600, commits.changed()).await.is_none()
+                || call.allow(3600, commits.changed()).await.is_none()
             {
                 return Ok(json!({"is_over": is_over, "page": page}));
             }

@@ -66,7 +66,7 @@ impl Operation for Transfer {
             });
             !result.is_null()
         });
-        call.wait(50, async { completed.await.is_ok() }).await;
+        call.allow(50, async { completed.await.is_ok() }).await;
         if let Some(cause) = result["itemTypeResults"][0]["failures"][0]["message"].as_str() {
             return Err(Code::InvalidArguments.error(format_args!(
                 "Codex says: {cause}. It imports transcripts below ~/.claude/projects."

@@ -8,10 +8,10 @@ use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::isolated;
-use super::launch::{Launched, Prepared};
+use super::launch::{self, Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
 use super::record::{Isolation, JOBS, Job, UNFINISHED};
@@ -19,7 +19,7 @@ use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
 use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
-use crate::error::{Code, Result};
+use crate::error::{Code, Error, Result};
 use crate::fault;
 use crate::process::sweep::Method;
 use crate::store::{Read, events};
@@ -31,16 +31,29 @@ pub struct Run {
     pub jobs: Arc<Jobs>,
     pub live: Arc<Live>,
     pub job: Job,
-    pub prompt: String,
+    /// Or the reason why Codex is not to be given it.
+    pub prompt: Result<String>,
     /// Missing after a crash, until the caller is back.
     pub environment: Option<Arc<Environment>>,
     pub place: Option<Place>,
     pub writer: Option<Writer>,
     /// A delegate's follow-ups use the same one, each in its turn.
     pub has_worktree: bool,
+    /// An earlier daemon accepted the job, and this one has not counted its own attempt yet.
+    pub is_relaunch: bool,
+    /// Its turn can't be read, so nothing is known of its processes.
+    pub is_lost: bool,
 }
 
+/// A job that brings the daemon down as it starts must not do so for ever.
+const MAX_RELAUNCHES: u32 = 5;
+
 impl Run {
+    pub fn lose_track(&mut self, cause: Error) {
+        self.prompt = Err(cause);
+        self.is_lost = true;
+    }
+
     pub async fn run(self, launched: Option<Launched>) {
         let (core, live, tether) =
             (self.jobs.core.clone(), self.live.clone(), self.job.tether.clone());
@@ -60,7 +73,9 @@ impl Run {
     async fn see_through(mut self, mut launched: Option<Launched>) {
         self.has_worktree = launched.is_some();
         let is_new = launched.is_none() && self.job.state.ended().is_none();
-        if is_new && self.prompt.is_empty() {
+        if is_new && let Err(error) = self.prompt.clone() {
+            Box::pin(self.finish(Outcome::unstarted(&self.job, error), None)).await;
+        } else if is_new && self.prompt.as_ref().is_ok_and(String::is_empty) {
             Box::pin(self.finish(Outcome::unasked(&self.job), None)).await;
         } else if is_new {
             let (jobs, live) = (self.jobs.clone(), self.live.clone());
@@ -75,7 +90,7 @@ impl Run {
     }
 
     async fn conclude(mut self, launched: Option<Launched>) {
-        let mut method = Method::NeverStarted;
+        let mut method = if self.is_lost { Method::Forgotten } else { Method::NeverStarted };
         if let Some(mut launched) = launched {
             if self.job.state.ended().is_none() {
                 let outcome = self.follow(&mut launched).await;
@@ -114,15 +129,25 @@ impl Run {
         admitted: Result<Result<Arc<Environment>>, Halt>,
     ) -> Option<Launched> {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
-        let outcome = match admitted {
+        let ready = match admitted {
+            Ok(Ok(environment)) => Ok(self.prompt_to_send().await.map(|it| (it, environment))),
+            Ok(Err(error)) => Ok(Err(error)),
+            Err(halt) => Err(halt),
+        };
+        let outcome = match ready {
             Err(halt) => Outcome::halted(&job, halt),
             Ok(Err(error)) => Outcome::unstarted(&job, error),
-            Ok(Ok(environment)) => {
+            Ok(Ok((prompt, environment))) => {
                 self.has_worktree = true;
                 let mut preparing = Box::pin(Prepared::new(&jobs, &job, &environment));
+                // As long as a turn that ignores its interrupt would get.
+                let overdue = sleep(job.deadline() + INTERRUPT_GRACE);
                 let prepared = tokio::select! {
                     biased;
-                    halt = live.halted(&jobs.core, pending()) => {
+                    halt = live.halted(&jobs.core, overdue) => {
+                        if halt == Halt::Deadline {
+                            launch::drain_if_silent(&jobs.core, &job, &environment).await;
+                        }
                         self.finish(Outcome::halted(&job, halt), None).await;
                         // A thread that opens late must not stay loaded.
                         preparing.await.ok()?.discard(&job).await;
@@ -131,7 +156,7 @@ impl Run {
                     prepared = &mut preparing => prepared,
                 };
                 fault::point("thread opened").await;
-                match async { prepared?.launch(&jobs, &job, &self.prompt).await }.await {
+                match async { prepared?.launch(&jobs, &job, &prompt).await }.await {
                     Ok(launched) => return Some(launched),
                     Err(error) => Outcome::unstarted(&job, error),
                 }
@@ -139,6 +164,43 @@ impl Run {
         };
         self.finish(outcome, None).await;
         None
+    }
+
+    /// A later daemon stores that it is about to try, and gives up after too many tries.
+    async fn prompt_to_send(&mut self) -> Result<String> {
+        if std::mem::take(&mut self.is_relaunch) && self.prompt.is_ok() {
+            let id = self.job.id.clone();
+            let counted = self.core().store.insist(move |txn| {
+                let Some(mut unfinished) = txn.get(UNFINISHED, &id)? else { return Ok(0) };
+                unfinished.relaunches += 1;
+                txn.put(UNFINISHED, &id, &unfinished).map(|()| unfinished.relaunches)
+            });
+            if counted.await? > MAX_RELAUNCHES {
+                return Err(Code::JobFailed.error(format_args!(
+                    "codexd went down each time it started this job, and gave it up after \
+                     {MAX_RELAUNCHES} more tries. The cause may be in {}",
+                    self.core().home.log().display()
+                )));
+            }
+        }
+        self.prompt.clone()
+    }
+
+    /// Gives Codex the prompt, unless it has had it.
+    async fn start(&mut self, launched: &mut Launched) -> Result<()> {
+        let has_it = |turn: &Turn| turn.id.is_some() || turn.end.is_some();
+        if self.job.options.isolation != Isolation::Inherit || has_it(&launched.turn.borrow()) {
+            return Ok(());
+        }
+        match self.prompt_to_send().await {
+            Ok(prompt) => launched.start(&self.job, &prompt),
+            // An earlier daemon may have sent it, and then the keeper has Codex's answer.
+            Err(error) => match timeout(INTERRUPT_GRACE, launched.turn.wait_for(has_it)).await {
+                Ok(Ok(_)) => {}
+                _ => return Err(error),
+            },
+        }
+        Ok(())
     }
 
     async fn wait_in_line(&mut self) -> Result<Arc<Environment>> {
@@ -174,12 +236,14 @@ impl Run {
 
     async fn follow(&mut self, launched: &mut Launched) -> Outcome {
         fault::point("turn committed").await;
-        launched.start(&self.job, &self.prompt);
-        self.prompt = String::new();
+        if let Err(error) = self.start(launched).await {
+            return Outcome::unstarted(&self.job, error);
+        }
+        self.prompt = Ok(String::new());
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
         let overdue = turn::overdue(launched.turn.clone(), job.deadline());
         let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
-        let (mut give_up_at, mut recorded) = (None, None);
+        let (mut halt, mut give_up_at, mut recorded) = (None, None, None);
         let mut turn = loop {
             let turn = launched.turn.borrow_and_update().clone();
             if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
@@ -193,15 +257,22 @@ impl Run {
                 self.record_start(&turn).await;
             }
             live.tell(if turn.pending.is_empty() { &turn.activity } else { WAITING });
-            if turn.halt.is_some() {
+            if turn.halt.or(halt).is_some() {
                 give_up_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
             }
             tokio::select! {
                 changed = launched.turn.changed() => if changed.is_err() { break turn },
-                halt = &mut halted => launched.process.iter().for_each(|process| process.halt(&job.id, halt)),
+                why = &mut halted => {
+                    halt = Some(why);
+                    launched.process.iter().for_each(|process| process.halt(&job.id, why));
+                }
                 () = if_some(give_up_at.map(sleep_until)) => break turn,
             }
         };
+        if turn.end.is_none() {
+            // Also where the wish to stop could not be stored.
+            turn.halt = turn.halt.or(halt);
+        }
         fault::point("turn ended").await;
         let core = &jobs.core;
         if let Some(environment) =

@@ -62,7 +62,7 @@ impl Operation for Wait {
                     turn.id != wanted || turn.end.is_some() || !turn.pending.is_empty()
                 })
             });
-            call.wait(self.wait_seconds.unwrap_or(50), async { over.await.is_ok() }).await;
+            call.wait_as_asked(self.wait_seconds.unwrap_or(50), async { over.await.is_ok() }).await;
             ours = Some(turn.borrow().clone())
                 .filter(|turn| turn.id.is_some() && (turn.id == wanted || wanted.is_none()));
         }
@@ -162,7 +162,7 @@ impl Operation for Events {
                 )?,
             };
             if page.next_cursor > self.paging.after_cursor
-                || call.wait(self.paging.wait_seconds, news.changed()).await.is_none()
+                || call.wait_as_asked(self.paging.wait_seconds, news.changed()).await.is_none()
             {
                 return Ok(page);
             }

@@ -82,7 +82,7 @@ impl Operation for Release {
                 sleep(Duration::from_millis(20)).await;
             }
         };
-        call.wait(1, unlocked).await.ok_or_else(|| {
+        call.allow(1, unlocked).await.ok_or_else(|| {
             Code::ThreadBusy.error("Another Codex holds the thread: one in a terminal, or an old one that takes a minute to let go.")
         })?;
         Ok(json!({
@@ -103,7 +103,7 @@ pub async fn unload(
 ) -> Result<bool> {
     check_idle(call, subject, id, interrupt)?;
     let Some(thread) = call.daemon.threads.peek(subject, id) else { return Ok(false) };
-    call.wait(30, thread.release()).await.map(|_| true).ok_or_else(|| {
+    call.allow(30, thread.release()).await.map(|_| true).ok_or_else(|| {
         Code::CleanupPending
             .error("The thread's commands have not ended yet. `codexctl status` lists them.")
     })

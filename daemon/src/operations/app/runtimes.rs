@@ -158,7 +158,7 @@ pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
     }
     call.core().pool.hold_of(&process.id()).inspect(|runtime| runtime.drain());
     process.stop();
-    call.wait(30, process.gone()).await;
+    call.allow(30, process.gone()).await;
     Ok(threads(&turns))
 }
 

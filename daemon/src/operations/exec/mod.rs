@@ -87,7 +87,7 @@ impl Operation for Events {
         let has_news = |turn: &Turn| {
             turn.cleanup.is_some() || !page(1).is_ok_and(|page| page.events.is_empty())
         };
-        wait_until(call, id, self.paging.wait_seconds, has_news).await?;
+        wait_until(call, id, call.seconds_left(self.paging.wait_seconds), has_news).await?;
         page(self.paging.limit())
     }
 }
@@ -113,7 +113,8 @@ impl Operation for GetResult {
     async fn run(self, call: &Call) -> Result<Report> {
         let id = &self.session_id;
         let (session, turn) =
-            wait_until(call, id, self.wait_seconds, |turn| turn.end.is_some()).await?;
+            wait_until(call, id, call.seconds_left(self.wait_seconds), |turn| turn.end.is_some())
+                .await?;
         let termination = turn.termination.as_ref().ok_or_else(|| not_finished(id))?;
         let capture = &termination.capture;
         Ok(Report {
@@ -184,7 +185,7 @@ fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
     Session::load(&call.core().store.read()?, call.viewer(), id)
 }
 
-/// The session as it is when `done` holds for it, or when the wait is over.
+/// The session as it is when `done` holds for it, or `seconds` from now.
 async fn wait_until(
     call: &Call,
     id: &WorkId,
@@ -199,7 +200,7 @@ async fn wait_until(
         call.report(&turn.activity);
         done(turn)
     });
-    call.wait(seconds, async { wait.await.is_ok() }).await;
+    call.allow(seconds, async { wait.await.is_ok() }).await;
     load(call, id)
 }
 

@@ -26,7 +26,7 @@ impl Operation for Cancel {
         let job = self.which.load(call)?;
         if job.state.ended().is_none() {
             call.daemon.jobs.cancel(&job.id);
-            call.wait(30, reached(call, &job.id, Stage::Ended)).await;
+            call.allow(30, reached(call, &job.id, Stage::Ended)).await;
             let cleaned = reached(call, &job.id, Stage::Closed);
             let _ = tokio::time::timeout(Duration::from_secs(2), cleaned).await;
         }

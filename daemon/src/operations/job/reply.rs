@@ -116,14 +116,14 @@ impl Reply {
             let message = "The job can't take a message yet, so this one was not delivered.";
             Code::JobRunning.error(message).repair("codex_job_status", later.clone())
         };
-        let patience = self.wait_seconds.unwrap_or(DEFAULT_WAIT).max(10);
-        call.wait(patience, reached(call, &job.id, Stage::Running))
+        let patience = call.seconds_left(self.wait_seconds.unwrap_or(DEFAULT_WAIT)).max(10);
+        call.allow(patience, reached(call, &job.id, Stage::Running))
             .await
             .ok_or_else(undelivered)?;
         if call.daemon.jobs.steer(&job, &call.request, &self.message).await? {
             return Ok(true);
         }
-        call.wait(patience, reached(call, &job.id, Stage::Ended)).await.ok_or_else(undelivered)?;
+        call.allow(patience, reached(call, &job.id, Stage::Ended)).await.ok_or_else(undelivered)?;
         Ok(self.which.load(call)?.steered_by.contains(&call.request.0))
     }
 }

@@ -56,7 +56,7 @@ impl Operation for GetResult {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let id = self.which.load(call)?.id;
-        call.wait(self.wait_seconds, settled(call, &id)).await;
+        call.wait_as_asked(self.wait_seconds, settled(call, &id)).await;
         deliver(call, &self.which.load(call)?, self.detail, self.cursor.as_deref())
     }
 }

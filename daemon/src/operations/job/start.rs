@@ -203,7 +203,7 @@ pub async fn submit<F: Future<Output = Result<Offer>>>(
         true => Accepted::Again,
         false => jobs.accept(offer(job).await?, call.caller.environment.clone()).await?,
     };
-    call.wait(START_WAIT, reached(call, &id, Stage::Queued)).await;
+    call.allow(START_WAIT, reached(call, &id, Stage::Queued)).await;
     let mut reply = conclude(call, &id, wait).await?;
     // With a key, the caller has said that it may come back for this job.
     if !keyed {
@@ -222,7 +222,7 @@ pub(super) async fn conclude(
     Wait { seconds, detail }: Wait,
 ) -> Result<Value> {
     let wait = seconds.unwrap_or(DEFAULT_WAIT);
-    call.wait(wait, settled(call, id)).await;
+    call.wait_as_asked(wait, settled(call, id)).await;
     let job = load(call, id)?;
     match job.state.ended() {
         Some(_) if wait > 0 => result::deliver(call, &job, detail, None),

@@ -87,7 +87,7 @@ impl Operation for GetStatus {
         let mut jobs = load_all()?;
         if self.wait_seconds > 0 {
             let ends = ids.iter().map(|id| Box::pin(settled(call, id)));
-            call.wait(self.wait_seconds, select_all(ends)).await;
+            call.wait_as_asked(self.wait_seconds, select_all(ends)).await;
             jobs = load_all()?;
         }
         let first_ended = jobs.iter().filter(|job| job.state.ended().is_some());

@@ -78,7 +78,7 @@ impl Operation for Verify {
         call.report("running the checks");
         let mut changed = runs.changed.subscribe();
         let is_over = |(): &()| !load(call, id).is_ok_and(|run| run.ledger.verification.is_some());
-        call.wait(self.wait_seconds.unwrap_or(50), async {
+        call.wait_as_asked(self.wait_seconds.unwrap_or(50), async {
             changed.wait_for(is_over).await.is_ok()
         })
         .await;
