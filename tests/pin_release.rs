@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use codexd_harness::{World, until};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
 fn main() {
@@ -142,8 +141,7 @@ fn crash_in_the_middle(world: &World) -> Value {
     world.model.await_asked("for-ever");
     let status = || call(world, "codex_job_status", &json!({"job_id": job}));
     until("the job runs", || status()["status"] == "running");
-    world.processes().iter().for_each(|process| process.signal(Signal::STOP));
-    until("all is killed", || world.processes().iter().inspect(|it| it.kill()).count() == 0);
+    world.kill_all();
     job
 }
 

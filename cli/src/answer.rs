@@ -49,7 +49,9 @@ fn describe(result: &Value) -> io::Result<()> {
     let (meta, job) = (&result["meta"], text(&result["meta"]["job_id"]));
     let warnings = [items(&meta["security_warnings"]), items(&meta["compat_warnings"])].concat();
     warnings.iter().for_each(|warning| print::note(&format!("Note: {}", text(warning))));
+    meta["diff_note"].as_str().inspect(|note| print::note(note));
     match result.get("diff") {
+        Some(Value::Null) if meta["diff_note"].is_string() => {}
         Some(Value::Null) => print::note("Codex changed nothing."),
         Some(_) => print::note(&format!(
             "Read it with `codexctl diff {job}`, and take it with `codexctl apply {job}`."

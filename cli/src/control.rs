@@ -2,15 +2,31 @@
 
 use std::process::ExitCode;
 
-use codexd_proto::{client, socket};
+use codexd_proto::client::{self, IfAbsent};
+use codexd_proto::socket;
 use serde_json::{Value, json};
 use tokio::io::{copy, sink};
 
 use crate::print::{self, text};
-use crate::{Daemon, Result, status};
+use crate::{Daemon, Failure, Result, status};
 
 pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
-    status::conclude(&stop_quietly(daemon).await?, json)
+    let stopped = match daemon.unless_frozen(stop_quietly(daemon)).await {
+        Err(Failure::Frozen(_)) => {
+            // Only a daemon can end the work, and confirm that.
+            replace_frozen(daemon).await?;
+            let fresh = Daemon::new(IfAbsent::Fail)?;
+            fresh.unless_frozen(stop_quietly(&fresh)).await
+        }
+        stopped => stopped,
+    };
+    status::conclude(&stopped?, json)
+}
+
+async fn replace_frozen(daemon: &Daemon) -> Result<()> {
+    let pid = daemon.home.daemon_pid().ok_or(Failure::Frozen(None))?;
+    print::note(&format!("codexd (pid {pid}) does not answer, and is killed."));
+    Ok(client::start_daemon(Some(pid)).await?)
 }
 
 /// Returns when the daemon has exited.
@@ -27,13 +43,17 @@ pub async fn stop_quietly(daemon: &Daemon) -> Result<Value> {
 }
 
 pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
+    if daemon.is_frozen().await {
+        replace_frozen(daemon).await?;
+    }
     let reply = daemon.call("codexd.restart", json!({})).await?;
     let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
     print::reply(&reply, json, |_| print::line(&running))
 }
 
 pub async fn cleanup(daemon: &Daemon, forget: bool, json: bool) -> Result<ExitCode> {
-    let reply = daemon.call("codexd.cleanup", json!({"forget": forget})).await?;
+    let reply =
+        daemon.unless_frozen(daemon.call("codexd.cleanup", json!({"forget": forget}))).await?;
     if !json && print::items(&reply["cleanup_pending"]).is_empty() {
         print::line("No cleanup is pending.")?;
     }

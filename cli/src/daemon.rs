@@ -1,5 +1,6 @@
 //! Calling the daemon as its owner.
 
+use std::time::Duration;
 use std::{env, io};
 
 use codexd_proto::Home;
@@ -7,9 +8,13 @@ use codexd_proto::api::output::Output;
 use codexd_proto::api::{Hello, Reply, Start};
 use codexd_proto::client::{Call, Client, IfAbsent};
 use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
 
-use crate::print::text;
+use crate::print::{self, text};
 use crate::{Failure, Result};
+
+const PING_PAUSE: Duration = Duration::from_secs(1);
+const PING_PATIENCE: Duration = Duration::from_secs(4);
 
 pub struct Daemon {
     pub home: Home,
@@ -44,6 +49,33 @@ impl Daemon {
         }
     }
 
+    pub async fn status(&self) -> Result<Value> {
+        self.unless_frozen(self.call("codexd.status", json!({}))).await
+    }
+
+    /// For a command that must come back even if the daemon is stopped or stuck.
+    pub async fn unless_frozen<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let freezes = async {
+            loop {
+                sleep(PING_PAUSE).await;
+                if self.is_frozen().await {
+                    return Failure::Frozen(self.home.daemon_pid());
+                }
+            }
+        };
+        tokio::select! {
+            outcome = work => outcome,
+            failure = freezes => Err(failure),
+        }
+    }
+
+    /// Asks on a connection of its own, which starts no daemon and waits for none that is starting.
+    pub async fn is_frozen(&self) -> bool {
+        let hello = Hello { owner: true, ..Hello::default() };
+        let client = Client::new(self.home.clone(), hello, IfAbsent::Fail);
+        timeout(PING_PATIENCE, client.list(true)).await.is_err()
+    }
+
     pub fn begin(&self, name: &str, arguments: Value) -> Call {
         let (name, arguments) = (name.to_owned(), arguments.to_string().into_bytes());
         self.client.call(Start { name, arguments, progress: true, ..Start::default() })
@@ -68,6 +100,9 @@ impl Daemon {
 }
 
 pub fn read(reply: &Reply) -> Result<Value> {
-    let value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
+    let value: Value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
+    if let Some(warning) = value["store_warning"].as_str() {
+        print::note(&format!("Note: {warning}"));
+    }
     if reply.failed { Err(Failure::Operation(value)) } else { Ok(value) }
 }

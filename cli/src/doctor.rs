@@ -3,23 +3,21 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::time::Duration;
 use std::{fs, io};
 
 use codexd_proto::program;
 use codexd_proto::service::Manager;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use crate::install::sibling;
 use crate::print::{self, items, text};
-use crate::{Daemon, Result, service};
+use crate::{Daemon, Result, disk, service};
 
 /// The oldest that the tests run.
 const OLDEST_CODEX: [u32; 2] = [0, 153];
 const OLDEST_GIT: [u32; 2] = [2, 36];
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const LITTLE_ROOM: u64 = 100_000_000;
 
 /// What was found, or what is wrong and how to mend it.
 type Finding = std::result::Result<String, String>;
@@ -27,8 +25,7 @@ type Finding = std::result::Result<String, String>;
 pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let home = &daemon.home;
     let mut findings = vec![("git", git())];
-    let status = timeout(PATIENCE, daemon.call("codexd.status", json!({}))).await;
-    match status.unwrap_or_else(|_| Err(io::Error::other("It does not answer.").into())) {
+    match daemon.status().await {
         Err(failure) => findings.push((
             "daemon",
             Err(format!(
@@ -37,7 +34,6 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
             )),
         )),
         Ok(status) => {
-            let store = home.state.join("store.redb");
             findings.extend([
                 (
                     "daemon",
@@ -58,14 +54,11 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
                         .and(private(&home.state))
                         .map(|()| home.socket().display().to_string()),
                 ),
-                (
-                    "store",
-                    fs::metadata(&store)
-                        .map(|file| {
-                            format!("{}, {} MB", store.display(), file.len().div_ceil(1_000_000))
-                        })
-                        .map_err(|error| error.to_string()),
-                ),
+                ("program", program(&status["daemon"])),
+                ("files", open_files(&status["daemon"])),
+                ("store", store(daemon).await),
+                ("disk", disk(&status["disk"])),
+                ("runtimes", runtimes(&status)),
                 ("service", service(daemon)),
                 ("cleanup", cleanup(&status)),
             ]);
@@ -114,6 +107,62 @@ fn private(path: &Path) -> std::result::Result<(), String> {
         Ok(_) => Err(format!("Others can open {}. Run `chmod go=` on it.", path.display())),
         Err(error) => Err(format!("{}: {error}", path.display())),
     }
+}
+
+fn program(daemon: &Value) -> Finding {
+    let running = text(&daemon["program"]);
+    let fix = "Run `codexctl restart`.";
+    match program::daemon() {
+        _ if !Path::new(&running).exists() => Err(format!(
+            "The daemon runs {running}, which is gone, so it can start no Codex. {fix}"
+        )),
+        Ok(beside) if beside != Path::new(&running) => {
+            Err(format!("The daemon runs {running}, and not {}. {fix}", beside.display()))
+        }
+        _ => Ok(running),
+    }
+}
+
+fn open_files(daemon: &Value) -> Finding {
+    let limit = format!("{} can be open", daemon["open_files_limit"]);
+    if daemon["is_short_of_files"] == true {
+        return Err(format!(
+            "{limit}, and nearly all are. Close some editors, or raise `ulimit -Hn` and run `codexctl stop`."
+        ));
+    }
+    Ok(limit)
+}
+
+async fn store(daemon: &Daemon) -> Finding {
+    let verified = daemon.unless_frozen(daemon.call("codexd.verify", json!({}))).await;
+    let fix = "`codexctl stop` and `codexctl salvage` make a new store of all that can be read.";
+    let verified = verified.map_err(|failure| format!("{failure}\n{fix}"))?;
+    match items(&verified["damaged_records"]) {
+        [] => Ok(format!("{}, every record is whole", daemon.home.store().display())),
+        damaged => {
+            let names: String = damaged.iter().map(|record| text(record) + "\n").collect();
+            Err(format!("These records can't be read, and are kept:\n{names}{fix}"))
+        }
+    }
+}
+
+fn disk(usage: &Value) -> Finding {
+    let bytes = |name: &str| usage[name].as_u64().unwrap_or(0);
+    let found = format!("{}, {} free", disk::describe(usage), disk::size(bytes("free_bytes")));
+    if bytes("free_bytes") < LITTLE_ROOM {
+        Err(format!("{found}\nThe disk is nearly full. Make room, or run `codexctl prune --all`."))
+    } else if bytes("snapshots_bytes") + bytes("copies_bytes") > bytes("budget_bytes") {
+        Err(format!("{found}\nThat is over `max_snapshot_bytes`. Apply or consume some delegates."))
+    } else {
+        Ok(found)
+    }
+}
+
+fn runtimes(status: &Value) -> Finding {
+    let all = items(&status["runtimes"]);
+    let idle = all.iter().filter(|runtime| runtime["state"] == "idle").count();
+    let most = &status["daemon"]["max_idle_runtimes"];
+    Ok(format!("{}, of which {idle} idle; at most {most} stay idle", all.len()))
 }
 
 fn service(daemon: &Daemon) -> Finding {

@@ -19,6 +19,8 @@ pub type Result<T> = std::result::Result<T, Failure>;
 pub enum Failure {
     Usage(String),
     Client(client::Error),
+    /// A daemon is there, with this pid, and answers nothing.
+    Frozen(Option<u32>),
     /// A reply with `ok: false`.
     Operation(Value),
     Io(io::Error),
@@ -44,6 +46,12 @@ impl fmt::Display for Failure {
         match self {
             Self::Usage(message) => message.fmt(f),
             Self::Client(error) => error.fmt(f),
+            Self::Frozen(pid) => write!(
+                f,
+                "codexd{} does not answer: it is stopped or stuck. `codexctl restart` replaces it, \
+                 and its work goes on.",
+                pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default()
+            ),
             Self::Operation(reply) => print::error(&reply["error"]).fmt(f),
             Self::Io(error) => error.fmt(f),
         }

@@ -6,6 +6,7 @@ mod approvals;
 mod control;
 mod coordination;
 mod daemon;
+mod disk;
 mod doctor;
 mod failure;
 mod follow;
@@ -86,7 +87,7 @@ enum Command {
         #[arg(value_name = "JSON", default_value = "{}")]
         arguments: String,
     },
-    /// Show runtimes, work and pending cleanup. Starts no daemon.
+    /// Show runtimes, work, the disk in use and pending cleanup. Starts no daemon.
     Status,
     /// Show what Codex is waiting to have approved or answered.
     Approvals,
@@ -127,7 +128,15 @@ enum Command {
         #[arg(long)]
         forget: bool,
     },
-    /// Hand over to the installed codexd, and read the settings again. Work goes on.
+    /// Free the disk room that no job needs: spare copies, old snapshots, gaps in the store.
+    Prune {
+        /// Also the snapshots of delegates with no patch left to apply. They then take no follow-up.
+        #[arg(long)]
+        all: bool,
+    },
+    /// Make a new store of all that can be read in a damaged one, which is kept.
+    Salvage,
+    /// Hand over to the codexd beside this program, and read the settings again. Work goes on.
     Restart,
     /// Stop all work, and the daemon.
     Stop,
@@ -221,6 +230,8 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Audit(audit) => audit.run(&daemon, json).await?,
         Command::Status => return status::show(&daemon, json).await,
         Command::Cleanup { forget } => return control::cleanup(&daemon, forget, json).await,
+        Command::Prune { all } => disk::prune(&daemon, all, json).await?,
+        Command::Salvage => disk::salvage(json)?,
         Command::Restart => control::restart(&daemon, json).await?,
         Command::Stop => return control::stop(&daemon, json).await,
     }

@@ -4,13 +4,13 @@ use std::io;
 use std::process::ExitCode;
 
 use codexd_proto::CLEANUP_PENDING;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::print::{self, age, items, text};
-use crate::{Daemon, Result, jobs};
+use crate::{Daemon, Result, disk, jobs};
 
 pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
-    let status = daemon.call("codexd.status", json!({})).await?;
+    let status = daemon.status().await?;
     if !json {
         overview(&status)?;
     }
@@ -35,6 +35,10 @@ fn overview(status: &Value) -> io::Result<()> {
         queue["running"],
         queue["queued"],
     ))?;
+    print::line(&format!("disk: {}", disk::describe(&status["disk"])))?;
+    for record in items(&status["damaged_records"]) {
+        print::line(&format!("damaged: {} (see `codexctl doctor`)", text(record)))?;
+    }
     section(&status["runtimes"], |runtimes| {
         let row = |runtime: &Value| {
             let [id, state, version, home] =

@@ -1,22 +1,28 @@
 //! The daemon's parts, put together from what is in the store.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use codexd_proto::Home;
+use codexd_proto::conditions::Conditions;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::audit::Audit;
+use crate::codex::Environment;
 use crate::codex::approval::APPROVALS;
 use crate::codex::catalog::Catalogs;
 use crate::codex::pool::Pool;
 use crate::codex::supervisor::{ENDED_RUNTIMES, Supervisor};
 use crate::error::{Error, Result};
+use crate::git::Shadows;
 use crate::ids::{RequestId, WorkId};
 use crate::jobs::Jobs;
-use crate::jobs::delegate::{LINEAGES, tidy};
+use crate::jobs::delegate::apply::Applies;
+use crate::jobs::delegate::lineage::LINEAGES;
+use crate::jobs::delegate::tidy;
 use crate::jobs::record::JOBS;
 use crate::runs::Runs;
 use crate::settings::Settings;
@@ -25,20 +31,38 @@ use crate::store::receipts::{RECEIPTS, TOMBSTONES};
 use crate::store::{Read, Store, Txn};
 use crate::threads::desks::Desks;
 use crate::threads::{Threads, record};
-use crate::work::callers::{Callers, Environments};
+use crate::work::callers::{Callers, Environments, Viewer};
 use crate::work::occupant::Occupant;
 use crate::work::revised::Revised;
 use crate::work::{Activity, Core, Writers};
 use crate::worktrees::lease::Lease;
+use crate::worktrees::steps;
 use crate::worktrees::turnstile::{Leases, Turnstile};
 use crate::{exec, fault, time};
 
-/// A wish to hand over, and the way to say why it failed.
-pub type Restart = (Option<RequestId>, oneshot::Sender<Error>);
+/// A request to hand over, and the way to say why it failed.
+pub type Restart = (Successor, oneshot::Sender<Error>);
+
+/// The daemon to hand over to.
+pub struct Successor {
+    pub program: PathBuf,
+    /// The call that it is to answer.
+    pub request: Option<RequestId>,
+}
+
+/// How a daemon has come about.
+pub struct Beginning {
+    pub environments: Environments,
+    /// The `codexctl restart` that it is the outcome of.
+    pub restarted_by: Option<RequestId>,
+    /// For one that a client has started: the conditions that it could not shed.
+    pub inherited: Option<Conditions>,
+}
 
 pub struct Daemon {
     pub core: Arc<Core>,
     pub jobs: Arc<Jobs>,
+    pub applies: Arc<Applies>,
     pub threads: Arc<Threads>,
     pub desks: Arc<Desks>,
     pub runs: Arc<Runs>,
@@ -48,6 +72,7 @@ pub struct Daemon {
     pub started_at: Timestamp,
     /// The `codexctl restart` that this daemon is the outcome of.
     pub restarted_by: Option<RequestId>,
+    pub inherited: Option<Conditions>,
     /// The calls whose replies have not arrived yet.
     pub replies: TaskTracker,
     /// A stop has done all it can.
@@ -59,8 +84,7 @@ impl Daemon {
     pub async fn recover(
         home: Home,
         settings: Settings,
-        environments: Environments,
-        restarted_by: Option<RequestId>,
+        Beginning { environments, restarted_by, inherited }: Beginning,
         restarts: mpsc::UnboundedSender<Restart>,
     ) -> Result<Arc<Self>> {
         fault::point("starting").await;
@@ -71,6 +95,7 @@ impl Daemon {
         let (pool, _holds) = Pool::recover(supervisor.clone());
         tokio::spawn(expiry::run(store.clone(), expire));
         let core = Arc::new(Core {
+            shadows: Shadows::new(home.clone(), settings.max_snapshot_bytes.get()),
             home,
             settings,
             store,
@@ -83,10 +108,12 @@ impl Daemon {
         });
         exec::recover(&core)?;
         tidy::start(core.clone());
+        steps::recover(core.clone())?;
         let threads = Threads::recover(core.clone());
         Ok(Arc::new(Self {
             jobs: Jobs::recover(core.clone(), threads.clone())?,
             runs: Runs::recover(core.clone(), threads.clone())?,
+            applies: Applies::recover(core.clone()),
             turnstile: Turnstile::default(),
             threads,
             desks: Desks::recover(core.clone()),
@@ -95,6 +122,7 @@ impl Daemon {
             core,
             started_at: time::now(),
             restarted_by,
+            inherited,
             replies: TaskTracker::new(),
             stopped: CancellationToken::new(),
             restarts,
@@ -116,10 +144,18 @@ impl Daemon {
         self.turnstile.leases(&self.core.store, || self.occupants()).await
     }
 
+    /// Whether this caller's work would be held to the limits of the client that started the daemon,
+    /// and a new daemon would cost no queued job its environment.
+    pub fn should_yield_to(&self, caller: &Environment) -> bool {
+        let both = caller.conditions().zip(self.inherited);
+        both.is_some_and(|(callers, ours)| callers.are_freer_than(&ours))
+            && self.jobs.load(Viewer::Owner).1 == 0
+    }
+
     /// Returns only if the hand-over did not happen.
-    pub async fn restart(&self, request: Option<RequestId>) -> Error {
+    pub async fn restart(&self, successor: Successor) -> Error {
         let (reply, failure) = oneshot::channel();
-        let _ = self.restarts.send((request, reply));
+        let _ = self.restarts.send((successor, reply));
         failure.await.unwrap_or_else(|_| Error::stopping())
     }
 }

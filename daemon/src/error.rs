@@ -1,14 +1,19 @@
 //! The one error type. Serialized, it is the `error` member of a failed tool result.
 
 use std::fmt::{self, Display};
+use std::io;
 use std::ops::Deref;
 use std::time::Duration;
 
+use rustix::io::Errno;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::redact;
+
+pub const OUT_OF_FILES: &str = "codexd has reached its limit of open files. Close some editors, or \
+    raise the hard limit (`ulimit -Hn`, or LimitNOFILE for the service) and run `codexctl stop`.";
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -22,6 +27,7 @@ pub enum Code {
     NestedCall,
     ProviderDisabled,
     QueueFull,
+    DiskFull,
     CleanupPending,
     DaemonStopped,
     StoreUnavailable,
@@ -144,9 +150,16 @@ impl Code {
 
     /// The message says what failed, on what, and what to do next.
     pub fn error(self, message: impl Display) -> Error {
+        let mut message = redact::text(&message.to_string()).into_owned();
+        // This can strike anywhere, and the system's own words don't say what to do.
+        if message.contains(&io::Error::from(Errno::MFILE).to_string())
+            && !message.contains(OUT_OF_FILES)
+        {
+            message = format!("{}. {OUT_OF_FILES}", message.trim_end_matches('.'));
+        }
         Error(Box::new(Body {
             code: self,
-            message: redact::text(&message.to_string()).into_owned(),
+            message,
             temporary: self.is_temporary(),
             retry_after_ms: None,
             details: Map::new(),

@@ -58,7 +58,10 @@ enum Command {
         origin: Origin,
     },
     /// Start in the background, unless a daemon is running.
-    Start,
+    Start {
+        #[arg(long, hide = true)]
+        replace: Option<i32>,
+    },
     /// Check the settings file.
     Check,
     #[command(hide = true)]
@@ -84,7 +87,7 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<ExitCode> {
     let home = Home::locate().context("finding codexd's files")?;
     // Remembers where this program lies, before an upgrade can replace it.
-    process::codexd();
+    process::program();
     process::return_large_blocks();
     let mut runtime = match command {
         Command::Run { .. } => Builder::new_multi_thread(),
@@ -94,7 +97,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     let outcome = runtime.block_on(async {
         match command {
             Command::Run { origin } => return lifecycle::run(home, origin).await,
-            Command::Start => launcher::start(&home).await?,
+            Command::Start { replace } => launcher::start(&home, replace).await?,
             Command::Check => drop(Settings::load(&home.settings)?),
             Command::Salvage => lifecycle::salvage::run(&home).await?,
             Command::Keeper { id } => {

@@ -1,7 +1,7 @@
 //! `config.toml`. The file is optional, and read when the daemon starts.
 
 use std::collections::BTreeMap;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -42,6 +42,7 @@ pub struct Settings {
     pub max_events: NonZeroUsize,
     pub max_event_bytes: NonZeroUsize,
     pub max_total_event_bytes: NonZeroUsize,
+    pub max_snapshot_bytes: NonZeroU64,
     pub max_audit_rows: NonZeroUsize,
     pub review_part_bytes: NonZeroUsize,
     pub max_review_parts: NonZeroUsize,
@@ -98,6 +99,7 @@ impl Default for Settings {
             max_events: count(10_000),
             max_event_bytes: count(16 << 20),
             max_total_event_bytes: count(1 << 30),
+            max_snapshot_bytes: NonZeroU64::new(20 << 30).expect("it is not zero"),
             max_audit_rows: count(50_000),
             review_part_bytes: count(200_000),
             max_review_parts: count(20),

@@ -3,6 +3,7 @@
 use std::io::ErrorKind::{ConnectionReset, WouldBlock};
 use std::os::unix::ffi::OsStringExt;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 use std::{env, io};
@@ -16,7 +17,8 @@ use tonic::{Code, Status, Streaming};
 
 use crate::api::codexd_client::CodexdClient;
 use crate::api::{self, Hello, Input, Notice, Output, Reply, Start, input, notice, output};
-use crate::program::complaint;
+use crate::conditions::Conditions;
+use crate::program::{self, complaint};
 use crate::{Home, MAX_MESSAGE_BYTES, PROTOCOL, socket};
 
 /// How long a daemon may keep vanishing before the client gives up on it.
@@ -63,17 +65,29 @@ struct Shared {
     home: Home,
     hello: Hello,
     if_absent: IfAbsent,
+    /// It tries that once.
+    has_replaced_a_daemon: AtomicBool,
     link: Mutex<Option<Arc<CodexdClient<Channel>>>>,
 }
 
 impl Client {
     /// Completes `hello` with this process's identity and environment. Connects on first use.
     pub fn new(home: Home, hello: Hello, if_absent: IfAbsent) -> Self {
+        let conditions = (Conditions::VARIABLE.into(), Conditions::current().to_string().into());
         let environment = env::vars_os()
+            .chain([conditions])
             .map(|(name, value)| api::Variable { name: name.into_vec(), value: value.into_vec() })
             .collect();
-        let hello = Hello { protocol: PROTOCOL, connection: new_id(), environment, ..hello };
-        Self(Arc::new(Shared { home, hello, if_absent, link: Mutex::default() }))
+        let daemon_program = program::daemon().unwrap_or_default().into_os_string().into_vec();
+        let connection = new_id();
+        let hello = Hello { protocol: PROTOCOL, connection, environment, daemon_program, ..hello };
+        Self(Arc::new(Shared {
+            home,
+            hello,
+            if_absent,
+            has_replaced_a_daemon: AtomicBool::new(false),
+            link: Mutex::default(),
+        }))
     }
 
     /// The MCP definitions of this connection's tools, or else of the resources, as a JSON array.
@@ -141,7 +155,16 @@ impl Client {
             return Ok(link.clone());
         }
         let mut link = self.dial().await?;
-        let notices = link.connect(self.0.hello.clone()).await?.into_inner();
+        let can_replace =
+            self.0.if_absent == IfAbsent::Start && !self.0.has_replaced_a_daemon.load(Relaxed);
+        let notices = match link.connect(Hello { can_replace, ..self.0.hello.clone() }).await {
+            Err(refusal) if refusal.code() == Code::Aborted => {
+                self.0.has_replaced_a_daemon.store(true, Relaxed);
+                start_daemon(refusal.message().parse().ok()).await?;
+                return Err(Error::Broken("the daemon was replaced".to_owned()));
+            }
+            notices => notices?.into_inner(),
+        };
         let link = current.insert(Arc::new(link)).clone();
         Self::stay_connected(Arc::downgrade(&self.0), link.clone(), notices);
         Ok(link)
@@ -180,7 +203,7 @@ impl Client {
                 if self.0.if_absent == IfAbsent::Fail {
                     return Err(Error::NotRunning);
                 }
-                start_daemon().await?;
+                start_daemon(None).await?;
                 socket::connect(&path).await
             }
             // A full backlog passes, and so does a daemon that died with our connection in it.
@@ -288,11 +311,12 @@ impl Call {
 const CANCEL: Input = Input { input: Some(input::Input::Cancel(api::Cancel {})) };
 
 /// Runs the `codexd` that lies beside this program, and returns once a daemon listens.
-async fn start_daemon() -> Result<(), Error> {
-    let this = env::current_exe().and_then(|path| path.canonicalize().or(Ok(path)));
-    let program = this.map_err(|error| Error::Start(error.to_string()))?.with_file_name("codexd");
+/// The daemon with the pid to `replace` is killed first, which its work survives.
+pub async fn start_daemon(replace: Option<u32>) -> Result<(), Error> {
+    let program = program::daemon().map_err(|error| Error::Start(error.to_string()))?;
     let mut command = tokio::process::Command::new(&program);
-    let output = command.arg("start").stdin(Stdio::null()).process_group(0).output().await;
+    command.arg("start").args(replace.map(|pid| format!("--replace={pid}")));
+    let output = command.stdin(Stdio::null()).process_group(0).output().await;
     let output = output.map_err(|error| Error::Start(format!("{}: {error}", program.display())))?;
     match &*complaint(&output.stderr) {
         _ if output.status.success() => Ok(()),

@@ -1,4 +1,4 @@
-use std::fs::File;
+use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 use std::{env, io};
 
@@ -68,6 +68,13 @@ impl Home {
             Ok(lock) => lock.try_lock_shared().is_err(),
             Err(error) => error.kind() != io::ErrorKind::NotFound,
         }
+    }
+
+    /// The pid that the last daemon wrote into the lock. Only `codexd` verifies whose it is.
+    pub fn daemon_pid(&self) -> Option<u32> {
+        let signature: serde_json::Value =
+            serde_json::from_slice(&fs::read(self.lock()).ok()?).ok()?;
+        signature["pid"].as_u64()?.try_into().ok()
     }
 
     /// Names the service manager, while one is to start the daemon.

@@ -1,6 +1,7 @@
 //! What the three programs share: the protocols, the places of files, and the client.
 
 pub mod client;
+pub mod conditions;
 mod home;
 pub mod program;
 pub mod service;
@@ -17,6 +18,9 @@ pub const PROTOCOL: u32 = 1;
 
 /// The largest gRPC message, in either direction.
 pub const MAX_MESSAGE_BYTES: usize = 32 << 20;
+
+/// Ten years. Any time up to that can be added to the clock.
+pub const LONGEST_TIME: Duration = Duration::from_hours(24 * 3650);
 
 pub const TOOL_SETS: [&str; 7] = ["jobs", "exec", "app", "native", "runs", "worktrees", "all"];
 
@@ -50,12 +54,11 @@ pub mod keeper {
 
 /// Reads a time such as `90s`, `10m` or `7d`, as settings and flags spell it.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    const TEN_YEARS: Duration = Duration::from_hours(24 * 3650);
     let days = jiff::SpanRelativeTo::days_are_24_hours();
     let span = text.to_lowercase().parse::<jiff::Span>().and_then(|span| span.to_duration(days));
     let duration = span.ok().and_then(|span| Duration::try_from(span).ok());
     duration
-        .filter(|duration| *duration <= TEN_YEARS)
+        .filter(|duration| *duration <= LONGEST_TIME)
         .ok_or_else(|| "expected a time such as 90s, 10m or 7d, of at most ten years".to_owned())
 }
 

@@ -1,7 +1,14 @@
 //! Running another program for what it says.
 
-use std::io;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::{env, io};
+
+/// The `codexd` that lies beside this program.
+pub fn daemon() -> io::Result<PathBuf> {
+    let this = env::current_exe()?;
+    Ok(this.canonicalize().unwrap_or(this).with_file_name("codexd"))
+}
 
 /// What it printed. If it fails, its complaint is the error.
 pub fn output(command: &mut Command) -> io::Result<String> {

@@ -165,17 +165,43 @@ fn edits_made_since_are_merged_and_a_conflict_changes_nothing_and_names_the_file
 }
 
 #[test]
-fn a_write_that_fails_half_way_is_undone() {
+fn a_conflict_is_never_swallowed_and_a_follow_up_brings_only_its_own_changes() {
     let world = world();
+    world.sh("seq 20 | tee a.txt b.txt > keep; git add .; git commit -qm more");
     let editor = world.editor();
-    let result = editor.delegate("echo changed > a.txt; echo new > z");
-    // As if the disk were full at the last file.
-    let git = codexd_harness::tools::find("git");
-    let git = git.display();
-    world.install("git", &format!("#!/bin/sh\n{git} \"$@\" || exit\n[ \"$1 $2\" != 'read-tree -m' ] || {{ : > z; echo 'No space left' >&2; exit 128; }}\n"));
-    let before = tree(&world.repo, true);
-    assert_says(&editor.apply(&result)["error"]["message"], "No space left. Nothing was changed.");
-    assert_eq!(tree(&world.repo, true), before);
+    let first = editor.delegate("sed -i s/^2$/codex/ a.txt b.txt; rm keep; echo j > junk");
+    editor.apply(&first);
+    world.sh("git checkout -q .; rm junk; sed -i s/^2$/mine/ a.txt");
+    assert_eq!(editor.apply(&first)["error"]["details"]["files"], json!(["a.txt"]));
+    assert_eq!(world.sh("git status -s"), " M a.txt\n");
+
+    let follow_up = |line: &str| {
+        let arguments =
+            json!({"job_id": first["meta"]["job_id"], "message": format!("<<run {line}>>")});
+        editor.call("codex_job_reply", arguments)
+    };
+    let second = follow_up("sed -i s/^19$/later/ b.txt");
+    assert_eq!(second["diffstat"], "b.txt | +1 -1\n1 file changed, +1 -1");
+    assert_eq!(editor.apply(&second)["files"], json!(["b.txt"]));
+    let undoing = follow_up("sed -i s/later/19/ b.txt");
+    assert_says(&undoing["diff"], "-later");
+    assert_says(&undoing["meta"]["diff_note"], "was applied");
+    editor.apply(&undoing);
+    assert_eq!(world.sh("git status -s"), " M a.txt\n");
+
+    let unapplied = follow_up("echo u > u");
+    assert_says(&follow_up("rm u")["meta"]["diff_note"], "undoes");
+    assert_eq!(editor.apply(&unapplied)["files"], json!(["u"]));
+}
+
+#[test]
+fn an_ignored_file_is_in_a_patch_only_if_it_was_moved_there() {
+    let world = world();
+    world.sh("mkdir old; touch old/__init__.py; echo terms > old/LICENSE; echo notes > n.txt; printf '.venv\\n*.log' > .gitignore");
+    let line = "mkdir -p .venv/a; cp -p old/LICENSE .venv/a; rm -r old; touch .venv/__init__.py; echo terms > .venv/LICENSE; mv n.txt n.log";
+    let editor = world.editor();
+    let files = json!(["n.log", "n.txt", "old/LICENSE", "old/__init__.py"]);
+    assert_eq!(editor.apply(&editor.delegate(line))["files"], files);
 }
 
 #[test]

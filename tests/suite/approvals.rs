@@ -243,3 +243,28 @@ fn the_person_sees_a_questions_options_and_a_tools_arguments() {
     let (tool, yes) = (request["reply"]["tool"].as_str().unwrap(), &request["reply"]["arguments"]);
     editor.refused(tool, yes.clone(), "permission_denied");
 }
+
+#[test]
+fn what_a_question_can_grant_is_not_read_from_its_id() {
+    let world = world();
+    world.codex_settings(&format!(
+        "features.default_mode_request_user_input = true\nfeatures.tool_call_mcp_elicitation = false\n{}",
+        mcp_server()
+    ));
+    let editor = world.editor();
+    let thread = editor.thread(json!({}));
+    let answer = |request: &Value| {
+        let question = &request["details"]["questions"][0];
+        let answers = json!({question["id"].as_str().unwrap(): {"answers": [question["options"][0]["label"]]}});
+        json!({"request_id": request["id"], "response": {"answers": answers}})
+    };
+    let options = ["yes", "no"].map(|label| json!({"label": label, "description": label}));
+    let questions = json!({"questions": [{"id": "design_approval", "header": "Design", "question": "Good?", "options": options}]});
+    let prompt = format!("<<function message_user.request_user_input {questions}>>");
+    editor.app("requests.respond", answer(&editor.turn(&thread, &prompt)["pending"][0]));
+    editor.wait(&thread);
+
+    let request = editor.turn(&thread, "<<tool mine write>>")["pending"][0].take();
+    assert_eq!(request["kind"], "user_input");
+    editor.refused("codex.app.requests.respond", answer(&request), "permission_denied");
+}

@@ -121,3 +121,38 @@ fn a_line_over_the_limit_fails_its_job_and_the_runtime_lives() {
     assert_eq!((&editor.ask("hi")["summary"], world.keeper()), (&json!("ok"), keeper));
     assert_eq!(items(&world.status()["runtimes"]).len(), 1);
 }
+
+#[test]
+fn a_timeout_binds_a_codex_that_is_frozen_before_or_during_the_turn() {
+    let world = world();
+    let editor = world.editor();
+    let freeze = || {
+        let codex = world.running("/codex app-server");
+        codex.iter().for_each(|codex| codex.signal(rustix::process::Signal::STOP));
+    };
+    let question = json!({"question": "<<hold never>>", "timeout_seconds": 3});
+    let during = editor.call("codex_consult_async", question.clone())["job_id"].take();
+    world.model.await_asked("never");
+    freeze();
+    assert_eq!(editor.await_cleanup(&during)["status"], "timeout");
+
+    editor.ask("hi");
+    freeze();
+    editor.refused("codex_consult", question, "job_timeout");
+    assert_eq!(editor.ask("hi")["summary"], "ok");
+}
+
+#[test]
+fn a_step_of_the_daemons_own_gets_its_time_however_long_the_call_has_taken() {
+    let world = world();
+    let (editor, points) = (world.editor(), world.points());
+    editor.call("codex_status", json!({}));
+    let (offered, opened) = (points.trap("job offered"), points.trap("thread opened"));
+    let call = editor.begin("codex_consult_async", json!({"question": "<<hold end>>"}));
+    let held = offered.sprung();
+    // As a large snapshot would, this uses up more than the wait for the start.
+    std::thread::sleep(std::time::Duration::from_millis(3100));
+    drop(held);
+    drop(opened.sprung());
+    assert_eq!(call.ok()["status"], "running");
+}

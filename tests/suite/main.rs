@@ -3,12 +3,14 @@
 mod access;
 mod apply;
 mod approvals;
+mod bounds;
 mod campaign;
 mod clients;
 mod command_line;
 mod consult;
 mod conversation;
 mod daemon;
+mod damage;
 mod delegate;
 mod diagnostics;
 mod errors;
@@ -19,6 +21,7 @@ mod jobs;
 mod leaks;
 mod leases;
 mod native;
+mod odd_input;
 mod profiles;
 mod protocol;
 mod released;
@@ -31,6 +34,7 @@ mod setup;
 mod survival;
 mod terminal;
 mod threads;
+mod transaction;
 mod worktrees;
 
 use std::collections::BTreeMap;
@@ -216,6 +220,23 @@ fn tree(top: &Path, with_git: bool) -> BTreeMap<PathBuf, (u32, Vec<u8>)> {
         .map(Result::unwrap)
         .map(read)
         .collect()
+}
+
+/// A small disk at a directory. It needs root.
+struct Mounted(PathBuf);
+
+impl Mounted {
+    fn new(world: &World, directory: &Path, size: &str) -> Self {
+        let place = directory.display();
+        world.sh(&format!("mkdir -p '{place}' && mount -t tmpfs -o size={size} small '{place}'"));
+        Self(directory.to_owned())
+    }
+}
+
+impl Drop for Mounted {
+    fn drop(&mut self) {
+        let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
+    }
 }
 
 fn items(array: &Value) -> &[Value] {

@@ -80,5 +80,6 @@ fn every_record_of_format_1_reads_the_same() {
     let reuse = json!({"question": "other", "idempotency_key": "used"});
     editor.refused("codex_consult", reuse, "idempotency_conflict");
     assert_says(&ctl_json(&world, &["audit", "--limit", "1000"]), "codex.run.accept");
+    assert_eq!(ctl_json(&world, &["call", "codexd.verify"])["damaged_records"], json!([]));
     assert_says(&ctl_json(&world, &["runs"]), "Add a file");
 }

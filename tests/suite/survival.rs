@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use codexd_harness::{World, stderr, until};
+use codexd_harness::{World, stderr, stdout, until};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -171,10 +171,70 @@ fn a_restart_hands_running_and_queued_work_to_the_new_binary() {
     assert_eq!(waiting.ok()["summary"], "finished");
     assert_eq!(editor.outcome(&queued)["ok"], true);
     assert_says(&world.model.tool_outputs()[0], "colour=green");
-    assert!(
-        !String::from_utf8_lossy(&fs::read(world.state().join("store.redb")).unwrap())
-            .contains("COLOUR=green")
-    );
+}
+
+#[test]
+fn a_callers_environment_is_on_no_disk_in_any_spelling() {
+    let world = world();
+    world.settings("max_running_jobs = 1");
+    let mut shim = world.program("codexd-mcp", &[]);
+    shim.env("COLOUR", "ultramarine");
+    let editor = codexd_harness::Editor::open(shim);
+    editor.start("<<hold end>> umber");
+    editor.call("codex_delegate_async", json!({"task": "queued"}));
+    editor.exec("<<hold end>>", json!({}));
+    editor.thread(json!({}));
+    assert!(world.ctl(&["restart"]).status.success());
+    let files = crate::tree(&world.state(), true);
+    let is_on_disk = |word: &str| {
+        // As text, and as serde writes bytes.
+        let numbers = json!(word.as_bytes()).to_string();
+        [word, numbers.trim_matches(['[', ']'])].iter().any(|spelling| {
+            files.values().any(|(_, bytes)| String::from_utf8_lossy(bytes).contains(spelling))
+        })
+    };
+    assert!(is_on_disk("umber"), "the search must find what is stored");
+    assert!(!is_on_disk("ultramarine"));
+}
+
+#[test]
+fn a_restart_runs_the_programs_beside_the_codexctl_that_asks() {
+    let mut world = installed_world();
+    world.ctl(&["ask", "hi"]);
+    world.programs = programs().to_owned();
+    world.sh("rm -r ~/bin");
+    assert_says(&stdout(&world.ctl(&["doctor"])), "which is gone");
+    assert!(world.ctl(&["restart"]).status.success());
+    let mut ask = world.program("codexctl", &["ask", "hi"]);
+    assert_eq!(ask.env("ANOTHER", "runtime").output().unwrap().stdout, b"ok\n");
+}
+
+#[test]
+fn a_frozen_daemon_holds_up_no_status_and_is_replaced_or_stopped() {
+    let world = world();
+    let job = world.editor().start("<<run sleep 600>>");
+    let command = world.await_process("sleep 600");
+    let frozen = world.daemon();
+    frozen.signal(Signal::STOP);
+    assert_says(&stderr(&world.ctl(&["status"])), &format!("(pid {}) does not answer", frozen.pid));
+    assert_says(&stdout(&world.ctl(&["doctor"])), "does not answer");
+    assert!(world.ctl(&["restart"]).status.success() && !frozen.is_alive() && command.is_alive());
+    assert_eq!(world.editor().status(&job)["status"], "running");
+    world.daemon().signal(Signal::STOP);
+    assert!(world.ctl(&["stop"]).status.success());
+    assert_eq!(world.processes(), []);
+}
+
+#[test]
+fn a_daemon_whose_state_is_deleted_ends_its_work_and_exits() {
+    for deleted in ["", "/store.redb"] {
+        let world = world();
+        world.ctl(&["delegate", "--detach", "<<run sleep 600>>"]);
+        world.await_process("sleep 600");
+        world.sh(&format!("mv ~/.local/state/codexd{deleted} ~/trash"));
+        until("no process is left", || world.processes().is_empty());
+        assert_eq!(world.ctl(&["ask", "hi"]).stdout, b"ok\n");
+    }
 }
 
 #[test]
@@ -225,17 +285,8 @@ fn the_socket_of_a_killed_daemon_is_no_obstacle() {
 #[test]
 #[ignore = "needs root, to mount a small file system"]
 fn a_full_disk_is_a_clear_error_loses_nothing_and_passes() {
-    struct Mounted(std::path::PathBuf);
-    impl Drop for Mounted {
-        fn drop(&mut self) {
-            let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
-        }
-    }
     let world = world();
-    world.sh(
-        "mkdir -p ~/.local/state/codexd && mount -t tmpfs -o size=16m small ~/.local/state/codexd",
-    );
-    let _mounted = Mounted(world.state());
+    let _mounted = crate::Mounted::new(&world, &world.state(), "16m");
     let editor = world.editor();
     let earlier = editor.ask("<<say stored>>")["meta"]["job_id"].take();
     let running = editor.start("<<hold end>> <<repeat 400000 a>>");

@@ -120,6 +120,14 @@ fn top_turns_to_a_new_request_and_does_not_approve_what_it_cannot_show() {
     top.shows("Codex asks");
     top.press("a");
     top.shows("Not all of it fits");
+    // Keys are taken in order, so only a request that `y` has left open can still be denied.
+    ["y", "d"].into_iter().for_each(|key| top.press(key));
+    top.shows("? y/n");
+    top.press("y");
+    top.shows("0 waiting");
+    editor.wait(&thread);
+    assert_eq!(editor.app("approvals.list", json!({}))["approvals"][0]["state"], "denied");
+    assert!(!world.home.join("hidden").exists());
 }
 
 #[test]

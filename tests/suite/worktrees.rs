@@ -3,12 +3,20 @@
 use std::fs;
 use std::path::Path;
 
-use codexd_harness::{Editor, World, stdout};
+use codexd_harness::{Editor, World, eventually, stdout};
 use serde_json::{Value, json};
 
 use crate::access::{editor_of, token};
 use crate::leases::{acquire, expire, release};
 use crate::{Steps, assert_says, tree, world};
+
+pub const MAKING: [&str; 5] = [
+    "worktree step begun",
+    "branch made",
+    "worktree registered",
+    "worktree added",
+    "worktree step done",
+];
 
 const PROVISION: &str = "codex.worktree.provision.perform";
 const PLAN_REMOVAL: &str = "codex.worktree.remove.plan";
@@ -81,6 +89,7 @@ fn a_worktree_is_its_subjects_workspace_and_goes_only_when_nothing_would_be_lost
             "echo x >> a.txt && git rebase -q --autostash -x false HEAD~ || true",
             "git rebase --abort && git checkout -q .",
         ),
+        ("git worktree lock .", "git worktree unlock ."),
         ("mkdir v && echo '*' > v/.gitignore && git init -q v/inner", "rm -rf v"),
     ] {
         there(hide);
@@ -155,10 +164,18 @@ fn a_plan_is_checked_again_and_a_failure_undoes_what_it_did() {
 }
 
 /// Kills the daemon at the point. Unless the call is to be `resent`, its editor dies first.
-fn crash(world: &World, point: &str, tool: &str, arguments: Value, resent: bool) {
+fn crash(
+    world: &World,
+    point: &str,
+    tool: &str,
+    arguments: Value,
+    resent: bool,
+    meanwhile: impl FnOnce(),
+) {
     let (points, editor) = (world.points(), world.editor());
     let (trap, call) = (points.trap(point), editor.begin(tool, arguments));
     let _held = trap.sprung();
+    meanwhile();
     if !resent {
         editor.kill();
     }
@@ -168,54 +185,45 @@ fn crash(world: &World, point: &str, tool: &str, arguments: Value, resent: bool)
     }
 }
 
-#[test]
-fn a_crash_at_each_step_of_a_provision_can_be_finished_or_undone() {
-    let world = world();
-    let editor = world.editor();
-    let lease = acquire(&editor, "lead");
-    for (index, point) in
-        ["worktree step begun", "branch made", "worktree added", "worktree step done"]
-            .into_iter()
-            .enumerate()
-    {
-        for way in ["resent", "finished", "undone"] {
-            let branch = format!("{way}-{index}");
-            let planned = plan(&editor, &lease, &branch);
-            crash(&world, point, PROVISION, provision(&planned), way == "resent");
-            let found = read(&editor, &planned);
-            assert_eq!(
-                found["state"],
-                if way == "resent" { "active" } else { "provisioning" },
-                "{point}"
-            );
-            if way == "undone" {
-                if path(&found).exists() {
-                    let work = world.write(path(&found).join("work"), "");
-                    editor.refused(PLAN_REMOVAL, which(&found), "worktree_dirty");
-                    fs::remove_file(work).unwrap();
-                }
-                editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&found))));
-                assert!(!path(&found).exists());
-                continue;
-            }
-            let made =
-                if way == "resent" { found } else { editor.result(PROVISION, provision(&found)) };
-            assert_eq!(
-                world.sh(&format!("git -C {} status -sb", made["path"])),
-                format!("## {branch}\n")
-            );
-            assert_eq!(
-                editor.result("codex.worktree.leases.read", json!({"lease_id": made["lease_id"]}))
-                    ["state"],
-                "active"
-            );
-        }
-    }
-    assert_eq!(world.sh("git worktree list | wc -l").trim(), "9");
+fn settled(editor: &Editor, receipt: &Value) -> Value {
+    eventually("the new daemon has finished the step", || {
+        Some(read(editor, receipt))
+            .filter(|it| it["state"] != "provisioning" && it["state"] != "removing")
+    })
 }
 
 #[test]
-fn a_crash_at_each_step_of_a_removal_loses_nothing_and_spares_a_strangers_files() {
+fn the_next_daemon_finishes_a_provision_from_any_step() {
+    let world = world();
+    let editor = world.editor();
+    let lease = acquire(&editor, "lead");
+    for (index, point) in MAKING.into_iter().enumerate() {
+        for resent in [true, false] {
+            let branch = format!("{resent}-{index}");
+            let planned = plan(&editor, &lease, &branch);
+            crash(&world, point, PROVISION, provision(&planned), resent, || {
+                // What a git leaves that is killed with the daemon.
+                if point == "worktree registered" {
+                    let entry =
+                        format!(".git/worktrees/{}", path(&planned).file_name().unwrap().display());
+                    world.sh(&format!(
+                        "touch {entry}/index.lock .git/refs/heads/{branch}.lock; : > {}/a.txt",
+                        planned["path"]
+                    ));
+                }
+            });
+            let made = settled(&editor, &planned);
+            let status = world.sh(&format!("git -C {} status -sb", made["path"]));
+            assert_eq!(status, format!("## {branch}\n"), "{point}");
+            let lease = json!({"lease_id": made["lease_id"]});
+            assert_eq!(editor.result("codex.worktree.leases.read", lease)["state"], "active");
+        }
+    }
+    assert_eq!(world.sh("git worktree list | wc -l; find .git -name '*lock*'"), "11\n");
+}
+
+#[test]
+fn the_next_daemon_finishes_a_removal_and_spares_new_work_and_a_strangers_files() {
     let world = world();
     let editor = world.editor();
     let lease = acquire(&editor, "lead");
@@ -223,6 +231,8 @@ fn a_crash_at_each_step_of_a_removal_loses_nothing_and_spares_a_strangers_files(
         ("worktree step begun", "resent"),
         ("worktree step begun", "work"),
         ("worktree step begun", "files"),
+        ("worktree moved away", "nothing"),
+        ("worktree moved away", "files"),
         ("worktree step done", "resent"),
         ("worktree step done", "files"),
         ("worktree step done", "worktree"),
@@ -230,37 +240,31 @@ fn a_crash_at_each_step_of_a_removal_loses_nothing_and_spares_a_strangers_files(
     for (index, (point, then)) in steps.into_iter().enumerate() {
         let made =
             editor.result(PROVISION, provision(&plan(&editor, &lease, &format!("b{index}"))));
-        let place = &made["path"];
+        let (place, mut theirs) = (&made["path"], None);
         world.sh(&format!("git -C {place} commit -q --allow-empty -m work"));
         release(&editor, &made["lease_id"], place);
-        crash(
-            &world,
-            point,
-            REMOVE,
-            removal(&editor.result(PLAN_REMOVAL, which(&made))),
-            then == "resent",
-        );
-        match then {
-            "work" => {
-                world.sh(&format!("touch {place}/work"));
-                editor.refused(PLAN_REMOVAL, which(&made), "worktree_dirty");
-                world.sh(&format!("rm {place}/work"))
-            }
-            "files" => {
-                world.sh(&format!("rm -rf {place} && mkdir {place} && echo theirs > {place}/a.txt"))
-            }
-            "worktree" => world.sh(&format!("git worktree add -q {place} b{index}")),
-            _ => String::new(),
-        };
-        let theirs = matches!(then, "files" | "worktree").then(|| tree(path(&made), true));
-        if then != "resent" {
+        let planned = removal(&editor.result(PLAN_REMOVAL, which(&made)));
+        crash(&world, point, REMOVE, planned, then == "resent", || {
+            world.sh(&match then {
+                "work" => format!("touch {place}/work"),
+                "files" => {
+                    format!("rm -rf {place} && mkdir {place} && echo theirs > {place}/a.txt")
+                }
+                "worktree" => format!("git worktree add -q {place} b{index}"),
+                _ => String::new(),
+            });
+            theirs = matches!(then, "files" | "worktree").then(|| tree(path(&made), true));
+        });
+        if then == "work" {
+            assert_eq!(settled(&editor, &made)["last_error"]["code"], "worktree_dirty");
+            world.sh(&format!("rm {place}/work"));
             editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&made))));
         }
-        assert_eq!(read(&editor, &made)["state"], "removed");
+        assert_eq!(settled(&editor, &made)["state"], "removed");
         assert!(path(&made).exists().then(|| tree(path(&made), true)) == theirs, "{point}, {then}");
         assert_eq!(world.sh(&format!("git log -1 --format=%s b{index}")), "work\n");
     }
-    assert_eq!(world.sh("git worktree list | wc -l").trim(), "2");
+    assert_eq!(world.sh("git worktree list | wc -l; find ~ -name '*.removed'"), "2\n");
 }
 
 #[test]

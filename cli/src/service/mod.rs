@@ -185,7 +185,7 @@ fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {
 
 /// Returns whether no daemon runs any more.
 async fn stop_if_idle(daemon: &Daemon) -> Result<bool> {
-    let status = match daemon.call("codexd.status", json!({})).await {
+    let status = match daemon.status().await {
         Err(Failure::Client(client::Error::NotRunning)) => return Ok(true),
         status => status?,
     };

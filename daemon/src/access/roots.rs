@@ -1,9 +1,12 @@
 //! Where a connection may write, short of the full profile.
 
 use std::ffi::OsStr;
+use std::fmt::Display;
+use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
 use crate::codex::Environment;
+use crate::error::{Code, Result};
 use crate::git::Repository;
 
 /// Files in these run programs or change settings, so Codex's own sandbox keeps them read-only.
@@ -38,12 +41,40 @@ pub fn holds_home(tree: &Path) -> bool {
         .is_some_and(|home| home.starts_with(tree))
 }
 
-/// The path with its links resolved, as far as it exists. Nothing, if it then has a `..` left.
-pub fn resolve(path: &Path) -> Option<PathBuf> {
-    let (existing, real) =
-        path.ancestors().find_map(|start| Some((start, start.canonicalize().ok()?)))?;
-    let mut rest = path.strip_prefix(existing).ok()?.components();
-    rest.try_fold(real, |real, step| matches!(step, Component::Normal(_)).then(|| real.join(step)))
+/// The real path: its links resolved as far as it exists, and plain names after that. `name` says
+/// in an error which argument it was.
+pub fn resolve(path: &Path, name: &str) -> Result<PathBuf> {
+    let refused = |why: &dyn Display| {
+        Code::InvalidArguments
+            .error(format_args!("{name} can't be resolved: {why}."))
+            .detail("field", name)
+    };
+    let is_missing = |start: &&Path| {
+        start.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+    };
+    let existing = path.ancestors().find(|start| !is_missing(start)).unwrap_or(path);
+    let mut real = existing.canonicalize().map_err(|error| refused(&error))?;
+    for step in path.components().skip(existing.components().count()) {
+        match step {
+            Component::Normal(step) => real.push(step),
+            _ => return Err(refused(&"it has `..` after a directory that does not exist")),
+        }
+    }
+    real.to_str().map(PathBuf::from).ok_or_else(|| refused(&"it is not valid UTF-8"))
+}
+
+/// The same, except that a link in the last place stays a link.
+pub fn resolve_but_last(path: &Path, name: &str) -> Result<PathBuf> {
+    match path.parent().zip(path.file_name()) {
+        Some((parent, last)) => Ok(resolve(parent, name)?.join(last)),
+        None => resolve(path, name),
+    }
+}
+
+/// For a writable directory from the user's own Codex settings. One that can't be resolved could
+/// turn out to be anywhere.
+pub fn resolve_configured(path: &Path) -> PathBuf {
+    resolve(path, "").unwrap_or_else(|_| "/".into())
 }
 
 fn is_inside(root: &Path, path: &Path) -> bool {
@@ -59,8 +90,9 @@ pub async fn may_have_planted_settings(
     environment: &Environment,
 ) -> bool {
     // The sandbox itself leaves an empty one behind when it is killed.
-    let has_settings = |directory: &&Path| {
-        directory.join(".codex").read_dir().is_ok_and(|mut files| files.next().is_some())
+    let has_settings = |directory: &&Path| match directory.join(".codex").read_dir() {
+        Ok(mut files) => files.next().is_some(),
+        Err(error) => !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory),
     };
     for directory in cwd.ancestors().filter(has_settings) {
         if let Some(parent) = directory.parent()

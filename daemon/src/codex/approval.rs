@@ -135,12 +135,17 @@ impl Kind {
 }
 
 impl Approval {
-    /// Whether a yes lets something happen, as opposed to only informing the model. Codex has asked
-    /// for leave to call an MCP tool in the form of both kinds of question.
+    /// Whether a yes lets something happen, as opposed to only informing the model.
+    ///
+    /// Codex also puts approvals of its own as questions, such as leave to call or to install an MCP
+    /// server. Those take only their listed options, while it adds a free answer to each of the
+    /// model's. Whatever is not surely the model's counts as an approval.
     pub fn grants_something(&self) -> bool {
-        let is_approval =
-            |question: &Value| question["id"].as_str().is_some_and(|id| id.contains("approval"));
-        self.kind != Kind::UserInput || members(&self.details["questions"]).any(is_approval)
+        let mut questions = members(&self.details["questions"]).peekable();
+        let is_the_models = self.kind == Kind::UserInput
+            && questions.peek().is_some()
+            && questions.all(|question| question["isOther"] == true);
+        !is_the_models
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {

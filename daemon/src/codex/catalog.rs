@@ -1,9 +1,9 @@
 //! The installed Codex's own description of its protocol, generated once for each binary.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +13,9 @@ use tokio::sync::Mutex;
 
 use super::Program;
 use crate::error::{Code, Context, Result};
-use crate::json::{entries, members};
-use crate::{ids, text};
+use crate::json::{self, entries, members};
+use crate::process::helper::Helper;
+use crate::{disk, ids, text};
 
 /// The files that describe the four directions, by their names here.
 pub const DIRECTIONS: [(&str, &str); 4] = [
@@ -23,6 +24,9 @@ pub const DIRECTIONS: [(&str, &str); 4] = [
     ("server_request", "ServerRequest"),
     ("server_notification", "ServerNotification"),
 ];
+
+/// How many catalogs stay on disk beside a new one.
+const KEPT: usize = 2;
 
 /// Holds the catalog last used.
 #[derive(Default)]
@@ -57,11 +61,21 @@ impl Catalogs {
             return Ok(catalog.clone());
         }
         if !directory.join("version").exists() {
+            forget_oldest(&all);
             generate(program, &directory).await?;
         }
         let version = fs::read_to_string(directory.join("version")).context(directory.display())?;
         let requests = Methods::read(&directory, "ClientRequest")?;
         Ok(last.insert(Arc::new(Catalog { directory, version, requests })).clone())
+    }
+}
+
+/// Each upgrade of Codex brings a few megabytes more.
+fn forget_oldest(catalogs: &Path) {
+    let mut all = disk::entries(catalogs);
+    all.sort_by_key(|path| Reverse(fs::metadata(path).and_then(|it| it.modified()).ok()));
+    for old in all.iter().skip(KEPT) {
+        let _ = disk::remove(old);
     }
 }
 
@@ -74,10 +88,7 @@ async fn generate(program: &Program, directory: &Path) -> Result<()> {
             .env_clear()
             .envs(program.environment.variables())
             .current_dir(directory);
-        let output = tokio::time::timeout(
-            Duration::from_secs(30),
-            codex.stdin(Stdio::null()).kill_on_drop(true).output(),
-        );
+        let output = tokio::time::timeout(Duration::from_secs(30), Helper::output(&mut codex));
         let output = output.await.context("running Codex")?.context("running Codex")?;
         if !output.status.success() {
             let said = text::preview(&String::from_utf8_lossy(&output.stderr), 300);
@@ -134,7 +145,7 @@ impl Methods {
         Ok(Self {
             sha256,
             by_name,
-            definitions: [stable["definitions"].take(), experimental["definitions"].take()],
+            definitions: [&mut stable, &mut experimental].map(|it| json::take(it, "definitions")),
         })
     }
 

@@ -5,7 +5,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use bytes::Bytes;
+use codexd_proto::conditions::Conditions;
 use serde::{Deserialize, Serialize};
+
+use crate::process::conditions::USUAL_UMASK;
 
 /// Set by codexd, or by a Codex or a git that the caller itself runs under. Passed on, they would mislead.
 const NOT_INHERITED: &[&str] = &[
@@ -25,7 +28,7 @@ const NOT_INHERITED: &[&str] = &[
     "GIT_PREFIX",
 ];
 
-/// What differs between two terminals or editor windows of one person.
+/// What differs between two terminals, editor windows or runs of a hook of one person.
 #[rustfmt::skip]
 const NOISE: &[&str] = &[
     "_", "PWD", "OLDPWD", "SHLVL", "COLUMNS", "LINES", "TTY", "GPG_TTY", "STY", "WINDOW*",
@@ -34,7 +37,23 @@ const NOISE: &[&str] = &[
     "SSH_TTY", "SSH_CLIENT", "SSH_CONNECTION", "XDG_SESSION_ID", "SECURITYSESSIONID",
     "INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "STARSHIP_SESSION_KEY", "ATUIN_SESSION",
     "ATUIN_HISTORY_ID", "VSCODE_*", "CURSOR_TRACE_ID", "WORKSPACE_FOLDER_PATHS", "CLAUDECODE",
-    "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_SSE_PORT", "CLAUDE_CODE_SESSION_ID", "CLAUDE_CODE_ENTRYPOINT",
+    "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_*", "CLAUDE_PID", "CLAUDE_ENV_FILE", "GEMINI_CLI*",
+    "NVIM", "NVIM_LISTEN_ADDRESS", "VIM_SERVERNAME", "INSIDE_EMACS", "ZED_*", "TERMINAL_EMULATOR",
+    "IDEA_INITIAL_DIRECTORY", "INTELLIJ_*", "ELECTRON_RUN_AS_NODE", "CHROME_DESKTOP",
+    "GIO_LAUNCHED_*", "DESKTOP_STARTUP_ID", "XDG_ACTIVATION_TOKEN", "XPC_*", "WARP_*", "TILIX_ID",
+    "TERMINATOR_UUID", "P9K_*", "_P9K_*", "POSH_SESSION_ID", "POSH_PID", "MCFLY_*",
+    "DIRENV_*", "__MISE_*", "__zoxide_*", "npm_lifecycle_*", "npm_command",
+    "INIT_CWD", "PRE_COMMIT", "PRE_COMMIT_FROM_REF", "PRE_COMMIT_TO_REF", "PRE_COMMIT_ORIGIN",
+    "PRE_COMMIT_SOURCE", "PRE_COMMIT_LOCAL_BRANCH", "PRE_COMMIT_REMOTE_*", "PRE_COMMIT_COMMIT_*",
+];
+
+/// What git tells the hooks and aliases that it runs about the command under way.
+#[rustfmt::skip]
+const FROM_GIT: &[&str] = &[
+    "GIT_EXEC_PATH", "GIT_AUTHOR_*", "GIT_COMMITTER_DATE", "GIT_EDITOR", "GIT_SEQUENCE_EDITOR",
+    "GIT_REFLOG_ACTION", "GIT_CONFIG_PARAMETERS", "GIT_CHERRY_PICK_HELP", "GIT_PUSH_*",
+    "GIT_QUARANTINE_PATH", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_IMPLICIT_WORK_TREE",
+    "GIT_PAGER_IN_USE", "GIT_TRACE2_PARENT_*", "GITHEAD_*",
 ];
 
 /// Deliberately not `Debug`.
@@ -56,11 +75,34 @@ impl Environment {
         self.0.insert(name.into(), value.as_bytes().into());
     }
 
+    /// The caller's, unless it is too old to say.
+    pub fn conditions(&self) -> Option<Conditions> {
+        self.get(Conditions::VARIABLE)?.to_str()?.parse().ok()
+    }
+
+    pub fn umask(&self) -> u32 {
+        self.conditions().map_or(USUAL_UMASK, |conditions| conditions.umask.into())
+    }
+
     /// What callers must have in common to share a runtime.
     pub fn without_noise(&self) -> Self {
         let mut quiet = self.clone();
         quiet.0.retain(|name, _| !listed(NOISE, name));
+        if let Some(path) = self.path_outside_git() {
+            quiet.0.retain(|name, _| !listed(FROM_GIT, name));
+            quiet.set("PATH", path);
+        }
         quiet
+    }
+
+    /// Nothing, unless git has started the caller. It then puts its own directory first.
+    fn path_outside_git(&self) -> Option<&OsStr> {
+        let own = [self.get("GIT_EXEC_PATH")?.as_bytes(), b":"].concat();
+        let mut path = self.get("PATH")?.as_bytes().strip_prefix(&*own)?;
+        while let Some(rest) = path.strip_prefix(&*own) {
+            path = rest;
+        }
+        Some(OsStr::from_bytes(path))
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {

@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
 use crate::ids;
 
 /// Follows no link on the way to `path`, which had none when it was checked.
-pub fn write(path: &Path, message: &str) -> io::Result<()> {
+pub fn write(path: &Path, message: &str, umask: u32) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let flags = OFlags::CLOEXEC | OFlags::NOFOLLOW;
     let mut directory = fs::open("/", flags | OFlags::DIRECTORY, Mode::empty())?;
@@ -22,7 +22,7 @@ pub fn write(path: &Path, message: &str) -> io::Result<()> {
     let old = fs::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW).ok();
     let mode = match old.map(|old| (FileType::from_raw_mode(old.st_mode), old.st_mode)) {
         Some((FileType::RegularFile, mode)) => mode,
-        None | Some((FileType::Symlink, _)) => 0o666,
+        None | Some((FileType::Symlink, _)) => (0o666 & !umask) as _,
         Some(_) => return Err(io::Error::other("it is not a regular file")),
     };
     let draft = format!(".codexd-{}", ids::random());
@@ -30,10 +30,11 @@ pub fn write(path: &Path, message: &str) -> io::Result<()> {
         &directory,
         &draft,
         flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL,
-        Mode::from_raw_mode(mode),
+        Mode::RUSR | Mode::WUSR,
     )?;
-    let written = File::from(file).write_all(message.as_bytes());
-    written
+    fs::fchmod(&file, Mode::from_raw_mode(mode))
+        .map_err(io::Error::from)
+        .and_then(|()| File::from(file).write_all(message.as_bytes()))
         .and_then(|()| Ok(fs::renameat(&directory, &draft, &directory, name)?))
         .inspect_err(|_| _ = fs::unlinkat(&directory, &draft, AtFlags::empty()))
 }

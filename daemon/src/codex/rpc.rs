@@ -1,6 +1,6 @@
 //! The App Server's framing: JSON-RPC, one message a line, with no `jsonrpc` member.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::{Code, Error, Result};
@@ -14,11 +14,16 @@ pub const HANDSHAKE: &str = "initialize";
 pub struct Message {
     pub id: Option<Value>,
     pub method: Option<String>,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "object")]
     pub params: Value,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "object")]
     pub result: Value,
     pub error: Option<Rejection>,
+}
+
+/// Whatever else Codex sends there counts as null, so both can be indexed in any way.
+fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
+    Ok(Some(Value::deserialize(deserializer)?).filter(Value::is_object).unwrap_or_default())
 }
 
 /// Codex's refusal of a request.

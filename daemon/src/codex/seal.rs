@@ -17,7 +17,7 @@ use super::runtime::Runtime;
 use super::user::UserSettings;
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
-use crate::json::entries;
+use crate::json::{self, entries};
 
 const PROFILE: &str = "codexd-job";
 
@@ -115,10 +115,12 @@ impl Seal {
 
     /// Seals the parameters that open a thread.
     pub fn impose(&self, params: &mut Value) {
-        self.config.iter().for_each(|(key, value)| params["config"][key] = value.clone());
-        params["approvalPolicy"] = "never".into();
-        (params["sandbox"], params["permissions"]) =
-            (json!((!self.hides).then_some("read-only")), Value::Null);
+        for (key, value) in &self.config {
+            json::set(json::member_mut(params, "config"), key, value);
+        }
+        json::set(params, "approvalPolicy", "never");
+        json::set(params, "sandbox", (!self.hides).then_some("read-only"));
+        json::set(params, "permissions", Value::Null);
     }
 
     /// Starts or resumes a thread. A writable start would mark its project as trusted.

@@ -76,6 +76,9 @@ pub struct Turn {
     pub(super) answer_parts: String,
     /// Where the answer is to be written when the process has exited.
     pub last_message_file: Option<PathBuf>,
+    /// The caller's, for that file.
+    #[serde(default)]
+    pub umask: Option<u32>,
     /// Text that has come and is in no event yet.
     pub held: Deltas,
     pub usage: Option<Usage>,
@@ -154,6 +157,7 @@ impl Turn {
             answer: None,
             answer_parts: String::new(),
             last_message_file: None,
+            umask: None,
             held: Deltas::default(),
             usage: None,
             counted: 0,

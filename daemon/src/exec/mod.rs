@@ -90,6 +90,7 @@ impl Start {
         let mut turn = Turn::new(process.clone(), claimant.clone(), cwd);
         (turn.thread, turn.model, turn.last_message_file) = (resume, model, self.last_message);
         turn.writes = writes;
+        turn.umask = Some(program.environment.umask());
         let session = Session { id: id.clone(), tether, operation, created_at: time::now() };
         let (record, limit) = (session.clone(), core.settings.max_exec_sessions.get());
         let turns = vec![(id.clone(), turn)];
@@ -111,7 +112,7 @@ impl Start {
             .iter()
             .cloned()
             .chain(self.configured_roots())
-            .filter_map(|path| roots::resolve(&self.cwd.join(path)));
+            .map(|path| roots::resolve_configured(&self.cwd.join(path)));
         let directories = added
             .chain([self.cwd.clone()])
             .filter(|_| *sandbox != Some(Sandbox::ReadOnly) || *bypass);

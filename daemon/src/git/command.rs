@@ -12,6 +12,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use super::Oid;
 use crate::codex::Environment;
 use crate::error::{Code, Error, Result};
+use crate::process::conditions;
+use crate::process::helper::Helper;
 use crate::text;
 
 const MAX_OUTPUT_BYTES: u64 = 256 << 20;
@@ -109,7 +111,6 @@ impl Git {
             process.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        process.kill_on_drop(true);
         Command { name: words.split(' ').next().unwrap_or(words), process, input: Vec::new() }
     }
 }
@@ -134,6 +135,12 @@ impl Command {
         Ok(self)
     }
 
+    /// For a command that makes files which are the caller's.
+    pub fn with_umask(mut self, umask: u32) -> Self {
+        conditions::impose_umask(self.process.as_std_mut(), umask);
+        self
+    }
+
     /// As input for `-z`.
     pub fn records(self, records: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let record = |record: &OsStr| [record.as_bytes(), b"\0"].concat();
@@ -143,7 +150,7 @@ impl Command {
     /// Fails only if git could not be run to its end.
     pub async fn attempt(self) -> Result<Attempt> {
         let Self { name, mut process, input } = self;
-        let mut child = process.spawn().map_err(|error| failed(name, error))?;
+        let mut child = Helper::spawn(&mut process).map_err(|error| failed(name, error))?;
         let (stdin, stdout, stderr) =
             (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let feed = async move {
@@ -158,6 +165,9 @@ impl Command {
         let ((), output, complaint, status) = tokio::time::timeout(PATIENCE, all)
             .await
             .map_err(|_| failed(name, "it did not end in ten minutes"))??;
+        if status.code().is_none() {
+            return Err(failed(name, status));
+        }
         let complaint = || match text::preview(&String::from_utf8_lossy(&complaint), 1000) {
             silence if silence.is_empty() => status.to_string(),
             complaint => complaint,

@@ -6,6 +6,7 @@ use std::path::Path;
 use rustix::fs::{Access, access};
 
 use super::Reason;
+use crate::disk::obstacle;
 use crate::error::{Code, Context, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,12 +47,6 @@ pub fn look(top: &Path, path: &Path) -> Found {
 /// Codex's sandbox leaves an empty `.git` behind when it is killed.
 pub fn is_repository(directory: &Path) -> bool {
     directory.join(".git").is_file() || directory.join(".git/HEAD").exists()
-}
-
-/// The file or link that stands where one of the path's directories should be.
-pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
-    let is_other = |step: &&Path| fs::symlink_metadata(top.join(step)).is_ok_and(|m| !m.is_dir());
-    path.ancestors().skip(1).filter(|step| !step.as_os_str().is_empty()).filter(is_other).last()
 }
 
 /// Work on many files, off the threads that serve calls.

@@ -1,12 +1,14 @@
 //! Worktrees of the user's own repository, each on a branch of its own.
 
 use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use walkdir::WalkDir;
 
 use super::{Oid, Repository};
-use crate::error::{Context, Result};
+use crate::error::{Code, Context, Result};
+use crate::{disk, fault};
 
 /// A file among git's own for the worktree. One that a stranger makes at the same path has none.
 const MARK: &str = "codexd-id";
@@ -70,29 +72,72 @@ impl Repository {
             .map(drop)
     }
 
-    pub async fn add_worktree(&self, path: &Path, branch: &str, lock: &Lock) -> Result<()> {
-        self.disarmed_everywhere()
-            .await?
-            .command("worktree add --quiet --")
-            .arg(path)
-            .arg(branch)
-            .holding(&lock.0)?
-            .run()
-            .await
-            .map(drop)
+    /// For when no git of ours runs: one that was killed may have left the new branch locked.
+    pub fn unlock_branch(&self, name: &str) {
+        let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{name}.lock")));
     }
 
-    /// Git itself refuses one that has changes.
-    pub async fn remove_worktree(&self, worktree: &Self, lock: &Lock) -> Result<()> {
-        // Its look for changes goes by the worktree's own settings.
-        let remove = worktree.git.at(&self.top).command("worktree remove --").arg(&worktree.top);
-        remove.holding(&lock.0)?.run().await.map(drop)
+    /// It stays locked until its files are whole, which tells what a crash has left from anything else.
+    pub async fn add_worktree(
+        &self,
+        path: &Path,
+        branch: &str,
+        umask: u32,
+        lock: &Lock,
+    ) -> Result<()> {
+        let git = self.disarmed_everywhere().await?;
+        // Git's own checkout would lock refs that all worktrees share.
+        let add = git.command("worktree add --quiet --lock --no-checkout --").arg(path).arg(branch);
+        add.with_umask(umask).holding(&lock.0)?.run().await?;
+        fault::point("worktree registered").await;
+        let checkout = git.at(path).command("read-tree --reset -u --no-recurse-submodules HEAD");
+        checkout.with_umask(umask).holding(&lock.0)?.run().await?;
+        git.command("worktree unlock --").arg(path).holding(&lock.0)?.run().await.map(drop)
+    }
+
+    /// Deletes what an `add_worktree` that did not come to its end has made.
+    pub async fn discard_unfinished_worktree(&self, id: &str, path: &Path) -> Result<()> {
+        let is_unfinished = |entry: &PathBuf| {
+            !is_marked(entry, id)
+                && (entry.join("locked").exists() || !entry.join("gitdir").exists())
+        };
+        for entry in self.entries_of(id).into_iter().filter(is_unfinished) {
+            // Git writes this once it has found the path free, and before it puts anything there.
+            let own = entry.join("gitdir").exists().then(|| path.to_owned());
+            let remove = move || own.iter().chain([&entry]).try_for_each(|it| disk::remove(it));
+            super::files::blocking("deleting a half-made worktree", remove).await?;
+        }
+        Ok(())
+    }
+
+    /// Drops git's entries for a worktree whose files have been taken away.
+    pub fn unregister_worktree(&self, id: &str) -> Result<()> {
+        for entry in self.entries_of(id) {
+            // Without that file, git passes over whatever a crash leaves of the rest.
+            let _ = fs::remove_file(entry.join("gitdir"));
+            disk::remove(&entry).context(entry.display())?;
+        }
+        Ok(())
+    }
+
+    /// Git names an entry after the worktree's directory, which has the id in its name.
+    fn entries_of(&self, id: &str) -> Vec<PathBuf> {
+        let mut entries = disk::entries(&self.common_dir.join("worktrees"));
+        entries.retain(|entry| entry.as_os_str().as_bytes().ends_with(id.as_bytes()));
+        entries
     }
 
     /// This repository's worktree at `path`, if there is one.
-    pub async fn worktree_at(&self, path: &Path) -> Option<Self> {
-        let found = Self::with(self.git.at(path)).await.ok()?;
-        (found.top == path && found.common_dir == self.common_dir).then_some(found)
+    pub async fn worktree_at(&self, path: &Path) -> Result<Option<Self>> {
+        if !path.join(".git").is_file() {
+            return Ok(None);
+        }
+        match Self::with(self.git.at(path)).await {
+            Err(error) if error.code == Code::NotAGitRepo => Ok(None),
+            found => {
+                Ok(Some(found?).filter(|it| it.top == path && it.common_dir == self.common_dir))
+            }
+        }
     }
 
     /// Whether `git worktree add` has got to its end here, for that branch.
@@ -126,6 +171,9 @@ impl Repository {
                     .to_owned(),
             );
         }
+        if self.git_dir.join("locked").exists() {
+            return Some("It is locked. Run `git worktree unlock` on it.".to_owned());
+        }
         let modules = self.git_dir.join("modules");
         if modules.exists() {
             let modules = modules.display();
@@ -146,7 +194,7 @@ impl Repository {
     }
 
     pub fn mark(&self, id: &str) -> Result<()> {
-        fs::write(self.git_dir.join(MARK), id).context(self.git_dir.display())
+        disk::put(&self.git_dir.join(MARK), Some(id.as_bytes())).context(self.git_dir.display())
     }
 
     pub fn has_mark(&self, id: &str) -> bool {
@@ -155,12 +203,7 @@ impl Repository {
 
     /// Drops git's entry for a marked worktree that is no longer at `path`, unless git has moved it.
     pub async fn forget_worktree(&self, id: &str, path: &Path) -> Result<()> {
-        for entry in fs::read_dir(self.common_dir.join("worktrees"))
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path())
-        {
+        for entry in self.entries_of(id) {
             let link = fs::read_to_string(entry.join("gitdir")).unwrap_or_default();
             let is_moved = entry
                 .join(link.trim_end())
@@ -170,7 +213,7 @@ impl Repository {
             let branch =
                 self.git.clone().variable("GIT_DIR", &entry).command("symbolic-ref --quiet HEAD");
             if is_marked(&entry, id) && !is_moved && branch.attempt().await?.is_ok() {
-                fs::remove_dir_all(&entry).context(entry.display())?;
+                self.unregister_worktree(id)?;
             }
         }
         Ok(())

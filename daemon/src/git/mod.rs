@@ -1,18 +1,20 @@
 //! Git, through the user's own `git` program.
 //!
 //! A repository may be hostile, since a sandboxed command can make one. So no command here runs a
-//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `apply` writes to the user's
-//! files, and only `linked` to their repository.
+//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `linked` writes to the user's
+//! repository.
 
-pub mod apply;
 pub mod changes;
 mod command;
 mod disarm;
 mod files;
 pub mod linked;
+pub mod merge;
 pub mod patch;
+mod prune;
 mod repository;
 mod shadow;
+mod shadows;
 pub mod slot;
 
 use std::path::Path;
@@ -22,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::command::Git;
 pub use self::repository::Repository;
 pub use self::shadow::Shadow;
+pub use self::shadows::{Room, Shadows};
 pub use crate::ids::Oid;
 
 /// A file that something leaves out, which is never done silently.

@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::Home;
@@ -14,11 +15,10 @@ use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
 use super::files::{self, Found};
-use super::{Git, Oid, Omitted, Repository};
-use crate::codex::Environment;
+use super::shadows::Claim;
+use super::{Git, Oid, Omitted, Repository, Room};
 use crate::disk::put;
-use crate::error::{Context, Result};
-use crate::ids::{self, Subject};
+use crate::error::{Code, Context, Result};
 
 const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n";
 
@@ -27,6 +27,7 @@ pub struct Shadow {
     pub directory: PathBuf,
     pub(super) git: Git,
     pub(super) home: Home,
+    _claim: Arc<Claim>,
 }
 
 pub struct Snapshot {
@@ -44,13 +45,16 @@ pub(super) struct Draft {
 }
 
 impl Shadow {
+    pub(super) fn new(home: &Home, directory: PathBuf, git: Git, claim: Claim) -> Self {
+        let git = git.at(&directory).variable("GIT_DIR", &directory);
+        let git =
+            git.variable("GIT_CONFIG_GLOBAL", "/dev/null").variable("GIT_CONFIG_NOSYSTEM", "1");
+        Self { directory, git, home: home.clone(), _claim: Arc::new(claim) }
+    }
+
     /// Makes it, or brings it up to date with the repository's settings.
-    pub fn of(home: &Home, subject: &Subject, repository: &Repository) -> Result<Self> {
-        let Repository { top, common_dir, object_format, .. } = repository;
-        let name = ids::digest(
-            [OsStr::new(&subject.0), top.as_ref(), object_format.as_ref()].map(OsStr::as_bytes),
-        );
-        let shadow = Self::with(home, home.shadows().join(&name[..16]), repository.git.clone());
+    pub(super) fn follow(&self, repository: &Repository) -> Result<()> {
+        let Repository { common_dir, object_format, .. } = repository;
         let mut config = format!(
             "[core]\nrepositoryformatversion = 1\nbare = false\ncompression = 1\n\
              [extensions]\nobjectformat = {object_format}\n[index]\nskipHash = true\n[checkout]\nworkers = 0\n"
@@ -67,33 +71,20 @@ impl Shadow {
             ("HEAD", Some("ref: refs/heads/none\n".into())),
         ];
         let write = || {
-            fs::create_dir_all(shadow.directory.join("refs"))?;
-            repository.lend_objects(&shadow.directory.join("objects"))?;
-            fs::write(shadow.directory.join("used"), "\n")?;
+            fs::create_dir_all(self.directory.join("refs"))?;
+            repository.lend_objects(&self.directory.join("objects"))?;
+            fs::write(self.directory.join("used"), "\n")?;
             files
                 .iter()
-                .try_for_each(|(name, bytes)| put(&shadow.directory.join(name), bytes.as_deref()))
+                .try_for_each(|(name, bytes)| put(&self.directory.join(name), bytes.as_deref()))
         };
-        write().context(shadow.directory.display())?;
-        Ok(shadow)
-    }
-
-    /// One that has been made before.
-    pub fn at(home: &Home, directory: &Path, environment: &Environment) -> Result<Self> {
-        Ok(Self::with(home, directory.to_owned(), Git::new(environment, directory)?))
-    }
-
-    fn with(home: &Home, directory: PathBuf, git: Git) -> Self {
-        let git = git.at(&directory).variable("GIT_DIR", &directory);
-        let git =
-            git.variable("GIT_CONFIG_GLOBAL", "/dev/null").variable("GIT_CONFIG_NOSYSTEM", "1");
-        Self { directory, git, home: home.clone() }
+        write().context(self.directory.display())
     }
 
     /// The working tree as it is now: tracked files, and all others that are not ignored.
-    pub async fn snapshot(&self, repository: &Repository) -> Result<Snapshot> {
-        match self.snapshot_changes(repository).await {
-            Err(_) => self.snapshot_afresh(repository).await,
+    pub async fn snapshot(&self, repository: &Repository, room: Room) -> Result<Snapshot> {
+        match self.snapshot_changes(repository, room).await {
+            Err(error) if error.code != Code::DiskFull => self.snapshot_afresh(repository).await,
             snapshot => snapshot,
         }
     }
@@ -108,10 +99,10 @@ impl Shadow {
         };
         let emptied = objects.filter(is_emptied).map(DirEntry::into_path);
         emptied.chain([self.cache()]).for_each(|file| _ = fs::remove_file(file));
-        self.snapshot_changes(repository).await
+        self.snapshot_changes(repository, Room::UNLIMITED).await
     }
 
-    async fn snapshot_changes(&self, repository: &Repository) -> Result<Snapshot> {
+    async fn snapshot_changes(&self, repository: &Repository, room: Room) -> Result<Snapshot> {
         let draft = self.draft(&repository.top, Some(&self.cache()))?;
         let (listing, known, changed) = tokio::try_join!(
             repository.list(&[]),
@@ -127,7 +118,8 @@ impl Shadow {
             listed.filter(|path| own.is_none_or(|own| !path.starts_with(own))).collect();
         let known = HashSet::from_iter(known);
         let stale = changed.into_iter().filter(|path| files.contains(path));
-        let stale = files.difference(&known).cloned().chain(stale).collect();
+        let stale: Vec<_> = files.difference(&known).cloned().chain(stale).collect();
+        tokio::task::block_in_place(|| room.check(&repository.top, &stale))?;
         let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
         omitted.extend(gaps);
         omitted.sort_by_key(|omitted| omitted.reason);
@@ -141,11 +133,6 @@ impl Shadow {
         self.git.command("diff-tree -r -p -M --binary --full-index").args([from, to]).run().await
     }
 
-    /// Deletes the objects that neither `trees` nor the latest snapshot needs.
-    pub async fn prune(&self, trees: &[Oid]) -> Result<()> {
-        self.git.command("prune --expire=1.day.ago").args(trees).run().await.map(drop)
-    }
-
     /// Since the latest snapshot was begun.
     pub fn unused_for(&self) -> Duration {
         let used = fs::metadata(self.directory.join("used")).and_then(|file| file.modified());
@@ -153,7 +140,7 @@ impl Shadow {
     }
 
     /// The index of the latest snapshot, by which git knows the files that have not changed.
-    fn cache(&self) -> PathBuf {
+    pub(super) fn cache(&self) -> PathBuf {
         self.directory.join("index")
     }
 

@@ -4,22 +4,31 @@
 //! crash leaves nothing in doubt, and no path of one job leads to the files of the next.
 
 use std::collections::HashSet;
-use std::fs::{self};
+use std::fs::{self, Metadata};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::files::{self, Found};
+use super::shadow::Draft;
 use super::{Oid, Omitted, Shadow};
-use crate::disk::{changed_at, mirror, put, remove, scrub};
+use crate::disk::{self, changed_at, mirror, obstacle, put, remove, scrub};
 use crate::error::{Context, Result};
 use crate::ids;
 
+pub const SLOTS: &str = "slots";
 const FREE: &str = "free-";
+const STAMP: &str = "stamp";
+/// A file in a spare, with the room that it takes.
+const SIZE: &str = "size";
 /// How many are kept ready for each repository.
 const SPARE: usize = 4;
+/// Held from a count of the spares until one more is among them.
+static COUNTING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slot {
@@ -55,7 +64,7 @@ impl Slot {
     /// A directory of the tree, or the top if a link or a file is in its way.
     pub fn enter(&self, subdirectory: &Path) -> PathBuf {
         let (top, inner) = (self.tree(), self.tree().join(subdirectory));
-        let is_free = files::obstacle(&top, &subdirectory.join("x")).is_none();
+        let is_free = obstacle(&top, &subdirectory.join("x")).is_none();
         if is_free && fs::create_dir_all(&inner).is_ok() {
             inner.components().collect()
         } else {
@@ -75,6 +84,10 @@ impl Slot {
         shadow.discard(&self.directory).await?;
         fs::create_dir_all(shadow.slots()).context(shadow.slots().display())?;
         let _ = self.spares(shadow).iter().any(|spare| fs::rename(spare, &self.directory).is_ok());
+        // Without its stamp, a slot that could not be filled is not kept.
+        for file in [self.stamp(), self.directory.join(SIZE)] {
+            let _ = fs::remove_file(file);
+        }
         let (tree, git_dir) = (self.tree(), self.directory.join("git"));
         for directory in [&tree, &git_dir, &self.scratch()] {
             fs::create_dir_all(directory).context(directory.display())?;
@@ -95,9 +108,7 @@ impl Slot {
             put(&git_dir.join("HEAD"), Some(commit.0.as_bytes()))?;
             put(&git_dir.join("commondir"), Some(common.as_os_str().as_bytes()))?;
             put(&tree.join(".git"), Some(&[b"gitdir: ", git_dir.as_os_str().as_bytes()].concat()))?;
-            for path in
-                slot.dependencies.iter().filter(|path| files::obstacle(&tree, path).is_none())
-            {
+            for path in slot.dependencies.iter().filter(|path| obstacle(&tree, path).is_none()) {
                 tree.join(path).parent().map_or(Ok(()), fs::create_dir_all)?;
                 mirror(&slot.source.join(path).canonicalize()?, &tree.join(path))?;
             }
@@ -128,17 +139,22 @@ impl Slot {
             new = list(&[]).await?;
         }
         // A file that was moved to an ignored name must not arrive as a deletion alone.
-        let gone: HashSet<_> = paths
-            .iter()
-            .filter(|path| files::look(&tree, path) == Found::Absent)
-            .filter_map(|path| path.file_name())
-            .collect();
+        let gone: Vec<_> =
+            paths.iter().filter(|path| files::look(&tree, path) == Found::Absent).collect();
         if !gone.is_empty() && !ignored.is_empty() {
-            let is_moved = |path: &PathBuf| {
-                path.file_name().is_some_and(|name| gone.contains(name))
-                    && !self.is_dependency(path)
+            let (inodes, mut all) =
+                tokio::try_join!(inodes_in_index(&draft, &gone), list(&["--ignored"]))?;
+            let filled_at = fs::metadata(self.stamp()).and_then(|stamp| stamp.modified()).ok();
+            // A new file often gets the inode of one that was just deleted.
+            let is_moved = |file: Metadata| {
+                inodes.contains(&(file.ino() as u32))
+                    && file.created().or(file.modified()).ok() <= filled_at
             };
-            new.extend(list(&["--ignored"]).await?.into_iter().filter(is_moved));
+            all.retain(|path| !self.is_dependency(path));
+            tokio::task::block_in_place(|| {
+                all.retain(|path| tree.join(path).symlink_metadata().is_ok_and(is_moved))
+            });
+            new.extend(all);
         }
         paths.extend(new.iter().map(|path| path.components().collect()));
         ignored.retain(|path| !self.is_dependency(path) && !paths.contains(path));
@@ -158,13 +174,25 @@ impl Slot {
             // The files of a directory that the job moved have kept their times.
             let draft = shadow.draft(&tree, Some(&self.index()))?;
             draft.git.command("clean -ffdxq").args(self.exclusions()).run().await?;
-            let spare = shadow.slots().join(self.spare_prefix() + &ids::random()[..8]);
-            fs::rename(&self.directory, spare).context(self.directory.display())
+            self.become_spare(shadow).context(self.directory.display())
         };
-        if self.spares(shadow).len() >= SPARE || reset.await.is_err() {
-            return self.discard(shadow).await;
+        match reset.await {
+            Ok(evicted) => shadow.empty_trash(evicted).await,
+            Err(_) => self.discard(shadow).await,
         }
-        Ok(())
+    }
+
+    /// Returns where the spares now lie that have made room for this one.
+    fn become_spare(&self, shadow: &Shadow) -> io::Result<Vec<PathBuf>> {
+        let _counting = COUNTING.lock();
+        let mut spares = shadow.slots_named(|name| name.starts_with(FREE));
+        let filled_at =
+            |spare: &PathBuf| fs::metadata(spare.join(STAMP)).ok().map(|it| changed_at(&it));
+        spares.sort_by_key(|spare| std::cmp::Reverse(filled_at(spare)));
+        let evicted = spares.iter().skip(SPARE - 1).filter_map(|spare| shadow.trash(spare).ok());
+        let evicted = evicted.collect();
+        let spare = shadow.slots().join(self.spare_prefix() + &ids::random()[..8]);
+        fs::rename(&self.directory, spare).map(|()| evicted)
     }
 
     pub async fn discard(&self, shadow: &Shadow) -> Result<()> {
@@ -173,6 +201,7 @@ impl Slot {
 
     /// Moves the files to where nothing deletes them.
     pub fn set_aside(&self, place: &Path) -> Result<()> {
+        fs::metadata(self.tree()).context(self.tree().display())?;
         place.parent().map_or(Ok(()), fs::create_dir_all).context(place.display())?;
         fs::rename(self.tree(), place).context(place.display())?;
         let _ = fs::remove_file(place.join(".git"));
@@ -210,13 +239,13 @@ impl Slot {
 
     /// What has changed since this file has, the job has changed.
     fn stamp(&self) -> PathBuf {
-        self.directory.join("stamp")
+        self.directory.join(STAMP)
     }
 }
 
 impl Shadow {
     pub fn slots(&self) -> PathBuf {
-        self.directory.join("slots")
+        self.directory.join(SLOTS)
     }
 
     fn slots_named(&self, wanted: impl Fn(&str) -> bool) -> Vec<PathBuf> {
@@ -235,17 +264,61 @@ impl Shadow {
         Ok(())
     }
 
+    /// Deletes all that only makes the next job faster.
+    pub async fn discard_spares(&self) -> Result<()> {
+        for spare in self.slots_named(|name| name.starts_with(FREE)) {
+            self.discard(&spare).await?;
+        }
+        self.discard(&self.cache()).await
+    }
+
+    /// The commits that git sees in the slots that are in use.
+    pub(super) fn heads_of_slots(&self) -> impl Iterator<Item = Oid> {
+        let in_use = self.slots_named(|name| !name.starts_with(FREE)).into_iter();
+        in_use.filter_map(|slot| Oid::parse(&fs::read(slot.join("git/HEAD")).ok()?))
+    }
+
     /// Frees the name at once.
-    pub async fn discard(&self, directory: &Path) -> Result<()> {
-        let trash = self.home.scratch().join(ids::random());
-        match fs::rename(directory, &trash) {
+    pub async fn discard(&self, path: &Path) -> Result<()> {
+        match self.trash(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            moved => {
-                files::blocking("deleting a worktree", move || moved.and_then(|()| remove(&trash)))
-                    .await
-            }
+            moved => self.empty_trash(vec![moved.context(path.display())?]).await,
         }
     }
+
+    fn trash(&self, path: &Path) -> io::Result<PathBuf> {
+        let trash = self.home.scratch().join(ids::random());
+        fs::rename(path, &trash).map(|()| trash)
+    }
+
+    async fn empty_trash(&self, trash: Vec<PathBuf>) -> Result<()> {
+        files::blocking("deleting a worktree", move || trash.iter().try_for_each(|it| remove(it)))
+            .await
+    }
+}
+
+/// The room that a slot takes. A spare does not change, and so is measured once.
+pub fn bytes(slot: &Path) -> u64 {
+    let is_spare =
+        slot.file_name().is_some_and(|name| name.as_bytes().starts_with(FREE.as_bytes()));
+    let known = fs::read_to_string(slot.join(SIZE)).ok().and_then(|text| text.parse().ok());
+    known.unwrap_or_else(|| {
+        let bytes = disk::bytes_used(slot);
+        let _ = is_spare && fs::write(slot.join(SIZE), bytes.to_string()).is_ok();
+        bytes
+    })
+}
+
+/// The inodes that these files had when they were checked out. Git keeps the lower half of each.
+async fn inodes_in_index(draft: &Draft, paths: &[&PathBuf]) -> Result<HashSet<u32>> {
+    let mut inodes = HashSet::new();
+    for paths in paths.chunks(500) {
+        let listed = draft.git.command("ls-files --debug --").args(paths).run().await?;
+        let inode =
+            |line: &str| line.strip_prefix("  dev: ")?.split_once("ino: ")?.1.parse::<u32>().ok();
+        inodes.extend(String::from_utf8_lossy(&listed).lines().filter_map(inode));
+    }
+    Ok(inodes)
 }
 
 /// Whether a path of the source is a directory that a slot can have a copy of.

@@ -52,8 +52,6 @@ pub struct Jobs {
     accepting: Locks<WorkId>,
     /// Held from a count of the jobs until new ones are part of it.
     counting: Mutex<()>,
-    /// Held while a patch is merged and written.
-    pub applying: tokio::sync::Mutex<()>,
 }
 
 /// What callers share with the task of an unfinished job. Its facts are in the store.
@@ -114,7 +112,6 @@ impl Jobs {
             live: Mutex::default(),
             accepting: Default::default(),
             counting: Mutex::default(),
-            applying: Default::default(),
         });
         let readable = |(id, record): (String, Result<Unfinished>)| match record {
             Ok(Unfinished { job, prompt, .. }) => Some((job, Ok(prompt))),
@@ -172,7 +169,8 @@ impl Jobs {
         let runs = self.take_in(&offer, &environment)?;
         fault::point("job offered").await;
         let settings = settings.clone();
-        let stored = core.store.write(move |txn| offer.save(txn, &settings)).await;
+        // The offer comes back, to be dropped only after the commit.
+        let stored = core.store.write(move |txn| offer.save(txn, &settings).map(|()| offer)).await;
         stored.inspect_err(|_| {
             runs.iter().for_each(|run| _ = self.live.lock().remove(&run.job.id))
         })?;

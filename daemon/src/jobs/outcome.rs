@@ -64,6 +64,9 @@ pub struct Meta {
     pub redacted_paths: Vec<String>,
     /// Whether `diff` is the stored patch, byte for byte.
     pub diff_exact: Option<bool>,
+    /// How a follow-up's `diff` stands to those of the jobs before it.
+    #[serde(default)]
+    pub diff_note: Option<String>,
     pub compat_warnings: Vec<String>,
     security_warnings: Vec<String>,
 }
@@ -183,6 +186,7 @@ impl Outcome {
             context_summary: None,
             redacted_paths: Vec::new(),
             diff_exact: None,
+            diff_note: None,
             security_warnings: Vec::new(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };

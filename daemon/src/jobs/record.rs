@@ -181,6 +181,7 @@ impl Job {
         txn.remove(OUTCOMES, &self.id)?;
         txn.remove(PLANS, &self.id)?;
         txn.remove(PATCHES, &self.id)?;
+        self.delegation.iter().try_for_each(|delegation| delegation.remove_job(txn, &self.id))?;
         txn.remove(ORDER, self.position())?;
         txn.remove(JOBS, &self.id)
     }

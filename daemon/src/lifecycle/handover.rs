@@ -1,27 +1,36 @@
-//! Replacing the daemon by the `codexd` that is installed now, in the same process.
+//! Replacing the daemon by another `codexd`, in the same process.
 //!
 //! Running work needs nothing for that, since it survives even a crash. Queued work needs its
 //! callers' environments, which are never on disk: a small relay process holds them meanwhile.
 
 use std::io::{self, BufRead, Read, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
-use codexd_proto::program;
+use codexd_proto::program::complaint;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
+use tokio::time::timeout;
 
 use super::launcher;
 use crate::Daemon;
+use crate::daemon::Successor;
 use crate::error::{Context, Error, Result};
 use crate::ids::RequestId;
-use crate::process::{self, Activation, Identity, Process, sweep};
+use crate::process::helper::Helper;
+use crate::process::{Activation, Identity, Process, sweep};
 use crate::work::callers::Environments;
+
+const APPLY_WAIT: Duration = Duration::from_secs(30);
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Handover {
     pub environments: Environments,
     pub request: Option<RequestId>,
+    /// A client started the first daemon of this process.
+    #[serde(default)]
+    pub was_autostarted: bool,
     relay: Option<Identity>,
 }
 
@@ -42,40 +51,50 @@ impl Handover {
 /// Returns only if this daemon has to go on, and says why.
 pub async fn hand_over(
     daemon: &Daemon,
-    request: Option<RequestId>,
+    successor: Successor,
     activation: Option<Activation>,
 ) -> Error {
-    let Err(error) = replace(daemon, request, activation).await;
+    let Err(error) = replace(daemon, successor, activation).await;
     activation.inspect(|socket| socket.survive_exec(false));
     Error::internal(format_args!("codexd was not restarted, and goes on as it was: {error}"))
 }
 
 async fn replace(
     daemon: &Daemon,
-    request: Option<RequestId>,
+    Successor { program, request }: Successor,
     activation: Option<Activation>,
 ) -> Result<std::convert::Infallible> {
-    let check = || program::output(process::codexd().arg("check"));
-    tokio::task::block_in_place(check).map_err(Error::internal)?;
+    let checked = Helper::output(tokio::process::Command::new(&program).arg("check")).await;
+    let checked = checked.context(program.display())?;
+    if !checked.status.success() {
+        return Err(Error::internal(complaint(&checked.stderr)));
+    }
     let core = &daemon.core;
+    // The next daemon could finish an apply too, but the user's tree is not to wait for that.
+    let _applies = timeout(APPLY_WAIT, daemon.applies.pause()).await;
     let _launches = core.supervisor.pause_launching().await;
     daemon.audit.flush().await;
     let _writes = core.store.pause().await;
     let turn = launcher::take_turn(&core.home)?;
-    let mut relay = process::codexd();
+    let mut relay = Command::new(&program);
     // The relay's copy of the launchers' lock keeps them from starting a second daemon in the gap.
     let relay =
         relay.arg("relay").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(turn).spawn();
     let mut relay = relay.context("starting the relay")?;
     let identity = Process::find(relay.id() as i32).ok().flatten().map(|relay| relay.identity());
-    let handover = Handover { environments: core.callers.environments(), request, relay: identity };
+    let handover = Handover {
+        environments: core.callers.environments(),
+        request,
+        was_autostarted: daemon.inherited.is_some(),
+        relay: identity,
+    };
     let sent =
         relay.stdin.take().map(|input| serde_json::to_writer(io::BufWriter::new(input), &handover));
     let error = match (sent, relay.stdout.take()) {
         (Some(Ok(())), Some(output)) => {
             tracing::info!("handing over");
             activation.inspect(|socket| socket.survive_exec(true));
-            process::codexd().args(["run", "--origin=handover"]).stdin(output).exec()
+            Command::new(&program).args(["run", "--origin=handover"]).stdin(output).exec()
         }
         _ => io::ErrorKind::BrokenPipe.into(),
     };

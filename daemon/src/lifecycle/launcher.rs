@@ -15,7 +15,7 @@ use rustix::process::Signal;
 use super::lock::{holder, lock_file};
 use super::prepare;
 use crate::error::{Context, Error, Result};
-use crate::process;
+use crate::process::{self, Process};
 use crate::time::Backoff;
 
 /// How long a daemon may hold its lock without listening, as it does while it starts or stops.
@@ -27,12 +27,16 @@ const SERVICE_PATIENCE: Duration = Duration::from_secs(5);
 /// The daemon outlives this client, and so gets nothing else of its environment.
 const INHERITED: [&str; 2] = ["HOME", "PATH"];
 
-pub async fn start(home: &Home) -> Result<()> {
+/// The daemon with the pid to `replace` is killed first. Its work goes on, as after any crash.
+pub async fn start(home: &Home, replace: Option<i32>) -> Result<()> {
     prepare(home)?;
     let _turn = take_turn(home)?;
     let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
     let mut has_asked = false;
-    while socket::is_deaf(&home.socket()).await {
+    let replaced = holder(home).filter(|daemon| Some(daemon.pid) == replace);
+    let is_still_there = |daemon: &Process| matches!(daemon.identity().find(), Ok(Some(_)));
+    replaced.iter().for_each(Process::kill);
+    while replaced.iter().any(is_still_there) || socket::is_deaf(&home.socket()).await {
         if !home.has_daemon() {
             // Where its manager can't be reached, as in some SSH sessions, a daemon is still needed.
             has_asked = has_asked

@@ -8,10 +8,12 @@ pub mod salvage;
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codexd_proto::conditions::Conditions;
 use codexd_proto::{CLEANUP_PENDING, Home, socket};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -20,8 +22,9 @@ use tokio::time::timeout;
 
 use self::handover::Handover;
 use crate::codex::Handle;
+use crate::daemon::{Beginning, Successor};
 use crate::error::{Code, Context, Error, Result};
-use crate::process::{self, Activation, Process, peer};
+use crate::process::{self, Activation, Process, Removals, conditions, helper, peer};
 use crate::settings::Settings;
 use crate::{Daemon, transport};
 
@@ -29,6 +32,8 @@ use crate::{Daemon, transport};
 const WORK_GRACE: Duration = Duration::from_secs(6);
 /// How long it waits for those, on top of `stop_grace`.
 const CLEANUP_GRACE: Duration = Duration::from_secs(4);
+
+const STORE_GONE: &str = "the store has gone";
 
 /// How the daemon came to be started.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -48,9 +53,12 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let (mut terminate, mut interrupt) =
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     let reminders = listen_for(SignalKind::user_defined1())?;
+    let deaths = listen_for(SignalKind::child())?;
     if origin == Origin::Launcher {
         rustix::process::setsid().context("leaving the client's session")?;
+        conditions::shed_inherited();
     }
+    conditions::prepare_daemon();
     prepare(&home)?;
     let activation = Activation::find().context("taking systemd's socket")?;
     let lock = lock::become_the_only_one(&home).await?;
@@ -62,9 +70,16 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     logs::init(&home);
     process::adopt_orphans().context("becoming a subreaper")?;
     let (restarts, mut wishes) = mpsc::unbounded_channel();
-    let daemon =
-        Daemon::recover(home.clone(), settings, handover.environments, handover.request, restarts)
-            .await?;
+    let is_autostarted = origin == Origin::Launcher || handover.was_autostarted;
+    let beginning = Beginning {
+        environments: handover.environments,
+        restarted_by: handover.request,
+        inherited: is_autostarted.then(Conditions::current),
+    };
+    let daemon = Daemon::recover(home.clone(), settings, beginning, restarts).await?;
+    let mut store_gone = pin!(store_gone(&home));
+    // Only now that the keepers are known.
+    tokio::spawn(helper::reap_orphans(deaths));
     let listener = activation.map_or_else(|| socket::listen(&home.socket()), Activation::listener);
     let listener = listener.context(home.socket().display())?;
     tokio::spawn(transport::serve(daemon.clone(), listener));
@@ -79,15 +94,18 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let core = &daemon.core;
     let idle_exit = core.settings.idle_exit;
     let cause = loop {
-        let (request, reply) = tokio::select! {
+        let (successor, reply) = tokio::select! {
             _ = terminate.recv() => break "TERM",
             _ = interrupt.recv() => break "INT",
             () = core.stopping.cancelled() => break "codexctl",
             () = core.activity.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
-            _ = hangup.recv() => (None, None),
-            Some((request, reply)) = wishes.recv() => (request, Some(reply)),
+            () = &mut store_gone => break STORE_GONE,
+            _ = hangup.recv() => {
+                (Successor { program: process::program().to_owned(), request: None }, None)
+            }
+            Some((successor, reply)) = wishes.recv() => (successor, Some(reply)),
         };
-        let error = handover::hand_over(&daemon, request, activation).await;
+        let error = handover::hand_over(&daemon, successor, activation).await;
         tracing::error!("{error}");
         reply.map(|reply| reply.send(error));
     };
@@ -95,7 +113,8 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     tracing::info!(cause, "stopping");
     drop(wishes);
     let clean = stop(&daemon).await;
-    if activation.is_none() {
+    // In a new state directory, the socket would be a new daemon's.
+    if activation.is_none() && cause != STORE_GONE {
         let _ = fs::remove_file(home.socket());
     }
     daemon.stopped.cancel();
@@ -121,6 +140,22 @@ async fn stop(daemon: &Daemon) -> bool {
     let left = core.supervisor.processes();
     left.iter().for_each(Handle::dismiss);
     left.is_empty()
+}
+
+/// Returns when the store's file has been deleted or replaced, alone or with its directory. All that
+/// the daemon then accepted would be lost, and with the directory nobody could even reach it.
+fn store_gone(home: &Home) -> impl Future<Output = ()> {
+    let identify = || fs::metadata(home.store()).map(|file| (file.dev(), file.ino()));
+    let (removals, ours) = (Removals::watch(&home.state), identify().ok());
+    let is_gone = move || match identify() {
+        Ok(file) => Some(file) != ours,
+        Err(error) => error.kind() == std::io::ErrorKind::NotFound,
+    };
+    async move {
+        while !is_gone() {
+            removals.next().await;
+        }
+    }
 }
 
 /// The socket can go from under a daemon: systemd replaces it when the service is started beside

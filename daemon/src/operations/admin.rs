@@ -6,17 +6,28 @@ use serde_json::{Value, json};
 
 use super::complete::Complete;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::error::Result;
+use crate::daemon::Successor;
+use crate::error::{Context, Result};
+use crate::jobs::delegate::tidy::{self, Thoroughness};
+use crate::store::Read;
+use crate::{process, tables};
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Stop>(), entry::<Restart>(), entry::<Cleanup>(), entry::<Complete>()]
+    vec![
+        entry::<Stop>(),
+        entry::<Restart>(),
+        entry::<Cleanup>(),
+        entry::<Prune>(),
+        entry::<Verify>(),
+        entry::<Complete>(),
+    ]
 }
 
 /// Stop all work, confirm its cleanup, and exit.
 #[derive(Deserialize, JsonSchema)]
 struct Stop {}
 
-/// Hand over to the codexd that is installed now. Work is not touched.
+/// Hand over to the codexd that lies beside the caller. Work is not touched.
 #[derive(Deserialize, JsonSchema)]
 struct Restart {}
 
@@ -26,6 +37,51 @@ struct Cleanup {
     /// Write the pending cases off instead, unconfirmed.
     #[serde(default)]
     forget: bool,
+}
+
+/// Free the room that no job needs.
+#[derive(Deserialize, JsonSchema)]
+struct Prune {
+    /// Also the snapshots of delegates that have no patch left to apply. They then take no follow-up.
+    #[serde(default)]
+    all: bool,
+}
+
+/// Read every stored record, and name those that are damaged.
+#[derive(Deserialize, JsonSchema)]
+struct Verify {}
+
+impl Operation for Prune {
+    const NAME: &str = "codexd.prune";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Destructive;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let core = call.core();
+        let before = core.disk_usage().await?;
+        tidy::run(core, if self.all { Thoroughness::Snapshots } else { Thoroughness::Copies })
+            .await?;
+        core.store.compact().await?;
+        let after = core.disk_usage().await?;
+        Ok(
+            json!({"freed_bytes": before.total_bytes.saturating_sub(after.total_bytes), "disk": after}),
+        )
+    }
+}
+
+impl Operation for Verify {
+    const NAME: &str = "codexd.verify";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = Value;
+
+    async fn run(self, call: &Call) -> Result<Value> {
+        let snapshot = call.core().store.read()?;
+        let verified = tokio::task::spawn_blocking(move || snapshot.verify(&tables::all()));
+        verified.await.context("checking the store")??;
+        Ok(json!({"damaged_records": call.core().store.damage().records()}))
+    }
 }
 
 impl Operation for Stop {
@@ -50,7 +106,10 @@ impl Operation for Restart {
     /// It is the new daemon that replies, when the client sends the call again.
     async fn run(self, call: &Call) -> Result<Value> {
         if call.daemon.restarted_by.as_ref() != Some(&call.request) {
-            return Err(call.daemon.restart(Some(call.request.clone())).await);
+            let beside = Some(&*call.caller.daemon_program).filter(|path| path.is_absolute());
+            let program = beside.unwrap_or(process::program()).to_owned();
+            let successor = Successor { program, request: Some(call.request.clone()) };
+            return Err(call.daemon.restart(successor).await);
         }
         Ok(json!({"pid": std::process::id(), "version": env!("CARGO_PKG_VERSION")}))
     }

@@ -46,7 +46,7 @@ impl Operation for Delegate {
         let offer = async |job: Job| {
             let workspace = &job.workspace.path;
             let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
-            let (delegation, contents) = Delegation::begin(
+            let (delegation, contents, shadow) = Delegation::begin(
                 call.core(),
                 job.id.clone(),
                 call.subject(),
@@ -54,7 +54,8 @@ impl Operation for Delegate {
                 workspace,
             )
             .await?;
-            Ok(Offer::new(Job { delegation: Some(delegation), ..job }, contents.prompt(&self.task)))
+            let job = Job { delegation: Some(delegation), ..job };
+            Ok(Offer::delegate(job, contents.prompt(&self.task), shadow))
         };
         start::submit(call, job, offer, self.run.wait()).await
     }

@@ -39,14 +39,14 @@ const FINDINGS: [(&str, &str, &str, &str, &str); 7] = [
         "provisioning",
         "warning",
         "worktree_provisioning",
-        "Unless a call is at it now, perform the plan again, or plan its removal.",
+        "codexd is making it, and goes on by itself after a crash.",
     ),
     (
         "worktrees",
         "removing",
         "warning",
         "worktree_removing",
-        "Unless a call is at it now, plan and perform its removal again.",
+        "codexd is removing it, and goes on by itself after a crash.",
     ),
     (
         "worktrees",

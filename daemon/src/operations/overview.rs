@@ -18,7 +18,7 @@ use crate::exec::session::SESSIONS;
 use crate::ids::WorkId;
 use crate::jobs::record::{Filter, JOBS, Job};
 use crate::process::sweep::Method;
-use crate::process::{Process, ProcessTable};
+use crate::process::{self, Process, ProcessTable, conditions};
 use crate::settings::from_home;
 use crate::store::{Read, events};
 
@@ -56,6 +56,16 @@ impl Operation for Overview {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
+        let disk = call.core().disk_usage().await?;
+        let mut overview = Self::without_disk(call)?;
+        overview["disk"] = json!(disk);
+        Ok(overview)
+    }
+}
+
+impl Overview {
+    /// Measuring that is too slow for each change.
+    fn without_disk(call: &Call) -> Result<Value> {
         let (core, snapshot) = (call.core(), call.core().store.read()?);
         let (execs, runtimes): (Vec<_>, Vec<_>) =
             records(call).partition(|record| record.role == Role::Exec);
@@ -78,6 +88,10 @@ impl Operation for Overview {
             "daemon": {
                 "pid": std::process::id(),
                 "version": env!("CARGO_PKG_VERSION"),
+                "program": process::program().to_string_lossy(),
+                "open_files_limit": conditions::open_files_limit(),
+                "is_short_of_files": conditions::is_short_of_files(),
+                "max_idle_runtimes": core.settings.max_idle_runtimes,
                 "started_at": call.daemon.started_at,
                 "stopping": core.stopping.is_cancelled(),
                 "connections": core.callers.count(),
@@ -94,6 +108,7 @@ impl Operation for Overview {
             "jobs": jobs.iter().map(|job| status::brief(call, job)).collect::<Vec<_>>(),
             "exec_sessions": execs.iter().flat_map(|record| &record.works).filter_map(session).collect::<Value>(),
             "threads": core.supervisor.turns().iter().filter_map(|(work, turn)| thread(work, turn)).collect::<Value>(),
+            "damaged_records": core.store.damage().records(),
             "cleanup_pending": core.supervisor.cleanup.pending(),
         }))
     }
@@ -110,7 +125,7 @@ impl Operation for Watch {
         let mut commits = core.store.commits();
         loop {
             commits.mark_unchanged();
-            let mut overview = Overview {}.run(call).await?;
+            let mut overview = Overview::without_disk(call)?;
             let filter = Filter {
                 viewer: call.viewer(),
                 workspace: None,

@@ -203,15 +203,12 @@ impl Subject {
 /// The path from the top of the repository. Nothing if it is outside.
 fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<PathBuf>> {
     // The last step may be a link that is itself under review.
-    let real = match path.parent().zip(path.file_name()) {
-        Some((parent, name))
-            if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() =>
-        {
-            roots::resolve(parent).map(|parent| parent.join(name))
-        }
-        _ => roots::resolve(path),
+    let real = if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() {
+        roots::resolve_but_last(path, "paths")
+    } else {
+        roots::resolve(path, "paths")
     };
-    let Some(inner) = real.as_ref().and_then(|real| real.strip_prefix(&repository.top).ok()) else {
+    let Some(inner) = real.iter().find_map(|real| real.strip_prefix(&repository.top).ok()) else {
         return Ok(None);
     };
     call.granted(repository.top.join(inner))?;

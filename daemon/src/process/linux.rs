@@ -1,7 +1,9 @@
 //! Linux: `/proc`, pidfds and child subreapers.
 
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -10,7 +12,9 @@ use std::{fs, io};
 use nix::sched::{CloneFlags, clone};
 use procfs::process::{LimitValue, Stat};
 use procfs::{Current, FromRead, ProcError, Uptime};
+use rustix::fs::inotify;
 use rustix::process::{self as sys, Pid, PidfdFlags, Resource, Rlimit, Signal};
+use tokio::io::unix::AsyncFd;
 
 use super::{Mark, Process};
 
@@ -82,6 +86,31 @@ pub fn spawn_outside(mut command: Command) -> io::Result<()> {
     // other thread that could hold a lock in it. The stack is far larger than `exec` needs.
     unsafe { clone(child, &mut stack, CloneFlags::CLONE_PARENT, Some(Signal::CHILD.as_raw())) }?;
     Ok(())
+}
+
+/// Tells when something may have left a directory.
+pub struct Removals(Option<AsyncFd<OwnedFd>>);
+
+impl Removals {
+    #[allow(unsafe_code)]
+    pub fn watch(directory: &Path) -> Self {
+        use inotify::{CreateFlags, WatchFlags as On};
+        let watch = || {
+            let events = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+            let leaving = On::DELETE | On::MOVED_FROM | On::MOVED_TO | On::MOVE_SELF;
+            inotify::add_watch(&events, directory, leaving)?;
+            // SAFETY: an `OwnedFd` keeps its one descriptor open for as long as it lives.
+            io::Result::Ok(unsafe { AsyncFd::register(events) }?)
+        };
+        Self(watch().ok())
+    }
+
+    pub async fn next(&self) {
+        // Editors can use up all of a user's watches.
+        let Some(events) = &self.0 else { return tokio::time::sleep(Duration::from_secs(2)).await };
+        let read = |events: &OwnedFd| Ok(rustix::io::read(events, &mut [0; 4096])?);
+        let _ = events.async_io(tokio::io::Interest::READABLE, read).await;
+    }
 }
 
 impl Process {

@@ -2,6 +2,7 @@
 //! mark in their environment, and one that sheds both is lost.
 
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -36,6 +37,19 @@ pub fn wear(_: Option<Mark>) {}
 
 pub fn spawn_outside(mut command: Command) -> io::Result<()> {
     command.spawn().map(drop)
+}
+
+/// Tells when something may have left a directory, which here is at any time.
+pub struct Removals;
+
+impl Removals {
+    pub fn watch(_: &Path) -> Self {
+        Self
+    }
+
+    pub async fn next(&self) {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+    }
 }
 
 fn look(which: ProcessesToUpdate, what: ProcessRefreshKind) -> io::Result<System> {

@@ -20,6 +20,9 @@ pub struct Mark(pub(super) u64);
 impl Mark {
     pub const VARIABLE: &str = "CODEXD_MARK";
 
+    /// On the daemon and its helpers. No home has its upper half.
+    pub(super) const OF_DAEMON: Self = Self(1 << 61);
+
     pub fn new(home: &Home) -> Self {
         Self(home_half(home) << 32 | number(&ids::random()))
     }

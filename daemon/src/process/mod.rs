@@ -1,6 +1,8 @@
 //! Processes: the keeper, the daemon's link to it, and all that differs between systems.
 
 mod activation;
+pub mod conditions;
+pub mod helper;
 pub mod keeper;
 pub mod link;
 mod mark;
@@ -12,19 +14,30 @@ mod table;
 #[cfg_attr(target_os = "macos", path = "macos.rs")]
 mod system;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 pub use self::activation::Activation;
 pub use self::mark::Mark;
-pub use self::system::{SUBREAPING, adopt_orphans, return_free_pages, return_large_blocks};
+pub use self::system::{Removals, SUBREAPING, return_free_pages, return_large_blocks};
 pub use self::table::{Identity, Process, ProcessTable};
 
-/// Another run of `codexd`: the one now installed where this one was started from.
-pub fn codexd() -> Command {
+/// Where this program was started from.
+pub fn program() -> &'static Path {
     // Looked up once, at start: Linux renames the link when the file is replaced.
     static PROGRAM: LazyLock<PathBuf> =
         LazyLock::new(|| std::env::current_exe().unwrap_or_else(|_| "codexd".into()));
-    Command::new(&*PROGRAM)
+    &PROGRAM
+}
+
+/// Another run of `codexd`: the one now installed where this one was started from.
+pub fn codexd() -> Command {
+    Command::new(program())
+}
+
+/// Has the children of a dead keeper come to the daemon, and tells its helpers' from them.
+pub fn adopt_orphans() -> std::io::Result<()> {
+    system::wear(Some(Mark::OF_DAEMON));
+    system::adopt_orphans()
 }

@@ -64,6 +64,18 @@ pub async fn bury(keeper: &Identity) {
     KEEPERS.lock().retain(|other| other != keeper);
 }
 
+/// Reaps the daemon's dead children, except keepers and those that are `awaited`.
+pub(super) fn reap_dead_children(awaited: impl Fn(u32) -> bool) -> io::Result<()> {
+    // Also keeps a sweep from missing the children of a process that vanishes as it looks.
+    let keepers = KEEPERS.lock();
+    for child in ProcessTable::read()?.children(std::process::id() as i32) {
+        if child.dead && !keepers.contains(&child.identity()) && !awaited(child.pid as u32) {
+            child.reap();
+        }
+    }
+    Ok(())
+}
+
 /// The remains of one keeper.
 #[derive(Clone)]
 pub struct Remains {
@@ -98,6 +110,7 @@ impl Remains {
             process.parent == daemon.pid
                 && process.session != daemon.session
                 && !keepers.contains(&process.identity())
+                && process.kernel_mark() != Some(Mark::OF_DAEMON)
         };
         let left = table.families(table.all().filter(|process| {
             process.identity() == self.keeper

@@ -14,7 +14,7 @@ use self::record::Run;
 use crate::codex::Environment;
 use crate::codex::turn::Halt;
 use crate::error::{Code, Result};
-use crate::git::{Repository, Shadow};
+use crate::git::Repository;
 use crate::ids::{self, Subject, ThreadId};
 use crate::threads::Threads;
 use crate::time::{self, if_some};
@@ -133,7 +133,8 @@ pub async fn digest(
     let (mut pending, mut trees) =
         (vec![Repository::open(environment, workspace).await?], Vec::new());
     while let Some(repository) = pending.pop() {
-        let snapshot = Shadow::of(&core.home, subject, &repository)?.snapshot(&repository).await?;
+        let shadow = core.shadows.of(subject, &repository).await?;
+        let snapshot = shadow.snapshot(&repository, core.shadows.room()).await?;
         trees.push(snapshot.tree.0);
         for (path, commit) in snapshot.submodules {
             match repository.inner(&path).await {

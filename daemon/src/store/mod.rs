@@ -17,6 +17,7 @@ mod txn;
 mod write;
 
 use std::collections::{BTreeSet, HashMap};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
@@ -34,10 +35,6 @@ pub use self::txn::Txn;
 use crate::error::{Code, Context, Error, Result};
 use crate::time::Backoff;
 
-/// After a crash redb reads the whole file, at about 1 ms a megabyte, unless each commit has saved
-/// the allocator's state. That takes a second sync, which only a larger file is worth.
-const SMALL_BYTES: u64 = 32 << 20;
-
 type Open = dyn Fn() -> Result<Database, DatabaseError> + Send + Sync;
 
 #[derive(Clone)]
@@ -45,7 +42,8 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     open: Box<Open>,
-    is_large: Box<dyn Fn() -> bool + Send + Sync>,
+    /// The room that the file takes.
+    bytes: Box<dyn Fn() -> u64 + Send + Sync>,
     /// Empty after an I/O error, which redb survives only by being opened again.
     database: RwLock<Option<Database>>,
     /// The changes for the next commit. Whoever adds the first sees to that commit.
@@ -63,8 +61,8 @@ impl Store {
     pub fn open(path: &Path) -> Result<Self> {
         let (opened, measured) = (path.to_owned(), path.to_owned());
         let open = move || file::open(&opened);
-        let is_large = move || measured.metadata().is_ok_and(|file| file.len() > SMALL_BYTES);
-        file::prepare(path).and_then(|()| Self::open_with(open, is_large)).map_err(|error| {
+        let bytes = move || measured.metadata().map_or(0, |file| file.blocks() * 512);
+        file::prepare(path).and_then(|()| Self::open_with(open, bytes)).map_err(|error| {
             let advice = if error.code == Code::StoreDamaged { damage::ADVICE } else { "" };
             let cause = error.message.trim_end_matches('.');
             error.code.error(format_args!("{} is left as it is: {cause}. {advice}", path.display()))
@@ -73,14 +71,14 @@ impl Store {
 
     fn open_with(
         open: impl Fn() -> Result<Database, DatabaseError> + Send + Sync + 'static,
-        is_large: impl Fn() -> bool + Send + Sync + 'static,
+        bytes: impl Fn() -> u64 + Send + Sync + 'static,
     ) -> Result<Self> {
         let mut database = open()?;
         format::upgrade(&mut database)?;
         let confirmed = write::commit_number(&database.begin_write()?)?;
         Ok(Self(Arc::new(Shared {
             open: Box::new(open),
-            is_large: Box::new(is_large),
+            bytes: Box::new(bytes),
             database: RwLock::new(Some(database)),
             queue: Mutex::default(),
             writer: Arc::default(),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::expiry::{Due, Kind};
@@ -19,7 +20,7 @@ pub const TOMBSTONES: Table<String> = Table::new("tombstones");
 pub const RESEND_WINDOW: Duration = Duration::from_mins(10);
 
 /// The place for the reply to one request.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Receipt(String);
 
 impl Receipt {

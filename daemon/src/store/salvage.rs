@@ -1,7 +1,7 @@
 //! Making a new store of all that can still be read in a damaged one.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::{self, File};
 use std::ops::Bound;
 use std::os::unix::fs::FileExt;
@@ -19,8 +19,8 @@ use serde::Serialize;
 use super::{AnyTable, file, format, row};
 use crate::error::{Context, Result};
 
-/// So that a pass over damaged pages is repeated a bounded number of times.
-const MAX_SPLITS: u32 = 8;
+/// For each table. A pass that ends in a panic leaves its thread behind.
+const MAX_SPANS: usize = 12;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -62,7 +62,7 @@ pub fn run(path: &Path, tables: &[AnyTable]) -> Result<Report> {
             }
             Ok(())
         };
-        if !copy(path, table.name, Span::ALL, MAX_SPLITS, &mut save)? {
+        if !copy(path, table.name, &mut save)? {
             report.incomplete.insert(table.name);
         }
     }
@@ -100,29 +100,29 @@ impl Span {
 fn copy(
     path: &Path,
     table: &'static str,
-    mut span: Span,
-    splits: u32,
     save: &mut impl FnMut(&str, Vec<u8>) -> Result<()>,
 ) -> Result<bool> {
-    for backwards in [false, true] {
-        let mut reached = None;
-        let is_whole = read(path, table, &span, backwards, |key, row| {
-            reached = Some(key.to_owned());
-            save(key, row)
-        })?;
-        if is_whole && !backwards {
-            return Ok(true);
+    let (mut spans, mut is_whole) = (VecDeque::from([Span::ALL]), true);
+    for _ in 0..MAX_SPANS {
+        let Some(Span { mut after, mut until }) = spans.pop_front() else { break };
+        let mut pass = |span: Span, backwards, reached: &mut Option<String>| {
+            read(path, table, &span, backwards, |key, row| {
+                *reached = Some(key.to_owned());
+                save(key, row)
+            })
+        };
+        if pass(Span { after: after.clone(), until: until.clone() }, false, &mut after)? {
+            continue;
         }
-        let end = if backwards { &mut span.until } else { &mut span.after };
-        *end = reached.or(end.take());
-    }
-    if let Some(middle) = span.middle().filter(|_| splits > 0) {
-        let first = Span { after: span.after, until: Some(middle.clone()) };
-        for half in [first, Span { after: Some(middle), until: span.until }] {
-            copy(path, table, half, splits - 1, save)?;
+        is_whole = false;
+        pass(Span { after: after.clone(), until: until.clone() }, true, &mut until)?;
+        let rest = Span { after, until };
+        if let Some(middle) = rest.middle() {
+            spans.push_back(Span { after: rest.after, until: Some(middle.clone()) });
+            spans.push_back(Span { after: Some(middle), until: rest.until });
         }
     }
-    Ok(false)
+    Ok(is_whole)
 }
 
 /// A key and its row, or nothing at the end of the span.

@@ -28,7 +28,7 @@ impl Disk {
         let disk = self.clone();
         Store::open_with(
             move || Database::builder().create_with_backend(disk.clone()),
-            move || is_large,
+            move || u64::from(is_large) << 30,
         )
         .unwrap()
     }

@@ -10,6 +10,11 @@ use crate::error::{Code, Context, Result};
 use crate::time::Backoff;
 
 const COMMIT_KEY: &str = "commit";
+/// After a crash redb reads the whole file, at about 1 ms a megabyte, unless each commit has saved
+/// the allocator's state. That takes a second sync, which only a larger file is worth.
+const SMALL_BYTES: u64 = 32 << 20;
+/// If a failed commit has taken more room than this, it is worth a compaction to give that back.
+const WASTE_BYTES: u64 = 1 << 20;
 
 /// A change in the queue. Making it gives its outcome, and the way to report the commit's.
 pub(super) type Queued = Box<dyn FnOnce(Result<&Txn>) -> (Result<()>, Report) + Send>;
@@ -65,6 +70,7 @@ impl Store {
     /// A change that fails is taken back alone. A failure of the disk fails them all.
     pub(super) fn commit(&self, changes: Vec<Queued>) {
         let (mut changes, mut reports) = (changes.into_iter(), Vec::new());
+        let bytes = (self.0.bytes)();
         let committed = self.with_database(|database| {
             let mut txn = Txn::new(database.begin_write()?, self.0.damage.clone());
             let number = self.last_commit(&txn.inner)?.wrapping_add(1);
@@ -75,7 +81,7 @@ impl Store {
             }
             let Txn { mut inner, written, .. } = txn;
             if !written.is_empty() {
-                inner.set_quick_repair((self.0.is_large)());
+                inner.set_quick_repair(bytes > SMALL_BYTES);
                 format::set_number(&inner, COMMIT_KEY, number)?;
                 inner.commit()?;
                 self.0.confirmed.store(number, Relaxed);
@@ -85,6 +91,9 @@ impl Store {
         });
         if let Err(error) = &committed {
             let _ = self.with_database(|database| self.last_commit(&database.begin_write()?));
+            if (self.0.bytes)() > bytes + WASTE_BYTES {
+                let _ = self.try_compact();
+            }
             reports.extend(changes.map(|change| change(Err(error.clone())).1));
         }
         reports.into_iter().for_each(|report| report(committed.clone()));

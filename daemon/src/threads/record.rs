@@ -155,7 +155,8 @@ impl Setup {
             Policy::Sandbox(policy) => &policy["writableRoots"],
             Policy::Named(_) => &Value::Null,
         };
-        let roots = members(roots).filter_map(|root| roots::resolve(Path::new(root.as_str()?)));
+        let roots =
+            members(roots).filter_map(Value::as_str).map(Path::new).map(roots::resolve_configured);
         roots.chain([self.cwd.clone()]).collect()
     }
 

@@ -15,12 +15,15 @@ use tonic::{Status, Streaming};
 use crate::error::{Code, Error, Result};
 use crate::ids::RequestId;
 use crate::operations::{self, Call, Question, Set, Tool};
+use crate::store::Read;
 use crate::work::callers::Caller;
-use crate::{Daemon, fault, text};
+use crate::{Daemon, fault, json, text};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// Some clients extend their timeout with each progress message, so one comes even without news.
 const PROGRESS_REPEAT: Duration = Duration::from_secs(10);
+
+const STORE_WARNING: &str = "A damaged record was passed over. `codexctl doctor` names it.";
 
 type Outputs = mpsc::Sender<Result<Output, Status>>;
 
@@ -64,6 +67,7 @@ pub async fn begin(
     let (outputs, receiver) = mpsc::channel(4);
     let run = async move {
         let updates = call.updates.subscribe();
+        let failed_reads = call.core().store.damage().failed_reads();
         let invoke = async {
             let arguments = serde_json::from_slice(&start.arguments);
             let arguments = arguments.map_err(|error| {
@@ -78,6 +82,12 @@ pub async fn begin(
             never = ask(questions, &outputs) => never,
             never = report(&call, &outputs), if start.progress => never,
         };
+        let outcome = outcome.map(|mut reply| {
+            if call.core().store.damage().failed_reads() > failed_reads {
+                json::set(&mut reply, "store_warning", STORE_WARNING);
+            }
+            reply
+        });
         drop(busy);
         fault::point("reply").await;
         let _ = outputs

@@ -1,24 +1,34 @@
 //! From a client's introduction to a caller.
 
 use std::cmp::Ordering;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use codexd_proto::PROTOCOL;
 use codexd_proto::api::{self, Hello, RootSource};
+use codexd_proto::{LONGEST_TIME, PROTOCOL};
 use tokio::net::unix::UCred;
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::Daemon;
 use crate::access::Profile;
 use crate::access::subjects::Grant;
+use crate::codex::Environment;
+use crate::error::OUT_OF_FILES;
 use crate::ids::{ConnectionId, Subject};
+use crate::process::conditions;
 use crate::process::peer::{self, Refusal};
-use crate::work::Core;
 use crate::work::callers::Caller;
 use crate::work::workspace::Source;
 
-pub fn admit(core: &Core, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
+pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
+    let core = &daemon.core;
+    // The person is let in, to see it and to stop the daemon.
+    if !hello.owner && conditions::is_short_of_files() {
+        return Err(Status::failed_precondition(OUT_OF_FILES));
+    }
     let tolerated = |refusal: &Refusal| {
         *refusal == Refusal::Sandboxed && core.settings.allow_other_pid_namespaces
     };
@@ -61,6 +71,11 @@ pub fn admit(core: &Core, hello: Hello, peer: Option<UCred>) -> Result<Caller, S
         None => asked.unwrap_or(Profile::Standard),
     };
     let variables: Vec<_> = hello.environment.into_iter().map(|v| (v.name, v.value)).collect();
+    let environment = Environment::from(variables);
+    if hello.can_replace && refusal.is_none() && daemon.should_yield_to(&environment) {
+        tracing::info!("a client with fewer limits is to start a daemon in place of this one");
+        return Err(Status::aborted(std::process::id().to_string()));
+    }
     Ok(Caller {
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
@@ -69,12 +84,15 @@ pub fn admit(core: &Core, hello: Hello, peer: Option<UCred>) -> Result<Caller, S
         grant,
         profile,
         owner: hello.owner,
-        environment: Arc::new(variables.into()),
+        environment: Arc::new(environment),
+        daemon_program: OsString::from_vec(hello.daemon_program).into(),
         roots: hello.roots.into_iter().map(Into::into).collect(),
         root_source,
         tool_sets: hello.tool_sets,
         dotted_names: hello.dotted_names,
-        cancel_after: hello.cancel_after_ms.map(Duration::from_millis),
+        cancel_after: hello
+            .cancel_after_ms
+            .map(|wait| Duration::from_millis(wait).min(LONGEST_TIME)),
         connected_at: Instant::now(),
     })
 }

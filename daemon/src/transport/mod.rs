@@ -55,7 +55,7 @@ impl Codexd for Service {
         request: Request<Hello>,
     ) -> Result<Response<Self::ConnectStream>, Status> {
         let (daemon, peer) = (self.0.clone(), peer(&request));
-        let caller = Arc::new(hello::admit(&daemon.core, request.into_inner(), peer)?);
+        let caller = Arc::new(hello::admit(&daemon, request.into_inner(), peer)?);
         daemon.core.callers.arrive(caller.clone());
         let (notices, stream) = mpsc::channel(2);
         tokio::spawn(async move {

@@ -2,6 +2,7 @@
 
 mod activity;
 pub mod callers;
+mod disk_usage;
 mod notify;
 pub mod occupant;
 pub mod revised;
@@ -22,6 +23,7 @@ use crate::codex::pool::Pool;
 use crate::codex::supervisor::Supervisor;
 use crate::codex::turn::{self, Halt, Turn};
 use crate::error::{Code, Result};
+use crate::git::Shadows;
 use crate::ids::WorkId;
 use crate::settings::Settings;
 use crate::store::Store;
@@ -34,6 +36,7 @@ pub struct Core {
     pub store: Store,
     pub supervisor: Arc<Supervisor>,
     pub pool: Arc<Pool>,
+    pub shadows: Shadows,
     pub callers: Callers,
     pub writers: Writers,
     pub stopping: CancellationToken,

@@ -9,6 +9,7 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use super::Core;
+use crate::process::helper::Helper;
 use crate::settings::from_home;
 use crate::text;
 
@@ -24,11 +25,12 @@ impl Core {
         command
             .env("CODEXD_EVENT", event.to_string())
             .env("XDG_RUNTIME_DIR", codexd_proto::service::runtime_directory());
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let (stopping, program) = (self.stopping.clone(), program.clone());
         self.activity.spawn(async move {
             let Some(_turn) = stopping.run_until_cancelled(AT_ONCE.acquire()).await else { return };
-            match stopping.run_until_cancelled(timeout(PATIENCE, command.status())).await {
+            let run = async { Helper::spawn(&mut command)?.wait().await };
+            match stopping.run_until_cancelled(timeout(PATIENCE, run)).await {
                 Some(Ok(Ok(status))) if !status.success() => {
                     tracing::warn!("notify: {program}: {status}")
                 }

@@ -3,4 +3,5 @@
 pub mod lease;
 pub mod managed;
 pub mod receipt;
+pub mod steps;
 pub mod turnstile;

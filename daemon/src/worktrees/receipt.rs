@@ -33,6 +33,9 @@ pub struct Receipt {
     pub last_error: Option<Error>,
     /// The call that began the latest step, which goes on with it when it is sent again.
     pub request_id: Option<RequestId>,
+    /// That of the caller who made it, for its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub umask: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -130,7 +133,7 @@ mod tests {
             let mut receipt = Receipt {
                 state: State::Planned, path: "/w".into(), source: "/s".into(), branch: "b".into(), head_oid: Oid("0".into()),
                 holder: Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 },
-                lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, head,
+                lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, umask: None, head,
             };
             for (event, pause) in steps {
                 now += Duration::from_secs(pause);

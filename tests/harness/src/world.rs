@@ -142,6 +142,14 @@ impl World {
         processes::within(self.root.path())
     }
 
+    /// As a power cut does, so that no process sees another go.
+    pub fn kill_all(&self) {
+        self.processes().iter().for_each(|process| process.signal(Signal::STOP));
+        until("the world is empty", || {
+            self.processes().iter().inspect(|p| p.signal(Signal::KILL)).count() == 0
+        });
+    }
+
     /// Those whose command line has `text` in it.
     pub fn running(&self, text: &str) -> Vec<Process> {
         self.processes().into_iter().filter(|process| process.command.contains(text)).collect()
@@ -168,9 +176,7 @@ impl Drop for World {
     fn drop(&mut self) {
         let stopped = (!thread::panicking()).then(|| self.ctl(&["stop"]));
         let left = self.processes();
-        until("the world is empty", || {
-            self.processes().iter().inspect(|p| p.signal(Signal::KILL)).count() == 0
-        });
+        self.kill_all();
         match stopped {
             Some(stopped) => {
                 assert!(matches!(stopped.status.code(), Some(0 | 3)), "{stopped:?}");

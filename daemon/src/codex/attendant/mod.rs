@@ -30,6 +30,7 @@ use crate::codex::turn::Turn;
 use crate::fault;
 use crate::ids::WorkId;
 use crate::process::ProcessTable;
+use crate::process::conditions::USUAL_UMASK;
 use crate::process::link::{self, Link};
 use crate::process::sweep::{self, Method, Remains};
 use crate::time::{Backoff, if_some};
@@ -207,8 +208,9 @@ impl Attendant {
     fn write_last_messages(&mut self) {
         for turn in self.listener.tracks.values_mut().map(|track| &mut track.turn) {
             if let Some((path, answer)) = turn.last_message_file.as_ref().zip(turn.answer.as_ref())
-                && let Err(error) =
-                    tokio::task::block_in_place(|| last_message::write(path, answer))
+                && let Err(error) = tokio::task::block_in_place(|| {
+                    last_message::write(path, answer, turn.umask.unwrap_or(USUAL_UMASK))
+                })
             {
                 turn.warnings.push(format!("output_last_message was not written: {error}"));
             }

@@ -22,6 +22,7 @@ impl Diff {
     pub fn of(work: &Work, meta: &mut Meta) -> Self {
         let sections = patch::sections(&work.patch);
         meta.context_summary = Some(Summary::of(&sections));
+        meta.diff_note = work.note.map(str::to_owned);
         if sections.is_empty() {
             return Self::default();
         }

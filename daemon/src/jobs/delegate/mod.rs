@@ -1,33 +1,34 @@
 //! Delegates: Codex works in a copy of the user's tree, and the job's result is a patch.
 
+pub mod apply;
 mod diff;
+pub mod lineage;
 pub mod tidy;
 
 use std::path::{Component, Path, PathBuf};
 
 use codexd_proto::Home;
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::diff::Diff;
+use self::lineage::Lineage;
+use self::tidy::Thoroughness;
 use super::answer::frame;
 use super::record::JOBS;
 use crate::codex::Environment;
 use crate::codex::seal::Writable;
 use crate::error::{Code, Context, Error, Result};
-use crate::git::apply::Patch;
+use crate::git::merge::Patch;
 use crate::git::slot::{self, Slot};
 use crate::git::{Oid, Omitted, Repository, Shadow};
 use crate::ids::{Subject, WorkId};
-use crate::settings::{MAX_DEADLINE, Settings};
-use crate::store::expiry::{Due, Kind};
+use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
 use crate::work::Core;
-use crate::{disk, text, time};
+use crate::{disk, text};
 
 /// By the id of their job, which removes them.
 pub const PATCHES: Table<Bytes> = Table::new("patches");
-pub const LINEAGES: Table<Lineage> = Table::new("lineages");
 
 const TASK: &str = "\
 Another coding agent or its user has given you the task below. You work in a private copy of their \
@@ -39,6 +40,11 @@ files, and read them if you were not given them. Nobody can answer questions \
 while you work, so state your assumptions and go on. Run the tests that bear on your change if you \
 can. In `summary`, say what you did, and what you did not do or could not check. Leave any list \
 empty that you have nothing for.";
+
+const AFTER_APPLIED: &str =
+    "The earlier job's patch was applied, so this one has only what has changed since then.";
+const UNDOES_UNAPPLIED: &str = "This follow-up undoes the earlier job's patch, which was not \
+applied. If you apply that one after all, apply this one too.";
 
 /// What a delegate and its follow-ups have in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,17 +60,6 @@ pub struct Delegation {
     head: Option<Oid>,
 }
 
-/// How a delegation's tree has changed from job to job.
-#[derive(Serialize, Deserialize)]
-pub struct Lineage {
-    shadow: PathBuf,
-    /// The base, and then each job's result.
-    trees: Vec<Oid>,
-    /// The last of them that the user's tree has had.
-    applied: usize,
-    expires_at: Timestamp,
-}
-
 /// A job's patch.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Delivery {
@@ -77,7 +72,12 @@ pub struct Delivery {
 /// What a job has made.
 pub struct Work {
     tree: Oid,
+    /// From what the user has applied so far.
     patch: Vec<u8>,
+    /// How the patch stands to those of the earlier jobs, where it could mislead by itself.
+    note: Option<&'static str>,
+    /// Keeps the tree until that is on record.
+    _shadow: Shadow,
 }
 
 /// What a worktree has beside the user's files, and what it lacks.
@@ -129,9 +129,18 @@ impl Delegation {
         subject: &Subject,
         repository: &Repository,
         workspace: &Path,
-    ) -> Result<(Self, Contents)> {
-        let shadow = Shadow::of(&core.home, subject, repository)?;
-        let snapshot = shadow.snapshot(repository).await?;
+    ) -> Result<(Self, Contents, Shadow)> {
+        let take = async || {
+            let shadow = core.shadows.of(subject, repository).await?;
+            shadow.snapshot(repository, core.shadows.room()).await.map(|taken| (shadow, taken))
+        };
+        let (shadow, snapshot) = match take().await {
+            Err(error) if error.code == Code::DiskFull => {
+                tidy::run(core, Thoroughness::Copies).await?;
+                take().await
+            }
+            taken => taken,
+        }?;
         let contents =
             Contents::new(&core.settings, &repository.top, snapshot.files.iter(), snapshot.omitted);
         let delegation = Self {
@@ -142,7 +151,7 @@ impl Delegation {
                 contents.dependencies.clone(),
             ),
             id,
-            shadow: shadow.directory,
+            shadow: shadow.directory.clone(),
             subdirectory: workspace
                 .strip_prefix(&repository.top)
                 .unwrap_or(Path::new(""))
@@ -150,7 +159,7 @@ impl Delegation {
             base: snapshot.tree,
             head: repository.head.clone(),
         };
-        Ok((delegation, contents))
+        Ok((delegation, contents, shadow))
     }
 
     pub fn writable(&self) -> Writable {
@@ -163,20 +172,14 @@ impl Delegation {
 
     /// Fills the worktree with the base, or with what the last job has made of it.
     pub async fn prepare(&self, core: &Core, environment: &Environment) -> Result<()> {
-        let (shadow, trees) = (self.shadow(core, environment)?, self.lineage(&core.store)?.trees);
-        let fill = || {
-            self.slot.fill(
-                &shadow,
-                trees.last().unwrap_or(&self.base),
-                &self.base,
-                self.head.as_ref(),
-            )
-        };
-        if fill().await.is_ok() {
+        let shadow = self.shadow(core, environment).await?;
+        let lineage = Lineage::load(&core.store, &self.id)?;
+        let fill = |parent| self.slot.fill(&shadow, lineage.latest(), &self.base, parent);
+        if fill(self.head.as_ref()).await.is_ok() {
             return Ok(());
         }
         self.restore_objects(&shadow, environment).await?;
-        self.slot.fill(&shadow, trees.last().unwrap_or(&self.base), &self.base, None).await
+        fill(None).await
     }
 
     /// The work so far, and words on what its patch leaves out. If no patch can be made, the
@@ -188,10 +191,12 @@ impl Delegation {
         environment: &Environment,
     ) -> Result<(Work, Vec<String>)> {
         let collect = async {
-            let shadow = self.shadow(core, environment)?;
+            let shadow = self.shadow(core, environment).await?;
+            let lineage = Lineage::load(&core.store, &self.id)?;
+            let start = lineage.start_of(lineage.trees.len());
             let attempt = async || {
                 let found = self.slot.collect(&shadow).await?;
-                shadow.patch(&self.base, &found.tree).await.map(|patch| (found, patch))
+                shadow.patch(&lineage.trees[start], &found.tree).await.map(|patch| (found, patch))
             };
             let (found, patch) = match attempt().await {
                 Err(_) if self.restore_objects(&shadow, environment).await.is_ok() => {
@@ -212,7 +217,12 @@ impl Delegation {
             let warnings = lists.map(|(what, paths)| {
                 format!("The patch leaves out {what}: {}.", text::some_of(&paths))
             });
-            Ok((Work { tree: found.tree, patch }, warnings.collect()))
+            let note = match (patch.is_empty(), start) {
+                (true, _) if found.tree != *lineage.latest() => Some(UNDOES_UNAPPLIED),
+                (false, 1..) => Some(AFTER_APPLIED),
+                _ => None,
+            };
+            Ok((Work { tree: found.tree, patch, note, _shadow: shadow }, warnings.collect()))
         };
         collect.await.map_err(|error: Error| {
             let place = core.home.kept().join(job.as_ref());
@@ -233,7 +243,7 @@ impl Delegation {
         environment: &Environment,
         is_clean: bool,
     ) -> Result<()> {
-        let shadow = self.shadow(core, environment)?;
+        let shadow = self.shadow(core, environment).await?;
         if is_clean { self.slot.free(&shadow).await } else { self.slot.discard(&shadow).await }
     }
 
@@ -244,12 +254,24 @@ impl Delegation {
         environment: &Environment,
         delivery: Delivery,
     ) -> Result<Patch> {
-        let Lineage { trees, applied, .. } = self.lineage(&core.store)?;
-        let tree = |step: usize| {
-            trees.get(step).ok_or_else(|| Error::internal("The job's tree is not on record."))
+        let shadow = self.shadow(core, environment).await?;
+        let lineage = Lineage::load(&core.store, &self.id)?;
+        let result = lineage.trees.get(delivery.step);
+        let result = result.ok_or_else(|| Error::internal("The job's tree is not on record."))?;
+        Patch::between(shadow, &lineage.trees[lineage.start_of(delivery.step)], result).await
+    }
+
+    pub fn add_job(&self, txn: &Txn, settings: &Settings, job: &WorkId) -> Result<()> {
+        let mut lineage = match *job == self.id {
+            true => Lineage::new(self.shadow.clone(), self.base.clone()),
+            false => Lineage::load(txn, &self.id)?,
         };
-        let (applied, result) = (tree(applied.min(delivery.step))?, tree(delivery.step)?);
-        Patch::between(self.shadow(core, environment)?, &self.base, applied, result).await
+        lineage.add_job(job);
+        lineage.save(txn, settings, &self.id)
+    }
+
+    pub fn remove_job(&self, txn: &Txn, job: &WorkId) -> Result<()> {
+        Lineage::load(txn, &self.id).map_or(Ok(()), |it| it.remove_job(txn, &self.id, job))
     }
 
     pub fn record_work(
@@ -260,32 +282,18 @@ impl Delegation {
         work: &Work,
     ) -> Result<Delivery> {
         txn.put_bytes(PATCHES, job, &work.patch)?;
-        let step = self.update(txn, settings, |lineage| {
-            lineage.trees.push(work.tree.clone());
-            lineage.trees.len() - 1
-        })?;
+        let mut lineage = Lineage::load(txn, &self.id)?;
+        let step = lineage.trees.len();
+        lineage.trees.push(work.tree.clone());
+        lineage.save(txn, settings, &self.id)?;
         Ok(Delivery { step, is_outstanding: !work.patch.is_empty() })
     }
 
-    pub fn record_applied(&self, txn: &Txn, settings: &Settings, delivery: Delivery) -> Result<()> {
-        self.update(txn, settings, |lineage| lineage.applied = lineage.applied.max(delivery.step))
-    }
-
-    /// Also keeps the lineage for as long as a job that is accepted now can be kept.
-    pub fn update<T>(
-        &self,
-        txn: &Txn,
-        settings: &Settings,
-        change: impl FnOnce(&mut Lineage) -> T,
-    ) -> Result<T> {
-        let mut lineage = self.lineage(txn)?;
-        let due = |at| Due::new(at, Kind::Lineage, &self.id);
-        due(lineage.expires_at).cancel(txn)?;
-        lineage.expires_at =
-            time::now() + MAX_DEADLINE + settings.keep_unread_jobs + settings.keep_jobs;
-        due(lineage.expires_at).schedule(txn)?;
-        let changed = change(&mut lineage);
-        txn.put(LINEAGES, &self.id, &lineage).map(|()| changed)
+    fn record_applied(&self, txn: &Txn, settings: &Settings, delivery: Delivery) -> Result<()> {
+        // Without a lineage no later patch can follow this one.
+        let Ok(mut lineage) = Lineage::load(txn, &self.id) else { return Ok(()) };
+        lineage.mark_applied(delivery.step);
+        lineage.save(txn, settings, &self.id)
     }
 
     /// The repository may have lost objects that were borrowed. Its files can bring them back.
@@ -296,17 +304,8 @@ impl Delegation {
             .map(drop)
     }
 
-    fn lineage(&self, store: &impl Read) -> Result<Lineage> {
-        Ok(store.get(LINEAGES, &self.id)?.unwrap_or_else(|| Lineage {
-            shadow: self.shadow.clone(),
-            trees: vec![self.base.clone()],
-            applied: 0,
-            expires_at: time::now(),
-        }))
-    }
-
-    fn shadow(&self, core: &Core, environment: &Environment) -> Result<Shadow> {
-        Shadow::at(&core.home, &self.shadow, environment)
+    async fn shadow(&self, core: &Core, environment: &Environment) -> Result<Shadow> {
+        core.shadows.at(&self.shadow, environment).await
     }
 }
 

@@ -1,58 +1,130 @@
-//! Deleting the snapshots and worktrees that nothing needs any more.
+//! Giving back the room of snapshots and copies, and keeping them to their budget.
 
-use std::fs;
+use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::LINEAGES;
-use crate::codex::Environment;
+use tokio::time::{sleep, timeout};
+
+use super::lineage::LINEAGES;
 use crate::disk;
 use crate::error::Result;
-use crate::git::Shadow;
-use crate::jobs::record::{Job, UNFINISHED};
+use crate::ids::WorkId;
+use crate::jobs::record::UNFINISHED;
 use crate::store::Read;
 use crate::work::Core;
 
-/// Now, and then once a day.
+/// Tidying waits for a pause of this length in the work, but no longer than `LONGEST_WAIT`.
+const LULL: Duration = Duration::from_secs(1);
+const LONGEST_WAIT: Duration = Duration::from_secs(20);
+const DAY: Duration = Duration::from_hours(24);
+
+/// What goes. Each has all that the one before has.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Thoroughness {
+    /// What nothing refers to, and the spare copies of a repository that has long had no job.
+    Garbage,
+    /// All that only makes the next job faster.
+    Copies,
+    /// The snapshots of delegates with nothing left to apply, which a follow-up would need.
+    Snapshots,
+}
+
+/// Now, after snapshots are taken or jobs deleted, and once a day.
 pub fn start(core: Arc<Core>) {
-    let entries = |directory| {
-        Vec::from_iter(
-            fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()),
-        )
-    };
     // Listed before this daemon has made any.
-    let leftovers = entries(core.home.scratch());
+    let leftovers = disk::entries(&core.home.scratch());
     tokio::task::spawn_blocking(move || leftovers.iter().for_each(|path| _ = disk::remove(path)));
+    let (mut lineages, mut uses) = (core.store.commits_to(LINEAGES), core.shadows.uses());
     tokio::spawn(async move {
         loop {
-            for shadow in entries(core.home.shadows()) {
-                let _busy = core.activity.begin();
-                if let Some(Err(error)) =
-                    core.stopping.run_until_cancelled(tidy(&core, &shadow)).await
-                {
-                    tracing::warn!("tidying {}: {error}", shadow.display());
-                }
+            let busy = core.activity.begin();
+            if let Some(Err(error)) = core.stopping.run_until_cancelled(keep_to_budget(&core)).await
+            {
+                tracing::warn!("tidying: {error}");
             }
-            tokio::time::sleep(Duration::from_hours(24)).await;
+            drop(busy);
+            let mut change = async || {
+                tokio::select! {
+                    _ = lineages.changed() => {}
+                    _ = uses.changed() => {}
+                }
+            };
+            tokio::select! {
+                () = change() => {}
+                () = sleep(DAY) => {}
+            }
+            let lull = async { while timeout(LULL, change()).await.is_ok() {} };
+            let _ = timeout(LONGEST_WAIT, lull).await;
         }
     });
 }
 
-async fn tidy(core: &Core, directory: &Path) -> Result<()> {
-    let shadow = Shadow::at(&core.home, directory, &Environment::own())?;
-    let is_in_use = |name: &str| {
-        let uses = |job: &Job| job.delegation.as_ref().is_some_and(|d| d.id.0 == name);
-        core.store
-            .every(UNFINISHED)
-            .map_or(true, |all| all.iter().any(|unfinished| uses(&unfinished.job)))
-    };
-    shadow.discard_abandoned(is_in_use).await?;
-    let lineages =
-        core.store.every(LINEAGES)?.into_iter().filter(|lineage| lineage.shadow == directory);
-    let trees: Vec<_> = lineages.flat_map(|lineage| lineage.trees).collect();
-    if shadow.unused_for() < core.settings.keep_jobs.max(Duration::from_hours(1)) {
-        return shadow.prune(&trees).await;
+async fn keep_to_budget(core: &Core) -> Result<()> {
+    let is_over = async || core.disk_usage().await.map(|usage| usage.is_over_budget());
+    run(core, Thoroughness::Garbage).await?;
+    let mut is_over_budget = is_over().await?;
+    if is_over_budget {
+        run(core, Thoroughness::Copies).await?;
+        is_over_budget = is_over().await?;
     }
-    shadow.discard(&if trees.is_empty() { directory.to_owned() } else { shadow.slots() }).await
+    while is_over_budget && forget_settled(core, |count| count.div_ceil(4)).await? > 0 {
+        run(core, Thoroughness::Copies).await?;
+        is_over_budget = is_over().await?;
+    }
+    core.shadows.set_over_budget(is_over_budget);
+    Ok(())
+}
+
+/// Passes over a repository whose snapshots are in use at the moment.
+pub async fn run(core: &Core, thoroughness: Thoroughness) -> Result<()> {
+    if thoroughness == Thoroughness::Snapshots {
+        forget_settled(core, |count| count).await?;
+    }
+    for directory in disk::entries(&core.home.shadows()) {
+        if let Err(error) = tidy(core, &directory, thoroughness).await {
+            tracing::warn!("tidying {}: {error}", directory.display());
+        }
+    }
+    Ok(())
+}
+
+async fn tidy(core: &Core, directory: &Path, thoroughness: Thoroughness) -> Result<()> {
+    let Some(shadow) = core.shadows.alone(directory)? else { return Ok(()) };
+    let (at_work, mut lineages) = (at_work(&core.store)?, core.store.every(LINEAGES)?);
+    lineages.retain(|lineage| lineage.shadow == directory);
+    let trees: Vec<_> = lineages.into_iter().flat_map(|lineage| lineage.trees).collect();
+    shadow.discard_abandoned(|name| at_work.contains(&WorkId(name.to_owned()))).await?;
+    let is_stale = shadow.unused_for() > core.settings.keep_jobs.max(Duration::from_hours(1));
+    if is_stale || thoroughness >= Thoroughness::Copies {
+        shadow.discard_spares().await?;
+        if trees.is_empty() && disk::entries(&shadow.slots()).is_empty() {
+            return shadow.discard(directory).await;
+        }
+    }
+    shadow.prune(trees).await
+}
+
+/// Deletes the oldest lineages that have nothing left to apply, as many as `how_many` says of their
+/// count. Returns that number.
+async fn forget_settled(core: &Core, how_many: fn(usize) -> usize) -> Result<usize> {
+    let forgotten = core.store.write(move |txn| {
+        let (at_work, mut settled) = (at_work(txn)?, Vec::new());
+        for (id, lineage) in txn.entries(LINEAGES)? {
+            let id = WorkId(id);
+            let lineage = lineage.ok().filter(|it| it.is_settled() && !at_work.contains(&id));
+            settled.extend(lineage.map(|lineage| (id, lineage)));
+        }
+        settled.sort_by_key(|(_, lineage)| lineage.expires_at);
+        settled.truncate(how_many(settled.len()));
+        settled.iter().try_for_each(|(id, lineage)| lineage.delete(txn, id)).map(|()| settled.len())
+    });
+    forgotten.await
+}
+
+/// The delegations that have an unfinished job.
+fn at_work(store: &impl Read) -> Result<HashSet<WorkId>> {
+    let jobs = store.every(UNFINISHED)?.into_iter();
+    Ok(jobs.filter_map(|unfinished| Some(unfinished.job.delegation?.id)).collect())
 }

@@ -193,7 +193,10 @@ impl Run {
             return Ok(());
         }
         match self.prompt_to_send().await {
-            Ok(prompt) => launched.start(&self.job, &prompt),
+            Ok(prompt) => {
+                fault::point("turn committed").await;
+                launched.start(&self.job, &prompt);
+            }
             // An earlier daemon may have sent it, and then the keeper has Codex's answer.
             Err(error) => match timeout(INTERRUPT_GRACE, launched.turn.wait_for(has_it)).await {
                 Ok(Ok(_)) => {}
@@ -235,7 +238,6 @@ impl Run {
     }
 
     async fn follow(&mut self, launched: &mut Launched) -> Outcome {
-        fault::point("turn committed").await;
         if let Err(error) = self.start(launched).await {
             return Outcome::unstarted(&self.job, error);
         }

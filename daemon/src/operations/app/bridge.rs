@@ -6,13 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::paths;
 use super::scope::{Known, Scope};
 use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, roots};
 use crate::codex::methods::{self, Risk};
 use crate::error::Result;
 use crate::ids::ThreadId;
-use crate::json::{entries, members};
+use crate::json::{self, entries, members};
 use crate::operations::Call;
 use crate::threads::record::Setup;
 
@@ -62,7 +63,9 @@ impl Plan {
         if !need.is_beyond(call.caller.profile) {
             let texts = members(&params["input"]).filter_map(|part| part["text"].as_str());
             call.core().check_prompt(&texts.collect::<String>())?;
-            check_references(call, &scope, &params, &mut need).await?;
+            check_other_threads(call, &scope, &params).await?;
+            let paths = paths::resolve(method, &mut params, &scope.workspace)?;
+            check_paths(call, &scope, &paths, &mut need)?;
             let thread = match &id {
                 Some(id) => Some(scope.thread(call, id).await?),
                 None => None,
@@ -72,7 +75,7 @@ impl Plan {
                 need.and(floor.unwrap_or(Standard).min(Standard), "Clearing this thread's Goal");
             }
             if PER_DIRECTORY.contains(&method) && members(&params["cwds"]).next().is_none() {
-                params["cwds"] = json!([scope.workspace]);
+                json::set(&mut params, "cwds", [&scope.workspace]);
             }
             if takes_setup(method) {
                 let mut own = if methods::risk(method) == Risk::WorkspaceWrite {
@@ -100,7 +103,7 @@ impl Plan {
                     .writing(setup.iter().flat_map(Setup::writes).chain([cwd]))
                     .working_on(id.clone());
             } else {
-                need = need.writing(native_writes(&scope, method, &params));
+                need = need.writing(native_writes(&scope, method, paths));
             }
         }
         Ok((Self { method: method.to_owned(), params, scope, thread: id, setup }, need))
@@ -114,56 +117,42 @@ pub fn stops_goal(method: &str, params: &Value) -> bool {
 
 /// Each path that a method which can change files is given. One that runs commands, or that names
 /// no path and could mean the project, counts as writing in the workspace too.
-fn native_writes(scope: &Scope, method: &str, params: &Value) -> Vec<PathBuf> {
+fn native_writes(scope: &Scope, method: &str, paths: Vec<(String, PathBuf)>) -> Vec<PathBuf> {
     let risk = methods::risk(method);
     if matches!(risk, Risk::ReadOnly | Risk::WorkspaceWrite) {
         return Vec::new();
     }
-    let is_path = |name: &str| {
-        name != "sourcePath" && (name.ends_with("Path") || matches!(name, "path" | "cwd"))
-    };
-    let named = entries(params)
-        .filter(|(name, _)| is_path(name) && *name != "keyPath")
-        .map(|(_, path)| path);
-    let named =
-        named.chain(members(&params["sandboxPolicy"]["writableRoots"])).filter_map(Value::as_str);
-    let is_in_project = risk == Risk::FullShell && params["cwd"].is_null()
+    let is_in_project = risk == Risk::FullShell && paths.iter().all(|(name, _)| name != "cwd")
         || method == "externalAgentConfig/import";
-    named
-        .chain(is_in_project.then_some(""))
-        .filter_map(|path| roots::resolve(&scope.workspace.join(path)))
-        .collect()
+    let written = paths.into_iter().filter(|(name, _)| name != "sourcePath");
+    written.map(|(_, path)| path).chain(is_in_project.then(|| scope.workspace.clone())).collect()
 }
 
 fn takes_setup(method: &str) -> bool {
     WORK.contains(&method) || matches!(method, "thread/start" | "thread/resume" | "thread/fork")
 }
 
-/// Checks the other threads and the paths that parameters name.
-async fn check_references(
-    call: &Call,
-    scope: &Scope,
-    params: &Value,
-    need: &mut Need,
-) -> Result<()> {
-    for (name, value) in entries(params) {
-        if let Some(other) =
-            ThreadId::deserialize(value).ok().filter(|_| name.ends_with("ThreadId"))
-        {
+async fn check_other_threads(call: &Call, scope: &Scope, params: &Value) -> Result<()> {
+    for (_, id) in entries(params).filter(|(name, _)| name.ends_with("ThreadId")) {
+        if let Ok(other) = ThreadId::deserialize(id) {
             scope.thread(call, &other).await?;
         }
-        let paths = members(value).chain([value]).filter_map(Value::as_str);
-        for path in paths.filter(|_| matches!(name.as_str(), "path" | "cwd" | "cwds" | "roots")) {
-            let real =
-                call.granted(roots::resolve(&scope.workspace.join(path)).unwrap_or_default())?;
-            let state = call.core().home.state.canonicalize().unwrap_or_default();
-            if name == "path"
-                && [&scope.program.codex_home, &state]
-                    .iter()
-                    .any(|private| real.starts_with(private))
-            {
-                need.and(Full, "Reading the files of Codex or codexd");
-            }
+    }
+    Ok(())
+}
+
+fn check_paths(
+    call: &Call,
+    scope: &Scope,
+    paths: &[(String, PathBuf)],
+    need: &mut Need,
+) -> Result<()> {
+    let state = roots::resolve(&call.core().home.state, "codexd's state directory")?;
+    let codex_home = roots::resolve(&scope.program.codex_home, "CODEX_HOME")?;
+    for (name, path) in paths {
+        call.granted(path.clone())?;
+        if name == "path" && [&codex_home, &state].iter().any(|private| path.starts_with(private)) {
+            need.and(Full, "Reading the files of Codex or codexd");
         }
     }
     Ok(())

@@ -13,6 +13,7 @@ use crate::access::Need;
 use crate::codex::catalog::{Catalog, DIRECTIONS, Method, Methods};
 use crate::codex::methods;
 use crate::error::{Code, Error, Result};
+use crate::json;
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 
@@ -211,7 +212,7 @@ fn params_schema(all: &Methods, method: &Method) -> Value {
     let mut arguments = all.arguments_schema(method);
     let mut schema =
         arguments["properties"].get("params").cloned().unwrap_or(json!({"type": "null"}));
-    schema["$defs"] = arguments["$defs"].take();
+    json::set(&mut schema, "$defs", arguments["$defs"].take());
     schema
 }
 

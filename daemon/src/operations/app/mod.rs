@@ -6,6 +6,7 @@ mod follow;
 mod mapped;
 pub mod methods;
 pub mod native;
+mod paths;
 mod recent;
 mod release;
 mod reply;

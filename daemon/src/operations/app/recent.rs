@@ -80,7 +80,9 @@ impl Operation for Recent {
                 json!({"limit": 1, "sortDirection": "desc", "cursor": cursor}),
             )
             .await?;
-            if let Some(mut entry) = page["data"].get_mut(0).map(Value::take) {
+            if let Some(mut entry) =
+                page["data"].get_mut(0).map(Value::take).filter(Value::is_object)
+            {
                 let is_cut = shrink(&mut entry, bounds);
                 let (item, is_new_turn) = (&entry["item"], !turns.contains(&entry["turnId"]));
                 let text = item["text"].as_str().or(item["content"][0]["text"].as_str());

@@ -32,13 +32,12 @@ impl Plan {
             || ONCE.contains(&&*method)
             || STOPS.contains(&&*method)
             || method == "thread/resume";
-        let is_about_all = self.thread.is_none() && !call.caller.owner;
         let mut reply = match is_repeatable {
             true => self.send(call).await?,
             // A thread that was started and never reported has left no trace.
             false => call.once(method == "thread/start", self.send(call)).await?,
         };
-        if is_about_all {
+        if !call.caller.owner {
             reply::hide_foreign(call, &claimant, &mut reply);
         }
         reply::check_size(call, &method, &params, &reply).map(|()| reply)

@@ -37,6 +37,7 @@ pub async fn build(
         return Err(Code::InvalidArguments
             .error("A thread is named by its threadId here, not by a path or a history."));
     }
+    check_types(params)?;
     let cwd = match (params.remove("cwd"), &base) {
         (Some(cwd), _) => directory.join(cwd.as_str().unwrap_or_default()),
         (None, Some(base)) => base.cwd.clone(),
@@ -87,7 +88,6 @@ pub async fn build(
         need.and(if reviewer == "user" { ReadOnly } else { Full }, "An automatic reviewer");
         setup.reviewer = reviewer;
     }
-    let is_in = |list: &str, name: &str| list.split_whitespace().any(|listed| listed == name);
     for (name, value) in &*params {
         let keys = if name == "config" {
             unharmless(value, "")
@@ -120,9 +120,36 @@ pub async fn build(
     Ok((setup, need.max(call.need_to_enter(&cwd).await)))
 }
 
+/// Codex's schema of one method says nothing of the parameters that it lacks, and a setup takes
+/// them from any.
+fn check_types(params: &Map<String, Value>) -> Result<()> {
+    for (name, value) in params {
+        let (fits, kind) = match name.as_str() {
+            "config" | "sandboxPolicy" => (value.is_object(), "an object"),
+            "ephemeral" => (value.is_boolean(), "true or false"),
+            "approvalPolicy" => (value.is_string() || value.is_object(), "a string or an object"),
+            "cwd" | "sandbox" | "permissions" | "approvalsReviewer" | "modelProvider" => {
+                (value.is_string(), "a string")
+            }
+            name if is_in(LASTING, name) => (value.is_string(), "a string"),
+            _ => continue,
+        };
+        if !fits {
+            return Err(Code::InvalidArguments
+                .error(format_args!("Invalid arguments: {name} must be {kind}."))
+                .detail("field", name));
+        }
+    }
+    Ok(())
+}
+
+fn is_in(list: &str, name: &str) -> bool {
+    list.split_whitespace().any(|listed| listed == name)
+}
+
 fn needs_of(policy: &Value) -> Profile {
-    let is_plain =
-        policy["networkAccess"] != true && members(&policy["writableRoots"]).next().is_none();
+    let is_plain = matches!(policy["networkAccess"], Value::Null | Value::Bool(false))
+        && members(&policy["writableRoots"]).next().is_none();
     match policy["type"].as_str() {
         Some("readOnly") if is_plain => ReadOnly,
         Some("workspaceWrite") if is_plain => Standard,

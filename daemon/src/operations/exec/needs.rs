@@ -73,9 +73,14 @@ pub async fn of(call: &Call, start: &Start) -> Result<Need> {
         }
     }
     for (what, path) in places {
-        match roots::resolve(&path) {
-            Some(real) if call.granted(real.clone()).is_ok() && roots::contain(&call.roots().0, &real, &call.caller.environment).await => need.and(Standard, what),
-            _ => need.and(Full, format_args!("{what} outside this connection's workspaces (see --workspace), or in .git or .codex,")),
+        let is_inside = call.granted(path.clone()).is_ok()
+            && roots::contain(&call.roots().0, &path, &call.caller.environment).await;
+        if is_inside {
+            need.and(Standard, what);
+        } else {
+            let place =
+                "outside this connection's workspaces (see --workspace), or in .git or .codex,";
+            need.and(Full, format_args!("{what} {place}"));
         }
     }
     Ok(need)

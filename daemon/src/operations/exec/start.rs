@@ -87,7 +87,7 @@ impl Setup {
         resume: Option<&ThreadId>,
         prompt: Option<&str>,
     ) -> Result<Need> {
-        let (core, options) = (call.core(), std::mem::take(&mut self.options));
+        let (core, mut options) = (call.core(), std::mem::take(&mut self.options));
         if session::was_started(&core.store, &call.work_id())? {
             return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
         }
@@ -103,13 +103,14 @@ impl Setup {
         let cwd = call.granted(workspace::directory(&cwd, "options.cwd")?)?;
         let input = options.input(prompt);
         core.check_prompt(&input)?;
+        for directory in &mut options.add_dirs {
+            *directory = roots::resolve(&cwd.join(&directory), "options.add_dirs")?;
+        }
         let last_message = options.output_last_message.as_ref().map(|path| {
-            roots::resolve(&cwd.join(path))
-                .filter(|real| real.to_str().is_some() && !real.is_dir())
-                .ok_or_else(|| {
-                    Code::InvalidArguments
-                        .error("options.output_last_message does not name a file.")
-                })
+            let real = roots::resolve(&cwd.join(path), "options.output_last_message")?;
+            Some(real).filter(|real| !real.is_dir()).ok_or_else(|| {
+                Code::InvalidArguments.error("options.output_last_message does not name a file.")
+            })
         });
         let program = Program::locate(&core.settings, &call.caller.environment, &workspace.path)
             .map_err(|error| Code::ExecLaunchFailed.error(&error).detail("cause", error.code))?;

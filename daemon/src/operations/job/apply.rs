@@ -7,12 +7,11 @@ use super::{Which, result};
 use crate::access::{Need, Profile, roots};
 use crate::error::{Code, Error, Result};
 use crate::git::Repository;
-use crate::git::apply::Patch;
+use crate::git::merge::Patch;
+use crate::jobs::delegate::apply::Request;
 use crate::jobs::delegate::{Delegation, Delivery, PATCHES};
-use crate::jobs::record::Job;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::store::Read;
-use crate::{fault, time};
 
 const PAGE_BYTES: usize = 8 << 20;
 
@@ -43,7 +42,7 @@ impl Operation for Apply {
     type Output = Value;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {
-        let (delegation, _, patch) = self.patch(call).await?;
+        let (delegation, patch) = self.patch(call).await?;
         if self.check_only {
             return Ok(Need::new(Profile::ReadOnly, "A check"));
         }
@@ -60,33 +59,32 @@ impl Operation for Apply {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (core, _one_at_a_time) = (call.core(), call.daemon.jobs.applying.lock().await);
-        let (delegation, delivery, patch) = self.patch(call).await?;
-        let (top, id) = (delegation.slot.source.clone(), self.which.job_id);
-        let merged = patch.merge(&Repository::open(&call.caller.environment, &top).await?).await?;
-        let files: Vec<_> = merged.paths().map(|path| path.to_string_lossy()).collect();
+        let turn = call.daemon.applies.turn().await;
+        // A crash may have come between the apply and its reply.
+        if let Some(reply) = call.receipt().find(&call.core().store)? {
+            return Ok(reply);
+        }
+        let (delegation, patch) = self.patch(call).await?;
+        let (top, job) = (delegation.slot.source, self.which.job_id);
+        let repository = Repository::open(&call.caller.environment, &top).await?;
+        if repository.top != top {
+            return Err(Code::NotAGitRepo
+                .error(format_args!("{} is no longer the top of a repository.", top.display())));
+        }
+        let merged = patch.merge(&repository).await?;
+        let files: Vec<_> = merged.edits.iter().map(|edit| edit.path.to_string_lossy()).collect();
         let reply =
-            json!({"job_id": id, "applied": !self.check_only, "repository": top, "files": files});
+            json!({"job_id": job, "applied": !self.check_only, "repository": top, "files": files});
         if self.check_only {
             return Ok(reply);
         }
-        // If this call is sent again, it finds nothing left to change.
-        merged.write().await?;
-        fault::point("patch written").await;
-        let settings = core.settings.clone();
-        let recorded = core.store.insist(move |txn| {
-            delegation.record_applied(txn, &settings, delivery)?;
-            Job::update(txn, &id, |job| {
-                job.delivery.iter_mut().for_each(|delivery| delivery.is_outstanding = false);
-                job.expires_at = Some(time::now() + settings.keep_jobs);
-            })
-        });
-        recorded.await.map(|_| reply)
+        let (umask, receipt) = (call.caller.environment.umask(), call.receipt());
+        turn.apply(Request { job, top, merged, umask, receipt, reply }).await
     }
 }
 
 impl Apply {
-    async fn patch(&self, call: &Call) -> Result<(Delegation, Delivery, Patch)> {
+    async fn patch(&self, call: &Call) -> Result<(Delegation, Patch)> {
         let (delegation, delivery) = delivered(call, &self.which)?;
         let patch = delegation.patch(call.core(), &call.caller.environment, delivery).await;
         let advice = format!(
@@ -94,7 +92,7 @@ impl Apply {
             self.which.job_id
         );
         let patch = patch.map_err(|error| error.code.error(format_args!("{error} {advice}")))?;
-        Ok((delegation, delivery, patch))
+        Ok((delegation, patch))
     }
 }
 

@@ -12,12 +12,9 @@ use serde_json::{Value, json};
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::error::{Code, Result};
-use crate::git::linked::Lock;
 use crate::ids::RecordId;
-use crate::store::Txn;
 use crate::work::revised::Revised;
-use crate::worktrees::receipt::{Event, Receipt};
-use crate::{fault, time};
+use crate::worktrees::receipt::Receipt;
 
 pub fn entries() -> Vec<Entry> {
     let managed = [
@@ -74,11 +71,6 @@ fn load(call: &Call, id: &RecordId) -> Result<Receipt> {
     Receipt::load(&call.core().store, call.viewer(), id)
 }
 
-/// Whoever holds it is alone in changing receipts.
-async fn lock(call: &Call) -> Result<Lock> {
-    Lock::take(call.core().home.state.join("worktrees.lock")).await
-}
-
 fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
     if !call.core().settings.host_services {
         return Err(Code::HostServicesUnavailable.error(
@@ -101,42 +93,4 @@ fn require_source(receipt: &Receipt, workspace: &Path) -> Result<()> {
         "That plan is bound to {}. Pass that as workspace_root.",
         receipt.source.display()
     )))
-}
-
-/// Stores that a step has begun, before git is touched.
-async fn begin(call: &Call, receipt: Receipt, event: Event) -> Result<Receipt> {
-    let receipt =
-        Receipt { request_id: Some(call.request.clone()), ..receipt.after(event, time::now())? };
-    let begun = call.core().store.write(move |txn| receipt.save(txn).map(|()| receipt)).await;
-    fault::point("worktree step begun").await;
-    begun
-}
-
-/// Stores how the step went. `also` is part of a success.
-async fn end(
-    call: &Call,
-    receipt: Receipt,
-    outcome: Result<()>,
-    also: impl Fn(&Txn, &mut Receipt) -> Result<()> + Send + Sync + 'static,
-) -> Result<Receipt> {
-    fault::point("worktree step done").await;
-    let event = if outcome.is_ok() { Event::Succeed } else { Event::Fail };
-    let receipt = Receipt { last_error: outcome.err(), ..receipt.after(event, time::now())? };
-    let stored = call.core().store.insist(move |txn| {
-        let mut receipt = receipt.clone();
-        if event == Event::Succeed {
-            also(txn, &mut receipt)?;
-        }
-        receipt.save(txn).map(|()| receipt)
-    });
-    conclude(stored.await?)
-}
-
-fn conclude(receipt: Receipt) -> Result<Receipt> {
-    match receipt.last_error.clone() {
-        Some(error) => Err(error
-            .detail("managed_worktree_id", &receipt.head.id)
-            .detail("state", receipt.state)),
-        None => Ok(receipt),
-    }
 }

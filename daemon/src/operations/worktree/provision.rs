@@ -4,15 +4,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{begin, conclude, end, load, lock, require_consent, require_source};
+use super::{load, require_consent, require_source};
 use crate::access::{Need, roots};
 use crate::error::{Code, Result};
 use crate::git::Repository;
 use crate::ids::RecordId;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::work::revised::{Head, Revised};
-use crate::worktrees::lease::{Holder, Lease, Mode};
+use crate::worktrees::lease::{Holder, Lease};
 use crate::worktrees::receipt::{Event, PLAN_TIME, Receipt, State};
+use crate::worktrees::steps;
 
 /// Plan a git worktree on a new branch for another agent. It changes nothing in git, and holds for
 /// five minutes.
@@ -31,7 +32,7 @@ pub struct Plan {
     workspace_root: Option<PathBuf>,
 }
 
-/// Make a planned worktree, and take its lease. It also finishes one that a crash has interrupted.
+/// Make a planned worktree, and take its lease.
 #[derive(Deserialize, JsonSchema)]
 pub struct Perform {
     plan_id: RecordId,
@@ -58,7 +59,7 @@ impl Operation for Plan {
         let name = format!("{}-{}", source.top.file_name().unwrap_or_default().display(), head.id);
         let receipt = Receipt {
             state: State::Planned,
-            path: roots::resolve(parent).unwrap_or_else(|| parent.clone()).join(name),
+            path: roots::resolve(parent, "The directory for worktrees")?.join(name),
             source: source.top.clone(),
             branch: self.branch,
             head_oid: commit.ok_or_else(|| {
@@ -72,6 +73,7 @@ impl Operation for Plan {
             plan_expires_at: Some(head.created_at + PLAN_TIME),
             last_error: None,
             request_id: None,
+            umask: None,
             head,
         };
         check(call, &receipt, &source).await?;
@@ -91,36 +93,24 @@ impl Operation for Perform {
 
     async fn run(self, call: &Call) -> Result<Receipt> {
         require_consent(call, "confirm_provision", self.confirm_provision)?;
-        let lock = lock(call).await?;
+        let (core, environment) = (call.core(), &call.caller.environment);
+        let lock = steps::lock(core).await?;
         let mut receipt = load(call, &self.plan_id)?;
         require_source(&receipt, &call.project(self.workspace_root.as_deref())?)?;
-        let source = Repository::open(&call.caller.environment, &receipt.source).await?;
-        if receipt.request_id.as_ref() != Some(&call.request) {
+        // The caller may have seen it half made, before a new daemon finished it.
+        let was_finished_since = receipt.state == State::Active
+            && self.expected_revision > 1
+            && receipt.head.revision == self.expected_revision + 1;
+        if receipt.request_id.as_ref() != Some(&call.request) && !was_finished_since {
             receipt.head.expect(self.expected_revision)?;
             if receipt.state == State::Planned {
-                check(call, &receipt, &source).await?;
+                check(call, &receipt, &Repository::open(environment, &receipt.source).await?)
+                    .await?;
             }
-            receipt = begin(call, receipt, Event::Provision).await?;
+            receipt.umask = Some(environment.umask());
+            receipt = steps::begin(core, receipt, Event::Provision, &call.request).await?;
         }
-        if receipt.state != State::Provisioning {
-            return conclude(receipt);
-        }
-        let outcome = receipt.provision(&source, &lock).await;
-        let lease_it = |txn: &_, receipt: &mut Receipt| {
-            let lease = Lease {
-                parent_lease_id: Some(receipt.parent_lease_id.clone()),
-                branch: Some(receipt.branch.clone()),
-                mode: Mode::IsolatedWorktree,
-                ..Lease::new(
-                    Head::new(receipt.head.subject.clone()),
-                    receipt.path.clone(),
-                    receipt.holder.clone(),
-                )
-            };
-            receipt.lease_id = Some(lease.head.id.clone());
-            lease.save(txn)
-        };
-        end(call, receipt, outcome, lease_it).await
+        steps::finish(core, receipt, environment, &lock).await
     }
 }
 

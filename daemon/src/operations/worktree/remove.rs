@@ -5,14 +5,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ReadOne, begin, conclude, end, load, lock, require_consent};
+use super::{ReadOne, load, require_consent};
 use crate::access::{Need, Profile};
-use crate::error::{Code, Result};
-use crate::git::{Oid, Repository};
+use crate::error::Result;
+use crate::git::Oid;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::time;
-use crate::worktrees::managed::require_nothing_to_lose;
-use crate::worktrees::receipt::{Event, Receipt, State};
+use crate::worktrees::managed::head_has_moved;
+use crate::worktrees::receipt::{Event, Receipt};
+use crate::worktrees::steps;
 
 /// Plan the removal of a managed worktree in which nothing is uncommitted, leased or running. It
 /// changes nothing in git, and holds for five minutes.
@@ -33,8 +34,6 @@ pub struct Perform {
 
 /// A worktree that can go, and that nobody can enter meanwhile.
 struct Cleared {
-    /// Nothing if the repository itself has gone.
-    source: Option<Repository>,
     /// Nothing if the worktree is no longer at its path.
     head: Option<Oid>,
     _closed: Arc<PathBuf>,
@@ -47,7 +46,7 @@ impl Operation for Plan {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let _lock = lock(call).await?;
+        let _lock = steps::lock(call.core()).await?;
         let mut receipt =
             load(call, &self.which.managed_worktree_id)?.after(Event::PlanRemoval, time::now())?;
         receipt.head_oid = clear(call, &receipt).await?.head.unwrap_or(receipt.head_oid);
@@ -67,44 +66,26 @@ impl Operation for Perform {
 
     async fn run(self, call: &Call) -> Result<Receipt> {
         require_consent(call, "confirm_remove", self.confirm_remove)?;
-        let lock = lock(call).await?;
+        let (core, lock) = (call.core(), steps::lock(call.core()).await?);
         let mut receipt = load(call, &self.which.managed_worktree_id)?;
-        let is_resent = receipt.request_id.as_ref() == Some(&call.request);
-        if is_resent && receipt.state != State::Removing {
-            return conclude(receipt);
-        }
-        if !is_resent {
+        let mut cleared = None;
+        if receipt.request_id.as_ref() != Some(&call.request) {
             receipt.head.expect(self.expected_revision)?;
+            let Cleared { head, .. } = cleared.insert(clear(call, &receipt).await?);
+            if head.as_ref().is_some_and(|head| *head != receipt.head_oid) {
+                return Err(head_has_moved());
+            }
+            receipt = steps::begin(core, receipt, Event::Remove, &call.request).await?;
         }
-        let cleared = clear(call, &receipt).await?;
-        if cleared.head.as_ref().is_some_and(|head| *head != receipt.head_oid) {
-            return Err(Code::PlanExpired
-                .error("The worktree's HEAD has moved since the plan. Plan again."));
-        }
-        if !is_resent {
-            receipt = begin(call, receipt, Event::Remove).await?;
-        }
-        let outcome = match &cleared.source {
-            Some(source) => receipt.remove(source, &lock).await,
-            None => Ok(()),
-        };
-        end(call, receipt, outcome, |_, _| Ok(())).await
+        steps::finish(core, receipt, &call.caller.environment, &lock).await
     }
 }
 
 async fn clear(call: &Call, receipt: &Receipt) -> Result<Cleared> {
     let closed = call.daemon.leases().await?.close(&receipt.path, &call.daemon.occupants())?;
-    let open = |path| Repository::open(&call.caller.environment, path);
-    // A worktree that git can't read is not gone, and the error says why.
-    let source =
-        if receipt.path.join(".git").is_file() { Some(open(&receipt.path).await?) } else { None };
-    let source = if receipt.source.is_dir() { Some(open(&receipt.source).await?) } else { source };
-    let mut head = None;
-    if let Some(source) = &source
-        && let Some(worktree) = receipt.find(source).await
-    {
-        require_nothing_to_lose(&worktree).await?;
-        head = worktree.head;
-    }
-    Ok(Cleared { source, head, _closed: closed })
+    let head = match receipt.open_source(&call.caller.environment).await? {
+        Some(source) => receipt.removable_head(&source).await?,
+        None => None,
+    };
+    Ok(Cleared { head, _closed: closed })
 }

@@ -9,6 +9,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use bytes::Bytes;
+use codexd_proto::conditions::Conditions;
 use codexd_proto::keeper::exit::Exit;
 use codexd_proto::keeper::report::Report;
 use codexd_proto::keeper::{self, Empty, Launch};
@@ -21,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::family::Family;
 use super::lines::Lines;
-use crate::process::Mark;
+use crate::process::{Mark, conditions};
 
 /// How long a program may live on with its standard output closed.
 const MUTE: Duration = Duration::from_millis(500);
@@ -167,7 +168,14 @@ fn command(launch: &Launch, mark: Mark, [input, output, errors]: [Stdio; 3]) -> 
     });
     let mut command = Command::new(OsStr::from_bytes(&launch.program));
     command.args(launch.arguments.iter().map(|argument| OsStr::from_bytes(argument)));
-    command.env_clear().envs(variables).env(Mark::VARIABLE, mark.to_string());
+    command.env_clear().env(Mark::VARIABLE, mark.to_string());
+    for (name, value) in variables {
+        if name != Conditions::VARIABLE {
+            command.env(name, value);
+        } else if let Ok(callers) = value.to_string_lossy().parse() {
+            conditions::impose(&mut command, callers);
+        }
+    }
     // In a group of its own, so that a signal to its group misses the keeper.
     command.current_dir(OsStr::from_bytes(&launch.directory)).process_group(0);
     command.stdin(input).stdout(output).stderr(errors);

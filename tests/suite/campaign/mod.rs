@@ -1,9 +1,11 @@
-//! The fault campaign: mixed work, while daemon, keepers, Codex and shims are killed.
+//! The fault campaign: mixed work, while the daemon, its git, keepers, Codex and shims are killed.
 //!
 //!     CAMPAIGN_KILLS=1000 CAMPAIGN_SEED=7 cargo test --test suite campaign -- --nocapture
 //!
 //! It keeps its own record of what was accepted, and learns what ran from the model and the files.
 //! The seed fixes the choices, not the scheduler's timing.
+
+mod project;
 
 use std::collections::BTreeMap;
 use std::os::unix::process::CommandExt;
@@ -18,12 +20,13 @@ use fastrand::Rng;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use self::project::Project;
 use crate::{Steps, exec, items, world};
 
 const KILLS_A_ROUND: usize = 7;
 
 /// Each named point, and the kind of work that passes it.
-const POINTS: [(&str, Kind); 17] = [
+const POINTS: [(&str, Kind); 33] = [
     ("job offered", Kind::Question),
     ("job committed", Kind::Question),
     ("thread opened", Kind::Question),
@@ -41,6 +44,22 @@ const POINTS: [(&str, Kind); 17] = [
     ("output committed", Kind::Turn),
     ("answer committed", Kind::Approved),
     ("turn committed", Kind::Approved),
+    ("job committed", Kind::Review),
+    ("result committed", Kind::Review),
+    ("thread opened", Kind::Delegate),
+    ("turn ended", Kind::Delegate),
+    ("cleaned up", Kind::Delegate),
+    ("apply intended", Kind::Apply),
+    ("patch staged", Kind::Apply),
+    ("patch written", Kind::Apply),
+    ("apply recorded", Kind::Apply),
+    ("worktree step begun", Kind::Worktree),
+    ("branch made", Kind::Worktree),
+    ("worktree registered", Kind::Worktree),
+    ("worktree moved away", Kind::Worktree),
+    ("worktree step done", Kind::Worktree),
+    ("launch committed", Kind::Check),
+    ("check ended", Kind::Check),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,11 +79,22 @@ enum Kind {
     LongSession,
     /// The same, cancelled at the end of the round.
     Cancelled,
+    // Each of the rest has a repository of its own.
+    Review,
+    Delegate,
+    /// A delegate, and then the apply of its patch.
+    Apply,
+    /// A managed worktree is made, and removed again.
+    Worktree,
+    /// The check of an acceptance run.
+    Check,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Victim {
     Daemon,
+    /// The daemon, and each git that it runs.
+    DaemonAndGit,
     Shim,
     Keeper,
     Codex,
@@ -83,6 +113,7 @@ struct Work {
     /// A consume was sent, so the job may be gone.
     consuming: bool,
     events: Vec<Value>,
+    project: Option<Project>,
 }
 
 struct Campaign {
@@ -94,7 +125,7 @@ struct Campaign {
 #[test]
 fn no_kill_loses_repeats_or_strands_any_work() {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (wanted, seed) = (setting("CAMPAIGN_KILLS", 56), setting("CAMPAIGN_SEED", 1));
+    let (wanted, seed) = (setting("CAMPAIGN_KILLS", 84), setting("CAMPAIGN_SEED", 1));
     let (world, mut rng) = (world(), Rng::with_seed(seed as u64));
     world.settings("stop_grace = \"100ms\"");
     let mut bystanders =
@@ -141,8 +172,8 @@ impl Campaign {
         rng: &mut Rng,
     ) -> (Vec<Work>, Vec<(Victim, &'static str)>) {
         let victims: &[_] = match gentle {
-            true => &[Victim::Daemon, Victim::Daemon, Victim::Shim],
-            false => &[Victim::Daemon, Victim::Shim, Victim::Keeper, Victim::Codex],
+            true => &[Victim::Daemon, Victim::DaemonAndGit, Victim::Shim],
+            false => &[Victim::DaemonAndGit, Victim::Shim, Victim::Keeper, Victim::Codex],
         };
         thread::scope(|scope| {
             let (mut threads, mut killed) = (Vec::new(), Vec::new());
@@ -170,7 +201,7 @@ impl Campaign {
                         thread::sleep(pause);
                         None
                     },
-                    |trap| trap.within(Duration::from_secs(3)),
+                    |trap| trap.within(Duration::from_secs(4)),
                 );
                 if self.kill(victim, rng) {
                     killed.push((victim, if held.is_some() { point } else { "random" }));
@@ -184,6 +215,13 @@ impl Campaign {
     fn kill(&self, victim: Victim, rng: &mut Rng) -> bool {
         let mut rng = rng.fork();
         let candidates = match victim {
+            Victim::DaemonAndGit => {
+                let gits = self.world.running("/git ");
+                let is_killed = self.kill(Victim::Daemon, &mut rng);
+                let all = [gits, self.world.running("/git ")].concat();
+                all.iter().for_each(|git| git.signal(Signal::KILL));
+                return is_killed;
+            }
             Victim::Daemon => {
                 // Until its `exec`, a keeper has the daemon's command line.
                 let is_child = |it: &Process| {
@@ -255,6 +293,9 @@ impl Campaign {
 
     fn check(&self, editor: &Editor, work: &Work, gentle: bool, jobs: &[Value]) -> String {
         let (number, kind, expected) = (work.number, work.kind, answer(work.number));
+        if let Some(project) = &work.project {
+            return project.check(&self.world, editor, work, gentle);
+        }
         let listed: Vec<_> =
             jobs.iter().filter(|job| job["prompt"].to_string().contains(&expected)).collect();
         assert!(listed.len() <= 1, "work {number} became two jobs");
@@ -323,7 +364,7 @@ impl Campaign {
             assert_eq!(ran, kind == Kind::Approved, "the approved command of {number}");
             return if ran { "approval given" } else { "job answered" }.to_owned();
         }
-        let orphaned = !work.began && result.to_string().contains("did not come back");
+        let orphaned = !work.began && is_unstarted(&result);
         assert!(
             is_expected(&result["error"]) && (!gentle || orphaned),
             "{kind:?} {number}: {result}"
@@ -347,6 +388,7 @@ impl Campaign {
             result: None,
             consuming: false,
             events: Vec::new(),
+            project: None,
         };
         let call = |tool: &str, arguments| {
             let result =
@@ -364,6 +406,11 @@ impl Campaign {
         );
         let mut follow = || {
             match kind {
+                Kind::Review | Kind::Delegate | Kind::Apply | Kind::Worktree | Kind::Check => {
+                    work.project
+                        .insert(Project::new(&self.world, number))
+                        .begin(kind, &say, call)?;
+                }
                 Kind::Question => {
                     let result = call("codex_consult", json!({"question": say}))?;
                     (work.id, work.began, work.result) =
@@ -448,6 +495,11 @@ impl Campaign {
     }
 }
 
+/// A job that has not reached Codex fails if its caller is killed too, or if it meets kill after kill.
+fn is_unstarted(result: &Value) -> bool {
+    ["did not come back", "went down each time"].iter().any(|why| result.to_string().contains(why))
+}
+
 /// The errors that a killed Codex or keeper causes.
 fn is_expected(error: &Value) -> bool {
     let message = error["message"].as_str().unwrap_or_default();
@@ -455,7 +507,9 @@ fn is_expected(error: &Value) -> bool {
         ["killed", "exited", "Codex has gone", "closed its output", "no rollout found", "released"]
             .iter()
             .any(|cause| message.contains(cause));
-    error["code"] == "job_failed" || error["code"] == "codex_failed" && is_loss
+    // Its git was killed an instant before the daemon, or after a new one had started it.
+    let is_gits = error["code"] != "job_failed" && message.contains("SIGKILL");
+    error["code"] == "job_failed" || is_gits || error["code"] == "codex_failed" && is_loss
 }
 
 /// The events of a completed session that ran so many commands: each once, and in order.

@@ -1,12 +1,15 @@
 //! Replacing, copying and removing files and whole directories.
 
+pub mod replacement;
+
 use std::collections::HashSet;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+use walkdir::WalkDir;
 
 /// Gives a file this content, or removes it, in one step.
 pub fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
@@ -20,6 +23,22 @@ pub fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
         }
         _ => fs::remove_file(path),
     }
+}
+
+/// The paths in a directory. None, if it can't be read.
+pub fn entries(directory: &Path) -> Vec<PathBuf> {
+    fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// The room that a file takes, or all below a directory.
+pub fn bytes_used(path: &Path) -> u64 {
+    let all = WalkDir::new(path).into_iter().flatten();
+    all.filter_map(|entry| Some(entry.path().symlink_metadata().ok()?.blocks() * 512)).sum()
+}
+
+/// The room that is left on the file system of a path.
+pub fn bytes_free(path: &Path) -> u64 {
+    rustix::fs::statvfs(path).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
 /// Whatever is there, also where a program has made its directories read-only.
@@ -81,6 +100,12 @@ pub fn scrub(directory: &Path, stamp: (i64, i64)) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+/// The file or link that stands where one of the path's directories should be.
+pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
+    let is_other = |step: &&Path| fs::symlink_metadata(top.join(step)).is_ok_and(|m| !m.is_dir());
+    path.ancestors().skip(1).filter(|step| !step.as_os_str().is_empty()).filter(is_other).last()
 }
 
 /// A time that no program can set.

@@ -1,0 +1,298 @@
+//! Merging the changes between two snapshots with the user's working tree. It writes nothing there.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tempfile::TempDir;
+use walkdir::WalkDir;
+
+use super::command::{path, records, split_once};
+use super::files::{self, Found};
+use super::repository::Listing;
+use super::{Oid, Repository, Shadow};
+use crate::disk::obstacle;
+use crate::disk::replacement::{Edit, NewFile, Stamp};
+use crate::error::{Code, Context, Error, Result};
+use crate::ids;
+
+const MERGES_AT_ONCE: usize = 4;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Entry {
+    mode: String,
+    oid: Oid,
+}
+
+/// A file, or its absence.
+type Version = Option<Entry>;
+
+/// What is to become of each file.
+pub struct Patch {
+    shadow: Shadow,
+    changes: BTreeMap<PathBuf, Change>,
+}
+
+#[derive(Default)]
+struct Change {
+    base: Version,
+    result: Version,
+    renamed_from: Option<PathBuf>,
+}
+
+/// A patch that has been merged with the user's tree, and is not written yet.
+pub struct Merged {
+    pub edits: Vec<Edit>,
+    /// Has the new files.
+    _contents: TempDir,
+}
+
+/// One of the user's files as it is now.
+struct Ours {
+    entry: Entry,
+    /// From before its content was read.
+    stamp: Stamp,
+}
+
+/// What one of the user's paths needs.
+enum Need {
+    Nothing,
+    Deletion,
+    /// The file of that name among the contents.
+    Content {
+        name: String,
+        mode: String,
+    },
+    /// The lines that have changed from `base` to `result`.
+    Lines {
+        base: Entry,
+        result: Entry,
+        mode: String,
+    },
+    Conflict,
+}
+
+impl Patch {
+    pub async fn between(shadow: Shadow, base: &Oid, result: &Oid) -> Result<Self> {
+        let output = shadow.git.command("diff-tree -r -z -M").args([base, result]).run().await?;
+        let (mut records, mut changes) = (records(&output), BTreeMap::<_, Change>::new());
+        while let Some((header, name)) = records.next().zip(records.next()) {
+            let fields: Vec<_> = header[1..].split(|byte| *byte == b' ').collect();
+            let [old_mode, new_mode, old, new, status] = fields[..] else {
+                return Err(Code::WorktreeError.error("git diff-tree printed an unknown form."));
+            };
+            let new_name = status.starts_with(b"R").then(|| records.next()).flatten();
+            changes.entry(path(name)).or_default().base = version(old_mode, old);
+            let change = changes.entry(path(new_name.unwrap_or(name))).or_default();
+            change.result = version(new_mode, new);
+            change.renamed_from = new_name.map(|_| path(name));
+        }
+        Ok(Self { shadow, changes })
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
+        self.changes.keys()
+    }
+
+    /// A conflict names every file that has one.
+    pub async fn merge(self, repository: &Repository) -> Result<Merged> {
+        let top = &repository.top;
+        let (listing, ours) = tokio::try_join!(repository.list(&[]), self.observe(top))?;
+        let contents = self.check_out(&ours).await?;
+        let settle = async |(path, change): (&PathBuf, &Change)| {
+            let ours = ours.get(path).map(|ours| &ours.entry);
+            match change.need(ours) {
+                _ if files::look(top, path) == Found::Unreadable => Ok(Need::Conflict),
+                Need::Lines { base, result, mode } => {
+                    let is_same_mode = ours.is_some_and(|ours| ours.mode == mode);
+                    let files = [
+                        top.join(path),
+                        contents.path().join(base.name()),
+                        contents.path().join(result.name()),
+                    ];
+                    self.merge_lines(files, mode, is_same_mode, contents.path()).await
+                }
+                need => Ok(need),
+            }
+        };
+        let needs = stream::iter(Vec::from_iter(self.changes.iter().map(settle)));
+        let needs: Vec<_> = needs.buffered(MERGES_AT_ONCE).try_collect().await?;
+
+        let (mut edits, mut conflicts) = (Vec::new(), Vec::new());
+        for ((path, change), need) in self.changes.into_iter().zip(needs) {
+            let new = match need {
+                Need::Nothing => continue,
+                Need::Conflict | Need::Lines { .. } => {
+                    conflicts.push(path);
+                    continue;
+                }
+                Need::Deletion => None,
+                Need::Content { name, mode } => Some(NewFile {
+                    content: contents.path().join(name),
+                    is_executable: mode == "100755",
+                    renamed_from: change.renamed_from.filter(|from| ours.contains_key(from)),
+                }),
+            };
+            edits.push(Edit { old: ours.get(&path).map(|ours| ours.stamp), path, new });
+        }
+        conflicts.extend(tokio::task::block_in_place(|| blocked(top, &edits, &listing)));
+        if !conflicts.is_empty() {
+            return Err(conflict(conflicts));
+        }
+        Ok(Merged { edits, _contents: contents })
+    }
+
+    /// The patch's files as they are now, whether or not they are ignored.
+    async fn observe(&self, top: &Path) -> Result<HashMap<PathBuf, Ours>> {
+        let stamps = tokio::task::block_in_place(|| self.stamps(top));
+        let draft = self.shadow.draft(top, None)?;
+        let hash = draft.git.command("update-index -z --info-only --add --remove --stdin");
+        hash.records(stamps.keys()).run().await?;
+        let ours = |record| {
+            let (entry, name) = split_once(record, b'\t');
+            let (mode, rest) = split_once(entry, b' ');
+            let entry = version(mode, split_once(rest, b' ').0)?;
+            Some((path(name), Ours { entry, stamp: *stamps.get(&path(name))? }))
+        };
+        Ok(records(&draft.git.command("ls-files -z --stage").run().await?)
+            .filter_map(ours)
+            .collect())
+    }
+
+    fn stamps(&self, top: &Path) -> BTreeMap<&PathBuf, Stamp> {
+        let is_there =
+            |path: &&PathBuf| matches!(files::look(top, path), Found::File | Found::Link);
+        let present = self.paths().filter(is_there);
+        let mut stamps: BTreeMap<_, _> =
+            present.filter_map(|path| Some((path, Stamp::of(top, path)?))).collect();
+        // Where letter case does not count, a file that is to be renamed answers to its new name too.
+        let going = stamps.iter().filter(|(path, _)| self.changes[**path].result.is_none());
+        let going: HashSet<_> = going.map(|(_, stamp)| stamp.inode).collect();
+        stamps.retain(|path, stamp| {
+            let has_one_name =
+                || fs::symlink_metadata(top.join(path)).is_ok_and(|it| it.nlink() == 1);
+            !(self.changes[*path].base.is_none() && going.contains(&stamp.inode) && has_one_name())
+        });
+        stamps
+    }
+
+    /// A directory with each version that the merge needs, under its `name`.
+    async fn check_out(&self, ours: &HashMap<PathBuf, Ours>) -> Result<TempDir> {
+        let mut wanted = HashSet::new();
+        for (path, change) in &self.changes {
+            match change.need(ours.get(path).map(|ours| &ours.entry)) {
+                Need::Content { .. } => wanted.extend(change.result.clone()),
+                Need::Lines { base, result, .. } => wanted.extend([base, result]),
+                Need::Nothing | Need::Deletion | Need::Conflict => {}
+            }
+        }
+        let contents =
+            tempfile::tempdir_in(self.shadow.home.scratch()).context("making a directory")?;
+        let draft = self.shadow.draft(contents.path(), None)?;
+        let entry = |entry: &Entry| format!("{} {}\t{}", entry.mode, entry.oid, entry.name());
+        let index = draft.git.command("update-index -z --index-info");
+        index.records(wanted.iter().map(entry)).run().await?;
+        draft.git.command("checkout-index --all").run().await.map(|_| contents)
+    }
+
+    /// Of ours, the base and the result. The merged file is added to the `contents`.
+    async fn merge_lines(
+        &self,
+        files: [PathBuf; 3],
+        mode: String,
+        is_same_mode: bool,
+        contents: &Path,
+    ) -> Result<Need> {
+        let [ours, base, result] = &files;
+        let read = |file| fs::read(file).context(ours.display());
+        let merged = if base == result {
+            read(ours)?
+        } else {
+            let merge = self.shadow.git.command("merge-file --quiet --stdout").args(&files);
+            let Ok(merged) = merge.attempt().await? else { return Ok(Need::Conflict) };
+            merged
+        };
+        if is_same_mode && read(ours)? == merged {
+            return Ok(Need::Nothing);
+        }
+        let name = ids::random();
+        fs::write(contents.join(&name), merged).context(contents.display())?;
+        Ok(Need::Content { name, mode })
+    }
+}
+
+impl Change {
+    fn need(&self, ours: Option<&Entry>) -> Need {
+        let (base, result) = (self.base.as_ref(), self.result.as_ref());
+        let is_file = |entry: &&Entry| entry.mode.starts_with("100");
+        match (ours.filter(is_file), base.filter(is_file), result.filter(is_file)) {
+            _ if ours == result => Need::Nothing,
+            _ if ours == base => result.map_or(Need::Deletion, |result| Need::Content {
+                name: result.name(),
+                mode: result.mode.clone(),
+            }),
+            (Some(ours), Some(base), Some(result)) => {
+                let mode = if ours.mode == base.mode { &result.mode } else { &ours.mode }.clone();
+                if ours.oid == result.oid && ours.mode == mode {
+                    Need::Nothing
+                } else if ours.oid == base.oid || ours.oid == result.oid {
+                    Need::Content { name: result.name(), mode }
+                } else {
+                    Need::Lines { base: base.clone(), result: result.clone(), mode }
+                }
+            }
+            _ => Need::Conflict,
+        }
+    }
+}
+
+impl Entry {
+    /// The same for the same content.
+    fn name(&self) -> String {
+        format!("{}-{}", if self.mode == "120000" { "link" } else { "file" }, self.oid)
+    }
+}
+
+/// The edits that something of the user's is in the way of, even something ignored.
+fn blocked(top: &Path, edits: &[Edit], listing: &Listing) -> Vec<PathBuf> {
+    let deleted = edits.iter().filter(|edit| edit.new.is_none()).map(|edit| &*edit.path);
+    let deleted: HashSet<_> = deleted.collect();
+    let absent: HashSet<_> = listing.absent(top).collect();
+    let goes_whole = |directory: PathBuf| {
+        WalkDir::new(directory).into_iter().all(|inner| {
+            inner.is_ok_and(|inner| {
+                inner.file_type().is_dir()
+                    || inner.path().strip_prefix(top).is_ok_and(|file| deleted.contains(file))
+            })
+        })
+    };
+    let is_blocked = |path: &&PathBuf| {
+        let is_in_submodule =
+            listing.submodules.iter().any(|(submodule, _)| path.starts_with(submodule));
+        let is_taken = match files::look(top, path) {
+            Found::File | Found::Link => false,
+            Found::Absent => obstacle(top, path).is_some_and(|other| !deleted.contains(other)),
+            Found::Directory => !goes_whole(top.join(path)),
+            Found::Repository | Found::Unreadable => true,
+        };
+        is_in_submodule || is_taken || absent.contains(path)
+    };
+    edits.iter().map(|edit| &edit.path).filter(is_blocked).cloned().collect()
+}
+
+fn version(mode: &[u8], oid: &[u8]) -> Version {
+    let oid = Oid::parse(oid).filter(|_| mode != b"000000")?;
+    Some(Entry { mode: String::from_utf8_lossy(mode).into_owned(), oid })
+}
+
+pub fn conflict(mut paths: Vec<PathBuf>) -> Error {
+    paths.sort();
+    let files: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    let message = format!(
+        "Nothing was changed: the patch conflicts with edits made since in {}.",
+        crate::text::some_of(&files)
+    );
+    Code::PatchConflict.error(message).detail("files", files)
+}

@@ -1,0 +1,205 @@
+//! Applying a patch as a transaction: wholly or not at all, whenever the daemon goes down.
+//!
+//! The intent is stored before any file is written, and removed when no temporary file is left. A
+//! daemon that finds one finishes the apply if all was staged, and otherwise undoes it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::{Mutex, OwnedMutexGuard};
+
+use crate::disk::replacement::{Fault, Replacement};
+use crate::error::{Code, Context, Error, Result};
+use crate::git::merge::{self, Merged};
+use crate::ids::WorkId;
+use crate::jobs::record::{JOBS, Job};
+use crate::store::receipts::Receipt;
+use crate::store::{Read, Table, Txn};
+use crate::work::Core;
+use crate::{fault, text, time};
+
+/// By the id of their replacement.
+pub const INTENTS: Table<Intent> = Table::new("applies");
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Intent {
+    job: WorkId,
+    replacement: Replacement,
+    /// What the call is told when it is sent again, once the patch is applied.
+    receipt: Receipt,
+    reply: Value,
+    is_applied: bool,
+}
+
+pub struct Applies {
+    core: Arc<Core>,
+    turn: Arc<Mutex<()>>,
+}
+
+/// Whoever holds it is alone in applying, and no earlier apply is half done.
+pub struct Turn {
+    core: Arc<Core>,
+    _alone: OwnedMutexGuard<()>,
+}
+
+/// A patch that is ready to be written.
+pub struct Request {
+    pub job: WorkId,
+    pub top: PathBuf,
+    pub merged: Merged,
+    pub umask: u32,
+    pub receipt: Receipt,
+    pub reply: Value,
+}
+
+impl Applies {
+    /// Settles what an earlier daemon left half done.
+    pub fn recover(core: Arc<Core>) -> Arc<Self> {
+        let applies = Arc::new(Self { core, turn: Arc::default() });
+        let recovering = applies.clone();
+        applies.core.activity.spawn(async move { drop(recovering.turn().await) });
+        applies
+    }
+
+    /// Waits for the apply under way, and holds up later ones for as long as the guard lives.
+    pub async fn pause(&self) -> impl Sized {
+        self.turn.lock().await
+    }
+
+    pub async fn turn(&self) -> Turn {
+        let turn = Turn { core: self.core.clone(), _alone: self.turn.clone().lock_owned().await };
+        for intent in self.core.store.all(INTENTS).unwrap_or_default() {
+            // Its disk may be back later.
+            if intent.replacement.top.is_dir() || !turn.has_job(&intent) {
+                let outcome = turn.settle(&intent).await.err().map(|error| error.to_string());
+                tracing::info!(job = %intent.job, ?outcome, "settled an interrupted apply");
+            }
+        }
+        turn
+    }
+}
+
+impl Turn {
+    pub async fn apply(&self, request: Request) -> Result<Value> {
+        let Request { job, top, merged, umask, receipt, reply } = request;
+        // Its undo would take back files that this apply relies on.
+        if self.core.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
+            return Err(Code::WorktreeError.error(format_args!(
+                "An earlier apply there could not be undone yet. The cause is in {}.",
+                self.core.home.log().display()
+            )));
+        }
+        let replacement =
+            tokio::task::block_in_place(|| Replacement::plan(&top, &merged.edits, umask));
+        let intent = Intent { job, replacement, receipt, reply, is_applied: false };
+        let stored = intent.clone();
+        self.core.store.write(move |txn| stored.save(txn)).await?;
+        fault::point("apply intended").await;
+        if let Err(fault) = intent.on_disk(move |it| it.stage(&merged.edits, umask)).await? {
+            return Err(self.undo(&intent, fault.into()).await);
+        }
+        fault::point("patch staged").await;
+        self.settle(&intent).await.map(|()| intent.reply)
+    }
+
+    /// Takes an intent from wherever it stands to its end.
+    async fn settle(&self, intent: &Intent) -> Result<()> {
+        if !intent.is_applied
+            && let Err(cause) = self.finish(intent).await
+        {
+            return Err(self.undo(intent, cause).await);
+        }
+        fault::point("apply recorded").await;
+        self.forget(intent).await
+    }
+
+    async fn finish(&self, intent: &Intent) -> Result<()> {
+        if !intent.replacement.is_ready() {
+            return Err(Code::WorktreeError.error("codexd went down before all was staged"));
+        }
+        intent.on_disk(Replacement::replace).await??;
+        fault::point("patch written").await;
+        let (settings, intent) = (self.core.settings.clone(), intent.clone());
+        let recorded = self.core.store.write(move |txn| {
+            let job = txn.get(JOBS, &intent.job)?;
+            if let Some((delegation, delivery)) = job.and_then(|it| it.delegation.zip(it.delivery))
+            {
+                delegation.record_applied(txn, &settings, delivery)?;
+            }
+            Job::update(txn, &intent.job, |job| {
+                job.delivery.iter_mut().for_each(|delivery| delivery.is_outstanding = false);
+                job.expires_at = Some(time::now() + settings.keep_jobs);
+            })?;
+            intent.receipt.keep(txn, &intent.reply)?;
+            Intent { is_applied: true, ..intent }.save(txn)
+        });
+        recorded.await
+    }
+
+    /// Returns the error that says how the tree is now.
+    async fn undo(&self, intent: &Intent, cause: Error) -> Error {
+        let undone = intent.on_disk(Replacement::undo).await.and_then(|undone| Ok(undone?));
+        let state = match &undone {
+            Ok(kept) if kept.is_empty() => "Nothing was changed.".to_owned(),
+            Ok(kept) => {
+                let kept: Vec<_> = kept.iter().map(|path| path.to_string_lossy()).collect();
+                format!("All is undone but {}, which has changed since.", text::some_of(&kept))
+            }
+            Err(error) => format!(
+                "Undoing it failed too ({error}). Each file is its old or its new self, and the \
+                 next apply or the next daemon goes on undoing."
+            ),
+        };
+        if undone.is_ok() {
+            let _ = self.forget(intent).await;
+        }
+        if cause.code == Code::PatchConflict && undone.is_ok_and(|kept| kept.is_empty()) {
+            return cause;
+        }
+        let why = cause.message.trim_start_matches("Nothing was changed: ").trim_end_matches('.');
+        cause.code.error(format_args!("The patch was not applied: {why}. {state}"))
+    }
+
+    async fn forget(&self, intent: &Intent) -> Result<()> {
+        intent.on_disk(Replacement::tidy).await?;
+        let id = intent.replacement.id.clone();
+        // If this fails, the next turn finds nothing to do on disk, and tries again.
+        let _ = self.core.store.write(move |txn| txn.remove(INTENTS, id)).await;
+        Ok(())
+    }
+
+    fn has_job(&self, intent: &Intent) -> bool {
+        !matches!(self.core.store.get(JOBS, &intent.job), Ok(None))
+    }
+}
+
+impl Intent {
+    fn is_open_in(&self, top: &Path) -> bool {
+        self.replacement.top == top && self.replacement.is_being_undone()
+    }
+
+    fn save(&self, txn: &Txn) -> Result<()> {
+        txn.put(INTENTS, &self.replacement.id, self)
+    }
+
+    async fn on_disk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Replacement) -> T + Send + 'static,
+    ) -> Result<T> {
+        let replacement = self.replacement.clone();
+        tokio::task::spawn_blocking(move || work(&replacement)).await.context("applying a patch")
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Changed(path) => merge::conflict(vec![path]),
+            Fault::Io(path, error) => {
+                Code::WorktreeError.error(format_args!("{}: {error}", path.display()))
+            }
+        }
+    }
+}
