@@ -1,12 +1,14 @@
 //! Large loads, each beside what it is measured against.
 
 use std::path::Path;
+use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::Duration;
 
 use codexd_harness::processes::Process;
-use codexd_harness::{World, until};
+use codexd_harness::rows::{record_of, row_of};
+use codexd_harness::{World, stdout, until};
 use redb::{ReadableTable, TableDefinition};
 use serde_json::{Value, json};
 
@@ -19,14 +21,16 @@ pub fn print(programs: &Path, only: Option<&str>) {
     println!(
         "| Measure | codexd | Against | Ratio | What it is measured against |\n|---|--:|--:|--:|---|"
     );
-    let all: [(&str, Measure); 7] = [
+    let all: [(&str, Measure); 9] = [
         ("idle", idle),
         ("turns", turns),
+        ("syncs", slow_syncs),
         ("stored", stored),
         ("many", many),
         ("flood", flood),
         ("queue", queue),
         ("files", files),
+        ("apply", apply),
     ];
     all.iter()
         .filter(|(name, _)| only.is_none_or(|only| only == *name))
@@ -98,17 +102,38 @@ fn turns(world: &World) {
     );
     row("A follow-up, ms", ours, theirs, "bare Codex");
     for (what, count, rounds) in [("A question", 1, 31), ("16 questions at once", 16, 9)] {
-        let ask = || {
-            let (time, ()) = timed(|| {
-                (0..count).for_each(|_| shim.begin("codex_consult", json!({"question": "hi"})));
-                (0..count).for_each(|_| _ = shim.finish());
-            });
-            until("all is cleaned up", || world.status()["jobs"] == json!([]));
-            time
-        };
+        let ask = || questions(world, &mut shim, count);
         let (ours, theirs) = by_turns(rounds, ask, || timed(|| bare.questions(count)).0);
         row(&format!("{what}, ms"), ours, theirs, "bare Codex");
     }
+}
+
+fn questions(world: &World, shim: &mut Peer, count: usize) -> f64 {
+    let (time, ()) = timed(|| {
+        (0..count).for_each(|_| shim.begin("codex_consult", json!({"question": "hi"})));
+        (0..count).for_each(|_| _ = shim.finish());
+    });
+    until("all is cleaned up", || world.status()["jobs"] == json!([]));
+    time
+}
+
+/// Only the store calls `fdatasync`.
+const SLOW_SYNC: &str = "#include <unistd.h>
+int fdatasync(int file) { usleep(100000); return fsync(file); }";
+
+fn slow_syncs(world: &World) {
+    world.write("slow.c", SLOW_SYNC);
+    world.sh("cc -shared -fPIC -o ~/slow.so ~/slow.c");
+    let mut daemon = world.program("codexd", &[]);
+    daemon.env("LD_PRELOAD", world.home.join("slow.so")).stderr(Stdio::null());
+    let mut daemon = daemon.spawn().unwrap();
+    until("it runs", || world.ctl(&["status"]).status.success());
+    let mut shim = Peer::shim(world);
+    let [one, eight] =
+        [1, 8].map(|count| median((0..7).map(|_| questions(world, &mut shim, count)).collect()));
+    row("8 questions at once, where a sync takes 100 ms, ms", eight, one, "one question");
+    world.ctl(&["stop"]);
+    daemon.wait().unwrap();
 }
 
 fn stored(world: &World) {
@@ -163,7 +188,7 @@ fn copy_job(world: &World, id: &str, numbers: std::ops::Range<usize>) {
     for name in ["jobs", "job_outcomes", "job_order"] {
         let mut table = write.open_table(TableDefinition::<&str, &[u8]>::new(name)).unwrap();
         let read = |(key, value): (redb::AccessGuard<&str>, redb::AccessGuard<&[u8]>)| {
-            (key.value().to_owned(), String::from_utf8(value.value().to_vec()).unwrap())
+            (key.value().to_owned(), record_of(value.value()).to_string())
         };
         let (key, record) = table
             .iter()
@@ -176,7 +201,8 @@ fn copy_job(world: &World, id: &str, numbers: std::ops::Range<usize>) {
             .clone()
             .map(|number| format!("{:020x}", (number as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)))
         {
-            table.insert(&*key.replace(id, &copy), record.replace(id, &copy).as_bytes()).unwrap();
+            let key = key.replace(id, &copy);
+            table.insert(&*key, &*row_of(name, &key, &record.replace(id, &copy))).unwrap();
         }
     }
     write.commit().unwrap();
@@ -324,4 +350,29 @@ fn files(world: &World) {
         git + question,
         "`git status`, `git diff` and a question",
     );
+}
+
+fn apply(world: &World) {
+    world.sh(
+        "for f in $(seq 2000); do seq $f $((f + 50)) > f$f; done; git add . && git commit -qm many",
+    );
+    let mut shim = Peer::shim(world);
+    for count in [3, 2000] {
+        let task = format!("<<run for f in $(seq {count}); do echo more >> f$f; done>>");
+        let mut once = || {
+            let done = shim.call("codex_delegate", json!({"task": task, "wait_seconds": 600}));
+            let job = done["meta"]["job_id"].as_str().unwrap();
+            world.write("patch", &stdout(&world.ctl(&["diff", job])));
+            sleep(Duration::from_secs(2));
+            let git =
+                timed(|| world.sh("git apply ~/patch && git diff --name-only | xargs sync")).0;
+            world.sh("git checkout -q .");
+            let ours = timed(|| shim.call("codex_job_apply", json!({"job_id": job}))).0;
+            world.sh("git checkout -q .");
+            (ours, git)
+        };
+        let (ours, git) = (0..5).map(|_| once()).unzip();
+        let what = format!("An apply of {count} files of 2,000, ms");
+        row(&what, median(ours), median(git), "`git apply`, and `sync` of those files");
+    }
 }

@@ -43,6 +43,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use codexd_harness::rows::{record_of, row_of};
 use codexd_harness::{Editor, World, eventually, tools};
 use serde_json::{Value, json};
 use walkdir::WalkDir;
@@ -249,11 +250,6 @@ fn open_store(world: &World) -> redb::Database {
     })
 }
 
-/// A row is JSON, and then a checksum.
-fn record_of(row: &[u8]) -> Value {
-    serde_json::Deserializer::from_slice(row).into_iter().next().unwrap().unwrap()
-}
-
 /// The records of one table, while no daemon runs.
 fn stored(world: &World, table: &str) -> Vec<Value> {
     use redb::{ReadableDatabase, ReadableTable};
@@ -280,11 +276,7 @@ fn tamper(world: &World, table: &str, key: &str, change: impl FnOnce(Value) -> S
     let store = open_store(world);
     let write = store.begin_write().unwrap();
     let mut rows = write.open_table(redb::TableDefinition::<&str, &[u8]>::new(table)).unwrap();
-    let mut row = change(record_of(rows.get(key).unwrap().unwrap().value())).into_bytes();
-    if table != "meta" {
-        let checksum = crc32fast::hash(&[format!("{table}/{key}\0").as_bytes(), &row].concat());
-        row.extend(checksum.to_le_bytes());
-    }
+    let row = row_of(table, key, &change(record_of(rows.get(key).unwrap().unwrap().value())));
     rows.insert(key, &*row).unwrap();
     drop(rows);
     write.commit().unwrap();

@@ -4,6 +4,7 @@ mod editor;
 mod model;
 pub mod points;
 pub mod processes;
+pub mod rows;
 pub mod tools;
 mod world;
 
