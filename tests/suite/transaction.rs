@@ -99,17 +99,17 @@ fn an_edit_that_comes_during_an_apply_or_after_its_crash_undoes_it_and_stays() {
 #[test]
 fn modes_follow_a_rename_with_edits_and_new_files_get_the_callers_umask() {
     let world = world();
-    world.sh("mkdir -m 700 private; seq 100 > private/key; chmod 600 private/key; seq 9 > tool; chmod 640 tool");
+    world.sh("mkdir -m 700 private; seq 100 > private/key; chmod 600 private/key; seq 9 > tool; chmod 640 tool; echo key > id; chmod 600 id");
     let ctl = |umask, words: &str| {
         world.sh(&format!("umask {umask}; {}/codexctl {words}", world.programs.display()))
     };
-    let line = "mv private secret; echo more | tee -a secret/key; chmod +x tool; mkdir d; echo n | tee d/new d/run; chmod +x d/run";
+    let line = "mv private secret; echo more | tee -a secret/key; chmod +x tool; mkdir d; echo n | tee d/new d/run; chmod +x d/run; mv id id.old; echo stub > id";
     let job = ctl("000", &format!("delegate --detach '<<run {line}>>'"));
     world.ctl(&["wait", job.trim()]);
     ctl("027", &format!("apply {job}"));
     assert_eq!(
-        world.sh("stat -c %a secret secret/key tool d d/new d/run; ls"),
-        "700\n600\n750\n750\n640\n750\na.txt\nd\nsecret\ntool\n"
+        world.sh("stat -c %a secret secret/key tool d d/new d/run id.old; ls"),
+        "700\n600\n750\n750\n640\n750\n600\na.txt\nd\nid\nid.old\nsecret\ntool\n"
     );
 }
 
@@ -144,4 +144,19 @@ fn owners_stay_and_a_full_disk_or_a_file_that_cannot_be_replaced_changes_nothing
         assert_eq!((file.uid(), file.gid()), (1234, 5678));
     }
     world.repo = world.home.clone();
+}
+
+#[test]
+fn a_follow_up_says_so_when_an_earlier_patch_is_applied_after_its_diff_was_made() {
+    let world = world();
+    let editor = world.editor();
+    let first = editor.call("codex_delegate", json!({"task": "<<run echo two > a.txt>>"}));
+    let first = json!({"job_id": first["meta"]["job_id"]});
+    let message = "<<run echo one > a.txt; echo n > n>>";
+    let reply = json!({"job_id": first["job_id"], "message": message});
+    let second = editor.call("codex_job_reply", reply);
+    assert!(second["meta"]["diff_note"].is_null());
+    editor.call("codex_job_apply", first);
+    let note = &editor.outcome(&second["meta"]["job_id"])["meta"]["diff_note"];
+    assert!(note.as_str().unwrap().contains("takes back"), "{note}");
 }

@@ -89,6 +89,7 @@ impl Patch {
             change.result = version(new_mode, new);
             change.renamed_from = new_name.map(|_| path(name));
         }
+        follow_moves(&mut changes);
         Ok(Self { shadow, changes })
     }
 
@@ -104,7 +105,10 @@ impl Patch {
         let settle = async |(path, change): (&PathBuf, &Change)| {
             let ours = ours.get(path).map(|ours| &ours.entry);
             match change.need(ours) {
-                _ if files::look(top, path) == Found::Unreadable => Ok(Need::Conflict),
+                _ if files::look(top, path) == Found::Unreadable => {
+                    let why = format!("Nothing was changed: {} can't be read.", path.display());
+                    Err(Code::PatchConflict.error(why).detail("files", [path.to_string_lossy()]))
+                }
                 Need::Lines { base, result, mode } => {
                     let is_same_mode = ours.is_some_and(|ours| ours.mode == mode);
                     let files = [
@@ -252,6 +256,16 @@ impl Entry {
     /// The same for the same content.
     fn name(&self) -> String {
         format!("{}-{}", if self.mode == "120000" { "link" } else { "file" }, self.oid)
+    }
+}
+
+/// Git sees no rename where the old name is used again, as in `mv key key.old; make key`.
+fn follow_moves(changes: &mut BTreeMap<PathBuf, Change>) {
+    let old = changes.iter().filter_map(|(path, it)| Some((it.base.clone()?, path.clone())));
+    let old: HashMap<_, _> = old.collect();
+    for change in changes.values_mut().filter(|change| change.base.is_none()) {
+        let source = change.result.as_ref().and_then(|result| old.get(result));
+        change.renamed_from = change.renamed_from.take().or(source.cloned());
     }
 }
 

@@ -72,6 +72,11 @@ pub struct Meta {
 }
 
 impl Meta {
+    pub fn warn(&mut self, warning: String) {
+        self.compat_warnings.retain(|other| *other != warning);
+        self.compat_warnings.push(warning);
+    }
+
     pub fn add_usage(&mut self, more: Option<Usage>) {
         if let Some(Usage { input_tokens, cached_input_tokens, output_tokens, .. }) = more {
             self.usage = Some(self.usage.unwrap_or_default().plus([
@@ -94,7 +99,7 @@ impl Outcome {
         use Code::*;
         let (ending, error) = match error.code {
             CodexAuthRequired | UserConfigRejected | ThreadBusy => (Ending::Refused, error),
-            WorktreeError => (Ending::Failed, error),
+            WorktreeError | DiskFull => (Ending::Failed, error),
             cause => {
                 let (ending, failure) = failed(error.message.trim_end_matches('.'));
                 (ending, failure.detail("cause", cause))
@@ -195,6 +200,13 @@ impl Outcome {
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
         txn.put(OUTCOMES, &self.meta.job_id, self)
+    }
+
+    /// For what has happened since the outcome was stored.
+    pub fn amend(txn: &Txn, id: &WorkId, change: impl FnOnce(&mut Meta)) -> Result<()> {
+        let mut outcome = Self::load(txn, id)?;
+        change(&mut outcome.meta);
+        outcome.save(txn)
     }
 
     pub fn load(store: &impl Read, id: &WorkId) -> Result<Self> {

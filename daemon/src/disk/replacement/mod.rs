@@ -23,6 +23,9 @@ use walkdir::WalkDir;
 
 use super::obstacle;
 
+/// Follows the name of an old file that an undo could not put back.
+pub const RESCUED: &str = ".before-apply-";
+
 /// What is to become of one path below the top.
 pub struct Edit {
     pub path: PathBuf,
@@ -117,9 +120,9 @@ impl Replacement {
     }
 
     pub fn replace(&self) -> Result<(), Fault> {
-        for (number, step) in self.steps.iter().enumerate() {
+        for (number, (step, written)) in self.steps.iter().zip(self.staged("ready")?).enumerate() {
             let path = Path::new(&step.path);
-            match self.take(number, step) {
+            match self.take(number, step, written) {
                 Ok(true) => {}
                 Ok(false) => return Err(Fault::Changed(path.to_owned())),
                 Err(error) => return Err(Fault::Io(path.to_owned(), error)),
@@ -129,14 +132,17 @@ impl Replacement {
     }
 
     /// False if the path is not as it was.
-    fn take(&self, number: usize, step: &Step) -> io::Result<bool> {
+    fn take(&self, number: usize, step: &Step, written: Option<Stamp>) -> io::Result<bool> {
         let path = Path::new(&step.path);
         let (target, new, backup) =
             (self.top.join(path), self.new_file(number), self.backup(number));
         let is_as = |old| Stamp::of(&self.top, path) == old && obstacle(&self.top, path).is_none();
         match step.action {
             Action::Delete { .. } | Action::RemoveDirectory if exists(&backup) => Ok(true),
-            Action::Write { .. } if !exists(&new) => Ok(true),
+            // It has been renamed into place, unless something like `git clean` has deleted it.
+            Action::Write { .. } if !exists(&new) => {
+                Ok(Stamp::of(&self.top, path).map(|it| it.inode) == written.map(|it| it.inode))
+            }
             Action::Delete { old } if is_as(Some(old)) => {
                 fs::rename(target, &backup).map(|()| !was_written_to(&backup, old))
             }
@@ -153,7 +159,7 @@ impl Replacement {
     }
 
     /// Puts back all that has been replaced. Returns the paths that stay as they are, because
-    /// somebody has changed them since.
+    /// somebody has changed them since. The old file of each is left beside it, named with `RESCUED`.
     pub fn undo(&self) -> Result<Vec<PathBuf>, Fault> {
         let undoing = self.ticket("undoing");
         let at_ticket = |error| Fault::Io(undoing.clone(), error);
@@ -161,21 +167,39 @@ impl Replacement {
             fs::rename(self.ticket("ready"), &undoing).map_err(at_ticket)?;
             self.sync_directories()?;
         }
-        let staged: Staged = match fs::read(&undoing) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
-            ticket => serde_json::from_slice(&ticket.map_err(at_ticket)?)
-                .map_err(|error| at_ticket(error.into()))?,
-        };
+        if !self.is_being_undone() {
+            return Ok(self.changed_paths());
+        }
+        let staged = self.staged("undoing")?;
         let mut kept = Vec::new();
         for (number, (step, written)) in self.steps.iter().zip(staged).enumerate().rev() {
             let path = PathBuf::from(&step.path);
-            match self.take_back(number, step, written) {
-                Ok(true) => {}
-                Ok(false) => kept.push(path),
-                Err(error) => return Err(Fault::Io(path, error)),
+            let (backup, rescued) = (self.backup(number), self.rescued(number, step));
+            let fault = |error| Fault::Io(path.clone(), error);
+            if exists(&rescued) || !self.take_back(number, step, written).map_err(fault)? {
+                // It may be the only copy of uncommitted work.
+                if backup.symlink_metadata().is_ok_and(|old| !old.is_dir()) {
+                    fs::rename(backup, rescued).map_err(fault)?;
+                }
+                kept.push(path);
             }
         }
         self.sync_directories().map(|()| kept)
+    }
+
+    /// Without a ticket either no step was taken, or somebody has deleted the temporary files.
+    fn changed_paths(&self) -> Vec<PathBuf> {
+        let has_changed = |step: &&Step| match step.action {
+            Action::Delete { old } => Stamp::of(&self.top, step.path.as_ref()) != Some(old),
+            Action::Write { old } => Stamp::of(&self.top, step.path.as_ref()) != old,
+            Action::MakeDirectory { .. } | Action::RemoveDirectory => false,
+        };
+        self.steps.iter().filter(has_changed).map(|step| step.path.clone().into()).collect()
+    }
+
+    fn staged(&self, ticket: &str) -> Result<Staged, Fault> {
+        let read = || Ok(serde_json::from_slice(&fs::read(self.ticket(ticket))?)?);
+        read().map_err(|error| Fault::Io(self.ticket(ticket), error))
     }
 
     /// False if the step was taken, and its path has changed since.
@@ -191,6 +215,9 @@ impl Replacement {
             Action::Write { .. } if exists(&self.new_file(number)) => Ok(true),
             Action::Write { old: None } if now == written => fs::remove_file(target).map(|()| true),
             Action::Write { old: None } => Ok(now.is_none()),
+            Action::Write { old } if now == old => Ok(true),
+            Action::Write { .. } if !exists(&backup) => Ok(now != written),
+            Action::Delete { .. } if !exists(&backup) => Ok(now.is_some()),
             _ if !exists(&backup) => Ok(true),
             Action::Write { .. } if now != written => Ok(false),
             Action::Write { .. } => fs::rename(backup, target).map(|()| true),
@@ -242,7 +269,13 @@ impl Replacement {
         self.temporary(number, &format!("{number}.old"))
     }
 
-    /// It lies among the other temporary files, so that `git clean` deletes either all or none.
+    fn rescued(&self, number: usize, step: &Step) -> PathBuf {
+        let name = Path::new(&step.path).file_name().unwrap_or_default().to_string_lossy();
+        let name = &name[..name.floor_char_boundary(200)];
+        self.top.join(&step.beside).join(format!("{name}{RESCUED}{}-{number}", self.id))
+    }
+
+    /// It lies among the user's files, so that it shares their disk's fate.
     fn ticket(&self, state: &str) -> PathBuf {
         self.temporary(0, state)
     }

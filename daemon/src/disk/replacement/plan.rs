@@ -44,10 +44,20 @@ impl Replacement {
         let make = |(path, mode): (&Path, Option<u32>)| {
             step(path, Action::MakeDirectory { mode: mode.unwrap_or(0o777 & !umask) | 0o700 })
         };
-        let mut steps: Vec<_> = deletions.iter().filter_map(delete).collect();
+        // A renamed file keeps its old name until it has its new one, unless that one is in the way.
+        // Where letter case does not count, a new name can already lead to an old file.
+        let has_aliases = writes.iter().any(|it| it.old.is_none() && top.join(&it.path).is_file());
+        let (first, last): (Vec<_>, Vec<_>) =
+            deletions.into_iter().partition(|Edit { path, .. }| {
+                has_aliases
+                    || missing.contains_key(&**path)
+                    || directories_above(path).any(|above| going.contains(above))
+            });
+        let mut steps: Vec<_> = first.iter().filter_map(delete).collect();
         steps.extend(in_the_way.iter().map(|path| step(path, Action::RemoveDirectory)));
         steps.extend(missing.into_iter().map(make));
         steps.extend(writes.iter().map(|edit| step(&edit.path, Action::Write { old: edit.old })));
+        steps.extend(last.iter().filter_map(delete));
         Self { top: top.to_owned(), id: ids::random()[..12].to_owned(), steps }
     }
 }

@@ -54,7 +54,7 @@ proptest! {
 
         let steps = &replacement.steps;
         for (number, step) in steps.iter().enumerate().take(crash.index(steps.len() + 1)) {
-            prop_assert!(replacement.take(number, step).unwrap());
+            prop_assert!(replacement.take(number, step, None).unwrap());
             for path in &paths {
                 let now = fs::read_to_string(top.join(path)).ok();
                 prop_assert!(now.as_ref() == old.get(*path) || now.as_ref() == new.get(*path));
@@ -76,4 +76,40 @@ proptest! {
         }
         prop_assert!(read(top).keys().all(|path| !path.to_string_lossy().contains(".codexd")));
     }
+}
+
+#[test]
+fn an_undo_keeps_a_deleted_file_whose_place_has_been_taken() {
+    let top = tempfile::tempdir().unwrap();
+    let (top, path) = (top.path(), PathBuf::from("notes"));
+    fs::write(top.join(&path), "uncommitted").unwrap();
+    let edits = [Edit { old: Stamp::of(top, &path), path: path.clone(), new: None }];
+    let replacement = Replacement::plan(top, &edits, 0o022);
+    replacement.stage(&edits, 0o022).unwrap();
+    replacement.replace().unwrap();
+    fs::write(top.join(&path), "later").unwrap();
+    for _ in 0..2 {
+        assert_eq!(replacement.undo().unwrap(), std::slice::from_ref(&path));
+    }
+    replacement.tidy();
+    assert_eq!(Vec::from_iter(read(top).into_values()), ["later", "uncommitted"]);
+}
+
+#[test]
+fn a_staged_file_that_was_deleted_is_not_taken_for_applied() {
+    let [top, contents] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let (top, content) = (top.path(), contents.path().join("new"));
+    fs::write(&content, "new").unwrap();
+    let edits = ["a", "b"].map(|name| {
+        fs::write(top.join(name), "old").unwrap();
+        let new = NewFile { content: content.clone(), is_executable: false, renamed_from: None };
+        Edit { path: name.into(), old: Stamp::of(top, name.as_ref()), new: Some(new) }
+    });
+    let replacement = Replacement::plan(top, &edits, 0o022);
+    replacement.stage(&edits, 0o022).unwrap();
+    fs::remove_file(replacement.new_file(1)).unwrap();
+    assert!(matches!(replacement.replace(), Err(Fault::Changed(path)) if path == *"b"));
+    assert!(replacement.undo().unwrap().is_empty());
+    replacement.tidy();
+    assert_eq!(Vec::from_iter(read(top).into_values()), ["old", "old"]);
 }

@@ -3,6 +3,7 @@
 //! The intent is stored before any file is written, and removed when no temporary file is left. A
 //! daemon that finds one finishes the apply if all was staged, and otherwise undoes it.
 
+use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,15 +11,18 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use crate::disk::replacement::{Fault, Replacement};
+use crate::disk::replacement::{Fault, RESCUED, Replacement};
 use crate::error::{Code, Context, Error, Result};
 use crate::git::merge::{self, Merged};
 use crate::ids::WorkId;
+use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
 use crate::store::receipts::Receipt;
 use crate::store::{Read, Table, Txn};
 use crate::work::Core;
 use crate::{fault, text, time};
+
+const UNCHANGED: &str = "Nothing was changed.";
 
 /// By the id of their replacement.
 pub const INTENTS: Table<Intent> = Table::new("applies");
@@ -73,8 +77,11 @@ impl Applies {
         for intent in self.core.store.all(INTENTS).unwrap_or_default() {
             // Its disk may be back later.
             if intent.replacement.top.is_dir() || !turn.has_job(&intent) {
-                let outcome = turn.settle(&intent).await.err().map(|error| error.to_string());
-                tracing::info!(job = %intent.job, ?outcome, "settled an interrupted apply");
+                let failure = turn.settle(&intent).await.err();
+                tracing::info!(job = %intent.job, ?failure, "settled an interrupted apply");
+                if let Some(failure) = failure {
+                    turn.report(intent.job, failure).await;
+                }
             }
         }
         turn
@@ -98,7 +105,8 @@ impl Turn {
         self.core.store.write(move |txn| stored.save(txn)).await?;
         fault::point("apply intended").await;
         if let Err(fault) = intent.on_disk(move |it| it.stage(&merged.edits, umask)).await? {
-            return Err(self.undo(&intent, fault.into()).await);
+            self.forget(&intent).await?;
+            return Err(not_applied(fault.into(), UNCHANGED));
         }
         fault::point("patch staged").await;
         self.settle(&intent).await.map(|()| intent.reply)
@@ -142,10 +150,14 @@ impl Turn {
     async fn undo(&self, intent: &Intent, cause: Error) -> Error {
         let undone = intent.on_disk(Replacement::undo).await.and_then(|undone| Ok(undone?));
         let state = match &undone {
-            Ok(kept) if kept.is_empty() => "Nothing was changed.".to_owned(),
+            Ok(kept) if kept.is_empty() => UNCHANGED.to_owned(),
             Ok(kept) => {
                 let kept: Vec<_> = kept.iter().map(|path| path.to_string_lossy()).collect();
-                format!("All is undone but {}, which has changed since.", text::some_of(&kept))
+                format!(
+                    "All is undone but {}, which changed or lost its backup meanwhile. Old files \
+                     that could not be put back are named *{RESCUED}*.",
+                    text::some_of(&kept)
+                )
             }
             Err(error) => format!(
                 "Undoing it failed too ({error}). Each file is its old or its new self, and the \
@@ -155,11 +167,7 @@ impl Turn {
         if undone.is_ok() {
             let _ = self.forget(intent).await;
         }
-        if cause.code == Code::PatchConflict && undone.is_ok_and(|kept| kept.is_empty()) {
-            return cause;
-        }
-        let why = cause.message.trim_start_matches("Nothing was changed: ").trim_end_matches('.');
-        cause.code.error(format_args!("The patch was not applied: {why}. {state}"))
+        not_applied(cause, &state)
     }
 
     async fn forget(&self, intent: &Intent) -> Result<()> {
@@ -168,6 +176,16 @@ impl Turn {
         // If this fails, the next turn finds nothing to do on disk, and tries again.
         let _ = self.core.store.write(move |txn| txn.remove(INTENTS, id)).await;
         Ok(())
+    }
+
+    /// In the job's result, since the caller that asked for the apply may have gone.
+    async fn report(&self, job: WorkId, failure: Error) {
+        let warning = format!("An apply was interrupted. {failure}");
+        let _ = self
+            .core
+            .store
+            .write(move |txn| Outcome::amend(txn, &job, |meta| meta.warn(warning)))
+            .await;
     }
 
     fn has_job(&self, intent: &Intent) -> bool {
@@ -193,12 +211,23 @@ impl Intent {
     }
 }
 
+/// `state` says how the tree is now.
+fn not_applied(cause: Error, state: &str) -> Error {
+    if cause.code == Code::PatchConflict && state == UNCHANGED {
+        return cause;
+    }
+    let why = cause.message.trim_start_matches("Nothing was changed: ").trim_end_matches('.');
+    cause.code.error(format_args!("The patch was not applied: {why}. {state}"))
+}
+
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Changed(path) => merge::conflict(vec![path]),
             Fault::Io(path, error) => {
-                Code::WorktreeError.error(format_args!("{}: {error}", path.display()))
+                let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
+                let code = if is_full { Code::DiskFull } else { Code::WorktreeError };
+                code.error(format_args!("{}: {error}", path.display()))
             }
         }
     }

@@ -78,6 +78,10 @@ impl Lineage {
         }
     }
 
+    pub fn jobs(&self) -> impl Iterator<Item = &WorkId> {
+        self.jobs.iter().flatten()
+    }
+
     pub fn latest(&self) -> &Oid {
         &self.trees[self.trees.len() - 1]
     }

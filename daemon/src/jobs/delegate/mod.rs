@@ -14,7 +14,8 @@ pub use self::diff::Diff;
 use self::lineage::Lineage;
 use self::tidy::Thoroughness;
 use super::answer::frame;
-use super::record::JOBS;
+use super::outcome::Outcome;
+use super::record::{JOBS, Job};
 use crate::codex::Environment;
 use crate::codex::seal::Writable;
 use crate::error::{Code, Context, Error, Result};
@@ -45,6 +46,8 @@ const AFTER_APPLIED: &str =
     "The earlier job's patch was applied, so this one has only what has changed since then.";
 const UNDOES_UNAPPLIED: &str = "This follow-up undoes the earlier job's patch, which was not \
 applied. If you apply that one after all, apply this one too.";
+const OVERTAKEN: &str = "An earlier job's patch was applied after this diff was made. Applying this \
+job now leads from that patch to this one, and takes back whatever of it this diff lacks.";
 
 /// What a delegate and its follow-ups have in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -292,7 +295,18 @@ impl Delegation {
     fn record_applied(&self, txn: &Txn, settings: &Settings, delivery: Delivery) -> Result<()> {
         // Without a lineage no later patch can follow this one.
         let Ok(mut lineage) = Lineage::load(txn, &self.id) else { return Ok(()) };
+        let before = Vec::from_iter((0..lineage.trees.len()).map(|step| lineage.start_of(step)));
         lineage.mark_applied(delivery.step);
+        for id in lineage.jobs() {
+            let later = txn.get(JOBS, id).ok().flatten().and_then(|job| job.delivery);
+            let Some(Delivery { step, .. }) = later else { continue };
+            let start = lineage.start_of(step);
+            if before.get(step).is_some_and(|before| *before != start) {
+                let _ = Outcome::amend(txn, id, |meta| meta.diff_note = Some(OVERTAKEN.to_owned()));
+                let is_outstanding = lineage.trees[start] != lineage.trees[step];
+                Job::update(txn, id, |job| job.delivery = Some(Delivery { step, is_outstanding }))?;
+            }
+        }
         lineage.save(txn, settings, &self.id)
     }
 
