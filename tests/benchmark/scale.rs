@@ -358,7 +358,7 @@ fn apply(world: &World) {
     );
     let mut shim = Peer::shim(world);
     for count in [3, 2000] {
-        let task = format!("<<run for f in $(seq {count}); do echo more >> f$f; done>>");
+        let task = format!("<<run for f in $(seq {count}); do echo more | tee -a f$f; done>>");
         let mut once = || {
             let done = shim.call("codex_delegate", json!({"task": task, "wait_seconds": 600}));
             let job = done["meta"]["job_id"].as_str().unwrap();

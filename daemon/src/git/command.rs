@@ -212,7 +212,12 @@ async fn read(name: &str, pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8
 }
 
 fn failed(name: &str, cause: impl std::fmt::Display) -> Error {
-    Code::WorktreeError.error(format_args!("git {name} failed: {cause}"))
+    let message = format!("git {name} failed: {cause}");
+    let is_full = ["No space left on device", "Out of diskspace", "Disk quota exceeded"];
+    match is_full.iter().any(|words| message.contains(words)) {
+        true => Code::DiskFull.error(format_args!("The disk is full: {message}")),
+        false => Code::WorktreeError.error(message),
+    }
 }
 
 pub fn records(output: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -119,7 +119,14 @@ impl Shadow {
         let known = HashSet::from_iter(known);
         let stale = changed.into_iter().filter(|path| files.contains(path));
         let stale: Vec<_> = files.difference(&known).cloned().chain(stale).collect();
-        tokio::task::block_in_place(|| room.check(&repository.top, &stale))?;
+        if tokio::task::block_in_place(|| room.check(&repository.top, &stale)).is_err() {
+            // What the repository has already is borrowed, and takes no room.
+            let unstaged =
+                repository.git.command("ls-files -z --modified --others --exclude-standard");
+            let unstaged: HashSet<_> = unstaged.paths().await?.into_iter().collect();
+            let new = Vec::from_iter(stale.iter().filter(|it| unstaged.contains(*it)).cloned());
+            tokio::task::block_in_place(|| room.check(&repository.top, &new))?;
+        }
         let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
         omitted.extend(gaps);
         omitted.sort_by_key(|omitted| omitted.reason);

@@ -116,7 +116,16 @@ impl Room {
         let mut sizes: Vec<_> = files.iter().map(|file| (size(file), file)).collect();
         let bytes: u64 = sizes.iter().map(|(size, _)| size).sum();
         let limit = match self {
-            Self { on_disk, .. } if bytes > on_disk => "the disk of codexd's state has room for",
+            Self { on_disk, .. } if bytes > on_disk => {
+                "the disk of codexd's state has room for beside the store's reserve of 16 MiB"
+            }
+            Self { in_budget: 0, .. } if bytes > 0 => {
+                return Err(Code::DiskFull.error(
+                    "Earlier snapshots, and the copies of running jobs, take more than \
+                     `max_snapshot_bytes`. Wait for those jobs, or apply or consume earlier \
+                     delegates. `codexctl status` shows the disk in use.",
+                ));
+            }
             Self { in_budget, .. } if bytes > in_budget => "`max_snapshot_bytes` leaves room for",
             _ => return Ok(()),
         };

@@ -12,15 +12,15 @@ use crate::git::slot;
 pub struct DiskUsage {
     pub total_bytes: u64,
     store_bytes: u64,
-    snapshots_bytes: u64,
+    pub snapshots_bytes: u64,
     /// The worktrees of delegates, in use or spare.
-    copies_bytes: u64,
+    pub copies_bytes: u64,
     /// Work that could not be delivered as a patch.
     kept_bytes: u64,
     other_bytes: u64,
     free_bytes: u64,
     /// For the snapshots and the copies together.
-    budget_bytes: u64,
+    pub budget_bytes: u64,
 }
 
 impl Core {

@@ -62,18 +62,24 @@ pub fn start(core: Arc<Core>) {
 }
 
 async fn keep_to_budget(core: &Core) -> Result<()> {
-    let is_over = async || core.disk_usage().await.map(|usage| usage.is_over_budget());
     run(core, Thoroughness::Garbage).await?;
-    let mut is_over_budget = is_over().await?;
-    if is_over_budget {
+    let mut usage = core.disk_usage().await?;
+    if usage.is_over_budget() {
         run(core, Thoroughness::Copies).await?;
-        is_over_budget = is_over().await?;
+        usage = core.disk_usage().await?;
     }
-    while is_over_budget && forget_settled(core, |count| count.div_ceil(4)).await? > 0 {
+    // Follow-ups are given up only while that helps.
+    while usage.is_over_budget()
+        && usage.copies_bytes < usage.budget_bytes
+        && forget_settled(core, |count| count.div_ceil(4)).await? > 0
+    {
         run(core, Thoroughness::Copies).await?;
-        is_over_budget = is_over().await?;
+        let before = std::mem::replace(&mut usage, core.disk_usage().await?);
+        if usage.snapshots_bytes >= before.snapshots_bytes {
+            break;
+        }
     }
-    core.shadows.set_over_budget(is_over_budget);
+    core.shadows.set_over_budget(usage.is_over_budget());
     Ok(())
 }
 
