@@ -1,6 +1,7 @@
 //! A damaged store: nothing in it is served as whole, dropped without a word, or beyond saving.
 
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use codexd_harness::points::Held;
 use codexd_harness::{World, stderr, stdout, until};
@@ -8,7 +9,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use crate::leases::acquire;
-use crate::{Steps, assert_says, ctl_json, items, tamper, world};
+use crate::{Steps, assert_says, ctl_json, items, stored, tamper, world};
 
 fn id(value: &Value) -> &str {
     value.as_str().unwrap()
@@ -186,17 +187,59 @@ fn output_that_could_not_be_stored_comes_again() {
     let editor = world.editor();
     let job = editor.start("<<hold end>> <<say all of it>>");
     world.model.await_asked("all of it");
-    let held = between_daemons(&world);
-    let stream = garble(&world, "event_streams", id(&job));
-    drop(held);
+    let daemon = world.daemon();
+    world.sh(&format!("prlimit --pid {} --fsize=2000:", daemon.pid));
     world.model.open("end");
     until("a commit has failed", || {
-        fs::read_to_string(world.state().join("codexd.log")).unwrap().contains("not stored yet")
+        fs::read_to_string(world.state().join("codexd.log")).unwrap().contains("File too large")
     });
-    assert_eq!(editor.status(&job)["status"], "running");
-    let held = between_daemons(&world);
-    tamper(&world, "event_streams", id(&job), |_| stream.to_string());
-    drop(held);
+    daemon.kill();
     assert_eq!(editor.outcome(&job)["summary"], "all of it");
     assert_says(&stdout(&world.ctl(&["logs", id(&job)])), "all of it");
+}
+
+#[test]
+fn a_running_job_whose_record_a_salvage_left_out_ends_and_does_not_run_again() {
+    let world = world();
+    let editor = world.editor();
+    let task = json!({"task": "FIRST <<run echo mine > made>> <<hold end>>"});
+    let delegate = editor.call("codex_delegate_async", task)["job_id"].clone();
+    let consult = editor.start("SECOND <<hold end>>");
+    until("both wait", || (world.model.asked("FIRST"), world.model.asked("SECOND")) == (2, 1));
+    drop(editor);
+    let launchers = fs::File::open(world.state().join("launch.lock")).unwrap();
+    launchers.lock().unwrap();
+    world.daemon().kill();
+    let waiter = format!(":{} ", launchers.metadata().unwrap().ino());
+    until("the keeper's launcher waits", || {
+        let locks = fs::read_to_string("/proc/locks").unwrap();
+        locks.lines().any(|lock| lock.contains("->") && lock.contains(&waiter))
+    });
+    garble(&world, "turns", id(&delegate));
+    garble(&world, "jobs_unfinished", id(&consult));
+    // Keepers wait for that lock to start a daemon, and so would the salvage.
+    fs::remove_file(world.state().join("launch.lock")).unwrap();
+    let report = ctl_json(&world, &["salvage"]);
+    drop(launchers);
+    assert_eq!(world.sh(&format!("find {} -name made | xargs cat", report["copies"][0])), "mine\n");
+    world.model.open("end");
+    let editor = world.editor();
+    assert_eq!(editor.outcome(&delegate)["error"]["details"]["cause"], "store_damaged");
+    assert_eq!(editor.outcome(&consult)["summary"], "ok");
+    assert_eq!((world.model.asked("FIRST"), world.model.asked("SECOND")), (2, 1));
+}
+
+#[test]
+fn a_damaged_claim_or_stream_holds_up_no_job() {
+    let world = world();
+    let editor = world.editor();
+    let job = editor.start("FIRST <<hold end>>");
+    world.model.await_asked("FIRST");
+    let held = between_daemons(&world);
+    let claim = &stored(&world, "claims")[0];
+    garble(&world, "claims", &format!("{} {}", id(&claim["thread_id"]), id(&claim["codex_home"])));
+    garble(&world, "event_streams", id(&job));
+    drop(held);
+    world.model.open("end");
+    assert_eq!(editor.outcome(&job)["summary"], "ok");
 }

@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use super::approval::Approval;
 use super::deltas::Deltas;
 use super::turn::{START, TURNS, Turn};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::ids::WorkId;
 use crate::store::Txn;
 use crate::store::events::{self, Event, Limits};
@@ -126,22 +126,21 @@ impl Track {
 impl Change {
     pub fn save(&self, txn: &Txn, limits: Limits) -> Result<()> {
         for thread in self.turn.thread.iter().chain(&self.turn.helpers) {
-            self.turn.claimant.claim(txn, thread, self.turn.sealed)?;
+            unless_damaged(self.turn.claimant.claim(txn, thread, self.turn.sealed).map(drop))?;
         }
         self.approvals.iter().try_for_each(|approval| approval.save(txn))?;
-        let last = events::append(txn, &self.work, &self.events, limits)?;
-        if self.turn.lasting {
-            events::index(
-                txn,
-                &self.turn.claimant.subject,
-                &self.work,
-                last,
-                self.events.len(),
-                limits,
-            )?;
-        }
+        unless_damaged(self.append_events(txn, limits))?;
         self.measure(txn)?;
         txn.put(TURNS, &self.work, &self.turn)
+    }
+
+    fn append_events(&self, txn: &Txn, limits: Limits) -> Result<()> {
+        let Self { work, turn, events, .. } = self;
+        let last = events::append(txn, work, events, limits)?;
+        if turn.lasting {
+            events::index(txn, &turn.claimant.subject, work, last, events.len(), limits)?;
+        }
+        Ok(())
     }
 
     fn measure(&self, txn: &Txn) -> Result<()> {
@@ -166,4 +165,9 @@ impl Change {
         }
         Meter { changed_at: time::now(), ..meter }.save(txn, &turn.claimant.subject, thread)
     }
+}
+
+/// A damaged record fails those who read it. It must not hold up the commit of a whole runtime.
+fn unless_damaged(saved: Result<()>) -> Result<()> {
+    saved.or_else(|error| if error.code == Code::StoreDamaged { Ok(()) } else { Err(error) })
 }

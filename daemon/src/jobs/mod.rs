@@ -11,6 +11,7 @@ mod queue;
 pub mod record;
 pub mod review;
 mod run;
+pub mod salvage;
 pub mod state;
 
 use std::collections::HashMap;
@@ -114,6 +115,7 @@ impl Jobs {
             counting: Mutex::default(),
         });
         let readable = |(id, record): (String, Result<Unfinished>)| match record {
+            Ok(Unfinished { job, is_lost: true, .. }) => Some((job, Err(salvage::lost()))),
             Ok(Unfinished { job, prompt, .. }) => Some((job, Ok(prompt))),
             Err(error) => Some((snapshot.get(JOBS, id).ok()??, Err(error))),
         };
@@ -133,6 +135,7 @@ impl Jobs {
                 run.lose_track(error);
                 None
             });
+            run.is_lost |= launched.is_none() && run.prompt.is_err();
             if run.job.state.ended().is_some() {
                 run.live.advance(Stage::Ended);
             }

@@ -110,11 +110,14 @@ pub struct Unfinished {
     /// How many later daemons have set out to give Codex the prompt.
     #[serde(default)]
     pub relaunches: u32,
+    /// A salvage has lost its prompt or its turn, so it may have run, and must not be launched.
+    #[serde(default)]
+    pub is_lost: bool,
 }
 
 impl Unfinished {
     pub fn new(job: Job, prompt: String) -> Self {
-        Self { job, prompt, relaunches: 0 }
+        Self { job, prompt, relaunches: 0, is_lost: false }
     }
 }
 

@@ -54,6 +54,8 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
         (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
     let reminders = listen_for(SignalKind::user_defined1())?;
     let deaths = listen_for(SignalKind::child())?;
+    // A write past a limit of file size then fails with its cause, and does not kill.
+    let _oversized = listen_for(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     if origin == Origin::Launcher {
         rustix::process::setsid().context("leaving the client's session")?;
         conditions::shed_inherited();

@@ -7,8 +7,10 @@ use codexd_proto::Home;
 use serde::Serialize;
 
 use super::{launcher, lock};
+use crate::codex::turn::TURNS;
 use crate::error::{Context, Error, Result};
 use crate::jobs::delegate;
+use crate::jobs::salvage::give_up_lost;
 use crate::store::{Store, salvage};
 use crate::tables;
 
@@ -18,6 +20,8 @@ struct Report {
     store: salvage::Report,
     /// Patches that were saved without their jobs, as files.
     patches: Vec<PathBuf>,
+    /// The files of delegates that were running, and whose turns are lost.
+    copies: Vec<PathBuf>,
 }
 
 /// Prints its report as JSON.
@@ -29,6 +33,10 @@ pub async fn run(home: &Home) -> Result<()> {
         .await
         .map_err(|_| Error::internal("The daemon is running. Run `codexctl stop` first."))?;
     let store = salvage::run(&home.store(), &tables::all())?;
-    let patches = delegate::keep_orphaned_patches(home, &Store::open(&home.store())?)?;
-    serde_json::to_writer(std::io::stdout(), &Report { store, patches }).context("reporting")
+    let new = Store::open(&home.store())?;
+    let patches = delegate::keep_orphaned_patches(home, &new)?;
+    let (place, may_lack_turns) = (home.clone(), store.may_lack(TURNS.any()));
+    let copies = new.write(move |txn| give_up_lost(txn, &place, may_lack_turns)).await?;
+    serde_json::to_writer(std::io::stdout(), &Report { store, patches, copies })
+        .context("reporting")
 }

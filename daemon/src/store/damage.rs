@@ -7,7 +7,8 @@ use parking_lot::Mutex;
 
 use crate::error::{Code, Error};
 
-pub const ADVICE: &str = "`codexctl salvage` makes a new store of all that can be read.";
+pub const ADVICE: &str =
+    "`codexctl stop` and `codexctl salvage` make a new store of all that can be read.";
 
 #[derive(Default)]
 pub struct Damage {

@@ -35,6 +35,13 @@ pub struct Report {
     pub unverified: bool,
 }
 
+impl Report {
+    pub fn may_lack(&self, table: AnyTable) -> bool {
+        let is_of_it = |record: &String| record.split('/').next() == Some(table.name);
+        self.incomplete.contains(table.name) || self.damaged.iter().any(is_of_it)
+    }
+}
+
 /// For when no daemon runs. The old file is kept under another name.
 pub fn run(path: &Path, tables: &[AnyTable]) -> Result<Report> {
     outlive_panics_of_readers();
@@ -49,12 +56,18 @@ pub fn run(path: &Path, tables: &[AnyTable]) -> Result<Report> {
     }
     let draft = file::draft(path)?;
     let write = draft.begin_write()?;
-    let unverified = stored_format == Some(format::WITHOUT_CHECKSUMS);
-    let mut report = Report { unverified, ..Report::default() };
+    let mut report = Report::default();
     for table in tables {
         let mut rows = write.open_table(row::definition(table.name))?;
         let mut save = |key: &str, row: Vec<u8>| {
-            let row = if unverified { row::wrap(table.name, key, row) } else { row };
+            // Where the format's number is lost, the first row with a checksum tells.
+            if stored_format.is_none() && row::unwrap(table.name, key, &row).is_some() {
+                stored_format = Some(format::CURRENT);
+            }
+            let is_bare = stored_format
+                .map_or_else(|| (table.decodes)(&row), |it| it == format::WITHOUT_CHECKSUMS);
+            report.unverified |= is_bare;
+            let row = if is_bare { row::wrap(table.name, key, row) } else { row };
             if row::unwrap(table.name, key, &row).is_some_and(table.decodes) {
                 report.saved += usize::from(rows.insert(key, &*row)?.is_none());
             } else {

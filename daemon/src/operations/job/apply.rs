@@ -122,5 +122,7 @@ fn delivered(call: &Call, which: &Which) -> Result<(Delegation, Delivery)> {
 }
 
 fn no_patch() -> Error {
-    Code::JobHasNoPatch.error("That job has no patch. Only a delegate that has started has one.")
+    Code::JobHasNoPatch.error(
+        "That job has no patch: it is no delegate, it never started, or a salvage left the patch out.",
+    )
 }
