@@ -46,7 +46,18 @@ pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
     if daemon.is_frozen().await {
         replace_frozen(daemon).await?;
     }
-    let reply = daemon.call("codexd.restart", json!({})).await?;
+    let mut reply = daemon.call("codexd.restart", json!({})).await?;
+    // It has handed over to the program at its own path, which is not the one beside us.
+    if status::is_outdated(&daemon.status().await?) {
+        client::start_daemon(daemon.home.daemon_pid()).await?;
+        let now = daemon.status().await?;
+        if status::is_outdated(&now) {
+            print::note("The service starts an older codexd. Run `codexctl service install`.");
+        }
+        for member in ["version", "pid"] {
+            reply[member] = now["daemon"][member].clone();
+        }
+    }
     let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
     print::reply(&reply, json, |_| print::line(&running))
 }

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::install::sibling;
 use crate::print::{self, items, text};
-use crate::{Daemon, Result, disk, service};
+use crate::{Daemon, Result, disk, service, status};
 
 /// The oldest that the tests run.
 const OLDEST_CODEX: [u32; 2] = [0, 153];
@@ -33,6 +33,8 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
                 home.log().display()
             )),
         )),
+        Ok(status) if status::is_outdated(&status) => findings
+            .push(("daemon", Err(format!("{}\nNothing else was checked.", status::OUTDATED)))),
         Ok(status) => {
             findings.extend([
                 (

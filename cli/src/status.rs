@@ -9,6 +9,9 @@ use serde_json::Value;
 use crate::print::{self, age, items, text};
 use crate::{Daemon, Result, disk, jobs};
 
+pub const OUTDATED: &str =
+    "The daemon is older than this codexctl. Run `codexctl restart`. Work goes on.";
+
 pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let status = daemon.status().await?;
     if !json {
@@ -35,7 +38,10 @@ fn overview(status: &Value) -> io::Result<()> {
         queue["running"],
         queue["queued"],
     ))?;
-    print::line(&format!("disk: {}", disk::describe(&status["disk"])))?;
+    match is_outdated(status) {
+        true => print::line(OUTDATED)?,
+        false => print::line(&format!("disk: {}", disk::describe(&status["disk"])))?,
+    }
     for record in items(&status["damaged_records"]) {
         print::line(&format!("damaged: {} (see `codexctl doctor`)", text(record)))?;
     }
@@ -98,4 +104,9 @@ fn pending(case: &Value) -> io::Result<()> {
         [text(&process["pid"]), age, text(&process["command"])]
     };
     print::table(["PID", "AGE", "COMMAND"], items(&case["processes"]).iter().map(row))
+}
+
+/// Whether the daemon is from before the present form of its status.
+pub fn is_outdated(status: &Value) -> bool {
+    status["daemon"]["program"].is_null()
 }
