@@ -126,7 +126,8 @@ fn the_workspace_comes_from_the_call_then_the_flag_then_the_editor() {
 #[test]
 fn each_job_sees_its_own_callers_environment_and_terminals_share_a_runtime() {
     let world = world();
-    let other_home = world.write("other/config.toml", &world.model.settings().join("\n"));
+    let other_home =
+        world.write("other/config.toml", &world.model.settings(world.model_name).join("\n"));
     let open = |variables: &[(&str, &str)]| {
         let mut shim = world.program("codexd-mcp", &[]);
         shim.envs(variables.iter().copied());

@@ -128,7 +128,8 @@ fn the_users_settings_widen_nothing_and_the_project_stays_untrusted() {
         world.write(world.repo.join("AGENTS.md"), "HOUSE RULES");
         let settings = fs::read(world.home.join(".codex/config.toml")).unwrap();
         let (editor, repo) = (world.editor(), world.repo.display());
-        let port = world.model.settings()[0].split([':', '/']).nth(4).unwrap().to_owned();
+        let port =
+            world.model.settings(world.model_name)[0].split([':', '/']).nth(4).unwrap().to_owned();
         let probe = format!(
             "for d in . $TMPDIR {repo} ~/extra ~ /tmp ..; do test -w $d && printf W || printf -; done; (: < /dev/tcp/127.0.0.1/{port}) 2>/dev/null && echo NET; echo x > made"
         );

@@ -143,7 +143,9 @@ fn resuming_an_unknown_thread_is_an_error_and_starts_no_new_one() {
 
 #[test]
 fn every_option_reaches_codex() {
-    let world = world();
+    let mut world = world();
+    // With plain function tools, the request shows which are on.
+    world.use_model("scripted");
     pin_model(&world);
     let editor = unsandboxed(&world);
     let run = |prompt: &str, options: Value| {

@@ -80,8 +80,12 @@ fn mcp_server() -> String {
 
 /// Makes `codex` find the scripted model even when it skips the user's settings.
 fn pin_model(world: &World) {
-    let flags: String =
-        world.model.settings().iter().map(|setting| format!(" -c '{setting}'")).collect();
+    let flags: String = world
+        .model
+        .settings(world.model_name)
+        .iter()
+        .map(|setting| format!(" -c '{setting}'"))
+        .collect();
     let codex = tools::codex(tools::CODEX).join("codex");
     let script =
         format!("#!/bin/sh\nmode=$1; shift\nexec '{}' \"$mode\"{flags} \"$@\"\n", codex.display());

@@ -12,7 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 pub use editor::{Editor, Pending};
-pub use model::Model;
+pub use model::{MODEL, Model};
 pub use world::{World, stderr, stdout};
 
 /// Long enough for a loaded machine. Only a test that fails waits this long.

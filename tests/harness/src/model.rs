@@ -8,6 +8,11 @@
 //! | `escalate CMD` | the same, asking to leave the sandbox |
 //! | `tool SERVER NAME` | has Codex call an MCP tool, then goes on |
 //! | `function NAME JSON` | calls one of Codex's own tools, then goes on |
+//! | `loop CMD` | has Codex run a command over and over |
+//! | `patch FILE` | has Codex add a file, then goes on |
+//! | `ask TEXT`, `notice TEXT` | asks or tells the user something without waiting, then goes on |
+//! | `spawn SCRIPT` | starts a sub-agent, whose steps are written `[[verb argument]]`, then goes on |
+//! | `events JSON` | gives these output items. If the last is a call, it then goes on. |
 //! | `messages N` | answers in N messages |
 //! | `hold GATE` | waits until the test opens the gate |
 //! | `sleep SECONDS` | waits |
@@ -22,6 +27,9 @@
 //! | `limit TIME` | says that the usage limit is reached until that Unix time |
 //!
 //! Without an answering step it says `ok`, and passes a review.
+//!
+//! Codex picks its tools by the model's name. One from its catalog gets code mode and sub-agents, and
+//! any other gets plain function tools. The script works with either.
 
 use std::collections::HashSet;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -33,6 +41,16 @@ use std::time::Duration;
 
 use regex::bytes::Regex;
 use serde_json::{Value, json};
+
+/// From Codex's catalog.
+pub const MODEL: &str = "gpt-6.3-astra";
+
+/// Prints a command's result as the plain tool does, and any other as it is.
+const SHOW: &str =
+    "text('output' in Object(r) ? `Exited with code ${r.exit_code}\\n${r.output}` : r)";
+
+const CALLS: [&str; 9] =
+    ["run", "escalate", "tool", "function", "patch", "ask", "notice", "spawn", "events"];
 
 #[derive(Clone)]
 pub struct Model(Arc<State>);
@@ -67,12 +85,12 @@ impl Model {
     }
 
     /// The Codex settings that lead here, as dotted keys.
-    pub fn settings(&self) -> Vec<String> {
+    pub fn settings(&self, model: &str) -> Vec<String> {
         let provider = format!("base_url=\"http://127.0.0.1:{}/v1\"", self.0.port);
         let provider =
             [&provider, "name=\"scripted\"", "request_max_retries=0", "stream_max_retries=0"];
         let rest = [
-            "model=\"scripted\"",
+            &format!("model=\"{model}\""),
             "model_provider=\"scripted\"",
             "check_for_update_on_startup=false",
             "analytics.enabled=false",
@@ -114,11 +132,11 @@ impl Model {
     /// What Codex reported of each tool call, in the latest request.
     pub fn tool_outputs(&self) -> Vec<String> {
         let requests = self.0.requests.lock().unwrap();
-        let outputs =
-            input(requests.last().unwrap()).filter(|item| item["type"] == "function_call_output");
-        outputs
-            .map(|item| item["output"].as_str().map_or(item["output"].to_string(), str::to_owned))
-            .collect()
+        let text = |item: &Value| match item["output"].as_array() {
+            Some(parts) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
+            None => item["output"].as_str().unwrap_or_default().to_owned(),
+        };
+        input(requests.last().unwrap()).filter(|item| is_output(item)).map(text).collect()
     }
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
@@ -132,6 +150,7 @@ impl Model {
             members if members["verdict"].is_null() => r#"{"summary":"ok"}"#,
             _ => r#"{"summary":"ok","verdict":"pass","confidence":"high"}"#,
         };
+        let offered = offered_tools(&request);
         self.0.requests.lock().unwrap().push(request);
         let mut output = self.message([ok.to_owned()]);
         for (verb, argument) in steps {
@@ -171,37 +190,43 @@ impl Model {
                 }
                 "spell" => return self.spell(&mut stream, first),
                 "messages" => (0..number()).flat_map(|n| self.message([format!("m{n}")])).collect(),
-                "function" => {
-                    let (namespace, name) = first
-                        .split_once('.')
-                        .map_or((None, first), |(space, name)| (Some(space), name));
-                    self.call(
-                        json!({"namespace": namespace, "name": name}),
-                        serde_json::from_str(rest).unwrap(),
-                    )
+                "function" => self.call(&offered, first, serde_json::from_str(rest).unwrap()),
+                "patch" => {
+                    let patch = format!("*** Begin Patch\n*** Add File: {first}\n+new\n*** End Patch");
+                    self.call(&offered, "apply_patch", patch.into())
+                }
+                "ask" => {
+                    let questions = json!([{"title": argument, "options": ["yes", "no"]}]);
+                    let tool = "functions.request_user_input_async";
+                    self.call(&offered, tool, json!({"questions": questions}))
+                }
+                "notice" => {
+                    let tool = "functions.send_message_to_user_async";
+                    self.call(&offered, tool, json!({"message": argument}))
+                }
+                "spawn" => {
+                    let script = argument.replace("[[", "<<").replace("]]", ">>");
+                    let task =
+                        json!({"task_name": self.id("t"), "message": script, "fork_turns": "none"});
+                    self.call(&offered, "collaboration.spawn_agent", task)
+                }
+                "events" => {
+                    let items: Vec<Value> = serde_json::from_str(&argument).unwrap();
+                    items.iter().flat_map(|item| self.item(&offered, item)).collect()
                 }
                 "parts" => {
-                    let mut part = self.message([first.to_owned()]);
-                    let items = part.iter_mut().filter_map(|event| event.get_mut("item"));
-                    items.for_each(|item| item["phase"] = "partial_answer".into());
+                    let part = self.item(&offered, &json!({"partial_answer": first}));
                     [part, self.message([rest.to_owned()])].concat()
                 }
                 "say" => self.message([argument]),
                 "stream" => self.message((0..number()).map(|n| format!("w{n} "))),
                 "repeat" => self.message([rest.repeat(number())]),
-                "tool" => self.call(
-                    json!({"namespace": format!("mcp__{first}"), "name": rest}),
-                    json!({"target": "all"}),
+                "tool" => self.call(&offered, &format!("mcp__{first}.{rest}"), json!({"target": "all"})),
+                "run" | "loop" => self.command(&offered, json!({"cmd": argument})),
+                "escalate" => self.command(
+                    &offered,
+                    json!({"cmd": argument, "sandbox_permissions": "require_escalated", "justification": "scripted"}),
                 ),
-                "run" | "escalate" => {
-                    let mut arguments =
-                        json!({"cmd": argument, "login": false, "yield_time_ms": 30_000});
-                    if verb == "escalate" {
-                        arguments["sandbox_permissions"] = "require_escalated".into();
-                        arguments["justification"] = "scripted".into();
-                    }
-                    self.call(json!({"name": "exec_command"}), arguments)
-                }
                 _ => continue,
             };
             break;
@@ -242,10 +267,37 @@ impl Model {
         events
     }
 
-    fn call(&self, mut item: Value, arguments: Value) -> Vec<Value> {
-        item["type"] = "function_call".into();
-        (item["call_id"], item["arguments"]) =
-            (self.id("call").into(), arguments.to_string().into());
+    /// `{"run": CMD}`, or `{PHASE: TEXT}` for a message.
+    fn item(&self, offered: &[String], item: &Value) -> Vec<Value> {
+        let (kind, text) = item.as_object().unwrap().iter().next().unwrap();
+        if kind == "run" {
+            return self.command(offered, json!({"cmd": text}));
+        }
+        let mut events = self.message([text.as_str().unwrap().to_owned()]);
+        let items = events.iter_mut().filter_map(|event| event.get_mut("item"));
+        items.filter(|_| kind != "plain").for_each(|item| item["phase"] = json!(kind));
+        events
+    }
+
+    fn command(&self, offered: &[String], mut arguments: Value) -> Vec<Value> {
+        (arguments["login"], arguments["yield_time_ms"]) = (false.into(), 30_000.into());
+        self.call(offered, "exec_command", arguments)
+    }
+
+    /// Of `NAME` or `NAMESPACE.NAME`. In code mode, most tools are called from a script.
+    fn call(&self, offered: &[String], tool: &str, arguments: Value) -> Vec<Value> {
+        let (namespace, name) = tool.split_once('.').map_or((None, tool), |(a, b)| (Some(a), b));
+        let is_offered = |name: &str| offered.iter().any(|other| other == name);
+        let is_nested = namespace.is_none_or(|namespace| namespace.starts_with("mcp__"));
+        let mut item = if is_offered("exec") && is_nested && !is_offered(name) {
+            let call = format!("await tools.{}({arguments})", tool.replace('.', "__"));
+            let script =
+                format!("// @exec: {{\"yield_time_ms\": 60000}}\nconst r = {call};\n{SHOW}");
+            json!({"type": "custom_tool_call", "name": "exec", "input": script})
+        } else {
+            json!({"type": "function_call", "namespace": namespace, "name": name, "arguments": arguments.to_string()})
+        };
+        item["call_id"] = self.id("call").into();
         vec![json!({"type": "response.output_item.done", "item": item})]
     }
 
@@ -258,10 +310,29 @@ fn input(request: &Value) -> impl Iterator<Item = &Value> {
     request["input"].as_array().into_iter().flatten()
 }
 
+fn is_output(item: &Value) -> bool {
+    item["type"].as_str().is_some_and(|kind| kind.ends_with("_call_output"))
+}
+
+/// The names of the tools that the model can call directly.
+fn offered_tools(request: &Value) -> Vec<String> {
+    let tools = |holder: &Value| holder["tools"].as_array().cloned().unwrap_or_default();
+    let outer: Vec<_> = input(request).chain([request]).flat_map(tools).collect();
+    let all = outer.iter().flat_map(tools).chain(outer.clone());
+    all.filter_map(|tool| tool["name"].as_str().map(str::to_owned)).collect()
+}
+
+/// What a user has said, or a parent to its sub-agent.
 fn user_text(item: &Value) -> String {
-    let parts = item["content"].as_array().filter(|_| item["role"] == "user");
+    let parts = item["content"]
+        .as_array()
+        .filter(|_| item["role"] == "user" || item["type"] == "agent_message");
     let objective = item["output"].as_str().filter(|_| item["name"] == "goal_objective");
-    parts.into_iter().flatten().filter_map(|part| part["text"].as_str()).chain(objective).collect()
+    let texts = parts.into_iter().flatten();
+    texts
+        .filter_map(|part| part["text"].as_str().or(part["encrypted_content"].as_str()))
+        .chain(objective)
+        .collect()
 }
 
 /// The newest script, less the steps up to the last tool call that has been answered.
@@ -274,12 +345,11 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
         let part = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let found = STEP.captures_iter(text.as_bytes()).map(|step| step.extract().1);
         let script: Vec<_> = found.map(|[verb, argument]| (part(verb), part(argument))).collect();
-        if !script.is_empty() || item["role"] == "assistant" {
+        let is_answer = item["role"] == "assistant" && item["phase"] != "commentary";
+        if !script.is_empty() || is_answer {
             steps = script;
-        } else if item["type"] == "function_call_output" {
-            let call = steps
-                .iter()
-                .position(|(verb, _)| matches!(&**verb, "run" | "escalate" | "tool" | "function"));
+        } else if is_output(item) {
+            let call = steps.iter().position(|(verb, _)| CALLS.contains(&&**verb));
             steps.drain(..call.map_or(0, |call| call + 1));
         }
     }

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::points::Points;
 use crate::processes::{self, Process};
-use crate::{Editor, Model, eventually, tools, until};
+use crate::{Editor, MODEL, Model, eventually, tools, until};
 
 /// One user, with a home, a repository and a Codex that talks to the scripted model.
 ///
@@ -22,6 +22,8 @@ pub struct World {
     pub programs: PathBuf,
     pub path: OsString,
     pub model: Model,
+    /// What Codex calls the model.
+    pub model_name: &'static str,
 }
 
 impl World {
@@ -41,6 +43,7 @@ impl World {
             programs: programs.to_owned(),
             path: env::join_paths(path).unwrap(),
             model: Model::start(),
+            model_name: MODEL,
             root,
         };
         world.codex_settings("");
@@ -69,9 +72,15 @@ impl World {
 
     /// The user's Codex settings: the scripted model's, less those with a key in `more`, and `more`.
     pub fn codex_settings(&self, more: &str) {
-        let mut settings = self.model.settings();
+        let mut settings = self.model.settings(self.model_name);
         settings.retain(|setting| !more.contains(&setting[..=setting.find('=').unwrap()]));
         self.write(".codex/config.toml", &format!("{}\n{more}\n", settings.join("\n")));
+    }
+
+    /// Also resets the user's Codex settings.
+    pub fn use_model(&mut self, name: &'static str) {
+        self.model_name = name;
+        self.codex_settings("");
     }
 
     /// codexd's own settings, for the next daemon.

@@ -278,7 +278,7 @@ impl Campaign {
         for work in &record {
             let is_first = |request: &&Value| {
                 let input = request["input"].to_string();
-                input.contains(&answer(work.number)) && !input.contains("function_call_output")
+                input.contains(&answer(work.number)) && !input.contains("_call_output")
             };
             let runs = fs::read_to_string(world.home.join(format!("ran{}", work.number)))
                 .unwrap_or_default();
