@@ -25,7 +25,13 @@ pub fn show(result: Value, json: bool) -> Result<ExitCode> {
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+pub fn aside(message: &Value) -> String {
+    let verb = if message["is_question"] == true { "asks" } else { "says" };
+    format!("Codex {verb}: {}", text(&message["text"]))
+}
+
 fn describe(result: &Value) -> io::Result<()> {
+    items(&result["messages"]).iter().for_each(|message| print::note(&aside(message)));
     let said = ["summary", "partial_output"].iter().filter_map(|name| result[name].as_str());
     let mut parts: Vec<_> = said.map(str::to_owned).collect();
     parts.extend(items(&result["findings"]).iter().map(finding));

@@ -18,16 +18,30 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
         line.enable_steady_tick(Duration::from_millis(120));
     }
     let tell = |activity: &str| line.set_message(print::one_line(activity));
-    let first = loop {
+    let mut shown = Vec::new();
+    let mut first = loop {
         let arguments = json!({"job_id": job, "wait_seconds": 3600});
         match daemon.call_with_progress("codex_job_result", arguments, tell).await {
             Err(Failure::Operation(reply)) if reply["error"]["code"] == "job_running" => {
-                await_answers(daemon, job, &reply["error"]["details"]["pending"], &line).await?
+                let details = &reply["error"]["details"];
+                for message in items(&details["messages"]) {
+                    if !shown.contains(message) {
+                        let advice = format!("To answer: `codexctl reply {job} TEXT`");
+                        line.suspend(|| {
+                            print::note(&format!("{}\n{advice}", answer::aside(message)))
+                        });
+                        shown.push(message.clone());
+                    }
+                }
+                await_answers(daemon, job, &details["pending"], &line).await?
             }
             page => break page,
         }
     };
     drop(line);
+    if let Ok(Some(Value::Array(messages))) = first.as_mut().map(|page| page.get_mut("messages")) {
+        messages.retain(|message| json || !shown.contains(message));
+    }
     answer::show(join_pages(daemon, job, first).await?, json)
 }
 

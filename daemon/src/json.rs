@@ -3,8 +3,10 @@
 //! Reading by index never panics, but writing by index does where the value is no object. So that
 //! is for values which we have just made ourselves.
 
+use std::ops::Range;
+
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 pub fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
@@ -35,4 +37,24 @@ pub fn take(object: &mut Value, name: &str) -> Value {
 /// The name that a choice has in JSON.
 pub fn word(choice: impl Serialize) -> String {
     json!(choice).as_str().unwrap_or_default().to_owned()
+}
+
+/// The objects that stand in a text, among prose or in code fences, each with its place.
+pub fn objects_in(text: &str) -> impl Iterator<Item = (Range<usize>, Map<String, Value>)> {
+    let mut from = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let start = from + text[from..].find('{')?;
+            let mut values = serde_json::Deserializer::from_str(&text[start..]).into_iter();
+            match values.next()? {
+                Ok(object) => {
+                    from = start + values.byte_offset();
+                    return Some((start..from, object));
+                }
+                // All the rest is one object that was cut off, and no part of it stands alone.
+                Err(error) if error.is_eof() => return None,
+                Err(_) => from = start + 1,
+            }
+        }
+    })
 }

@@ -50,8 +50,11 @@ fn the_archive_the_deb_and_a_git_url_each_give_programs_that_answer() {
         "cd $PLACE; mkdir codex client; cp -a {codex:?} codex; cp -a {client:?} client; cp {node:?} {:?} .; mkdir -p home/.codex",
         script("typescript.mjs")
     ));
-    fs::write(place.join("home/.codex/config.toml"), model.settings(world.model_name).join("\n"))
-        .unwrap();
+    fs::write(
+        place.join("home/.codex/config.toml"),
+        model.settings(codexd_harness::MODEL).join("\n"),
+    )
+    .unwrap();
     sh(&format!("chmod 755 $PLACE; chown -R {NOBODY} $PLACE/home"));
     for installed in
         ["archive/bin", "deb/usr/bin", "git/bin"].map(|directory| place.join(directory))

@@ -27,6 +27,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn of(message: impl Into<String>) -> Self {
+        Self { message: message.into(), ..Self::default() }
+    }
+
     pub fn read(error: &Value) -> Self {
         let failure = Self::deserialize(error).unwrap_or_default();
         Self { message: redact::text(&failure.message).into_owned(), ..failure }

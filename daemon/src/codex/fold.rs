@@ -1,19 +1,20 @@
 //! How App Server notifications and `codex exec` events change a turn.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::Failure;
 use super::rpc::Rejection;
 use super::termination::{Exit, Termination};
-use super::turn::{End, START, Turn, Usage, without_items};
+use super::turn::{End, RETRYING, START, Turn, Usage, without_items};
 use crate::ids::ThreadId;
-use crate::json::members;
 use crate::{redact, text, time};
 
 /// How many replies a loaded thread remembers, for calls that are sent again.
 const REPLIES: usize = 32;
+
+const TOOL_ITEMS: &str = "commandExecution command_execution fileChange file_change mcpToolCall \
+    mcp_tool_call webSearch web_search dynamicToolCall imageView";
 
 impl Turn {
     /// Takes in an App Server notification about this turn's thread.
@@ -45,8 +46,9 @@ impl Turn {
                 self.summary = summary(&params["turn"]);
                 // An interrupt can catch a command before Codex has announced it.
                 self.ran_commands |= params["turn"]["status"] == "interrupted";
+                let completed = self.completed();
                 self.end.get_or_insert(match params["turn"]["status"].as_str() {
-                    Some("completed") => End::Completed,
+                    Some("completed") => completed,
                     Some("interrupted") => End::Interrupted,
                     _ => End::Failed(Failure::read(&params["turn"]["error"])),
                 });
@@ -74,7 +76,7 @@ impl Turn {
                 }
                 redact::json(result);
             }
-            Err(rejection) if key == START => {
+            Err(rejection) if key.starts_with(START) => {
                 _ = self.end.get_or_insert(End::Rejected(rejection.clone()))
             }
             Err(_) => {}
@@ -93,6 +95,7 @@ impl Turn {
             (self.end, self.halt, self.running_id, self.answer, self.usage) =
                 (None, None, None, None, None);
             self.answer_parts.clear();
+            self.asides.clear();
         }
         (self.id, self.summary) = (turn["id"].as_str().map(str::to_owned), summary(turn));
     }
@@ -112,7 +115,7 @@ impl Turn {
                 let count = |name| event["usage"][name].as_u64().unwrap_or(0);
                 let counts = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
                 self.usage = Some(Usage::default().plus(counts));
-                self.verdict = Some(End::Completed);
+                self.verdict = Some(self.completed());
             }
             _ => {}
         }
@@ -124,12 +127,28 @@ impl Turn {
         let verdict = self.verdict.take().filter(|verdict| unhurt || *verdict != End::Completed);
         self.end.get_or_insert(verdict.unwrap_or(End::Lost));
         self.termination = Some(termination);
+        self.helper_turns.clear();
+    }
+
+    /// A thread's own record keeps Codex's word. Other work is there for its answer.
+    fn completed(&self) -> End {
+        match self.lasting || self.answer.is_some() {
+            true => End::Completed,
+            false => End::Failed(Failure::of("the model ended its turn without an answer")),
+        }
     }
 
     /// The App Server's items are named in camelCase, and those of `codex exec` in snake_case.
     fn item_started(&mut self, item: &Value) {
         let said = |name| text::preview(item[name].as_str().unwrap_or_default(), 120);
-        self.activity = match item["type"].as_str().unwrap_or_default() {
+        let kind = item["type"].as_str().unwrap_or_default();
+        self.add_helpers_of(item);
+        match kind {
+            "userMessage" | "hookPrompt" => self.was_spoken_to(),
+            kind if TOOL_ITEMS.split(' ').any(|tool| tool == kind) => self.works_on(),
+            _ => {}
+        }
+        self.activity = match kind {
             "commandExecution" | "command_execution" => {
                 self.ran_commands = true;
                 format!("running {}", said("command"))
@@ -146,41 +165,36 @@ impl Turn {
     }
 
     fn item_completed(&mut self, item: &Value) {
-        if matches!(item["type"].as_str(), Some("agentMessage" | "agent_message")) {
-            self.said(item["text"].as_str().unwrap_or_default(), item["phase"] == "partial_answer");
+        match item["type"].as_str().unwrap_or_default() {
+            "agentMessage" | "agent_message" => self.said(item),
+            "commandExecution" | "command_execution" => {
+                self.has_run_a_command |= item["status"] == "completed"
+            }
+            _ => {}
         }
-        let helpers = members(&item["receiverThreadIds"]).chain([&item["agentThreadId"]]);
-        helpers.for_each(|helper| self.add_helper(helper));
+        self.add_helpers_of(item);
         self.activity = "waiting for the model".to_owned();
     }
 
-    fn said(&mut self, text: &str, is_part: bool) {
-        // An answer that follows a schema has to stay JSON.
-        let stands_alone = self.answer_parts.is_empty()
-            || text.starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok();
-        let answer = if stands_alone { text } else { &[&self.answer_parts, text].concat() };
-        self.answer = Some(answer.into());
-        if is_part {
-            self.answer_parts.extend([text, "\n\n"]);
-        }
-    }
-
-    pub fn add_helper(&mut self, thread: &Value) {
-        let new = ThreadId::deserialize(thread).ok().filter(|id| !self.concerns(&id.0));
-        self.helpers.extend(new);
-    }
-
     fn retrying(&mut self, error: &Value) {
-        self.activity = format!("retrying: {}", text::preview(&Failure::read(error).message, 120));
+        let details = error["additionalDetails"].as_str().map(|details| format!(" ({details})"));
+        let cause = Failure::read(error).message + &details.unwrap_or_default();
+        self.activity = format!("{RETRYING}{}", text::preview(&cause, 200));
     }
 
     fn count(&mut self, tokens: &Value) {
         if std::mem::replace(&mut self.counted, total(tokens)) != total(tokens) {
-            let count = |name| tokens["last"][name].as_u64().unwrap_or(0);
-            let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
-            self.usage = Some(self.usage.unwrap_or_default().plus(counts));
-            self.tally.1 = self.tally.1.saturating_add(Usage::default().plus(counts).total_tokens);
+            self.responses += 1;
+            self.charge(&tokens["last"]);
         }
+    }
+
+    /// Adds the tokens of one response.
+    pub(super) fn charge(&mut self, tokens: &Value) {
+        let count = |name| tokens[name].as_u64().unwrap_or(0);
+        let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
+        self.usage = Some(self.usage.unwrap_or_default().plus(counts));
+        self.tally.1 = self.tally.1.saturating_add(Usage::default().plus(counts).total_tokens);
     }
 }
 

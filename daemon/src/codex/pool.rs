@@ -15,7 +15,7 @@ use super::ahead::Ahead;
 use super::cleanup::Case;
 use super::runtime::{Hold, Phase, Runtime, State};
 use super::supervisor::{Role, Supervisor};
-use super::turn::{self, Turn};
+use super::turn::{self, INTERRUPT_GRACE, Turn};
 use super::{Handle, Program, rpc, strays};
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId, Subject, ThreadId};
@@ -105,14 +105,18 @@ impl Pool {
 
     /// Unloads a finished turn's thread, and returns when none of its commands is left.
     pub async fn clean_up(&self, hold: Hold, mut turn: watch::Receiver<Turn>) -> Method {
+        let _ = timeout(INTERRUPT_GRACE, turn.wait_for(|turn| turn.helper_turns.is_empty())).await;
         let ended = turn.borrow().clone();
-        let mut unloaded = true;
-        for thread in ended.thread.iter().chain(&ended.helpers) {
-            unloaded &= hold.unload(thread).await;
+        let mut goes_on = false;
+        if let Some(thread) = &ended.thread {
+            goes_on |= !hold.unload(thread).await && ended.end.is_none();
+        }
+        for helper in &ended.helpers {
+            goes_on |= !hold.unload(helper).await && hold.is_active(helper).await;
         }
         let (record, runtime) = (hold.process.record.borrow().clone(), hold.0.clone());
         let by_attribution = async {
-            if ended.end.is_none() && !unloaded {
+            if goes_on {
                 // Codex ignored the interrupt, so the turn may go on for as long as Codex does.
                 runtime.drain();
                 return std::future::pending().await;

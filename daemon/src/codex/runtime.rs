@@ -94,6 +94,13 @@ impl Runtime {
         Ok(())
     }
 
+    /// Whether a turn runs on the thread, or Codex does not say.
+    pub async fn is_active(&self, thread: &ThreadId) -> bool {
+        let read = self.process.request("thread/read", json!({"threadId": thread}));
+        let read = timeout(UNLOAD_WAIT, read).await.ok().and_then(Result::ok);
+        read.is_none_or(|read| read["thread"]["status"]["type"] == "active")
+    }
+
     /// Returns whether Codex has let go of the thread. Old versions take a minute over it.
     pub async fn unload(&self, thread: &ThreadId) -> bool {
         let closed = self.process.unloaded(thread);

@@ -59,14 +59,7 @@ impl Track {
     pub fn record(&mut self, kind: &str, payload: Value) {
         self.turn.heard_at = time::now();
         if let Some(mut payload) = self.deltas.add(payload) {
-            let item = &payload["params"]["item"];
-            if let Some(id) = item["id"].as_str().filter(|_| item["type"] == "fileChange") {
-                self.changes.remove(id);
-                self.changes.extend(
-                    (payload["method"] == "item/started")
-                        .then(|| (id.to_owned(), item["changes"].clone())),
-                );
-            }
+            self.note_changes(&payload);
             self.settle(
                 Some(&payload["params"]["item"]["id"])
                     .filter(|_| payload["method"] == "item/completed"),
@@ -78,6 +71,17 @@ impl Track {
         }
     }
 
+    /// Keeps the changes of a notification's item for as long as Codex may ask about them.
+    pub fn note_changes(&mut self, notification: &Value) {
+        let item = &notification["params"]["item"];
+        if let Some(id) = item["id"].as_str().filter(|_| item["type"] == "fileChange") {
+            self.changes.remove(id);
+            if notification["method"] == "item/started" {
+                self.changes.insert(id.to_owned(), item["changes"].clone());
+            }
+        }
+    }
+
     /// Whether somebody may be waiting for what has changed.
     pub fn is_urgent(&self) -> bool {
         let (new, old) = (&self.turn, self.stored.borrow());
@@ -86,10 +90,12 @@ impl Track {
             || new.goal_active != old.goal_active
             || new.thread != old.thread
             || new.pending != old.pending
+            || new.asides != old.asides
+            || new.helper_turns != old.helper_turns
             || new
                 .replies
                 .last()
-                .is_some_and(|last| last.0 != START && old.reply(&last.0).is_none())
+                .is_some_and(|last| !last.0.starts_with(START) && old.reply(&last.0).is_none())
     }
 
     pub fn take_change(&mut self, work: &WorkId) -> Option<Change> {
@@ -157,7 +163,7 @@ impl Change {
         let meter = Meter {
             turns: before.turns + turn.tally.0 - tallied.0,
             tokens: before.tokens.saturating_add(turn.tally.1 - tallied.1).max(total),
-            is_running: turn.end.is_none(),
+            is_running: turn.can_be_halted(),
             ..before
         };
         if meter == before {

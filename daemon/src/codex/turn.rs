@@ -3,6 +3,7 @@
 //! It is stored in the same commit as the position in the keeper's output, so after a crash the
 //! fold goes on exactly where it stopped.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -16,6 +17,7 @@ use tokio::sync::watch;
 use super::Failure;
 use super::approval::Approval;
 use super::deltas::Deltas;
+use super::messages::{Aside, Standing};
 use super::rpc::Rejection;
 use super::termination::Termination;
 use crate::ids::{ProcessId, ThreadId};
@@ -30,8 +32,11 @@ pub const TURNS: Table<Turn> = Table::new("turns");
 /// How long Codex may take to interrupt a turn before we go on without its word.
 pub const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 
-/// The key of the request that starts a turn.
+/// How the key of the request that starts a turn begins.
 pub const START: &str = "start";
+
+/// How the activity begins while Codex can't get through to the model.
+pub const RETRYING: &str = "retrying: ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Turn {
@@ -49,6 +54,12 @@ pub struct Turn {
     pub lasting: bool,
     /// It is a consult's.
     pub sealed: bool,
+    /// A managed policy has Codex ask for approvals even so. Each is refused.
+    #[serde(default)]
+    pub must_ask: bool,
+    /// It is a job's, in a `codex exec`.
+    #[serde(default)]
+    pub is_exec: bool,
     /// Only for a turn on a live thread.
     pub sandbox: Option<String>,
     /// For an exec session: the real paths below which it can write.
@@ -65,13 +76,26 @@ pub struct Turn {
     pub goal_active: bool,
     /// The threads of sub-agents.
     pub helpers: Vec<ThreadId>,
+    /// The turn that each sub-agent is in, if it is at work, by its thread.
+    #[serde(default)]
+    pub helper_turns: BTreeMap<String, String>,
+    /// Like `counted`, for each sub-agent.
+    #[serde(default)]
+    pub(super) helpers_counted: BTreeMap<String, u64>,
     /// Codex's requests that wait for an answer.
     pub pending: Vec<Approval>,
     /// Lines that answer requests, by the requests' ids, until Codex has taken them.
     pub(super) answers: Vec<(Value, String)>,
-    /// The last whole message of the model, after any that it gave as parts of its answer.
+    /// The model's answer, with any parts of it that came first.
     pub answer: Option<Arc<str>>,
-    /// Those parts.
+    #[serde(default)]
+    pub(super) standing: Standing,
+    #[serde(default)]
+    pub asides: Vec<Aside>,
+    /// Why the job's thread has been asked again, each time that it has.
+    #[serde(default)]
+    pub retries: Vec<Retry>,
+    /// The parts of an answer that is not complete yet.
     #[serde(default)]
     pub(super) answer_parts: String,
     /// Where the answer is to be written when the process has exited.
@@ -87,6 +111,12 @@ pub struct Turn {
     /// The turns and tokens that this record has seen, for the thread's meter.
     pub(super) tally: (u64, u64),
     pub ran_commands: bool,
+    /// One has ended well, so the sandbox works.
+    #[serde(default)]
+    pub has_run_a_command: bool,
+    /// How many responses the model has given. It gives a further one after each call of a tool.
+    #[serde(default)]
+    pub responses: u64,
     /// Codex's answers to the requests made once for this turn, by their keys.
     pub replies: Vec<(String, Result<Value, Rejection>)>,
     /// What `codex exec` has said of the turn. It holds once the process has exited.
@@ -95,6 +125,15 @@ pub struct Turn {
     pub end: Option<End>,
     pub termination: Option<Termination>,
     pub cleanup: Option<Method>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Retry {
+    /// The provider has refused a request that had an output schema.
+    WithoutSchema,
+    /// The answer to a review was not in its form.
+    ForVerdict,
 }
 
 /// Why codexd stops a turn.
@@ -143,6 +182,8 @@ impl Turn {
             activity: "starting".to_owned(),
             lasting: false,
             sealed: false,
+            must_ask: false,
+            is_exec: false,
             sandbox: None,
             writes: Vec::new(),
             id: None,
@@ -152,9 +193,14 @@ impl Turn {
             waiting_since: None,
             goal_active: false,
             helpers: Vec::new(),
+            helper_turns: BTreeMap::new(),
+            helpers_counted: BTreeMap::new(),
             pending: Vec::new(),
             answers: Vec::new(),
             answer: None,
+            standing: Standing::default(),
+            asides: Vec::new(),
+            retries: Vec::new(),
             answer_parts: String::new(),
             last_message_file: None,
             umask: None,
@@ -163,6 +209,8 @@ impl Turn {
             counted: 0,
             tally: (0, 0),
             ran_commands: false,
+            has_run_a_command: false,
+            responses: 0,
             replies: Vec::new(),
             verdict: None,
             halt: None,
@@ -182,8 +230,31 @@ impl Turn {
         }
     }
 
-    /// Whether a turn runs, or a Goal is about to start one. After an interrupt it starts none.
+    /// The record of a further turn of the same job, which goes on counting its time and tokens.
+    pub fn retried(mut self, why: Retry) -> Self {
+        self.retries.push(why);
+        self.answer_parts.clear();
+        (self.id, self.running_id, self.answer, self.end) = (None, None, None, None);
+        self
+    }
+
+    /// The key of the request that starts it.
+    pub fn start_key(&self) -> String {
+        START.to_owned() + &"+".repeat(self.retries.len())
+    }
+
+    /// Whether its thread or a sub-agent of it is at work.
     pub fn is_working(&self) -> bool {
+        self.has_turns_to_go() || !self.helper_turns.is_empty()
+    }
+
+    /// Whether a turn runs, or a sub-agent's does.
+    pub fn can_be_halted(&self) -> bool {
+        self.end.is_none() || !self.helper_turns.is_empty()
+    }
+
+    /// Whether a turn runs, or a Goal is about to start one. After an interrupt it starts none.
+    pub fn has_turns_to_go(&self) -> bool {
         let goes_on = |end: &End| self.goal_active && *end != End::Interrupted;
         self.termination.is_none() && self.end.as_ref().is_none_or(goes_on)
     }

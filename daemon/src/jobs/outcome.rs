@@ -12,6 +12,7 @@ use super::record::{Isolation, Job};
 use super::review::Report;
 use super::state::Ending;
 use crate::codex::deltas;
+use crate::codex::messages::Aside;
 use crate::codex::quota::Quota;
 use crate::codex::turn::{End, Halt, Turn, Usage};
 use crate::error::{Code, Error, Result};
@@ -36,11 +37,13 @@ struct Format {
 pub struct Outcome {
     format: u64,
     pub ending: Ending,
-    /// The model's last message, or as much of it as had come.
+    /// The model's answer, or as much of it as had come.
     pub text: String,
     pub answer: Result<Answer>,
     pub review: Option<Report>,
     pub diff: Option<Diff>,
+    #[serde(default)]
+    pub asides: Vec<Aside>,
     pub meta: Meta,
 }
 
@@ -195,7 +198,8 @@ impl Outcome {
             security_warnings: Vec::new(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };
-        Self { format: FORMAT, ending, text: String::new(), answer, review: None, diff: None, meta }
+        let (text, asides) = (String::new(), turn.map(|it| it.asides.clone()).unwrap_or_default());
+        Self { format: FORMAT, ending, text, answer, review: None, diff: None, asides, meta }
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {

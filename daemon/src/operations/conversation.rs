@@ -8,7 +8,7 @@ use super::app::scope::Scope;
 use super::job::start;
 
 use super::schema::any_object;
-use super::{Call, Entry, Operation, Risk, Set, entry, job, person};
+use super::{Call, Entry, Operation, Risk, Set, asides, entry, job, person};
 use crate::access::Need;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::error::{Code, Error, Result};
@@ -133,10 +133,11 @@ async fn converse(
         jobs.accept(Offer::new(job, prompt), call.caller.environment.clone()).await?;
     }
     let approvals = async {
-        job::reached(call, &id, Stage::Running).await;
-        match core.supervisor.turn(&id) {
-            Ok(Some(turn)) => person::attend(call, turn).await,
-            _ => std::future::pending().await,
+        let turn = job::turn_of(call, &id).await;
+        let Ok(job) = job::load(call, &id) else { return std::future::pending().await };
+        tokio::select! {
+            never = person::attend(call, turn.clone()) => never,
+            never = asides::relay(call, &job, turn) => never,
         }
     };
     tokio::select! {
@@ -148,8 +149,13 @@ async fn converse(
     job.state.ended().ok_or_else(|| {
         Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id)
     })?;
-    let Outcome { text, answer, meta, .. } = Outcome::load(&core.store, &id)?;
+    let Outcome { text, answer, asides, meta, .. } = Outcome::load(&core.store, &id)?;
     job::result::mark_read(call, &job);
     let failed = |error: Error| json!({"ok": false, "error": error, "threadId": meta.session_id, "content": error.message});
-    Ok(answer.map_or_else(failed, |_| json!({"threadId": meta.session_id, "content": text})))
+    let mut reply =
+        answer.map_or_else(failed, |_| json!({"threadId": meta.session_id, "content": text}));
+    if !asides.is_empty() {
+        reply["messages"] = json!(asides);
+    }
+    Ok(reply)
 }

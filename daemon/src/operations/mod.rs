@@ -7,6 +7,7 @@ mod about;
 mod access;
 mod admin;
 mod app;
+mod asides;
 mod call;
 mod complete;
 mod consult;

@@ -81,6 +81,7 @@ pub fn spawn(
             () = loaded.idle(&core) => Halt::Cancel,
             never = loaded.decline_unanswered() => never,
             never = loaded.announce_requests(&core) => never,
+            never = core.announce_asides(loaded.turn.clone(), json!({"thread_id": loaded.id})) => never,
         };
         loaded.closing.cancel();
         let closed = loaded.close(&threads, hold, halt).await;
@@ -188,10 +189,12 @@ impl Loaded {
         turn.may_have_left_processes() && !tokio::task::block_in_place(find)
     }
 
-    /// Returns when none of the thread's commands is left, or at once if `any_ran` is false.
+    /// Returns when none of the thread's commands and sub-agents runs, or at once if `any_ran` is
+    /// false.
     pub async fn without_commands(&self, any_ran: bool) -> Method {
         let mut turn = self.turn.clone();
-        while any_ran && self.has_commands() {
+        let has_helpers = || !self.turn.borrow().helper_turns.is_empty();
+        while any_ran && (has_helpers() || self.has_commands()) {
             tokio::select! {
                 method = self.closed() => return method,
                 Ok(()) = turn.changed() => {}
@@ -300,10 +303,10 @@ impl Loaded {
                 .await;
         }
         let interrupted = turn.wait_for(|turn| {
-            if turn.end.is_none() && turn.halt.is_none() {
+            if turn.can_be_halted() && turn.halt.is_none() {
                 self.process.halt(&self.work, halt);
             }
-            turn.end.is_some()
+            !turn.can_be_halted()
         });
         let _ = timeout(INTERRUPT_GRACE, interrupted).await.map(drop);
         let unloaded = hold.unload(&self.id).await;

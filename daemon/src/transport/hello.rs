@@ -77,6 +77,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
         return Err(Status::aborted(std::process::id().to_string()));
     }
     Ok(Caller {
+        heard_until: Default::default(),
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
         refusal,

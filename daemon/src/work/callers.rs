@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -14,7 +15,7 @@ use super::workspace::Source;
 use crate::access::Profile;
 use crate::access::subjects::Grant;
 use crate::codex::Environment;
-use crate::ids::{self, ConnectionId, Subject};
+use crate::ids::{self, ConnectionId, Subject, ThreadId};
 use crate::process::peer::Refusal;
 
 /// How long clients get to come back to a new daemon.
@@ -40,6 +41,8 @@ pub struct Caller {
     pub dotted_names: bool,
     pub cancel_after: Option<Duration>,
     pub connected_at: Instant,
+    /// The time of the latest aside of each thread that it has been given.
+    pub heard_until: Mutex<HashMap<ThreadId, Timestamp>>,
 }
 
 /// What work remembers of the connection that started it.

@@ -4,11 +4,13 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::Core;
+use crate::codex::turn::Turn;
 use crate::process::helper::Helper;
 use crate::settings::from_home;
 use crate::text;
@@ -17,6 +19,20 @@ const PATIENCE: Duration = Duration::from_secs(30);
 static AT_ONCE: Semaphore = Semaphore::const_new(4);
 
 impl Core {
+    /// Tells of each aside from now on. `about` names the work in the event.
+    pub async fn announce_asides<T>(&self, mut turn: watch::Receiver<Turn>, about: Value) -> T {
+        let mut known = turn.borrow().asides.last().cloned();
+        while let Ok(now) = turn.wait_for(|turn| turn.asides.last() != known.as_ref()).await {
+            known = now.asides.last().cloned();
+            let Some(aside) = &known else { continue };
+            let mut event = about.clone();
+            (event["event"], event["cwd"]) = ("message".into(), json!(now.workspace));
+            let what = if aside.is_question { "a question" } else { "a message" };
+            self.notify(&format!("Codex has {what}"), &now.workspace, event);
+        }
+        std::future::pending().await
+    }
+
     /// The command gets one sentence as its last argument, and `event` in `CODEXD_EVENT`.
     pub fn notify(&self, what: &str, cwd: &Path, event: Value) {
         let Some((program, arguments)) = self.settings.notify.split_first() else { return };

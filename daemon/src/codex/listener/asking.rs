@@ -85,6 +85,7 @@ impl Listener {
         let Some(turn) = self.tracks.get_mut(work).map(|track| &mut track.turn) else { return };
         (turn.goal_active, turn.answers) = (false, Vec::new());
         turn.end.get_or_insert(End::Interrupted);
+        turn.helper_turns.clear();
         let pending = turn.pending.clone();
         self.withdraw(|_, approval| approval.is_some_and(|approval| pending.contains(approval)));
     }

@@ -40,6 +40,8 @@ pub struct Listener {
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
     /// The tokens of each loaded thread so far. A turn that fails has its last count said again.
     totals: HashMap<ThreadId, u64>,
+    /// The turn that each thread is in. A sub-agent's can begin before its parent has named it.
+    running: HashMap<String, String>,
 }
 
 impl Listener {
@@ -58,6 +60,7 @@ impl Listener {
             requests,
             unloading,
             totals: HashMap::new(),
+            running: HashMap::new(),
         }
     }
 
@@ -113,7 +116,7 @@ impl Listener {
 
     pub fn halt(&mut self, work: &WorkId, why: Halt) {
         if let Some(track) = self.tracks.get_mut(work)
-            && track.turn.end.is_none()
+            && track.turn.can_be_halted()
             && track.turn.halt.is_none()
         {
             track.turn.halt = Some(why);
@@ -130,16 +133,17 @@ impl Listener {
             due.extend(
                 turn.answers.iter().map(|(id, line)| (format!("answer {id}"), line.clone())),
             );
+            let interrupt = |thread: Option<&str>, id: &String| {
+                let key = format!("{work} interrupt {id}");
+                let params = json!({"threadId": thread, "turnId": id});
+                (key.clone(), rpc::request(&key, "turn/interrupt", params))
+            };
             if turn.halt.is_some() && turn.end.is_none() {
                 stop |= self.record.role == Role::Exec;
-                due.extend(turn.running_id.iter().map(|id| {
-                    let (key, params) = (
-                        format!("{work} interrupt {id}"),
-                        json!({"threadId": turn.thread, "turnId": id}),
-                    );
-                    (key.clone(), rpc::request(&key, "turn/interrupt", params))
-                }));
+                let thread = turn.thread.as_ref().map(AsRef::as_ref);
+                due.extend(turn.running_id.iter().map(|id| interrupt(thread, id)));
             }
+            due.extend(turn.helpers_to_interrupt().map(|(thread, id)| interrupt(Some(thread), id)));
         }
         let before =
             std::mem::replace(&mut self.enforced, due.iter().map(|(key, _)| key.clone()).collect());
@@ -178,8 +182,7 @@ impl Listener {
         for turn in self.tracks.values_mut().map(|track| &mut track.turn) {
             let about_it = turn.thread.as_ref().is_some_and(|id| head.contains(id.as_ref()));
             if about_it && head.contains("\"turn/completed\"") {
-                let failure = Failure { message: message.clone(), ..Failure::default() };
-                turn.end.get_or_insert(End::Failed(failure));
+                turn.end.get_or_insert(End::Failed(Failure::of(&message)));
             }
         }
     }
@@ -254,6 +257,7 @@ impl Listener {
             "thread/closed" => {
                 let thread = ThreadId(thread.clone());
                 self.totals.remove(&thread);
+                self.running.remove(&thread.0);
                 self.unloading.remove(&thread).map(|reply| reply.send(()));
             }
             "thread/started" => {
@@ -262,11 +266,18 @@ impl Listener {
                 parents.for_each(|track| track.turn.add_helper(&params["thread"]["id"]));
             }
             "serverRequest/resolved" => self.withdraw(|id, _| *id == params["requestId"]),
-            "turn/completed" => self.withdraw(|_, approval| {
-                approval.is_some_and(|a| {
-                    a.thread_id.0 == thread && params["turn"]["id"] == json!(a.turn_id)
+            "turn/started" => {
+                let turn = params["turn"]["id"].as_str().unwrap_or_default();
+                self.running.insert(thread.clone(), turn.to_owned());
+            }
+            "turn/completed" => {
+                self.running.remove(&thread);
+                self.withdraw(|_, approval| {
+                    approval.is_some_and(|a| {
+                        a.thread_id.0 == thread && params["turn"]["id"] == json!(a.turn_id)
+                    })
                 })
-            }),
+            }
             _ => {}
         }
         // A record without a thread takes what is about none.
@@ -274,15 +285,25 @@ impl Listener {
             (turn.lasting || turn.end.is_none())
                 && turn.thread.as_ref().map_or("", |id| &id.0) == thread
         };
-        let mut tracks = self.tracks.values_mut().filter(|track| follows(&track.turn)).peekable();
         let mut event: Value =
             [("method", Value::from(&*method)), ("params", params)].into_iter().collect();
+        for track in self.tracks.values_mut() {
+            if track.turn.helpers.iter().any(|helper| helper.0 == thread) {
+                track.turn.helper_notified(&thread, &method, &event["params"]);
+                track.note_changes(&event);
+            }
+        }
+        let mut tracks = self.tracks.values_mut().filter(|track| follows(&track.turn)).peekable();
         while let Some(track) = tracks.next() {
             track.turn.notified(&method, &event["params"]);
             track.record(
                 NOTIFICATION,
                 if tracks.peek().is_some() { event.clone() } else { event.take() },
             );
+        }
+        for turn in self.tracks.values_mut().map(|track| &mut track.turn) {
+            let running = turn.helpers.iter().filter_map(|id| self.running.get_key_value(&id.0));
+            turn.helper_turns.extend(running.map(|(thread, id)| (thread.clone(), id.clone())));
         }
     }
 

@@ -15,9 +15,9 @@ const METHODS: &str = "turn/started turn/completed item/started item/completed e
 const KEYS: &str = "id threadId turnId turn item itemId type status delta text error willRetry \
     message codexErrorInfo goal thread parentThreadId requestId tokenUsage total last totalTokens \
     inputTokens usage input_tokens rateLimits primary usedPercent resetsAt changes \
-    receiverThreadIds";
+    receiverThreadIds agentThreadId phase delivery questions";
 const WORDS: &str = "t a b completed interrupted active agentMessage commandExecution fileChange \
-    unauthorized token=Zq81mVx0 語";
+    commentary partial_answer async userMessage {} unauthorized token=Zq81mVx0 語";
 
 fn word(of: &'static str) -> impl Strategy<Value = &'static str> {
     select(Vec::from_iter(of.split(' ')))

@@ -69,8 +69,10 @@ impl Run {
                 .transpose()?;
             Job::update(txn, &id, |job| {
                 if let Some(turn) = &turn {
-                    let reached =
-                        turn.replies.iter().filter(|(key, reply)| key != START && reply.is_ok());
+                    let reached = turn
+                        .replies
+                        .iter()
+                        .filter(|(key, reply)| !key.starts_with(START) && reply.is_ok());
                     job.steered_by = reached.map(|(key, _)| key.clone()).collect();
                     job.state = job.state.after(Event::Began(turn.began_at));
                     job.thread_usage = turn.usage.unwrap_or(job.thread_usage);

@@ -8,6 +8,7 @@ use std::future::pending;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
+use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::isolated;
@@ -20,12 +21,12 @@ use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
 use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
 use crate::error::{Code, Error, Result};
-use crate::fault;
 use crate::process::sweep::Method;
 use crate::store::{Read, events};
 use crate::threads::Use;
 use crate::time::if_some;
 use crate::work::{Core, Writer};
+use crate::{fault, text};
 
 pub struct Run {
     pub jobs: Arc<Jobs>,
@@ -245,6 +246,8 @@ impl Run {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
         let overdue = turn::overdue(launched.turn.clone(), job.deadline());
         let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
+        let about = json!({"job_id": job.id});
+        let mut asides = Box::pin(jobs.core.announce_asides(launched.turn.clone(), about));
         let (mut halt, mut give_up_at, mut recorded) = (None, None, None);
         let mut turn = loop {
             let turn = launched.turn.borrow_and_update().clone();
@@ -258,7 +261,7 @@ impl Run {
                 recorded = Some(turn.thread.clone());
                 self.record_start(&turn).await;
             }
-            live.tell(if turn.pending.is_empty() { &turn.activity } else { WAITING });
+            live.tell(&activity(&turn));
             if turn.halt.or(halt).is_some() {
                 give_up_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
             }
@@ -268,6 +271,7 @@ impl Run {
                     halt = Some(why);
                     launched.process.iter().for_each(|process| process.halt(&job.id, why));
                 }
+                never = &mut asides, if job.setup.is_none() => never,
                 () = if_some(give_up_at.map(sleep_until)) => break turn,
             }
         };
@@ -348,6 +352,15 @@ impl Run {
         if let Err(error) = stored {
             tracing::error!(job = %self.job.id, "{error}");
         }
+    }
+}
+
+/// With the latest aside, for clients that show only progress.
+fn activity(turn: &Turn) -> String {
+    match turn.asides.last() {
+        _ if !turn.pending.is_empty() => WAITING.to_owned(),
+        Some(aside) => format!("{}; it said: {}", turn.activity, text::preview(&aside.text, 200)),
+        None => turn.activity.clone(),
     }
 }
 

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::approvals;
 use super::scope::Scope;
+use crate::codex::messages;
 use crate::codex::turn::{End, Turn, without_items};
 use crate::error::{Code, Result};
 use crate::ids::ThreadId;
@@ -52,17 +53,24 @@ impl Operation for Wait {
         let scope = Scope::of_thread(call, self.workspace_root.as_deref(), &id).await?;
         let (mut wanted, mut ours) = (self.turn_id.clone(), None);
         if let Some(mut turn) = call.core().supervisor.turn(&work_id(&scope.subject, &id))? {
+            let aside = call.unheard_aside(turn.clone());
             let over = turn.wait_for(|turn| {
                 call.report(&turn.activity);
                 // Between a Goal's turns, the next one is meant.
-                if wanted.is_none() && (turn.end.is_none() || !turn.is_working()) {
+                if wanted.is_none() && (turn.end.is_none() || !turn.has_turns_to_go()) {
                     wanted.clone_from(&turn.id);
                 }
-                wanted.as_ref().map_or(!turn.is_working(), |_| {
+                wanted.as_ref().map_or(!turn.has_turns_to_go(), |_| {
                     turn.id != wanted || turn.end.is_some() || !turn.pending.is_empty()
                 })
             });
-            call.wait_as_asked(self.wait_seconds.unwrap_or(50), async { over.await.is_ok() }).await;
+            let news = async {
+                tokio::select! {
+                    _ = over => {}
+                    () = aside => {}
+                }
+            };
+            call.wait_as_asked(self.wait_seconds.unwrap_or(50), news).await;
             ours = Some(turn.borrow().clone())
                 .filter(|turn| turn.id.is_some() && (turn.id == wanted || wanted.is_none()));
         }
@@ -80,14 +88,13 @@ impl Operation for Wait {
                     latest.filter(|latest| latest["id"].as_str() > ours.id.as_deref())
                 else {
                     return Ok(
-                        json!({"turn": describe(&ours), "final_message": ours.answer, "pending": approvals::pending(&ours), "stopped_by": ours.halt}),
+                        json!({"turn": describe(&ours), "final_message": ours.answer, "pending": approvals::pending(&ours), "messages": call.hear_asides(&ours), "stopped_by": ours.halt}),
                     );
                 };
                 later
             }
         };
-        let message = members(&turn["items"]).filter(|item| item["type"] == "agentMessage").last();
-        let message = message.map(|item| &item["text"]);
+        let message = messages::answer_among(&turn["items"]);
         Ok(json!({"turn": without_items(&turn), "final_message": message, "pending": []}))
     }
 }

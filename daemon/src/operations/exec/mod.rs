@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Paging, Risk, Set, entry};
+use crate::codex::messages::Aside;
 use crate::codex::turn::{Halt, Turn};
 use crate::error::{Code, Error, Result};
 use crate::exec::session::{self, Session, View};
@@ -96,6 +97,9 @@ impl Operation for Events {
 struct Report {
     #[serde(flatten)]
     session: View,
+    /// What the model has said on its way, beside progress notes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Aside>,
     final_message: Option<Arc<str>>,
     termination: Value,
     error: Option<Error>,
@@ -120,6 +124,7 @@ impl Operation for GetResult {
         Ok(Report {
             session: session.view(&turn),
             final_message: turn.answer.clone(),
+            messages: turn.asides.clone(),
             termination: json!({"exit": termination.exit, "stderr": capture.stderr}),
             error: session::error(&turn),
             warnings: turn.warnings.clone(),

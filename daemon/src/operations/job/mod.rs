@@ -12,8 +12,10 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tokio::sync::watch;
 
 use super::{Call, Entry, entry};
+use crate::codex::turn::Turn;
 use crate::error::Result;
 use crate::ids::WorkId;
 use crate::jobs::record::Job;
@@ -58,10 +60,23 @@ pub async fn reached(call: &Call, id: &WorkId, stage: Stage) {
     follow(call, id, |progress| progress.stage >= stage).await;
 }
 
-/// Returns when the job has ended or needs an answer.
+/// Returns when the job has ended, needs an answer, or has something to say that could use one.
 async fn settled(call: &Call, id: &WorkId) {
-    follow(call, id, |progress| progress.stage >= Stage::Ended || progress.activity == WAITING)
-        .await;
+    let is_settled = |it: &Progress| it.stage >= Stage::Ended || it.activity == WAITING;
+    tokio::select! {
+        biased;
+        () = follow(call, id, is_settled) => {}
+        () = async { call.unheard_aside(turn_of(call, id).await).await } => {}
+    }
+}
+
+/// Waits for the job to have a turn.
+pub async fn turn_of(call: &Call, id: &WorkId) -> watch::Receiver<Turn> {
+    reached(call, id, Stage::Running).await;
+    match call.core().supervisor.turn(id) {
+        Ok(Some(turn)) => turn,
+        _ => std::future::pending().await,
+    }
 }
 
 async fn follow(call: &Call, id: &WorkId, done: impl Fn(&Progress) -> bool) {

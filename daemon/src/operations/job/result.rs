@@ -120,9 +120,18 @@ pub fn mark_read(call: &Call, job: &Job) {
 pub fn require_ended(call: &Call, job: &Job) -> Result<()> {
     if job.state.ended().is_none() {
         let status = json!(status::of(call, job));
-        return Err(Code::JobRunning
-            .error("The job has not ended yet. Answer what is pending, if anything, and call again with wait_seconds.")
-            .detail("status", &status["status"]).detail("pending", &status["pending"])
+        let advice = "The job has not ended yet. Answer what is pending, if anything, and call again with wait_seconds.";
+        let error = match status.get("messages") {
+            Some(messages) => Code::JobRunning
+                .error(format_args!(
+                    "{advice} Codex has sent messages, which codex_job_reply can answer."
+                ))
+                .detail("messages", messages),
+            None => Code::JobRunning.error(advice),
+        };
+        return Err(error
+            .detail("status", &status["status"])
+            .detail("pending", &status["pending"])
             .retry_after(Some(Duration::from_secs(1)))
             .repair(GetResult::NAME, json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT})));
     }
@@ -134,7 +143,8 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
     let snapshot = call.core().store.read()?;
     // Another caller may have consumed it since it was loaded.
     Job::load(&snapshot, call.viewer(), &job.id)?;
-    let Outcome { text, answer, review, diff, meta, .. } = Outcome::load(&snapshot, &job.id)?;
+    let Outcome { text, answer, review, diff, asides, meta, .. } =
+        Outcome::load(&snapshot, &job.id)?;
     let mut reply = json!({"ok": answer.is_ok(), "tool": job.kind});
     let body = match answer {
         Ok(answer) => {
@@ -151,6 +161,9 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
         if let (Some(reply), Value::Object(members)) = (reply.as_object_mut(), members) {
             reply.extend(members);
         }
+    }
+    if !asides.is_empty() {
+        reply["messages"] = json!(asides);
     }
     reply["meta"] = json!(meta);
     reply["meta"]["request_id"] = json!(call.request);

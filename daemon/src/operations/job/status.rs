@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{DEFAULT_WAIT, load, settled};
+use crate::codex::messages::Aside;
 use crate::error::{Code, NextCall, Result};
 use crate::ids::{Subject, ThreadId, WorkId};
 use crate::jobs::record::{Job, Kind};
@@ -52,6 +53,9 @@ pub struct JobStatus {
     event_age_ms: Option<u64>,
     total_tokens: Option<u64>,
     pending: Vec<Value>,
+    /// What the model has asked or said on its way. `codex_job_reply` answers.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Aside>,
     cleanup_confirmed: bool,
     cleanup_method: Option<Method>,
     session_id: Option<ThreadId>,
@@ -92,8 +96,12 @@ impl Operation for GetStatus {
         }
         let first_ended = jobs.iter().filter(|job| job.state.ended().is_some());
         let first_ended = first_ended.min_by_key(|job| job.state.ended().map(|(at, _)| at));
-        let waiting =
-            || jobs.iter().find(|job| refine(call, &job.id, job.state.status()) == Status::Waiting);
+        let has_news = |job: &&Job| {
+            let turn = call.core().supervisor.turn(&job.id).ok().flatten();
+            refine(call, &job.id, job.state.status()) == Status::Waiting
+                || turn.is_some_and(|turn| call.has_unheard_aside(&turn.borrow()))
+        };
+        let waiting = || jobs.iter().find(has_news);
         let mut status = of(call, first_ended.or_else(waiting).unwrap_or(&jobs[0]));
         if several {
             let brief = |job: &Job| json!({"job_id": job.id, "status": refine(call, &job.id, job.state.status())});
@@ -144,6 +152,7 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
         total_tokens: turn.as_ref().map_or(job.total_tokens, |turn| Some(turn.usage?.total_tokens)),
         pending: turn.as_ref().map(approvals::pending).unwrap_or_default(),
+        messages: turn.as_ref().map(|turn| call.hear_asides(turn)).unwrap_or_default(),
         cleanup_confirmed: job.cleanup.is_some_and(Method::confirms),
         cleanup_method: job.cleanup,
         session_id: job.thread.clone(),

@@ -1,0 +1,101 @@
+//! Telling the model's answer from all else that it says in a turn.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::turn::Turn;
+use crate::json::{self, members};
+use crate::redact;
+
+/// How many of the latest are kept.
+const ASIDES: usize = 8;
+const ASIDE_BYTES: usize = 2000;
+
+/// A question or a notice that the model has sent on its way, without waiting for a reply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Aside {
+    pub sent_at: Timestamp,
+    pub text: String,
+    pub is_question: bool,
+}
+
+/// How firmly a turn's `answer` stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// Its provider marks no phases. If work follows it, it was a progress note.
+    #[default]
+    Unmarked,
+    /// The model has called it its answer, or a part of that.
+    Declared,
+    /// The user has spoken since, so any new answer replaces it.
+    Outdated,
+}
+
+impl Turn {
+    /// Takes in a whole message of the model.
+    pub(super) fn said(&mut self, item: &Value) {
+        let (text, phase) = (item["text"].as_str().unwrap_or_default(), item["phase"].as_str());
+        if text.trim().is_empty() || phase == Some("commentary") {
+            return;
+        }
+        if item["delivery"] == "async" {
+            return self.set_aside(text, members(&item["questions"]).next().is_some());
+        }
+        let is_json = |text| json::objects_in(text).next().is_some();
+        if let Some(earlier) = self.answer.clone().filter(|_| self.answer_parts.is_empty()) {
+            let is_declared = self.standing == Standing::Declared;
+            // `codex exec` does not say which messages are asides, and calls them answers too.
+            let trails = is_declared && phase.is_none() && item["type"] == "agentMessage"
+                || self.standing != Standing::Outdated
+                    && earlier.starts_with('{')
+                    && !is_json(text);
+            if trails {
+                return;
+            }
+            if is_declared {
+                self.set_aside(&earlier, false);
+            }
+        }
+        // An answer that follows a schema has to stay JSON.
+        let stands_alone = self.answer_parts.is_empty() || text.starts_with('{') && is_json(text);
+        let answer = if stands_alone { text } else { &[&self.answer_parts, text].concat() };
+        self.answer = Some(answer.into());
+        if phase == Some("partial_answer") {
+            self.answer_parts.extend([text, "\n\n"]);
+        } else {
+            self.answer_parts.clear();
+        }
+        self.standing = phase.map_or(Standing::Unmarked, |_| Standing::Declared);
+    }
+
+    /// The model has called a tool.
+    pub(super) fn works_on(&mut self) {
+        if self.standing == Standing::Unmarked {
+            self.answer = None;
+        }
+    }
+
+    pub(super) fn was_spoken_to(&mut self) {
+        self.standing = Standing::Outdated;
+    }
+
+    fn set_aside(&mut self, text: &str, is_question: bool) {
+        let text = redact::text(text);
+        let text = text[..text.floor_char_boundary(ASIDE_BYTES)].to_owned();
+        self.asides.push(Aside { sent_at: Timestamp::now(), text, is_question });
+        self.asides.drain(..self.asides.len().saturating_sub(ASIDES));
+    }
+}
+
+/// Of a turn in Codex's history.
+pub fn answer_among(items: &Value) -> Option<&str> {
+    let is_answer = |item: &&Value| {
+        item["type"] == "agentMessage"
+            && item["phase"] != "commentary"
+            && item["delivery"] != "async"
+    };
+    let texts = members(items).filter(is_answer).filter_map(|item| item["text"].as_str());
+    texts.filter(|text| !text.trim().is_empty()).last()
+}
