@@ -13,8 +13,6 @@ use crate::install::sibling;
 use crate::print::{self, items, text};
 use crate::{Daemon, Result, disk, service, status};
 
-/// The oldest that the tests run.
-const OLDEST_CODEX: [u32; 2] = [0, 153];
 const OLDEST_GIT: [u32; 2] = [2, 36];
 
 const LITTLE_ROOM: u64 = 100_000_000;
@@ -24,6 +22,7 @@ type Finding = std::result::Result<String, String>;
 
 pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let home = &daemon.home;
+    let judgement;
     let mut findings = vec![("git", git())];
     match daemon.status().await {
         Err(failure) => findings.push((
@@ -65,7 +64,8 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
                 ("cleanup", cleanup(&status)),
             ]);
             findings.extend(notify(&status["daemon"]["notify"]));
-            findings.extend(codex(&daemon.call("codex_status", json!({})).await?, &home.empty()));
+            judgement = daemon.call("codex_status", json!({})).await?;
+            findings.extend(codex(&judgement));
         }
     }
     let check = |(name, finding): &(&str, Finding)| json!({"name": name, "ok": finding.is_ok(), "detail": finding.as_ref().unwrap_or_else(|fix| fix)});
@@ -200,39 +200,19 @@ fn cleanup(status: &Value) -> Finding {
     })
 }
 
-fn codex(status: &Value, empty: &Path) -> Vec<(&'static str, Finding)> {
-    let (problem, path) = (text(&status["problem"]["message"]), text(&status["codex_path"]));
-    let Some(version) = status["codex_version"].as_str() else {
-        return vec![("codex", Err(problem))];
+/// The daemon's own judgement, which editors get too.
+fn codex(status: &Value) -> Vec<(&str, Finding)> {
+    let well = |name| match name {
+        "codex" => format!("{} at {}", text(&status["codex_version"]), text(&status["codex_path"])),
+        "login" => "Codex is logged in, or needs no login".to_owned(),
+        "policy" => "no managed policy keeps a consult from being sealed".to_owned(),
+        _ => "commands run, and can't write".to_owned(),
     };
-    let found = match is_at_least(version, OLDEST_CODEX) {
-        true => Ok(format!("{version} at {path}")),
-        false => Err(format!("{version} is too old. Run `npm install -g @openai/codex`.")),
-    };
-    let login = match &*text(&status["problem"]["code"]) {
-        "-" | "cleanup_pending" => {
-            ("login", Ok("Codex is logged in, or needs no login".to_owned()))
-        }
-        "codex_auth_required" => ("login", Err(problem)),
-        _ => ("codex", Err(problem)),
-    };
-    let mut probe = Command::new(&path);
-    probe.args(["sandbox", "-P", ":read-only", "-C"]).arg(empty).args([
-        "--",
-        "sh",
-        "-c",
-        "test -w . || echo confined",
-    ]);
-    let sandbox = match output(&mut probe) {
-        Ok(said) if said == "confined" => Ok("commands run, and can't write".to_owned()),
-        Ok(_) => {
-            Err("A command in Codex's read-only sandbox could write. Reinstall Codex.".to_owned())
-        }
-        Err(why) => Err(format!(
-            "{why}\nOn Linux, install bubblewrap, and allow unprivileged user namespaces."
-        )),
-    };
-    vec![("codex", found), login, ("sandbox", sandbox)]
+    let checks = items(&status["checks"]).iter().map(|check| {
+        let name = check["name"].as_str().unwrap_or_default();
+        (name, check.get("problem").map_or_else(|| Ok(well(name)), |it| Err(text(&it["message"]))))
+    });
+    checks.collect()
 }
 
 fn output(command: &mut Command) -> Finding {

@@ -38,6 +38,8 @@ pub enum Code {
     CodexAuthRequired,
     CodexRateLimited,
     CodexFailed,
+    CodexPolicyRefused,
+    CodexSandboxBroken,
     UserConfigRejected,
     CliContractChanged,
     ThreadBusy,
@@ -175,7 +177,7 @@ pub struct Error(Box<Body>);
 pub struct Body {
     pub code: Code,
     pub message: String,
-    temporary: bool,
+    pub temporary: bool,
     retry_after_ms: Option<u64>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     details: Map<String, Value>,

@@ -9,6 +9,7 @@ use codexd_proto::conditions::Conditions;
 use serde::{Deserialize, Serialize};
 
 use crate::process::conditions::USUAL_UMASK;
+use crate::redact;
 
 /// Set by codexd, or by a Codex or a git that the caller itself runs under. Passed on, they would mislead.
 const NOT_INHERITED: &[&str] = &[
@@ -103,6 +104,10 @@ impl Environment {
             path = rest;
         }
         Some(OsStr::from_bytes(path))
+    }
+
+    pub fn secret_names(&self) -> Vec<String> {
+        redact::secret_variables(self.variables())
     }
 
     pub fn variables(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::error::{Code, Result};
 use crate::ids::ThreadId;
 use crate::json::word;
 
@@ -32,7 +33,7 @@ pub struct Options {
     /// The working directory. Default: the workspace.
     pub cwd: Option<PathBuf>,
     pub sandbox: Option<Sandbox>,
-    /// Exec never asks: what needs an approval is refused.
+    /// Exec never asks: what needs an approval is refused. It does not take `untrusted`.
     pub approval_policy: Option<ApprovalPolicy>,
     /// A Codex settings profile.
     pub profile: Option<String>,
@@ -65,6 +66,24 @@ pub struct Options {
 }
 
 impl Options {
+    /// Refuses what would only make Codex exit.
+    pub fn check(&self) -> Result<()> {
+        let is_untrusted = |entry: &String| {
+            let (key, value) = entry.split_once('=').unwrap_or_default();
+            key.trim() == "approval_policy" && value.trim().trim_matches(['"', '\'']) == "untrusted"
+        };
+        if self.approval_policy == Some(ApprovalPolicy::Untrusted)
+            || self.config.iter().any(is_untrusted)
+        {
+            let message = "`codex exec` does not take the approval policy `untrusted`. Use `never` \
+                or `on-request`, or a live thread.";
+            return Err(Code::InvalidArguments
+                .error(message)
+                .detail("field", "options.approval_policy"));
+        }
+        Ok(())
+    }
+
     /// Each value is joined to its flag, so none can be taken for a flag. All come before the word
     /// `resume`, which knows only some of them. The prompt is read from standard input.
     pub fn arguments(

@@ -18,6 +18,9 @@ const PASSING: [&str; 7] = [
     "responseTooManyFailedAttempts",
 ];
 
+const NO_CREDIT: [&str; 3] = ["Quota exceeded", "To use Codex with your", "out of credits"];
+const LOG_IN: &str = "Run `codex login`";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Failure {
@@ -45,7 +48,15 @@ impl Failure {
         let (kind, said) = (self.kind(), self.message.trim_end_matches('.'));
         let status = self.codex_error_info[kind]["httpStatusCode"].as_u64();
         let error = match (kind, status) {
-            ("unauthorized", _) | (_, Some(401)) => login_required(&format!("Codex says: {said}")),
+            ("unauthorized", _) | (_, Some(401)) => return self.refused_login(LOG_IN),
+            // Codex gives a lack of credit the type of a limit that resets.
+            ("usageLimitExceeded", _) if NO_CREDIT.iter().any(|words| said.contains(words)) => {
+                Code::CodexRateLimited
+                    .error(format_args!(
+                        "The account has no credit for Codex: {said}. Waiting will not help."
+                    ))
+                    .temporary(false)
+            }
             ("usageLimitExceeded" | "rateLimitExceeded", _) | (_, Some(429)) => {
                 let reset = quota.and_then(Quota::blocked_until);
                 let when = reset.map_or("later".to_owned(), |reset| format!("after {reset}"));
@@ -64,6 +75,22 @@ impl Failure {
         error.detail("codex_error_info", &self.codex_error_info)
     }
 
+    pub fn refused_login(&self, advice: &str) -> Error {
+        let said = self.message.trim_end_matches('.');
+        Code::CodexAuthRequired
+            .error(format_args!("Codex says: {said}. {advice}, and call again."))
+            .detail("codex_error_info", &self.codex_error_info)
+    }
+
+    /// Whether the service has turned the request down for its form. Codex has no type for a 400.
+    pub fn is_bad_request(&self) -> bool {
+        let is_untyped = matches!(self.kind(), "" | "other");
+        let is_its_body = is_untyped && !self.message.starts_with("unexpected status");
+        self.kind() == "badRequest"
+            || self.message.starts_with("unexpected status 422")
+            || is_its_body && (self.message.starts_with('{') || self.message.contains("schema"))
+    }
+
     fn kind(&self) -> &str {
         let info = &self.codex_error_info;
         info.as_str().or_else(|| Some(info.as_object()?.keys().next()?)).unwrap_or_default()
@@ -71,5 +98,24 @@ impl Failure {
 }
 
 pub fn login_required(cause: &str) -> Error {
-    Code::CodexAuthRequired.error(format_args!("{cause}. Run `codex login`, and call again."))
+    Code::CodexAuthRequired.error(format_args!("{cause}. {LOG_IN}, and call again."))
+}
+
+/// With a ChatGPT login Codex asks the network about the account, and tells of a failure in words.
+pub fn of_account(error: Error) -> Error {
+    let said = error.message.trim_start_matches("Codex refused: ").trim_end_matches('.');
+    let is_refused = ["sign in again", "nauthorized", "401"].iter().any(|it| said.contains(it));
+    if !error.is_rejection() || error.code != Code::CodexFailed {
+        error
+    } else if is_refused {
+        login_required(&format!("Codex says: {said}"))
+    } else if said.contains("discovery") {
+        Code::CodexFailed
+            .error(format_args!(
+                "Codex could not reach its account service: {said}. Try again soon."
+            ))
+            .temporary(true)
+    } else {
+        error
+    }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::Failure;
 use super::rpc::Rejection;
 use super::termination::{Exit, Termination};
-use super::turn::{End, RETRYING, START, Turn, Usage, without_items};
+use super::turn::{End, Halt, RETRYING, START, Turn, Usage, without_items};
 use crate::ids::ThreadId;
 use crate::{redact, text, time};
 
@@ -170,6 +170,11 @@ impl Turn {
             "commandExecution" | "command_execution" => {
                 self.has_run_a_command |= item["status"] == "completed"
             }
+            "error"
+                if self.sealed && says(&item["message"], "`permission_profile` is disallowed") =>
+            {
+                self.halt = Some(Halt::Unsealed)
+            }
             _ => {}
         }
         self.add_helpers_of(item);
@@ -201,6 +206,10 @@ impl Turn {
 /// Of a thread's `tokenUsage`.
 pub fn total(tokens: &Value) -> u64 {
     tokens["total"]["totalTokens"].as_u64().unwrap_or(0)
+}
+
+fn says(message: &Value, words: &str) -> bool {
+    message.as_str().is_some_and(|message| message.contains(words))
 }
 
 fn summary(turn: &Value) -> Value {

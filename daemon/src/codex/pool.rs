@@ -64,6 +64,7 @@ impl Pool {
         let program =
             Program { environment: program.environment.without_noise(), ..program.clone() };
         let role = role(subject, &program, name);
+        let environment = program.environment.clone();
         let hold = match self.find(&role) {
             Some(hold) => hold,
             None => {
@@ -74,8 +75,15 @@ impl Pool {
                     .context("starting Codex")??
             }
         };
+        hold.secret_variables.get_or_init(|| environment.secret_names());
         let _ = hold.state.subscribe().wait_for(|state| state.tidy).await;
         Ok(hold)
+    }
+
+    /// One with no settings and no login.
+    pub fn spare_codex_home(&self) -> Result<PathBuf> {
+        let home = self.supervisor.home.state.join("spare-codex-home");
+        std::fs::create_dir_all(&home).context(home.display()).map(|()| home)
     }
 
     /// Retires the shared runtime if it leaves a small request unanswered.

@@ -1,7 +1,7 @@
 //! Which Codex a caller gets, and how to launch it.
 
 use std::env::consts;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, TryLockError};
 use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use codexd_proto::keeper::Launch;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::Environment;
 use crate::error::{Code, Result};
@@ -64,6 +64,12 @@ impl Program {
         Ok(Self { path, codex_home, environment })
     }
 
+    pub fn with_home(&self, codex_home: PathBuf) -> Self {
+        let mut environment = self.environment.clone();
+        environment.set("CODEX_HOME", codex_home.as_os_str());
+        Self { path: self.path.clone(), codex_home, environment }
+    }
+
     pub fn claimant(&self, subject: &Subject) -> Claimant {
         Claimant { subject: subject.clone(), codex_home: self.codex_home.clone() }
     }
@@ -84,6 +90,17 @@ impl Program {
     pub fn generation(&self) -> String {
         let login = fs::read(self.codex_home.join("auth.json")).unwrap_or_default();
         ids::digest([self.stamp().into_bytes(), login])
+    }
+
+    /// The start of a command line that runs in `cwd` with no network, and can write only in
+    /// `writable`.
+    pub fn sandbox(&self, cwd: &Path, writable: &Path) -> Option<Vec<OsString>> {
+        let files =
+            toml::Value::try_from(json!({":root": "read", writable.to_str()?: "write"})).ok()?;
+        let profile = format!("permissions.codexd={{filesystem={files}}}");
+        let words = ["sandbox", "-c", &profile, "-P", "codexd", "-C"].map(OsString::from);
+        let program = [self.path.clone().into()].into_iter();
+        Some(program.chain(words).chain([cwd.into(), "--".into()]).collect())
     }
 
     pub fn launch(

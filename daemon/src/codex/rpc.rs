@@ -50,6 +50,9 @@ impl From<Rejection> for Error {
             let message = message.split(", expected").next().unwrap_or_default();
             let advice = "This version of Codex may be too old or too new for codexd.";
             Code::CliContractChanged.error(format_args!("Codex refused: {message}. {advice}"))
+        } else if message.contains("requirements") || message.contains("not in the allowed set") {
+            Code::CodexPolicyRefused
+                .error(format_args!("Your managed Codex policy does not allow this: {message}"))
         } else if message.contains("already has an active writer") {
             // Codex gives this one no code of its own.
             let advice = "Close the other Codex that has it open, and call again.";

@@ -1,6 +1,6 @@
 //! One warm `codex app-server`, and the holds that keep it running.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::ahead::Ahead;
 use super::user::Readings;
 use super::{Handle, failure};
-use crate::error::Result;
+use crate::error::{Code, Result};
 use crate::ids::ThreadId;
 
 const UNLOAD_WAIT: Duration = Duration::from_secs(1);
@@ -20,6 +20,8 @@ pub struct Runtime {
     pub process: Handle,
     pub ahead: Ahead,
     pub(super) readings: Readings,
+    /// Known from its first caller on, since an environment is never stored.
+    pub(super) secret_variables: OnceLock<Vec<String>>,
     pub(super) state: watch::Sender<State>,
 }
 
@@ -55,7 +57,13 @@ pub struct Hold(pub(super) Arc<Runtime>);
 impl Runtime {
     pub(super) fn new(process: Handle, tidy: bool) -> Self {
         let state = watch::Sender::new(State { tidy, ..State::default() });
-        Self { process, ahead: Ahead::default(), readings: Readings::default(), state }
+        Self {
+            process,
+            ahead: Ahead::default(),
+            readings: Readings::default(),
+            secret_variables: OnceLock::new(),
+            state,
+        }
     }
 
     pub fn has_other_users(&self) -> bool {
@@ -81,7 +89,13 @@ impl Runtime {
         if self.state.borrow().logged_in {
             return Ok(());
         }
-        let account = self.request("account/read", json!({})).await?;
+        let account = self.request("account/read", json!({})).await.map_err(|error| {
+            let error = failure::of_account(error);
+            if error.code == Code::CodexAuthRequired {
+                self.drain();
+            }
+            error
+        })?;
         if account["requiresOpenaiAuth"] == true && account["account"].is_null() {
             // A login in the system's keyring changes no file, so only a new runtime would see it.
             self.drain();

@@ -39,6 +39,22 @@ pub enum Exit {
 impl Capture {
     const STDERR_BYTES: usize = 16 << 10;
 
+    /// Standard error from its first error on, or else its last few lines, less Codex's log.
+    fn cause(&self) -> String {
+        let is_logged = |line: &str| {
+            let mut words = line.split_whitespace().take(2);
+            words.next().is_some_and(|time| time.contains('T') && time.contains(':'))
+                && words.any(|level| ["ERROR", "WARN", "INFO"].iter().any(|it| level.contains(it)))
+        };
+        let all = || self.stderr.lines().map(str::trim).filter(|line| !line.is_empty());
+        let mut lines: Vec<_> = all().filter(|line| !is_logged(line)).collect();
+        if lines.is_empty() {
+            lines.extend(all().next_back());
+        }
+        let error = lines.iter().position(|line| line.to_lowercase().starts_with("error"));
+        text::preview(&lines[error.unwrap_or(lines.len().saturating_sub(6))..].join(" "), 600)
+    }
+
     pub fn add_stderr(&mut self, bytes: &[u8]) {
         // All of it again, since a secret may have come in two parts.
         self.stderr =
@@ -68,10 +84,8 @@ impl fmt::Display for Termination {
         match &self.exit {
             Exit::Code(code) => {
                 write!(f, "Codex exited with status {code}")?;
-                let mut lines = self.capture.stderr.lines().filter(|line| !line.trim().is_empty());
-                let error = lines.clone().rfind(|line| line.to_lowercase().starts_with("error"));
-                let cause = error.or(lines.next_back());
-                cause.map_or(Ok(()), |cause| write!(f, ": {}", text::preview(cause, 500)))
+                let cause = self.capture.cause();
+                if cause.is_empty() { Ok(()) } else { write!(f, ": {cause}") }
             }
             Exit::Signal(signal) => write!(f, "Codex was killed by signal {signal}"),
             Exit::NotStarted(cause) => write!(f, "Codex could not be started: {cause}"),

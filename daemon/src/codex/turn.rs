@@ -20,6 +20,7 @@ use super::deltas::Deltas;
 use super::messages::{Aside, Standing};
 use super::rpc::Rejection;
 use super::termination::Termination;
+use crate::error::Code;
 use crate::ids::{ProcessId, ThreadId};
 use crate::process::sweep::Method;
 use crate::store::Table;
@@ -146,6 +147,8 @@ pub enum Halt {
     /// That of the thread's run is spent.
     Budget,
     Shutdown,
+    /// A managed policy has given it another sandbox than the seal's.
+    Unsealed,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -259,6 +262,10 @@ impl Turn {
         self.termination.is_none() && self.end.as_ref().is_none_or(goes_on)
     }
 
+    pub fn was_refused_its_login(&self) -> bool {
+        matches!(&self.end, Some(End::Failed(it)) if it.to_error(None).code == Code::CodexAuthRequired)
+    }
+
     pub fn has_seen_a_turn(&self) -> bool {
         self.tally.0 > 0
     }
@@ -326,6 +333,7 @@ impl fmt::Display for Halt {
             Self::Deadline => "it reached its deadline",
             Self::Budget => "its thread's run has spent a budget",
             Self::Shutdown => "codexd was stopped",
+            Self::Unsealed => "your managed Codex policy does not allow its sandbox",
         })
     }
 }

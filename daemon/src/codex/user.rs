@@ -3,13 +3,17 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Instant;
 
 use serde_json::{Map, Value, json};
 
-use super::runtime::Runtime;
+use super::Program;
+use super::managed::ManagedPolicy;
+use super::pool::Pool;
+use super::runtime::{Hold, Runtime};
 use crate::error::{Code, Error, Result};
-use crate::ids;
+use crate::ids::{self, Subject};
 use crate::json::{entries, members};
 use crate::locks::Locks;
 
@@ -19,6 +23,13 @@ pub struct UserSettings {
     pub cwd: PathBuf,
     /// The directory of each layer of settings. Any of them may hold rules.
     layers: Vec<PathBuf>,
+    /// What holds for a Codex that skips the user's own file.
+    pub system_config: Value,
+    pub policy: ManagedPolicy,
+    /// The names of those in the runtime's environment.
+    pub secret_variables: Vec<String>,
+    /// These are from an empty Codex home, so the policy of a business login is not among them.
+    pub is_stand_in: bool,
 }
 
 /// A runtime's readings by their directories, for as long as somebody waits for one.
@@ -45,14 +56,62 @@ impl UserSettings {
             }
         };
         let params = json!({"cwd": cwd, "includeLayers": true});
-        let mut read = runtime.request("config/read", params).await.map_err(rejected)?;
+        let (read, required) = tokio::join!(
+            runtime.request("config/read", params),
+            runtime.request("configRequirements/read", Value::Null),
+        );
+        let mut read = read.map_err(rejected)?;
+        let policy = ManagedPolicy::new(required?["requirements"].clone(), &read["layers"]);
+        let system = members(&read["layers"]).find(|layer| layer["name"]["type"] == "system");
+        let system_config = system.map(|layer| layer["config"].clone()).unwrap_or_default();
         let directory = |layer: &Value| {
             let file = layer["name"]["file"].as_str().and_then(|file| Path::new(file).parent());
             file.or(layer["name"]["dotCodexFolder"].as_str().map(Path::new)).map(Path::to_owned)
         };
         let mut layers: Vec<_> = members(&read["layers"]).filter_map(directory).collect();
         layers.push(runtime.process.record.borrow().claimant.codex_home.clone());
-        Ok(Self { config: read["config"].take(), cwd: cwd.to_owned(), layers })
+        let mut user = Self {
+            config: read["config"].take(),
+            cwd: cwd.to_owned(),
+            layers,
+            system_config,
+            policy,
+            secret_variables: runtime.secret_variables.get().cloned().unwrap_or_default(),
+            is_stand_in: false,
+        };
+        let key = user.provider()["env_key"].as_str().map(str::to_owned);
+        user.secret_variables.extend(key.filter(|key| !user.secret_variables.contains(key)));
+        Ok(user)
+    }
+
+    /// For work that skips the user's settings, and so must not fail for them. Codex tells its
+    /// policy only if it can read those, so in their place it may get an empty home.
+    pub async fn read_anyway(
+        pool: &Arc<Pool>,
+        subject: &Subject,
+        program: &Program,
+        cwd: &Path,
+    ) -> Result<(Hold, Self)> {
+        let read = async |program| {
+            let runtime = pool.hold(subject, program).await?;
+            Self::read(&runtime, cwd).await.map(|user| (runtime, user))
+        };
+        if let Ok(found) = read(program).await {
+            return Ok(found);
+        }
+        let stand_in = program.with_home(pool.spare_codex_home()?);
+        let (runtime, user) = read(&stand_in).await?;
+        Ok((runtime, Self { is_stand_in: true, ..user }))
+    }
+
+    /// Null for one that is built into Codex.
+    pub fn provider(&self) -> &Value {
+        &self.config["model_providers"][self.config["model_provider"].as_str().unwrap_or_default()]
+    }
+
+    /// Whether the user has said if they trust this very directory, so that Codex won't.
+    pub fn has_judged_project(&self) -> bool {
+        self.config["projects"][&*self.cwd.to_string_lossy()]["trust_level"].is_string()
     }
 
     pub fn has_rules(&self) -> bool {
@@ -87,7 +146,8 @@ impl UserSettings {
         });
         let mut config = self.config.clone();
         config.sort_all_objects();
-        ids::digest(files.chain(places).chain([config.to_string()]))
+        let rest = format!("{:?}", (&self.policy, &self.secret_variables));
+        ids::digest(files.chain(places).chain([config.to_string(), rest]))
     }
 
     /// What the user's own profile keeps Codex from reading, which a plain read-only would allow.
@@ -105,16 +165,16 @@ impl UserSettings {
         denied
     }
 
-    /// What the user has set up that acts outside any sandbox.
-    pub fn unconfined(&self) -> impl Iterator<Item = &'static str> {
+    /// What the user has set up that acts outside any sandbox: the key that switches it off, and its name.
+    pub fn unconfined(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let config = &self.config;
         let hooks = entries(&config["hooks"]).any(|(_, hooks)| members(hooks).next().is_some())
             || self.layers.iter().any(|layer| layer.join("hooks.json").exists());
         let extras = [
-            (hooks, "hooks"),
-            (members(&config["notify"]).next().is_some(), "notify program"),
-            (entries(&config["plugins"]).next().is_some(), "plugins"),
-            (entries(&config["apps"]).any(|(_, app)| !app.is_null()), "apps"),
+            (hooks, ("features.hooks", "hooks")),
+            (members(&config["notify"]).next().is_some(), ("notify", "notify program")),
+            (entries(&config["plugins"]).next().is_some(), ("features.plugins", "plugins")),
+            (entries(&config["apps"]).any(|(_, app)| !app.is_null()), ("features.apps", "apps")),
         ];
         extras.into_iter().filter_map(|(configured, name)| configured.then_some(name))
     }

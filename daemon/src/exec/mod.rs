@@ -74,9 +74,9 @@ impl Start {
         history::locate(&runtime, thread).await.map(Some)
     }
 
-    /// Returns once the session is on disk.
-    pub async fn launch(self, core: &Arc<Core>) -> Result<()> {
-        let (claimant, writes) = (self.claimant(), self.writes());
+    /// Returns once the session is on disk. `writes` is from before a seal has reworded the options.
+    pub async fn launch(self, core: &Arc<Core>, writes: Vec<PathBuf>) -> Result<()> {
+        let claimant = self.claimant();
         let Self { id, tether, program, cwd, resume, model, .. } = self;
         core.supervisor.cleanup.admit(&cwd, resume.as_ref())?;
         let writer = match &resume {

@@ -135,7 +135,9 @@ fn state(turn: &Turn) -> State {
         (None, Some(_)) => State::CancellationRequested,
         (Some(End::Completed), _) => State::Completed,
         (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => State::Cancelled,
-        (Some(_), Some(Halt::Deadline | Halt::Budget | Halt::Shutdown) | None) => State::Failed,
+        (Some(_), Some(Halt::Deadline | Halt::Budget | Halt::Shutdown | Halt::Unsealed) | None) => {
+            State::Failed
+        }
     }
 }
 

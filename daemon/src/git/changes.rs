@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::files;
+use super::filters::{self, Sandboxed};
 use super::repository::Listing;
-use super::{Git, Oid, Omitted, Reason, Repository};
+use super::{Git, Oid, Omitted, Reason, Repository, files, patch};
 use crate::error::{Code, Context, Result};
 
 const AS_TEXT: [&str; 7] = [
@@ -104,12 +104,14 @@ impl Revisions {
     }
 
     /// Of `paths`, or of everything if there are none. `scratch` is for temporary files.
+    /// `sandboxed` is called only if a filtered file may have changed.
     pub async fn changes(
         &self,
         repository: &Repository,
         paths: &[PathBuf],
         with_untracked: bool,
         scratch: &Path,
+        sandboxed: impl FnOnce() -> Option<Sandboxed>,
     ) -> Result<Changes> {
         let git = repository.git.clone().setting("core.bigFileThreshold", TEXT_FILE_BYTES);
         let base = match &self.base {
@@ -155,6 +157,18 @@ impl Revisions {
         };
         let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
         let (patch, staged) = tokio::try_join!(diff.run(), staged.run())?;
+        let filtered = repository.filtered_in(&[&patch, &staged]).await?;
+        if filtered.is_empty() {
+            return Ok(Changes { patch, staged, omitted });
+        }
+        let modified = async { sandboxed()?.modified(paths).await }.await;
+        let in_index = patch::sections(&staged);
+        let surely = in_index.iter().flat_map(|it| it.paths().map(PathBuf::from)).chain(new);
+        let changed = modified.map(|it| HashSet::<_>::from_iter(it.into_iter().chain(surely)));
+        let has_changed =
+            |path: &&String| changed.as_ref().is_none_or(|it| it.contains(Path::new(path)));
+        omitted.extend(filtered.iter().filter(has_changed).map(|path| Reason::Filtered.of(path)));
+        let [patch, staged] = [&patch, &staged].map(|patch| filters::without(patch, &filtered));
         Ok(Changes { patch, staged, omitted })
     }
 }

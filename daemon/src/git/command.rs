@@ -51,6 +51,8 @@ const SETTINGS: [(&str, &str); 8] = [
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,
+    /// A command line that is put before it.
+    wrapper: Vec<OsString>,
     directory: PathBuf,
     variables: Vec<(OsString, OsString)>,
     settings: Vec<(OsString, OsString)>,
@@ -75,6 +77,7 @@ impl Git {
         let variables = inherited.chain(VARIABLES.map(|(name, value)| (name, value.as_ref())));
         Ok(Self {
             program,
+            wrapper: Vec::new(),
             directory: directory.to_owned(),
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
             settings: SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
@@ -89,6 +92,10 @@ impl Git {
         Self { directory: directory.to_owned(), ..self.clone() }
     }
 
+    pub fn within(self, wrapper: Vec<OsString>) -> Self {
+        Self { wrapper, ..self }
+    }
+
     pub fn variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.variables.push((name.into(), value.as_ref().into()));
         self
@@ -101,8 +108,9 @@ impl Git {
 
     /// `words` are ours, and are split at spaces. Anything else goes through `arg`.
     pub fn command(&self, words: &'static str) -> Command {
-        let mut process = tokio::process::Command::new(&self.program);
-        process.args(words.split_whitespace()).current_dir(&self.directory);
+        let mut line = self.wrapper.iter().map(AsRef::as_ref).chain([self.program.as_os_str()]);
+        let mut process = tokio::process::Command::new(line.next().unwrap_or_default());
+        process.args(line).args(words.split_whitespace()).current_dir(&self.directory);
         process.env_clear().envs(self.variables.iter().cloned());
         // Unlike `-c`, these take any key, and reach the commands that git itself starts.
         process.env("GIT_CONFIG_COUNT", self.settings.len().to_string());

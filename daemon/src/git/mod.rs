@@ -8,6 +8,7 @@ pub mod changes;
 mod command;
 mod disarm;
 mod files;
+pub mod filters;
 pub mod linked;
 pub mod merge;
 pub mod patch;
@@ -45,6 +46,8 @@ pub enum Reason {
     /// Or too large for git to compare as text.
     Binary,
     SecretFile,
+    /// A git filter encrypts or replaces it.
+    Filtered,
     /// Whole lines of it were masked as a secret.
     MaskedLines,
     TooManyParts,

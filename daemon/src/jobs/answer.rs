@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::ids;
-use crate::json::entries;
+use crate::json::{self, entries};
 
 const CONSULT: &str = "\
 Another coding agent or its user is asking you for a second opinion. You may read files and run \
@@ -16,6 +17,13 @@ commands in a read-only sandbox; change nothing. Nobody can answer questions whi
 state your assumptions and go on. Put your complete answer in `summary`. Use `findings` only for \
 concrete problems, with `file` relative to the working directory, and leave any list empty that you \
 have nothing for.";
+
+/// The schema in words, for providers that ignore it. `MORE` stands for a review's own members.
+const FORM: &str = r#"Answer with one JSON object and nothing else, in this form:
+{"summary": "", MORE"findings": [{"severity": "critical|high|medium|low|nit", "title": "", "file": "" or null, "line": 1 or null, "line_end": 1 or null, "evidence": "", "risk": "", "recommendation": ""}], "questions": [""], "assumptions": [""], "next_steps": [""]}"#;
+
+/// More prose than this beside the JSON is part of the answer, and not just a word about it.
+const PREAMBLE_BYTES: usize = 200;
 
 /// A line that far into a file is not checked.
 const VERIFY_BYTES: u64 = 64 << 20;
@@ -65,7 +73,11 @@ pub enum Severity {
 
 pub fn consult_prompt(question: &str, extra_context: Option<&str>) -> String {
     let context = extra_context.map(|context| frame("context", context));
-    format!("{CONSULT}\n\n{}{question}", context.unwrap_or_default())
+    format!("{CONSULT} {}\n\n{}{question}", form(""), context.unwrap_or_default())
+}
+
+pub fn form(more: &str) -> String {
+    FORM.replace("MORE", more)
 }
 
 /// Marks text as material. The tag holds the text's own digest, so the text can't close it.
@@ -100,10 +112,22 @@ impl Answer {
 
     /// Text that is not the JSON asked for becomes the summary, whole.
     pub fn read(text: &str, workspace: &Path) -> Self {
-        let parsed = object(text).and_then(|members| Self::deserialize(Value::from(members)).ok());
-        let mut answer = parsed.unwrap_or_else(|| Self::plain(text));
+        let parsed = json::objects_in(text).filter_map(|(place, it)| Self::found(text, place, it));
+        let mut answer = parsed.last().unwrap_or_else(|| Self::plain(text));
         answer.verify(workspace);
         answer
+    }
+
+    /// From an object at that place in the text, if it has the form.
+    pub fn found(text: &str, place: Range<usize>, members: Map<String, Value>) -> Option<Self> {
+        let mut answer = Self::deserialize(Value::from(members)).ok()?;
+        if text.len() - place.len() > PREAMBLE_BYTES {
+            let before = text[..place.start].trim_end().trim_end_matches("json");
+            let parts = [before, &answer.summary, &text[place.end..]];
+            let parts = parts.map(|part| part.trim().trim_matches('`').trim());
+            answer.summary = parts.join("\n\n").trim().to_owned();
+        }
+        Some(answer)
     }
 
     pub fn plain(text: &str) -> Self {
@@ -125,11 +149,6 @@ impl Answer {
             finding.location_verified = matches!(file, Some(Ok(file)) if finding.fits(&file));
         }
     }
-}
-
-/// The JSON object that a text is, in a code fence or not.
-pub fn object(text: &str) -> Option<Map<String, Value>> {
-    serde_json::from_str(text.trim().trim_start_matches("```json").trim_matches('`')).ok()
 }
 
 impl Finding {

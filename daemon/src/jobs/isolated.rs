@@ -1,59 +1,83 @@
-//! Jobs that skip the user's Codex settings, which only `codex exec` can do.
+//! Jobs that skip the user's Codex settings or rules, which only `codex exec` can do.
 
 use serde_json::{Value, json};
 
 use super::Jobs;
+use super::delegate::Delegation;
 use super::launch::Launched;
 use super::record::{Isolation, Job};
 use crate::codex::exec::Options;
 use crate::codex::seal::Seal;
 use crate::codex::supervisor::Role;
 use crate::codex::turn::{End, Turn};
+use crate::codex::user::UserSettings;
 use crate::codex::{Environment, Failure, Program};
 use crate::disk;
 use crate::error::{Context, Result};
 use crate::ids::{self, ProcessId};
-use crate::store::claims::Claimant;
 use crate::work::Core;
 
-pub async fn launch(
-    jobs: &Jobs,
-    job: &Job,
-    prompt: &str,
+pub struct Prepared {
     program: Program,
-    claimant: Claimant,
-) -> Result<Launched> {
-    let (core, schema) = (&jobs.core, job.answer_schema().to_string());
-    let schema_file = core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
-    disk::put(&schema_file, Some(schema.as_bytes())).context(schema_file.display())?;
-    let ignore_rules = job.options.isolation == Isolation::IgnoreRules;
-    let effort = job.options.reasoning_effort.as_ref();
-    let effort =
-        effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));
-    let mut options = Options {
-        config: effort.into_iter().collect(),
-        ignore_user_config: true,
-        ignore_rules,
-        skip_git_repo_check: true,
-        output_schema: Some(schema_file),
-        ..Options::default()
-    };
-    let (seal, cwd) = (Seal::without_settings(&core.home, !ignore_rules), &job.cwd());
-    match &job.delegation {
-        Some(delegation) => seal.apply_writable(&mut options, &delegation.writable()),
-        None => seal.apply(&mut options),
+    options: Options,
+    turn: Turn,
+}
+
+impl Prepared {
+    pub async fn new(core: &Core, job: &Job, environment: &Environment) -> Result<Self> {
+        let (subject, isolation) = (&job.tether.subject, job.options.isolation);
+        let mut program = Program::locate(&core.settings, environment, &job.workspace.path)?;
+        let claimant = job.claimant(&core.store, &program)?;
+        let (runtime, user) =
+            UserSettings::read_anyway(&core.pool, subject, &program, &job.cwd()).await?;
+        let effort = job.options.reasoning_effort.as_ref();
+        let effort =
+            effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));
+        let mut options = Options {
+            config: effort.into_iter().collect(),
+            ignore_user_config: isolation != Isolation::Inherit,
+            ignore_rules: isolation == Isolation::IgnoreRules,
+            skip_git_repo_check: true,
+            ..Options::default()
+        };
+        let seal = match options.ignore_user_config {
+            true => Seal::without_settings(&user, &core.home, !options.ignore_rules),
+            false => Seal::over(&user, &core.home),
+        };
+        let seal = seal?.writing(job.delegation.as_ref().map(Delegation::writable).as_ref())?;
+        let mut turn = Turn::new(ProcessId::random(), claimant, job.workspace.path.clone());
+        (turn.model, turn.sealed, turn.is_exec) = (job.options.model.clone(), true, true);
+        turn.warnings = seal.apply((&runtime, &user), &mut program, &mut options).await?;
+        turn.warnings
+            .push("This job runs through `codex exec`, so it can't be steered.".to_owned());
+        Ok(Self { program, options, turn })
     }
-    let arguments = options.arguments(cwd, job.options.model.as_deref(), job.thread.as_ref());
-    let id = ProcessId::random();
-    let mut turn = Turn::new(id.clone(), claimant.clone(), job.workspace.path.clone());
-    (turn.model, turn.sealed) = (job.options.model.clone(), true);
-    turn.warnings =
-        vec!["This isolation runs through `codex exec`, so the job can't be steered.".to_owned()];
-    let launch = program.launch(&arguments, cwd, prompt.to_owned());
-    core.supervisor
-        .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
-        .await?;
-    Launched::find(jobs, job)?.ok_or("it is not on record").context("following the turn")
+
+    /// Makes it a further turn of the same job. Nothing if that has no thread.
+    pub fn continues(&mut self, earlier: Turn) -> Option<()> {
+        let turn = &mut self.turn;
+        (turn.began_at, turn.busy_since) = (earlier.began_at, earlier.busy_since);
+        (turn.thread, turn.retries) = (Some(earlier.thread?), earlier.retries);
+        Some(())
+    }
+
+    pub async fn launch(self, jobs: &Jobs, job: &Job, prompt: &str) -> Result<Launched> {
+        let (core, Self { program, mut options, turn }) = (&jobs.core, self);
+        if let Some(schema) = job.answer_schema(&turn).map(|schema| schema.to_string()) {
+            let file =
+                core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
+            disk::put(&file, Some(schema.as_bytes())).context(file.display())?;
+            options.output_schema = Some(file);
+        }
+        let (cwd, thread) = (&job.cwd(), turn.thread.as_ref().or(job.thread.as_ref()));
+        let arguments = options.arguments(cwd, job.options.model.as_deref(), thread);
+        let launch = program.launch(&arguments, cwd, prompt.to_owned());
+        let (id, claimant) = (turn.process.clone(), turn.claimant.clone());
+        core.supervisor
+            .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
+            .await?;
+        Launched::find(jobs, job)?.ok_or("it is not on record").context("following the turn")
+    }
 }
 
 /// `codex exec` prints a failure as words only, but the thread's history has its type.

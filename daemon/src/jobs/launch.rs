@@ -10,13 +10,12 @@ use super::record::{Isolation, Job};
 use super::{Jobs, isolated};
 use crate::codex::rpc;
 use crate::codex::runtime::Hold;
-use crate::codex::seal::{self};
+use crate::codex::seal::{self, Seal};
 use crate::codex::turn::{self, START, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Handle, Program, strays};
+use crate::codex::{Environment, Handle, Program, readiness, strays};
 use crate::error::Result;
 use crate::process::Process;
-use crate::store::claims::Claimant;
 use crate::threads::{Use, Wish};
 use crate::time::Backoff;
 use crate::work::Core;
@@ -38,7 +37,7 @@ pub struct Launched {
 pub enum Prepared {
     Sealed { hold: Hold, turn: Box<Turn>, is_confined: bool },
     Live(Use, Box<Turn>),
-    Exec(Program, Claimant),
+    Exec(Box<isolated::Prepared>),
 }
 
 impl Prepared {
@@ -66,14 +65,22 @@ impl Prepared {
         if let Some(delegation) = &job.delegation {
             delegation.prepare(core, environment).await?;
         }
+        let in_exec = async || {
+            isolated::Prepared::new(core, job, environment).await.map(|it| Self::Exec(it.into()))
+        };
         if job.options.isolation != Isolation::Inherit {
-            return Ok(Self::Exec(program, claimant));
+            return in_exec().await;
         }
         let (hold, model) =
             (core.pool.hold(subject, &program).await?, job.options.model.as_deref());
         let user = UserSettings::read(&hold, &job.cwd()).await?;
         hold.require_login().await?;
+        readiness::require_provider_key(&user, environment)?;
         let writable = job.delegation.as_ref().map(Delegation::writable);
+        let seal = Seal::over(&user, &core.home)?.writing(writable.as_ref())?;
+        if seal.needs_exec() {
+            return in_exec().await;
+        }
         let ready = if job.thread.is_none() && writable.is_none() {
             hold.ahead.take(&user, model).await
         } else {
@@ -88,9 +95,8 @@ impl Prepared {
             }
         };
         let mut turn = Turn::new(hold.process.id(), claimant, cwd.clone());
-        let skipped = |what| format!("Your Codex {what} would act outside the sandbox: not used.");
         (turn.thread, turn.model, turn.sealed) = (Some(thread.id), thread.model, true);
-        turn.warnings = user.unconfined().map(skipped).collect();
+        (turn.warnings, turn.must_ask) = (seal.warnings(), seal.must_ask());
         let is_confined = thread.is_plain && writable.is_none();
         Ok(Self::Sealed { hold, turn: Box::new(turn), is_confined })
     }
@@ -117,9 +123,7 @@ impl Prepared {
                     is_confined: false,
                 })
             }
-            Self::Exec(program, claimant) => {
-                isolated::launch(jobs, job, prompt, program, claimant).await
-            }
+            Self::Exec(exec) => exec.launch(jobs, job, prompt).await,
         }
     }
 
@@ -178,23 +182,23 @@ impl Launched {
 
     /// Gives a runtime the prompt. Its keeper drops a repeat.
     pub fn start(&self, job: &Job, prompt: &str) {
-        let mut params =
-            json!({"threadId": self.turn.borrow().thread, "input": rpc::input(prompt)});
+        let turn = self.turn.borrow().clone();
+        let mut params = json!({"threadId": turn.thread, "input": rpc::input(prompt)});
         match (&job.setup, &self.thread) {
             (Some(setup), Some(thread)) => return thread.start_turn(&job.id, START, setup, params),
             (Some(setup), None) => setup.impose(&mut params),
             (None, _) => {
                 (params["model"], params["effort"]) =
                     (json!(job.options.model), json!(job.options.reasoning_effort));
-                params["outputSchema"] = job.answer_schema();
+                params["outputSchema"] = job.answer_schema(&turn).into();
                 if !self.is_confined {
                     let writable = job.delegation.as_ref().map(Delegation::writable);
-                    seal::confine_turn(&mut params, writable.as_ref());
+                    seal::confine_turn(&mut params, writable.as_ref(), turn.must_ask);
                 }
             }
         }
         if let Some(process) = &self.process {
-            process.request_once(&job.id, START, "turn/start", params);
+            process.request_once(&job.id, &turn.start_key(), "turn/start", params);
         }
     }
 }

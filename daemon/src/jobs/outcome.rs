@@ -14,7 +14,7 @@ use super::state::Ending;
 use crate::codex::deltas;
 use crate::codex::messages::Aside;
 use crate::codex::quota::Quota;
-use crate::codex::turn::{End, Halt, Turn, Usage};
+use crate::codex::turn::{End, Halt, RETRYING, Turn, Usage};
 use crate::error::{Code, Error, Result};
 use crate::git::changes::Revisions;
 use crate::git::patch::Summary;
@@ -101,7 +101,10 @@ impl Outcome {
     pub fn unstarted(job: &Job, error: Error) -> Self {
         use Code::*;
         let (ending, error) = match error.code {
-            CodexAuthRequired | UserConfigRejected | ThreadBusy => (Ending::Refused, error),
+            CodexAuthRequired | CodexPolicyRefused | UserConfigRejected | ThreadBusy => {
+                (Ending::Refused, error)
+            }
+            CodexFailed if error.temporary => (Ending::Refused, error),
             WorktreeError | DiskFull => (Ending::Failed, error),
             cause => {
                 let (ending, failure) = failed(error.message.trim_end_matches('.'));
@@ -116,16 +119,31 @@ impl Outcome {
         Self::of(job, None, ending, Err(error))
     }
 
-    pub fn of_turn(job: &Job, turn: &Turn, quota: Option<Quota>, store: &impl Read) -> Self {
+    /// `fault` is what a closer look has found, and stands in for the turn's own end.
+    pub fn of_turn(
+        job: &Job,
+        turn: &Turn,
+        fault: Option<Error>,
+        quota: Option<Quota>,
+        store: &impl Read,
+    ) -> Self {
         let last_message = turn.answer.as_deref().unwrap_or_default().to_owned();
         let refused = |error| (Ending::Refused, Err(error));
         let cut_short = |(ending, error)| (ending, Err(error));
         let (ending, answer) = match (&turn.end, turn.halt) {
+            _ if let Some(fault) = fault => refused(fault),
+            (_, Some(Halt::Unsealed)) => cut_short(halted(job, Halt::Unsealed)),
             (Some(End::Completed), _) if job.setup.is_some() => {
                 (Ending::Answered, Ok(Answer::plain(&last_message)))
             }
             (Some(End::Completed), _) => {
                 (Ending::Answered, Ok(Answer::read(&last_message, &job.cwd())))
+            }
+            (_, Some(Halt::Deadline)) if turn.activity.starts_with(RETRYING) => {
+                let (ending, error) = halted(job, Halt::Deadline);
+                let message =
+                    format!("{error} The model was out of reach, and Codex was {}.", turn.activity);
+                (ending, Err(error.code.error(message).temporary(true)))
             }
             (_, Some(halt)) => cut_short(halted(job, halt)),
             (Some(End::Failed(failure)), None) => refused(failure.to_error(quota.as_ref())),
@@ -166,11 +184,7 @@ impl Outcome {
             false => error,
         });
         // `codex exec` counts for the whole thread.
-        let earlier = if job.options.isolation == Isolation::Inherit {
-            Usage::default()
-        } else {
-            job.thread_usage
-        };
+        let earlier = if job.runs_in_exec(turn) { job.thread_usage } else { Usage::default() };
         let (tier, sandbox) = match (&job.setup, &job.delegation) {
             (Some(setup), _) => ("direct", setup.policy.name()),
             (None, Some(_)) => ("propose", "workspace-write"),
@@ -240,7 +254,7 @@ fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
                 format!("The job was stopped at its deadline of {seconds} s (timeout_seconds).");
             (Ending::TimedOut, Code::JobTimeout.error(message))
         }
-        Halt::Budget | Halt::Shutdown => failed(&halt.to_string()),
+        Halt::Budget | Halt::Shutdown | Halt::Unsealed => failed(&halt.to_string()),
     }
 }
 

@@ -15,6 +15,7 @@ use super::review::{PLANS, Report};
 use super::state::{State, Status};
 use crate::codex::Program;
 use crate::codex::turn::Usage;
+use crate::codex::turn::{Retry, Turn};
 use crate::error::{Code, Result};
 use crate::ids::{Subject, ThreadId, WorkId};
 use crate::process::sweep::Method;
@@ -231,8 +232,15 @@ impl Job {
     }
 
     /// What the model is asked to answer in.
-    pub fn answer_schema(&self) -> Value {
-        Answer::schema(&if self.kind == Kind::Review { Report::schema() } else { Value::Null })
+    /// Nothing, once the provider has refused one.
+    pub fn answer_schema(&self, turn: &Turn) -> Option<Value> {
+        let more = if self.kind == Kind::Review { Report::schema() } else { Value::Null };
+        (!turn.retries.contains(&Retry::WithoutSchema)).then(|| Answer::schema(&more))
+    }
+
+    /// Whether its turn is a `codex exec`.
+    pub fn runs_in_exec(&self, turn: Option<&Turn>) -> bool {
+        self.options.isolation != Isolation::Inherit || turn.is_some_and(|turn| turn.is_exec)
     }
 
     /// Where Codex works.

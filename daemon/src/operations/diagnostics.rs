@@ -161,7 +161,7 @@ fn configuration(call: &Call) -> Value {
         "executable": program.as_ref().map(|program| program.path.to_string_lossy()),
         "codex_home": program.as_ref().map(|program| program.codex_home.to_string_lossy()),
         "app_server_arguments": pool::ARGUMENTS,
-        "sealed_job_overrides": seal::Seal::without_settings(&core.home, false).overrides(),
+        "sealed_job_overrides": seal::Seal::basics(),
         "inherited": "Every other setting comes from Codex's own files. The permissions that result are not guessed here.",
     })
 }

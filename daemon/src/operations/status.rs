@@ -1,6 +1,6 @@
 //! Whether codexd and Codex are ready for work.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -13,6 +13,8 @@ use crate::access::Profile;
 use crate::codex::Program;
 use crate::codex::cleanup::Case;
 use crate::codex::quota::Quota;
+use crate::codex::readiness;
+use crate::codex::seal::Seal;
 use crate::codex::user::UserSettings;
 use crate::error::{Code, Error, Result};
 use crate::ids::Subject;
@@ -33,6 +35,9 @@ struct Status {
     /// Why not, and the way to mend it.
     #[serde(skip_serializing_if = "Option::is_none")]
     problem: Option<Error>,
+    /// Each thing that a job needs, as far as it could be looked at.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    checks: Vec<Check>,
     codex_found: bool,
     codex_path: Option<PathBuf>,
     codex_version: Option<String>,
@@ -43,6 +48,13 @@ struct Status {
     queue: Queue,
     cleanup_pending: Vec<Case>,
     rate_limit: Quota,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    problem: Option<Error>,
 }
 
 #[derive(Default, Serialize)]
@@ -70,37 +82,13 @@ impl Operation for GetStatus {
     type Output = Status;
 
     async fn run(self, call: &Call) -> Result<Status> {
-        let (core, workspace) = (call.core(), call.workspace(self.workspace_root.as_deref())?.path);
+        let workspace = call.workspace(self.workspace_root.as_deref())?.path;
         let mut status = Status { daemon_version: env!("CARGO_PKG_VERSION"), ..Status::default() };
-        let probe = async {
-            let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
-            (status.codex_found, status.codex_path) = (true, Some(program.path.clone()));
-            let runtime = core.pool.hold(call.subject(), &program).await?;
-            let login = runtime.require_login().await;
-            let record = runtime.process.record.borrow().clone();
-            status.codex_version = record.version;
-            // Only an account that has limits answers, and only after a look at the network.
-            let limits = timeout(
-                Duration::from_secs(3),
-                runtime.process.request("account/rateLimits/read", Value::Null),
-            )
-            .await;
-            if let Some(quota) =
-                limits.ok().and_then(|limits| Quota::read(&limits.ok()?["rateLimits"]))
-            {
-                core.supervisor.note_quota(&record.claimant, quota);
-            }
-            status.rate_limit = core.supervisor.quota(&record.claimant).unwrap_or_default();
-            status.codex_authenticated = match &login {
-                Ok(()) => Some(true),
-                Err(error) => (error.code == Code::CodexAuthRequired).then_some(false),
-            };
-            login?;
-            UserSettings::read(&runtime, &workspace).await?;
-            core.supervisor.cleanup.admit(&workspace, None)
-        };
-        let problem = probe.await.err();
-
+        if let Err(problem) = status.examine(call, &workspace).await {
+            status.check("codex", Err(problem));
+        }
+        let problem = status.checks.iter().find_map(|check| check.problem.clone());
+        let problem = problem.or(call.core().supervisor.cleanup.admit(&workspace, None).err());
         Ok(Status {
             ready: problem.is_none(),
             problem,
@@ -110,5 +98,47 @@ impl Operation for GetStatus {
             profile: Some(call.caller.profile),
             ..status
         })
+    }
+}
+
+impl Status {
+    /// Fails where Codex can't be asked anything more.
+    async fn examine(&mut self, call: &Call, workspace: &Path) -> Result<()> {
+        let (core, environment) = (call.core(), &call.caller.environment);
+        let program = Program::locate(&core.settings, environment, workspace)?;
+        (self.codex_found, self.codex_path) = (true, Some(program.path.clone()));
+        let runtime = core.pool.hold(call.subject(), &program).await?;
+        // Only an account that has limits answers, and only after a look at the network.
+        let limits = runtime.process.request("account/rateLimits/read", Value::Null);
+        let directory = core.home.empty();
+        let (login, user, sandbox, limits) = tokio::join!(
+            runtime.require_login(),
+            UserSettings::read(&runtime, workspace),
+            readiness::require_sandbox(&runtime, &directory),
+            timeout(Duration::from_secs(3), limits),
+        );
+        let record = runtime.process.record.borrow().clone();
+        if let Some(quota) = limits.ok().and_then(|it| Quota::read(&it.ok()?["rateLimits"])) {
+            core.supervisor.note_quota(&record.claimant, quota);
+        }
+        self.rate_limit = core.supervisor.quota(&record.claimant).unwrap_or_default();
+        self.codex_version = record.version;
+        self.codex_version.as_deref().map_or(Ok(()), readiness::require_version)?;
+        let has_key = |user| readiness::require_provider_key(user, environment);
+        let login = login.and(user.as_ref().map_or(Ok(()), has_key));
+        self.codex_authenticated = match &login {
+            Ok(()) => Some(true),
+            Err(error) => (error.code == Code::CodexAuthRequired).then_some(false),
+        };
+        let user = user?;
+        self.check("codex", Ok(()));
+        self.check("login", login);
+        self.check("policy", Seal::over(&user, &core.home).map(drop));
+        self.check("sandbox", sandbox);
+        Ok(())
+    }
+
+    fn check(&mut self, name: &'static str, outcome: Result<()>) {
+        self.checks.push(Check { name, problem: outcome.err() });
     }
 }

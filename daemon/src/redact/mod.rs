@@ -1,24 +1,31 @@
 //! Takes secrets out of text and JSON before they are stored or logged.
 
 mod files;
+mod gitleaks;
 mod pieces;
 mod shapes;
+mod variables;
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
 use serde_json::Value;
 
-pub use self::files::{diff, is_secret_file};
+pub use self::files::{Masker, is_secret_file};
 pub use self::pieces::take_settled;
 use self::shapes::{NAME, find};
+pub use self::variables::secret_variables;
 
 pub const MARK: &str = "[REDACTED]";
 
 pub fn text(text: &str) -> Cow<'_, str> {
-    let mut secrets: Vec<_> =
-        find(text).filter_map(|(_, secret)| secret).filter(|secret| !secret.is_empty()).collect();
+    mask(text, find(text).filter_map(|(_, secret)| secret).collect())
+}
+
+fn mask(text: &str, mut secrets: Vec<Range<usize>>) -> Cow<'_, str> {
+    secrets.retain(|secret| !secret.is_empty());
     if secrets.is_empty() {
         return text.into();
     }

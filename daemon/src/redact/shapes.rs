@@ -10,7 +10,7 @@ use regex::{Captures, Regex};
 use super::MARK;
 
 /// How the name of a secret ends.
-pub const NAME: &str = "(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|cookie|\
+pub const NAME: &str = "(?:pass(?:word|wd|phrase)|_pw|db_?(?:pwd|pass)|secret|token|credentials?|authorization|cookie|\
     (?:api|access|secret|private|signing|encryption|auth)[_-]?key)";
 const KEY_HEAD: &str = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
 
@@ -63,6 +63,30 @@ static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
             r#"(?<name>[\w-]{0,40}NAME)(?<joint>[ \t]*[:=][ \t]*| +)(?<secret>[^\s"'`,;&()\[\]{}<>=:\\][^\s"'`,;&()\[\]{}<>\\]*)(?<next>[(\[{<,;)]?)"#,
             is_bare_secret,
         ),
+        // Markup: an element, or the value beside a name.
+        rule(
+            r"<[\w:.-]{0,40}NAME(?: [^<>\n]{0,80})?>(?<secret>[^<>\s][^<>\n]{3,})</",
+            is_no_placeholder,
+        ),
+        rule(
+            r#"\b(?i-u:key|name)="[\w:.-]{0,60}NAME" +(?i-u:value)="(?<secret>[^"\n]{4,})"#,
+            is_no_placeholder,
+        ),
+        // Connection strings.
+        rule(
+            r#"[;?&] ?(?i-u:pwd|password|accountkey|sharedaccesskey|sig)=(?<secret>[^\s;&"'`\\=][^\s;&"'`\\]{3,})(?:[;&"'\\]|(?m:\r?$))"#,
+            is_no_placeholder,
+        ),
+        rule(
+            r#"\b(?:ENV|ARG|setenv|set -g?x) +[\w]{0,40}NAME +["']?(?<secret>[^\s"'=\\][^\s"'\\]{3,})"#,
+            is_no_placeholder,
+        ),
+        // A private key in base64, as in a kubeconfig, and Docker's stored login.
+        rule(r#"(?:client-key-data: *["']?|"auth": *")(?<secret>[\w+/=]{12,})"#, always),
+        rule(
+            r#"\bdefine\( ?['"][A-Z_]{0,30}(?:PASSWORD|SECRET|KEY|SALT|TOKEN)['"], ?['"](?<secret>[^'"\n]{6,})"#,
+            is_no_placeholder,
+        ),
         // The rest of a secret whose beginning was redacted before it had all come.
         rule(r"\[REDACTED\](?<secret>[./-]?[\w+][\w.+/=-]*)", always),
     ]
@@ -95,6 +119,10 @@ fn has_digit(text: &str) -> bool {
 
 fn is_placeholder(value: &str) -> bool {
     value.starts_with(['$', '{', '<', '%']) || value.starts_with(MARK)
+}
+
+fn is_no_placeholder(found: &Captures) -> bool {
+    !is_placeholder(&found["secret"])
 }
 
 /// `DB_PASSWORD=x(7&y`, and not `MAX_TOKEN=4096` or `TOKEN_FILE=/run/x`.

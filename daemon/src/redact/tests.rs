@@ -34,6 +34,15 @@ const SECRETS: &[(&str, &str)] = &[
     ("the secret password: §", "Hunter22"),
     ("a secret token=§", "Zq81mVx0"),
     ("mysql --password § -v", "hunter"),
+    ("<password>§</password>", "Zq81 mVx0"),
+    ("<add key=\"Smtp.Password\" value=\"§\"/>", "Zq81mVx0"),
+    ("\"Server=x;User Id=sa;Pwd=§;\"", "Zq81mVx0"),
+    ("Protocol=https;AccountKey=§;x", "Zq81/mVx0aLw9=="),
+    ("ENV API_TOKEN §", "plainletters"),
+    ("client-key-data: §", "LS0tLS1CRUdJTiBSU0Eg"),
+    ("{\"auth\": \"§\"}", "bWFkZTp1cC1wYXNz"),
+    ("define('DB_PASSWORD', '§');", "two words"),
+    ("db_pw = \"§\"", "Zq81mVx0"),
     ("GET /x?access_token=§&page=2", "Zq81mVx0"),
 ];
 
@@ -106,6 +115,59 @@ fn code_that_is_cut_anywhere_in_a_long_line_stays_as_it_is() {
     }
 }
 
+thread_local! {
+    static MASKER: Masker = Masker::new();
+}
+
+#[test]
+fn files_lose_the_secrets_that_scanners_know_and_keep_their_code() {
+    let made_up = "0f3a9c71d2e84b56".repeat(4);
+    let files = [
+        ("a.py", "client = connect('dop_v1_§')", &*made_up),
+        (
+            "a.sh",
+            "post https://hooks.slack.com/services/§",
+            "T01ZQ81MVX0/B02ALW93KDP/R7tYuBZq81mVx0aLw93KdpR7",
+        ),
+        ("app.properties", "spring.datasource.password = §", "Summer"),
+        ("db.yml", "  password: §", "Rain!fall"),
+        ("s.yaml", "kind: Secret\n+data:\n+  url: §\n+type: Opaque", "aHVudGVyMg=="),
+    ];
+    let masker = Masker::new();
+    for (path, around, secret) in files {
+        let masked = masker.diff(path, &format!("+{}\n", around.replace('§', secret)));
+        assert!(!masked.contains(secret) && masked.contains(MARK), "{masked}");
+    }
+    CODE.iter().for_each(|code| assert_eq!(masker.diff("a.rs", code), *code));
+}
+
+#[test]
+fn files_and_variables_are_known_by_their_names() {
+    for path in
+        ["a/prod.env.bak", "x.auto.tfvars", "terraform.tfstate.backup", ".kube/config", "ID_RSA~"]
+    {
+        assert!(is_secret_file(path), "{path}");
+    }
+    for path in [".env.example", "src/env.rs", "config", "local", "vite.env.d.ts"] {
+        assert!(!is_secret_file(path), "{path}");
+    }
+    let variables = [
+        ("GITHUB_TOKEN", "x"),
+        ("PGPASSWORD", "x"),
+        ("MYSQL_PWD", "x"),
+        ("DATABASE_URL", "pg://a:bcde@db"),
+        ("PWD", "/gone"),
+        ("KEY_DIR", "/"),
+        ("GIT_AUTHOR_NAME", "x"),
+        ("TOKENIZERS_PARALLELISM", "1"),
+        ("PATH", "/gone:/bin"),
+        ("GIT_CONFIG_KEY_0", "x"),
+        ("API_URL", "https://example.invalid"),
+    ];
+    let found = secret_variables(variables.iter().map(|(name, it)| (name.as_ref(), it.as_ref())));
+    assert_eq!(found, ["GITHUB_TOKEN", "PGPASSWORD", "MYSQL_PWD", "DATABASE_URL"]);
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -136,7 +198,7 @@ proptest! {
         ),
         line in "Zq[A-Za-z0-9+/]{62}",
     ) {
-        let masked = diff(&format!("{before}\n+{line}\n{after}"));
+        let masked = MASKER.with(|it| it.diff("a", &format!("{before}\n+{line}\n{after}")));
         prop_assert!(!masked.contains(&line), "{masked}");
     }
 }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use self::record::{Policy, Setup, THREADS, Thread, work_id};
 pub use self::steward::Loaded;
 use crate::access::Profile;
+use crate::codex::managed::READ_ONLY;
 use crate::codex::pool;
 use crate::codex::runtime::Hold;
 use crate::codex::seal::Seal;
@@ -124,8 +125,13 @@ impl Threads {
         let id = rpc::opened_thread(&response)?;
         let writer = self.core.writers.take(&id);
         let thread = self.adopt(id, &wish, hold, writer, response["model"].as_str()).await?;
-        let response = Self::apply(&thread, &wish.setup, response).await?;
-        Ok((thread, response))
+        match Self::apply(&thread, &wish.setup, response).await {
+            Ok(response) => Ok((thread, response)),
+            Err(error) => {
+                thread.release().await;
+                Err(error)
+            }
+        }
     }
 
     /// Claims the thread, and loads it with the wished setup unless it is loaded. Returns Codex's
@@ -141,6 +147,7 @@ impl Threads {
         core.supervisor.cleanup.admit(&wish.setup.cwd, Some(id))?;
         if let Some(thread) = self.find(subject, id) {
             let outdated = !pool::suits(&thread.process, &wish.program)
+                || thread.turn.borrow().was_refused_its_login()
                 || wish.setup.policy.is_unconfined() && !thread.is_private();
             if thread.is_usable().await && !(outdated && thread.can_be_reloaded()) {
                 self.update(&thread, wish).await?;
@@ -225,15 +232,22 @@ impl Threads {
         (params["cwd"], params["runtimeWorkspaceRoots"]) = (json!(setup.cwd), json!([setup.cwd]));
         (params["approvalPolicy"], params["approvalsReviewer"]) =
             (setup.approval_policy.clone(), setup.reviewer.clone());
+        let user = UserSettings::read(hold, &setup.cwd).await?;
         match &setup.policy {
+            Policy::Named(name) if has_history => params["permissions"] = json!(name),
+            // Under such a policy a `sandbox` would silently become its default.
+            _ if user.policy.lists_profiles() => {
+                if !has_history && !user.has_judged_project() {
+                    user.policy.require_profile(READ_ONLY)?;
+                }
+                params["permissions"] = READ_ONLY.into()
+            }
+            Policy::Sandbox(_) if has_history => params["sandbox"] = setup.policy.name().into(),
             // A writable start would mark the project as trusted. A resume or a fork does not.
-            _ if !has_history => params["sandbox"] = "read-only".into(),
-            Policy::Named(name) => params["permissions"] = json!(name),
-            Policy::Sandbox(_) => params["sandbox"] = setup.policy.name().into(),
+            _ => params["sandbox"] = "read-only".into(),
         }
         if setup.floor == Profile::ReadOnly {
-            Seal::over(&UserSettings::read(hold, &setup.cwd).await?, &self.core.home)
-                .impose(params);
+            Seal::over(&user, &self.core.home)?.impose(params)?;
         }
         Ok(())
     }

@@ -97,11 +97,17 @@ impl Setup {
             config["projects"][&*project.to_string_lossy()]["trust_level"].as_str()
         });
         let by_trust = if trust == Some("trusted") { "workspace-write" } else { "read-only" };
-        let policy = match (config["default_permissions"].as_str(), config["sandbox_mode"].as_str())
-        {
-            (Some(name), _) => Policy::Named(name.to_owned()),
-            (None, mode) => Policy::of_mode(mode.unwrap_or(by_trust), config),
+        let managed = &user.policy;
+        let own = config["default_permissions"].as_str().filter(|it| managed.allows_profile(it));
+        let mode = config["sandbox_mode"].as_str().unwrap_or(by_trust);
+        let policy = match own.or(managed.default_profile()) {
+            Some(name) => Policy::Named(name.to_owned()),
+            None if managed.allows("allowedSandboxModes", &mode.into()) => {
+                Policy::of_mode(mode, config)
+            }
+            None => Policy::of_mode("read-only", config),
         };
+        let asks = if trust == Some("untrusted") { "untrusted" } else { "on-request" };
         let or = |key: &str, default: &str| {
             Some(config[key].clone()).filter(|value| !value.is_null()).unwrap_or(default.into())
         };
@@ -111,11 +117,10 @@ impl Setup {
             floor: Profile::Standard,
             policy,
             policy_needs: Profile::Standard,
-            approval_policy: or(
-                "approval_policy",
-                if trust == Some("untrusted") { "untrusted" } else { "on-request" },
-            ),
-            reviewer: or("approvals_reviewer", "user"),
+            approval_policy: managed
+                .nearest("allowedApprovalPolicies", or("approval_policy", asks)),
+            reviewer: managed
+                .nearest("allowedApprovalsReviewers", or("approvals_reviewer", "user")),
         }
     }
 

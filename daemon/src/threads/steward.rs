@@ -80,6 +80,7 @@ pub fn spawn(
             () = loaded.process.exited() => Halt::Cancel,
             () = loaded.idle(&core) => Halt::Cancel,
             never = loaded.decline_unanswered() => never,
+            never = loaded.drain_on_refused_login(&hold) => never,
             never = loaded.announce_requests(&core) => never,
             never = core.announce_asides(loaded.turn.clone(), json!({"thread_id": loaded.id})) => never,
         };
@@ -267,6 +268,16 @@ impl Loaded {
                 );
             }
             known = now.pending.clone();
+        }
+        std::future::pending().await
+    }
+
+    /// A running Codex keeps the login that it began with.
+    async fn drain_on_refused_login<T>(&self, hold: &Hold) -> T {
+        let mut turn = self.turn.clone();
+        let is_refused = |turn: &Turn| turn.has_seen_a_turn() && turn.was_refused_its_login();
+        if turn.wait_for(is_refused).await.is_ok() {
+            hold.drain();
         }
         std::future::pending().await
     }

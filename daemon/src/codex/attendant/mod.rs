@@ -22,11 +22,12 @@ use tokio::time::{Instant, sleep_until};
 use self::commit::{Commit, Waiter};
 use crate::codex::cleanup::Case;
 use crate::codex::handle::{Handle, Message};
-use crate::codex::last_message;
 use crate::codex::listener::Listener;
+use crate::codex::supervisor::Role;
 use crate::codex::supervisor::{Record, Supervisor};
 use crate::codex::termination::Exit;
 use crate::codex::turn::Turn;
+use crate::codex::{last_message, rollout};
 use crate::fault;
 use crate::ids::WorkId;
 use crate::process::ProcessTable;
@@ -192,6 +193,7 @@ impl Attendant {
             Report::Exit(keeper::Exit { exit }) => {
                 fault::point("exit seen").await;
                 self.listener.exited(exit.map_or(Exit::Code(-1), Exit::from));
+                self.read_rollouts();
                 self.write_last_messages();
                 // `Clean` usually follows at once, and both then take one commit.
                 return self.commit_within(Duration::from_millis(5));
@@ -202,6 +204,13 @@ impl Attendant {
             self.supervisor.note_quota(&self.listener.record.claimant, quota);
         }
         self.commit_within(GATHER);
+    }
+
+    fn read_rollouts(&mut self) {
+        if self.listener.record.role == Role::Exec {
+            let turns = self.listener.tracks.values_mut().map(|track| &mut track.turn);
+            tokio::task::block_in_place(|| turns.for_each(rollout::complete));
+        }
     }
 
     /// Before the commit, so that whoever learns of the exit finds the file.

@@ -4,20 +4,22 @@
 //! be told to skip rules. But Codex never leaves a sandbox that denies reading something, since
 //! that would lift the denial. So where there are rules, the thread gets a permission profile that
 //! hides one directory of ours. `forbidden` and `prompt` rules, the login and the history are all
-//! still the user's own.
+//! still the user's own. Where a managed policy allows no such profile, only `codex exec` can be
+//! sealed, by skipping the rules.
+
+mod exec;
+mod thread;
 
 use std::path::PathBuf;
 
 use codexd_proto::Home;
 use serde_json::{Map, Value, json};
 
-use super::exec::{Options, Sandbox};
-use super::rpc;
-use super::runtime::Runtime;
+pub use self::thread::{Thread, confine_turn, open};
+use super::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
 use super::user::UserSettings;
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
-use crate::json::{self, entries};
+use crate::error::Result;
+use crate::json::{entries, members};
 
 const PROFILE: &str = "codexd-job";
 
@@ -28,164 +30,166 @@ const OFF: [&str; 7] =
 /// Overrides of Codex's settings.
 pub struct Seal {
     config: Map<String, Value>,
-    hides: bool,
+    rules: Rules,
+    /// Codex's approval policy. Any request is refused.
+    approvals: &'static str,
+    policy: ManagedPolicy,
+    writable: Option<Writable>,
+    /// What the user has set up that acts outside any sandbox, each with its key and its name.
+    unconfined: Vec<(&'static str, &'static str)>,
+}
+
+/// How `allow` rules are kept from letting a command out.
+#[derive(Clone, Copy, PartialEq)]
+enum Rules {
+    Absent,
+    /// By `PROFILE`.
+    Contained,
+    Skipped,
 }
 
 /// The only places where a delegate may write.
+#[derive(Clone)]
 pub struct Writable {
     pub tree: PathBuf,
     /// Its `TMPDIR`.
     pub scratch: PathBuf,
-}
-
-#[derive(Clone)]
-pub struct Thread {
-    pub id: ThreadId,
-    pub model: Option<String>,
-    /// Codex has said that it has just what `confine_turn` would give a consult.
-    pub is_plain: bool,
+    /// The user's own tree, which it must not reach.
+    pub source: PathBuf,
 }
 
 impl Seal {
-    pub fn over(user: &UserSettings, home: &Home) -> Self {
-        let denied = user.denied_paths();
+    /// Fails if the managed policy rules a seal out.
+    pub fn over(user: &UserSettings, home: &Home) -> Result<Self> {
+        let (policy, mut denied) = (&user.policy, user.denied_paths());
+        if policy.lists_profiles() {
+            let own = user.config["default_permissions"].as_str().unwrap_or_default();
+            if !denied.is_empty() && policy.allows_profile(own) {
+                let why = format!("has no read-only profile that denies what `{own}` does");
+                return Err(managed::refusal("allowed_permission_profiles", why));
+            }
+            denied.clear();
+        }
         // The profile slows each turn by half, so it is used only where it is needed.
-        let mut seal = Self::new(home, (user.has_rules() || !denied.is_empty()).then_some(denied));
-        seal.config.insert("mcp_servers".to_owned(), read_only_mcp_servers(&user.config));
-        seal
+        let needs_profile = user.has_rules() || !denied.is_empty();
+        let mut seal = Self::new(user, home, needs_profile.then_some(denied))?;
+        seal.set("mcp_servers", read_only_mcp_servers(&user.config));
+        seal.withhold(&user.secret_variables, &user.config["shell_environment_policy"]);
+        seal.unconfined = user.unconfined().collect();
+        Ok(seal)
     }
 
     /// For a Codex that skips the user's settings, and perhaps also their rules.
-    pub fn without_settings(home: &Home, with_rules: bool) -> Self {
-        Self::new(home, with_rules.then(Map::new))
+    pub fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
+        let mut seal = Self::new(user, home, with_rules.then(Map::new))?;
+        seal.withhold(&user.secret_variables, &user.system_config["shell_environment_policy"]);
+        Ok(seal)
     }
 
-    fn new(home: &Home, denied: Option<Map<String, Value>>) -> Self {
-        let mut config: Map<_, _> =
-            OFF.iter().map(|feature| (format!("features.{feature}"), false.into())).collect();
-        config.insert("notify".to_owned(), json!([]));
-        config.insert("approval_policy".to_owned(), "never".into());
-        let hides = denied.is_some();
-        if let Some(mut filesystem) = denied {
-            filesystem.entry(":root").or_insert("read".into());
-            filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
-            config.insert(format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
-            config.insert("default_permissions".to_owned(), PROFILE.into());
+    /// What every seal sets.
+    pub fn basics() -> Map<String, Value> {
+        let features = OFF.iter().map(|feature| (format!("features.{feature}"), json!(false)));
+        // A model from Codex's catalog gets sub-agents whatever those features say.
+        let rest = [("agents.enabled", json!(false)), ("notify", json!([]))];
+        features.chain(rest.map(|(key, value)| (key.to_owned(), value))).collect()
+    }
+
+    fn new(user: &UserSettings, home: &Home, denied: Option<Map<String, Value>>) -> Result<Self> {
+        let policy = user.policy.clone();
+        policy.require_profile(READ_ONLY)?;
+        let mut seal = Self {
+            config: Self::basics(),
+            rules: Rules::Absent,
+            approvals: policy.unattended_approvals()?,
+            policy,
+            writable: None,
+            unconfined: Vec::new(),
+        };
+        seal.set("approval_policy", seal.approvals);
+        if seal.must_ask() {
+            seal.set("approvals_reviewer", "user");
         }
-        Self { config, hides }
+        match denied {
+            Some(_) if seal.policy.lists_profiles() => seal.rules = Rules::Skipped,
+            Some(mut filesystem) => {
+                filesystem.entry(":root").or_insert("read".into());
+                filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
+                seal.set(&format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
+                seal.set("default_permissions", PROFILE);
+                seal.rules = Rules::Contained;
+            }
+            None => {}
+        }
+        Ok(seal)
     }
 
-    pub fn overrides(self) -> Value {
-        self.config.into()
-    }
-
-    /// Takes away the user's own writable roots, which would otherwise stay under a turn's policy.
-    fn confine(&mut self, writable: &Writable) {
+    /// Lets the work write in those places. The user's own writable roots would otherwise stay.
+    pub fn writing(mut self, writable: Option<&Writable>) -> Result<Self> {
+        let Some(writable) = writable else { return Ok(self) };
+        self.policy.require_profile(WORKSPACE)?;
+        let roots = "sandbox_workspace_write.writable_roots";
+        if self.policy.overrules(roots, &json!([])) {
+            return Err(managed::refusal(roots, "would let a delegate write outside its copy"));
+        }
         let sandbox = json!({"writable_roots": [], "network_access": false, "exclude_slash_tmp": true, "exclude_tmpdir_env_var": true});
-        self.config.insert("sandbox_workspace_write".to_owned(), sandbox);
-        self.config
-            .insert("shell_environment_policy.set.TMPDIR".to_owned(), json!(writable.scratch));
+        self.set("sandbox_workspace_write", sandbox);
+        self.set("shell_environment_policy.set.TMPDIR", json!(writable.scratch));
+        // Where zsh keeps its here-documents.
+        self.set("shell_environment_policy.set.TMPPREFIX", json!(writable.scratch.join("zsh")));
+        Ok(Self { writable: Some(writable.clone()), ..self })
     }
 
-    /// Seals a `codex exec` that may write in those places.
-    pub fn apply_writable(mut self, options: &mut Options, writable: &Writable) {
-        self.confine(writable);
-        let places = [writable.tree.clone(), writable.scratch.clone()];
-        if let Some(profile) = self.config.get_mut(&format!("permissions.{PROFILE}")) {
-            places.iter().for_each(|place| {
-                profile["filesystem"][&*place.to_string_lossy()] = "write".into()
-            });
+    pub fn needs_exec(&self) -> bool {
+        self.rules == Rules::Skipped
+    }
+
+    pub fn must_ask(&self) -> bool {
+        self.approvals != "never"
+    }
+
+    /// For the caller: what is off that they might expect, and what is on that they might not.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_overruled = |key: &str| self.policy.overrules(key, &self.config[key]);
+        let is_verified =
+            |key: &str| ["approval", "sandbox", "default_"].iter().any(|it| key.starts_with(it));
+        let skipped = self.unconfined.iter().filter(|(key, _)| !is_overruled(key));
+        let skipped = skipped
+            .map(|(_, what)| format!("Your Codex {what} would act outside the sandbox: not used."));
+        let kept = self.config.keys().filter(|key| is_overruled(key) && !is_verified(key));
+        let kept = kept.map(|key| {
+            format!("Your managed Codex policy fixes `{key}`, so the seal could not change it. What it starts may act outside the sandbox.")
+        });
+        let rules = self.needs_exec().then(|| {
+            "Under your managed Codex policy an `allow` rule would leave the sandbox, so your Codex rules were not used.".to_owned()
+        });
+        skipped.chain(kept).chain(rules).collect()
+    }
+
+    /// Keeps those variables from commands, but for any that the settings in `policy` name.
+    fn withhold(&mut self, secrets: &[String], policy: &Value) {
+        let is_named = |name: &&String| {
+            members(&policy["include_only"]).any(|it| it == *name)
+                || policy["filters"][name] == "include"
+        };
+        let secrets: Vec<_> = secrets.iter().filter(|name| !is_named(name)).collect();
+        if secrets.is_empty() {
+            return;
         }
-        // An old Codex trusts a project in which it may write, unless there is a word on it already.
-        let projects = json!({writable.tree.to_string_lossy(): {"trust_level": "untrusted"}});
-        self.config.insert("projects".to_owned(), projects);
-        self.apply(options);
-        if options.sandbox.is_some() {
-            (options.sandbox, options.add_dirs) = (Some(Sandbox::WorkspaceWrite), places.into());
+        // Codex takes only one of the two forms. Tables are merged, and a list is replaced.
+        if policy["filters"].is_object() {
+            let filters: Value = secrets.into_iter().map(|name| (name, "exclude")).collect();
+            self.set("shell_environment_policy.filters", filters);
+        } else {
+            let all =
+                members(&policy["exclude"]).cloned().chain(secrets.iter().map(|it| json!(it)));
+            self.set("shell_environment_policy.exclude", all.collect::<Value>());
         }
+        // An old Codex brings them back from its snapshot of a login shell.
+        self.set("features.shell_snapshot", false);
     }
 
-    /// Seals a `codex exec`, in place of whatever the options said about its sandbox.
-    pub fn apply(self, options: &mut Options) {
-        let entry = |(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?));
-        options.config.extend(self.config.into_iter().filter_map(entry));
-        (options.sandbox, options.approval_policy) =
-            ((!self.hides).then_some(Sandbox::ReadOnly), None);
-    }
-
-    /// Seals the parameters that open a thread.
-    pub fn impose(&self, params: &mut Value) {
-        for (key, value) in &self.config {
-            json::set(json::member_mut(params, "config"), key, value);
-        }
-        json::set(params, "approvalPolicy", "never");
-        json::set(params, "sandbox", (!self.hides).then_some("read-only"));
-        json::set(params, "permissions", Value::Null);
-    }
-
-    /// Starts or resumes a thread. A writable start would mark its project as trusted.
-    async fn open(self, runtime: &Runtime, mut params: Value) -> Result<Thread> {
-        let resuming = !params["threadId"].is_null();
-        self.impose(&mut params);
-        let opened = runtime
-            .request(if resuming { "thread/resume" } else { "thread/start" }, params)
-            .await?;
-        let id = rpc::opened_thread(&opened)?;
-        // A thread that was still loaded has kept its sandbox, and also the rules that it had then.
-        let hidden = opened["activePermissionProfile"]["id"] == PROFILE || resuming;
-        if opened["sandbox"]["type"] != "readOnly" || self.hides && !hidden {
-            runtime.unload(&id).await;
-            let message = "Codex did not give the job a read-only sandbox, so it was not started.";
-            return Err(Code::CliContractChanged.error(message));
-        }
-        let is_plain = opened["sandbox"] == turn_policy(None)
-            && opened["approvalPolicy"] == "never"
-            && opened["activePermissionProfile"].is_null()
-            && !self.hides;
-        Ok(Thread { id, model: opened["model"].as_str().map(str::to_owned), is_plain })
-    }
-}
-
-/// Opens a sealed thread, and returns it with the fingerprint of the settings that it has read.
-pub async fn open(
-    runtime: &Runtime,
-    home: &Home,
-    user: &UserSettings,
-    model: Option<&str>,
-    resume: Option<&ThreadId>,
-    writable: Option<&Writable>,
-) -> Result<(Thread, String)> {
-    let mut params = json!({"cwd": user.cwd, "model": model});
-    if let Some(thread) = resume {
-        (params["threadId"], params["excludeTurns"]) = (json!(thread), true.into());
-    }
-    loop {
-        let (fingerprint, mut seal) = (user.fingerprint(), Seal::over(user, home));
-        writable.into_iter().for_each(|writable| seal.confine(writable));
-        let hides = seal.hides;
-        let thread = seal.open(runtime, params.clone()).await?;
-        if hides || !user.has_rules() {
-            return Ok((thread, fingerprint));
-        }
-        // The user's first rule appeared while the thread was opening.
-        runtime.unload(&thread.id).await;
-    }
-}
-
-/// Gives the parameters of a turn its permissions.
-pub fn confine_turn(params: &mut Value, writable: Option<&Writable>) {
-    (params["sandboxPolicy"], params["approvalPolicy"]) = (turn_policy(writable), "never".into());
-}
-
-/// Sent with a turn, it keeps the profile's denials and drops its name, which Codex would
-/// otherwise store with the thread and then miss when the person resumes it in a terminal.
-fn turn_policy(writable: Option<&Writable>) -> Value {
-    match writable {
-        None => json!({"type": "readOnly", "networkAccess": false}),
-        Some(Writable { tree, scratch }) => json!({
-            "type": "workspaceWrite", "writableRoots": [tree, scratch], "networkAccess": false,
-            "excludeTmpdirEnvVar": true, "excludeSlashTmp": true,
-        }),
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.config.insert(key.to_owned(), value.into());
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::Work;
 use crate::git::patch::{self, Content, Section, Summary};
 use crate::jobs::outcome::Meta;
-use crate::redact;
+use crate::redact::{self, Masker};
 
 const SHOWN_BYTES: usize = 2 << 20;
 /// Encoded bytes tell a reader nothing, so only those of a small file are shown.
@@ -26,9 +26,10 @@ impl Diff {
         if sections.is_empty() {
             return Self::default();
         }
-        let mut diff = String::new();
+        let (mut diff, masker) = (String::new(), Masker::new());
         for section in &sections {
-            let (text, has_secret) = show(section, SHOWN_BYTES.saturating_sub(diff.len()));
+            let (text, has_secret) =
+                show(section, SHOWN_BYTES.saturating_sub(diff.len()), work, &masker);
             diff.push_str(&text);
             meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
         }
@@ -46,18 +47,21 @@ impl Diff {
 }
 
 /// Also says whether a secret was taken out.
-fn show(section: &Section, room: usize) -> (String, bool) {
+fn show(section: &Section, room: usize, work: &Work, masker: &Masker) -> (String, bool) {
     let (header, body) = section.bytes.split_at(section.body);
     let header = String::from_utf8_lossy(header);
     let is_binary = section.content == Content::Binary;
     if section.paths().any(|path| redact::is_secret_file(path)) {
         return (format!("{header}[withheld: a file of secrets]\n"), true);
     }
+    if section.paths().any(|path| work.filtered.contains(path)) {
+        return (format!("{header}[withheld: a git filter encrypts or replaces it]\n"), true);
+    }
     if body.len() > if is_binary { room.min(BINARY_BYTES) } else { room } {
         return (format!("{header}[not shown: {} bytes]\n", body.len()), false);
     }
     let body = String::from_utf8_lossy(body);
-    let masked = if is_binary { body.to_string() } else { redact::diff(&body) };
+    let masked = if is_binary { body.to_string() } else { masker.diff(&section.path, &body) };
     let end = if masked.is_empty() || masked.ends_with('\n') { "" } else { "\n" };
     (format!("{header}{masked}{end}"), masked != body)
 }

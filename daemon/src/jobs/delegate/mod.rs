@@ -5,6 +5,7 @@ mod diff;
 pub mod lineage;
 pub mod tidy;
 
+use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use codexd_proto::Home;
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::diff::Diff;
 use self::lineage::Lineage;
 use self::tidy::Thoroughness;
-use super::answer::frame;
+use super::answer::{self, frame};
 use super::outcome::Outcome;
 use super::record::{JOBS, Job};
 use crate::codex::Environment;
@@ -79,6 +80,8 @@ pub struct Work {
     patch: Vec<u8>,
     /// How the patch stands to those of the earlier jobs, where it could mislead by itself.
     note: Option<&'static str>,
+    /// Its files that a git filter encrypts or replaces.
+    filtered: HashSet<String>,
     /// Keeps the tree until that is on record.
     _shadow: Shadow,
 }
@@ -120,7 +123,11 @@ impl Contents {
         let omitted: Vec<_> = self.omitted.iter().map(|omitted| &omitted.path).collect();
         let omitted =
             (!omitted.is_empty()).then(|| frame("missing-paths", &text::some_of(&omitted)));
-        format!("{TASK} {lacks}\n\n{}The task:\n{task}", omitted.unwrap_or_default())
+        format!(
+            "{TASK} {}\n\n{lacks}\n\n{}The task:\n{task}",
+            answer::form(""),
+            omitted.unwrap_or_default()
+        )
     }
 }
 
@@ -166,7 +173,11 @@ impl Delegation {
     }
 
     pub fn writable(&self) -> Writable {
-        Writable { tree: self.slot.tree(), scratch: self.slot.scratch() }
+        Writable {
+            tree: self.slot.tree(),
+            scratch: self.slot.scratch(),
+            source: self.slot.source.clone(),
+        }
     }
 
     pub fn cwd(&self) -> PathBuf {
@@ -225,7 +236,14 @@ impl Delegation {
                 (false, 1..) => Some(AFTER_APPLIED),
                 _ => None,
             };
-            Ok((Work { tree: found.tree, patch, note, _shadow: shadow }, warnings.collect()))
+            let filtered = async {
+                Repository::open(environment, &self.slot.source).await?.filtered_in(&[&patch]).await
+            };
+            let filtered = filtered.await.unwrap_or_default();
+            Ok((
+                Work { tree: found.tree, patch, note, filtered, _shadow: shadow },
+                warnings.collect(),
+            ))
         };
         collect.await.map_err(|error: Error| {
             let place = core.home.kept().join(job.as_ref());

@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::Plan;
+use super::{Plan, Report};
 use crate::git::Reason;
 use crate::git::changes::{Changes, Revisions};
 use crate::git::patch::{self, Content, Section, Summary};
-use crate::jobs::answer::frame;
-use crate::redact;
+use crate::jobs::answer::{self, frame};
+use crate::redact::{self, Masker};
 use crate::settings::Settings;
 
 const TASK: &str = "\
@@ -65,9 +65,10 @@ impl Brief {
         };
         let mut brief = Self { plan, diffs: Vec::new() };
         let (size, most) = (settings.review_part_bytes.get(), settings.max_review_parts.get());
+        let masker = Masker::new();
         for (index, section) in sections.iter().chain(&also_on_disk).enumerate() {
             let note = if index < first_staged { "" } else { STAGED };
-            if let Err(reason) = brief.add(section, note, size, most) {
+            if let Err(reason) = brief.add(section, note, size, most, &masker) {
                 brief.plan.omitted.push(reason.of(&section.path));
             }
         }
@@ -99,7 +100,11 @@ impl Brief {
                     format!(" This is part {} of {count}, and others review the rest.", index + 1)
                 }
             };
-            format!("{TASK}\n\n{subject}{share}\n\n{focus}{context}{}", frame("diff", diff))
+            let form = answer::form(Report::FORM);
+            format!(
+                "{TASK}\n\n{form}\n\n{subject}{share}\n\n{focus}{context}{}",
+                frame("diff", diff)
+            )
         };
         self.diffs.iter().enumerate().map(prompt).collect()
     }
@@ -111,6 +116,7 @@ impl Brief {
         note: &str,
         size: usize,
         most: usize,
+        masker: &Masker,
     ) -> Result<(), Reason> {
         if section.paths().any(|path| redact::is_secret_file(path)) {
             self.plan.redacted_paths.push(section.path.clone());
@@ -130,7 +136,7 @@ impl Brief {
         if used + header.len() + body.len() > size.saturating_mul(most) {
             return Err(Reason::TooManyParts);
         }
-        let masked = redact::diff(&body);
+        let masked = masker.diff(&section.path, &body);
         if masked != body {
             self.plan.redacted_paths.push(section.path.clone());
         }

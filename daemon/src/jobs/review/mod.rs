@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::brief::Brief;
-pub use self::verdict::{Report, conclude};
+pub use self::verdict::{Report, conclude, has_verdict};
 use crate::git::changes::Revisions;
 use crate::git::patch::Summary;
 use crate::git::{Omitted, Reason};

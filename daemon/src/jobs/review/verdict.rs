@@ -8,9 +8,10 @@ use serde_json::{Value, json};
 use super::{Coverage, Extent, Plan};
 use crate::codex::Environment;
 use crate::git::{Reason, Repository};
-use crate::jobs::answer::{self, Answer, Severity};
+use crate::jobs::answer::{Answer, Severity};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::state::Ending;
+use crate::json;
 
 /// What a review has beside the members of every answer.
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,6 +57,10 @@ enum Status {
 const UNKNOWN: Judgement = Judgement { verdict: Verdict::Unknown, confidence: Confidence::Low };
 
 impl Report {
+    /// `schema` in words.
+    pub const FORM: &str =
+        r#""verdict": "pass|concerns|fail|unknown", "confidence": "low|medium|high", "#;
+
     /// The members that the model is asked for.
     pub fn schema() -> Value {
         json!({
@@ -139,13 +144,22 @@ pub async fn conclude(
     whole
 }
 
-/// No judgement, if the text is not the JSON that was asked for.
+pub fn has_verdict(text: &str) -> bool {
+    read(text).1.is_some()
+}
+
+/// No judgement, if the text lacks the JSON that was asked for. Of several, the worst counts, since
+/// another may be a draft or a quotation from the diff.
 fn read(text: &str) -> (Answer, Option<Judgement>) {
-    let structured = answer::object(text).and_then(|mut members| {
+    let structured = json::objects_in(text).filter_map(|(place, mut members)| {
         let judgement = json!({"verdict": members.remove("verdict"), "confidence": members.remove("confidence")});
-        Some((Answer::deserialize(Value::from(members)).ok()?, Some(Judgement::deserialize(judgement).ok()?)))
+        let judgement = Judgement::deserialize(judgement).ok()?;
+        Some((Answer::found(text, place, members)?, judgement))
     });
-    structured.unwrap_or_else(|| (Answer::plain(text), None))
+    match structured.max_by_key(|(_, judgement)| judgement.verdict) {
+        Some((answer, judgement)) => (answer, Some(judgement)),
+        None => (Answer::plain(text), None),
+    }
 }
 
 /// Against the version that was reviewed.

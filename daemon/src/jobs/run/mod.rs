@@ -3,6 +3,7 @@
 //! A new daemon runs it again for every unfinished job. It skips the steps that are on record.
 
 mod finish;
+mod second_look;
 
 use std::future::pending;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ use super::isolated;
 use super::launch::{self, Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
-use super::record::{Isolation, JOBS, Job, UNFINISHED};
+use super::record::{JOBS, Job, UNFINISHED};
 use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING};
 use crate::codex::Environment;
@@ -190,7 +191,12 @@ impl Run {
     /// Gives Codex the prompt, unless it has had it.
     async fn start(&mut self, launched: &mut Launched) -> Result<()> {
         let has_it = |turn: &Turn| turn.id.is_some() || turn.end.is_some();
-        if self.job.options.isolation != Isolation::Inherit || has_it(&launched.turn.borrow()) {
+        let turn = launched.turn.borrow().clone();
+        if self.job.runs_in_exec(Some(&turn)) || has_it(&turn) {
+            return Ok(());
+        }
+        if let Some(retry) = turn.retries.last() {
+            launched.start(&self.job, retry.prompt());
             return Ok(());
         }
         match self.prompt_to_send().await {
@@ -239,10 +245,32 @@ impl Run {
     }
 
     async fn follow(&mut self, launched: &mut Launched) -> Outcome {
-        if let Err(error) = self.start(launched).await {
-            return Outcome::unstarted(&self.job, error);
+        let mut turn = loop {
+            if let Err(error) = self.start(launched).await {
+                return Outcome::unstarted(&self.job, error);
+            }
+            self.prompt = Ok(String::new());
+            let turn = self.await_end(launched).await;
+            fault::point("turn ended").await;
+            if !Box::pin(self.retry(launched, &turn)).await {
+                break turn;
+            }
+        };
+        let (core, job) = (self.core(), &self.job);
+        if let Some(environment) =
+            self.environment.as_ref().filter(|_| job.runs_in_exec(Some(&turn)))
+        {
+            let _ = timeout(INTERRUPT_GRACE, isolated::type_failure(core, &mut turn, environment))
+                .await;
         }
-        self.prompt = Ok(String::new());
+        let login_fault = timeout(INTERRUPT_GRACE, self.login_fault(&turn)).await.ok().flatten();
+        let fault = login_fault.or(self.sandbox_fault(launched, &turn).await);
+        let quota = core.supervisor.quota(&turn.claimant);
+        Outcome::of_turn(job, &turn, fault, quota, &core.store)
+    }
+
+    /// The turn when it has ended, or when Codex has had its time to interrupt it.
+    async fn await_end(&mut self, launched: &mut Launched) -> Turn {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
         let overdue = turn::overdue(launched.turn.clone(), job.deadline());
         let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
@@ -279,16 +307,7 @@ impl Run {
             // Also where the wish to stop could not be stored.
             turn.halt = turn.halt.or(halt);
         }
-        fault::point("turn ended").await;
-        let core = &jobs.core;
-        if let Some(environment) =
-            self.environment.as_ref().filter(|_| job.options.isolation != Isolation::Inherit)
-        {
-            let _ = timeout(INTERRUPT_GRACE, isolated::type_failure(core, &mut turn, environment))
-                .await;
-        }
-        let quota = core.supervisor.quota(&turn.claimant);
-        Outcome::of_turn(&job, &turn, quota, &core.store)
+        turn
     }
 
     async fn record_start(&mut self, turn: &Turn) {

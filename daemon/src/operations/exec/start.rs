@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -6,7 +6,9 @@ use serde::Deserialize;
 use super::{halt, load, needs};
 use crate::access::{Need, Profile, roots};
 use crate::codex::Program;
-use crate::codex::exec::{ApprovalPolicy, Options};
+use crate::codex::exec::{ApprovalPolicy, Options, Sandbox};
+use crate::codex::managed::READ_ONLY;
+use crate::codex::runtime::Hold;
 use crate::codex::seal::Seal;
 use crate::codex::user::UserSettings;
 use crate::error::{Code, Result};
@@ -91,6 +93,7 @@ impl Setup {
         if session::was_started(&core.store, &call.work_id())? {
             return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
         }
+        options.check()?;
         let workspace = call.workspace(self.workspace_root.as_deref())?;
         if workspace.source == Source::None
             && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
@@ -134,8 +137,9 @@ impl Setup {
     async fn start(self, call: &Call) -> Result<View> {
         let (core, id) = (call.core(), call.work_id());
         if let Some(mut start) = self.planned {
+            let writes = start.writes();
             narrow(call, &mut start).await?;
-            match start.launch(core).await {
+            match start.launch(core, writes).await {
                 // A resent call has overtaken this one.
                 Err(_) if session::was_started(&core.store, &id)? => {}
                 launched => launched?,
@@ -153,12 +157,13 @@ impl Setup {
 async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
     let (core, options) = (call.core(), &mut start.options);
     match call.caller.profile {
-        Profile::ReadOnly if options.ignore_user_config => {
-            Seal::without_settings(&core.home, true).apply(options)
-        }
         Profile::ReadOnly => {
-            let runtime = core.pool.hold(call.subject(), &start.program).await?;
-            Seal::over(&UserSettings::read(&runtime, &start.cwd).await?, &core.home).apply(options);
+            let (runtime, user) = settings(call, &start.program, &start.cwd, options).await?;
+            let seal = match options.ignore_user_config {
+                true => Seal::without_settings(&user, &core.home, true),
+                false => Seal::over(&user, &core.home),
+            };
+            seal?.apply((&runtime, &user), &mut start.program, options).await?;
         }
         // A caller that turns approvals on must not get them from Codex's automatic reviewer.
         Profile::Standard
@@ -168,5 +173,31 @@ async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
         }
         Profile::Standard | Profile::Full => {}
     }
+    // Where a managed policy lists profiles, Codex takes its default in place of a `--sandbox`.
+    if options.sandbox == Some(Sandbox::ReadOnly) && call.caller.profile != Profile::ReadOnly {
+        let read =
+            UserSettings::read_anyway(&core.pool, call.subject(), &start.program, &start.cwd);
+        if let Ok((_, UserSettings { policy, .. })) = read.await
+            && policy.lists_profiles()
+        {
+            policy.require_profile(READ_ONLY)?;
+            options.config.push(format!("default_permissions=\"{READ_ONLY}\""));
+            options.sandbox = None;
+        }
+    }
     Ok(())
+}
+
+async fn settings(
+    call: &Call,
+    program: &Program,
+    cwd: &Path,
+    options: &Options,
+) -> Result<(Hold, UserSettings)> {
+    let (pool, subject) = (&call.core().pool, call.subject());
+    if options.ignore_user_config {
+        return UserSettings::read_anyway(pool, subject, program, cwd).await;
+    }
+    let runtime = pool.hold(subject, program).await?;
+    UserSettings::read(&runtime, cwd).await.map(|user| (runtime, user))
 }

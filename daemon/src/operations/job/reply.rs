@@ -8,7 +8,7 @@ use super::{DEFAULT_WAIT, Which, reached};
 use crate::access::{Need, Profile};
 use crate::error::{Code, Result};
 use crate::jobs::outcome::Outcome;
-use crate::jobs::record::{Isolation, JOBS, Job};
+use crate::jobs::record::{JOBS, Job};
 use crate::jobs::review::PLANS;
 use crate::jobs::{Offer, Stage, answer};
 use crate::operations::{Call, Operation, Risk, Set, conversation};
@@ -107,9 +107,10 @@ impl Reply {
             return Ok(job.steered_by.contains(&call.request.0));
         }
         let later = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
-        if job.options.isolation != Isolation::Inherit || !job.parts.is_empty() {
+        let turn = call.core().supervisor.turn(&job.id)?.map(|turn| turn.borrow().clone());
+        if job.runs_in_exec(turn.as_ref()) || !job.parts.is_empty() {
             return Err(Code::JobNotSteerable
-                .error("A job with this isolation, or a review in parts, can't be steered. Reply when it has ended.")
+                .error("A job in `codex exec`, as with this isolation, or a review in parts, can't be steered. Reply when it has ended.")
                 .repair("codex_job_status", later));
         }
         let undelivered = || {

@@ -1,0 +1,87 @@
+//! What `codex exec` does not print, but writes to its history files.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use walkdir::WalkDir;
+
+use super::turn::{End, Turn, Usage};
+use super::{Failure, readiness};
+
+/// How the output of a command begins that the sandbox could not start.
+const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
+
+/// Of one thread, from its beginning.
+#[derive(Default)]
+struct Rollout {
+    /// Input, cached input and output.
+    tokens: [u64; 3],
+    helpers: Vec<String>,
+    /// In its latest turn.
+    sandbox_fault: Option<String>,
+}
+
+/// For a `codex exec` that has exited: adds its sub-agents' tokens, and fails it if its commands
+/// died of the sandbox.
+pub fn complete(turn: &mut Turn) {
+    let Some(thread) = turn.thread.clone() else { return };
+    let sessions = WalkDir::new(turn.claimant.codex_home.join("sessions")).into_iter().flatten();
+    let files: Vec<PathBuf> = sessions.map(walkdir::DirEntry::into_path).collect();
+    let read = |thread: &str| {
+        let end = format!("{thread}.jsonl");
+        let file = files.iter().find(|file| file.to_string_lossy().ends_with(&end));
+        file.and_then(|file| Rollout::read(file)).unwrap_or_default()
+    };
+    let Rollout { tokens, mut helpers, sandbox_fault } = read(&thread.0);
+    if let Some(fault) = sandbox_fault
+        && !turn.has_run_a_command
+        && turn.end == Some(End::Completed)
+    {
+        turn.end = Some(End::Failed(Failure::of(&readiness::broken_sandbox(&fault).message)));
+    }
+    let (mut usage, mut seen) = (Usage::default().plus(tokens), HashSet::from([thread.0]));
+    while let Some(helper) = helpers.pop() {
+        if seen.insert(helper.clone()) {
+            let theirs = read(&helper);
+            usage = usage.plus(theirs.tokens);
+            helpers.extend(theirs.helpers);
+            turn.usage = Some(usage);
+        }
+    }
+}
+
+impl Rollout {
+    fn read(file: &Path) -> Option<Self> {
+        let mut rollout = Self::default();
+        for line in BufReader::new(File::open(file).ok()?).split(b'\n') {
+            let line: Value = serde_json::from_slice(&line.ok()?).unwrap_or_default();
+            rollout.take_in(&line["payload"]);
+        }
+        Some(rollout)
+    }
+
+    fn take_in(&mut self, entry: &Value) {
+        match entry["type"].as_str().unwrap_or_default() {
+            "task_started" => self.sandbox_fault = None,
+            "token_count" if entry["info"].is_object() => {
+                let count = |name| entry["info"]["total_token_usage"][name].as_u64().unwrap_or(0);
+                self.tokens = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
+            }
+            "function_call_output" | "custom_tool_call_output" => {
+                let output = entry["output"].to_string();
+                let fault = SANDBOX_FAULTS.iter().find_map(|start| output.find(start));
+                let fault = fault.and_then(|at| output[at..].split(['\\', '"']).next());
+                self.sandbox_fault = fault.map(str::to_owned).or(self.sandbox_fault.take());
+            }
+            _ => {
+                let about = entry.get("item").unwrap_or(entry);
+                let named = [&about["agent_thread_id"], &about["new_thread_id"]].into_iter();
+                let named = named.chain(crate::json::members(&about["receiver_thread_ids"]));
+                self.helpers.extend(named.filter_map(Value::as_str).map(str::to_owned));
+            }
+        }
+    }
+}

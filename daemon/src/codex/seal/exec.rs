@@ -1,0 +1,112 @@
+//! Sealing a `codex exec`, which does not say what sandbox it has been given.
+
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use super::{PROFILE, Rules, Seal, Writable};
+use crate::codex::exec::{Options, Sandbox};
+use crate::codex::managed::{self, READ_ONLY, WORKSPACE};
+use crate::codex::runtime::Runtime;
+use crate::codex::user::UserSettings;
+use crate::codex::{Program, rpc};
+use crate::error::Result;
+use crate::json::{self, entries};
+
+impl Seal {
+    /// Takes the place of whatever the options said about the sandbox. Returns the warnings.
+    pub async fn apply(
+        mut self,
+        (runtime, user): (&Runtime, &UserSettings),
+        program: &mut Program,
+        options: &mut Options,
+    ) -> Result<Vec<String>> {
+        program.environment = program.environment.without_noise();
+        let is_fixed = ["sandbox_mode", "default_permissions"].map(|key| self.policy.fixed(key));
+        let is_fixed = is_fixed.iter().any(Option::is_some);
+        if is_fixed && self.rules == Rules::Contained && user.denied_paths().is_empty() {
+            self.config.retain(|key, _| !key.contains("permissions"));
+            self.rules = Rules::Skipped;
+        }
+        // A name that the policy lacks gets a warning from Codex, on which the work is stopped.
+        let is_unsure = user.is_stand_in && !is_fixed && self.writable.is_none();
+        let by_name = self.policy.lists_profiles() || is_unsure;
+        let (mode, name) = match self.writable {
+            Some(_) => (Sandbox::WorkspaceWrite, WORKSPACE),
+            None => (Sandbox::ReadOnly, READ_ONLY),
+        };
+        options.sandbox = match self.rules {
+            Rules::Contained => None,
+            _ if by_name => {
+                self.set("default_permissions", name);
+                None
+            }
+            _ => Some(mode),
+        };
+        let mut warnings = self.warnings();
+        if let Some(writable) = self.writable.clone() {
+            self.open_up(&writable, options);
+            if by_name {
+                warnings.push(share_temporary_directory(&writable, program)?);
+            }
+        }
+        if self.policy.exists() {
+            self.rehearse(runtime, user, options.sandbox).await?;
+        }
+        options.ignore_rules |= self.rules == Rules::Skipped;
+        options.approval_policy = None;
+        let entry = |(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?));
+        options.config.extend(self.config.into_iter().filter_map(entry));
+        Ok(warnings)
+    }
+
+    fn open_up(&mut self, Writable { tree, scratch, .. }: &Writable, options: &mut Options) {
+        let places = [tree.clone(), scratch.clone()];
+        match self.config.get_mut(&format!("permissions.{PROFILE}")) {
+            Some(profile) => places.iter().for_each(|place| {
+                profile["filesystem"][&*place.to_string_lossy()] = "write".into()
+            }),
+            None => options.add_dirs = places.into(),
+        }
+        // An old Codex trusts a project in which it may write, unless there is a word on it already.
+        self.set("projects", json!({tree.to_string_lossy(): {"trust_level": "untrusted"}}));
+    }
+
+    /// Has an App Server open a thread with the same overrides, and looks at what that gets. With no
+    /// directory and no turn, it trusts nothing and leaves no trace.
+    async fn rehearse(
+        &self,
+        runtime: &Runtime,
+        user: &UserSettings,
+        sandbox: Option<Sandbox>,
+    ) -> Result<()> {
+        let mut config = Value::from(self.config.clone());
+        let off =
+            entries(&user.config["mcp_servers"]).map(|(it, _)| (it, json!({"enabled": false})));
+        json::set(&mut config, "mcp_servers", off.collect::<Value>());
+        let params = json!({"ephemeral": true, "sandbox": sandbox, "config": config});
+        let opened = runtime.request("thread/start", params).await?;
+        runtime.unload(&rpc::opened_thread(&opened)?).await;
+        let (given, profile) = (&opened["sandbox"], &opened["activePermissionProfile"]["id"]);
+        let is_named_right = self.config.get("default_permissions").is_none_or(|it| it == profile);
+        let may_write = self.writable.is_some() && given["type"] == "workspaceWrite";
+        let is_confined =
+            (given["type"] == "readOnly" || may_write) && given["networkAccess"] != true;
+        if is_named_right && is_confined { Ok(()) } else { Err(self.not_given(&opened)) }
+    }
+}
+
+/// The profile `:workspace` can also write to `/tmp` and `TMPDIR`, and can't be narrowed. Returns
+/// the warning.
+fn share_temporary_directory(writable: &Writable, program: &Program) -> Result<String> {
+    let own = program.environment.get("TMPDIR").map(PathBuf::from);
+    let shared = [Path::new("/tmp")].into_iter().chain(own.as_deref());
+    let mut shared = shared.filter_map(|directory| directory.canonicalize().ok());
+    match shared.find(|it| writable.source.starts_with(it) || it.starts_with(&writable.source)) {
+        Some(directory) => Err(managed::refusal(
+            "allowed_permission_profiles",
+            format_args!("would let this delegate write to {}, and so to your tree", directory.display()),
+        )),
+        None => Ok("Under your managed Codex policy this delegate could also write to the system's temporary directory.".to_owned()),
+    }
+}

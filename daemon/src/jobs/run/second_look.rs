@@ -1,0 +1,90 @@
+//! What follows a turn that has ended: another try, or a closer look at why it went as it did.
+
+use super::Run;
+use crate::codex::turn::{self, End, Retry, Turn};
+use crate::codex::user::UserSettings;
+use crate::codex::{Program, readiness};
+use crate::error::Error;
+use crate::jobs::launch::Launched;
+use crate::jobs::record::{Job, Kind};
+use crate::jobs::{isolated, review};
+
+impl Retry {
+    pub fn prompt(self) -> &'static str {
+        match self {
+            Self::WithoutSchema => "Go on with the request above.",
+            Self::ForVerdict => {
+                "That was not the JSON object that was asked for. Give the same review again, as \
+                 that object and nothing else."
+            }
+        }
+    }
+
+    /// Each is tried once.
+    fn due(job: &Job, turn: &Turn) -> Option<Self> {
+        let retry =
+            match turn.end.as_ref().filter(|_| job.setup.is_none() && turn.halt.is_none())? {
+                // Nothing has run yet, so nothing runs twice.
+                End::Failed(failure)
+                    if failure.is_bad_request() && turn.usage.is_none() && !turn.ran_commands =>
+                {
+                    Self::WithoutSchema
+                }
+                End::Completed if job.kind == Kind::Review => {
+                    (!review::has_verdict(turn.answer.as_deref()?)).then_some(Self::ForVerdict)?
+                }
+                _ => return None,
+            };
+        (!turn.retries.contains(&retry)).then_some(retry)
+    }
+}
+
+impl Run {
+    /// Puts a further turn on record, if one is due and can be had. Returns whether it did.
+    pub(super) async fn retry(&self, launched: &mut Launched, ended: &Turn) -> bool {
+        let (job, Some(why)) = (&self.job, Retry::due(&self.job, ended)) else { return false };
+        let next = async {
+            if let Some(hold) = &launched.hold {
+                return hold.process.follow(&job.id, ended.clone().retried(why)).await.ok();
+            }
+            let environment = self.environment.as_ref().filter(|_| ended.is_exec)?;
+            let mut exec = isolated::Prepared::new(self.core(), job, environment).await.ok()?;
+            exec.continues(ended.clone().retried(why))?;
+            turn::cleaned(&mut launched.turn).await.confirms().then_some(())?;
+            let next = exec.launch(&self.jobs, job, why.prompt()).await.ok()?;
+            launched.process = next.process;
+            Some(next.turn)
+        };
+        next.await.map(|turn| launched.turn = turn).is_some()
+    }
+
+    /// The error of a turn that has answered, though none of its commands could run. In code mode
+    /// Codex reports no such command, so the sandbox is tried whenever the model has called a tool.
+    pub(super) async fn sandbox_fault(&self, launched: &Launched, turn: &Turn) -> Option<Error> {
+        let has_called = turn.responses > 1 + turn.retries.len() as u64 || turn.ran_commands;
+        let is_sandboxed = self.job.setup.as_ref().is_none_or(|it| !it.policy.is_unconfined());
+        let is_in_doubt = has_called && !turn.has_run_a_command && is_sandboxed;
+        (is_in_doubt && turn.end == Some(End::Completed)).then_some(())?;
+        let runtime = self.core().pool.hold_of(&launched.process.as_ref()?.id())?;
+        readiness::require_sandbox(&runtime, &self.core().home.empty()).await.err()
+    }
+
+    /// The error of a turn whose login was refused, with advice that fits that login.
+    pub(super) async fn login_fault(&self, turn: &Turn) -> Option<Error> {
+        let End::Failed(failure) = turn.end.as_ref()? else { return None };
+        turn.was_refused_its_login().then_some(())?;
+        let (core, runtime) = (self.core(), self.core().pool.hold_of(&turn.process));
+        let runtime = match runtime {
+            Some(runtime) => runtime,
+            None => {
+                let program =
+                    Program::locate(&core.settings, self.environment.as_ref()?, &turn.workspace);
+                core.pool.hold(&turn.claimant.subject, &program.ok()?).await.ok()?
+            }
+        };
+        // A running Codex keeps the login that it began with.
+        runtime.drain();
+        let user = UserSettings::read(&runtime, &turn.workspace).await.ok()?;
+        Some(failure.refused_login(&readiness::login_advice(&runtime, &user).await?))
+    }
+}
