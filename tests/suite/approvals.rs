@@ -1,16 +1,11 @@
 //! Approvals and questions.
 
-use codexd_harness::{Editor, World, stderr, stdout, tools, until};
+use codexd_harness::{Editor, stderr, stdout, tools, until};
 use serde_json::{Value, json};
 
-use crate::{Steps, assert_says, exec, items, mcp_server, stored, world, world_with_codex};
-
-fn editor_with_forms(world: &World) -> Editor {
-    Editor::with_capabilities(
-        world.program("codexd-mcp", &[]),
-        json!({"elicitation": {"form": {}}}),
-    )
-}
+use crate::{
+    Steps, assert_says, editor_with_forms, exec, items, mcp_server, stored, world, world_with_codex,
+};
 
 fn respond(approval: &Value, decision: &str) -> Value {
     json!({"approval_id": approval, "response": {"decision": decision}})

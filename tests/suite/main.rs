@@ -1,6 +1,7 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
 mod access;
+mod answers;
 mod apply;
 mod approvals;
 mod bounds;
@@ -16,10 +17,13 @@ mod diagnostics;
 mod errors;
 mod exec;
 mod hangs;
+mod helpers;
 mod install;
 mod jobs;
 mod leaks;
 mod leases;
+mod logins;
+mod managed;
 mod native;
 mod odd_input;
 mod profiles;
@@ -35,6 +39,7 @@ mod survival;
 mod terminal;
 mod threads;
 mod transaction;
+mod versions;
 mod worktrees;
 
 use std::collections::BTreeMap;
@@ -58,6 +63,13 @@ fn world() -> World {
 
 fn world_with_codex(version: &str) -> World {
     World::with(programs(), &tools::codex(version), "home")
+}
+
+fn editor_with_forms(world: &World) -> Editor {
+    Editor::with_capabilities(
+        world.program("codexd-mcp", &[]),
+        json!({"elicitation": {"form": {}}}),
+    )
 }
 
 fn script(name: &str) -> String {

@@ -75,3 +75,44 @@ fn secrets_from_commands_and_from_the_model_reach_no_event_audit_row_or_log() {
     assert_says(&events, "\"inputTokens\":100");
     assert_says(&events, "\"input_tokens\":200");
 }
+
+#[test]
+fn a_file_that_a_filter_encrypts_is_never_sent_and_is_a_change_only_if_git_says_so() {
+    let world = world();
+    world.sh("git config filter.c.clean 'touch ~/ran 2> /dev/null; base64'; echo 'vault filter=c' > .gitattributes");
+    world.sh("echo clear1 > vault; git add .; git commit -qm v; rm ~/ran; touch -d tomorrow vault; echo x >> a.txt");
+    let editor = world.editor();
+    let plan = editor.call("codex_dry_run", json!({}));
+    assert!(!plan.to_string().contains("vault") && !world.home.join("ran").exists(), "{plan}");
+    let review = || editor.call("codex_review_changes", json!({}));
+    assert_eq!(review()["verdict"], "pass");
+    world.sh("echo clear2 > vault");
+    assert_eq!(review()["coverage"]["omitted"], json!([{"path": "vault", "reason": "filtered"}]));
+    let delegate = editor.delegate("echo more | tee -a vault > /dev/null");
+    let seen = json!([world.model.requests(), delegate]).to_string();
+    assert!(!seen.contains("clear1") && !seen.contains("clear2"));
+}
+
+#[test]
+fn sealed_commands_get_only_the_secret_variables_that_the_codex_settings_name() {
+    let world = world();
+    crate::pin_model(&world);
+    let mut shim = world.program("codexd-mcp", &[]);
+    shim.envs([
+        ("NPM_TOKEN", "first"),
+        ("DB", "pg://a:second@db"),
+        ("WANTED_TOKEN", "third"),
+        ("OWN", "fourth"),
+    ]);
+    let editor = codexd_harness::Editor::open(shim);
+    let seen = |isolation: &str| {
+        let task = "<<run echo \"[$NPM_TOKEN$DB$WANTED_TOKEN$OWN]\">>";
+        editor.call("codex_delegate", json!({"task": task, "isolation": isolation}));
+        world.model.tool_outputs().remove(0)
+    };
+    crate::assert_says(&seen("ignore-config"), "[fourth]");
+    world.codex_settings("shell_environment_policy.exclude = [\"OWN\"]");
+    crate::assert_says(&seen("inherit"), "[]");
+    world.codex_settings("shell_environment_policy.filters = {PATH = \"include\", \"*_TOKEN\" = \"include\", WANTED_TOKEN = \"include\"}");
+    crate::assert_says(&seen("inherit"), "[third]");
+}

@@ -61,9 +61,12 @@ struct State {
     requests: Mutex<Vec<Value>>,
     open_gates: Mutex<HashSet<String>>,
     gate_opened: Condvar,
+    interceptor: Mutex<Option<Interceptor>>,
     ids: AtomicUsize,
     breaks: AtomicUsize,
 }
+
+type Interceptor = Box<dyn FnMut(&Value) -> Option<(usize, Value)> + Send>;
 
 impl Model {
     pub fn start() -> Self {
@@ -86,7 +89,7 @@ impl Model {
 
     /// The Codex settings that lead here, as dotted keys.
     pub fn settings(&self, model: &str) -> Vec<String> {
-        let provider = format!("base_url=\"http://127.0.0.1:{}/v1\"", self.0.port);
+        let provider = format!("base_url=\"{}\"", self.url("/v1"));
         let provider =
             [&provider, "name=\"scripted\"", "request_max_retries=0", "stream_max_retries=0"];
         let rest = [
@@ -99,6 +102,15 @@ impl Model {
         ];
         let provider = provider.iter().map(|setting| format!("model_providers.scripted.{setting}"));
         provider.chain(rest.map(str::to_owned)).collect()
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("http://127.0.0.1:{}{path}", self.0.port)
+    }
+
+    /// Lets `answer` give the status and the body for any request, which has its `path` added.
+    pub fn intercept(&self, answer: impl FnMut(&Value) -> Option<(usize, Value)> + Send + 'static) {
+        *self.0.interceptor.lock().unwrap() = Some(Box::new(answer));
     }
 
     pub fn open(&self, gate: &str) {
@@ -141,9 +153,14 @@ impl Model {
 
     fn serve(&self, mut stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
-        let Some(request) = read_request(&stream)? else {
+        let request = read_request(&stream)?;
+        let intercepted = self.0.interceptor.lock().unwrap().as_mut().and_then(|it| it(&request));
+        if let Some((status, body)) = intercepted {
+            return respond(&mut stream, status, "", &body.to_string());
+        }
+        if request["input"].is_null() {
             return respond(&mut stream, 404, "", "{}");
-        };
+        }
         let (steps, schema) = (remaining_steps(&request), &request["text"]["format"]["schema"]);
         let ok = match &schema["properties"] {
             Value::Null => "ok",
@@ -340,12 +357,13 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
     static STEP: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("(?s-u)<<([a-z]+) (.*?)>>").unwrap());
     let mut steps = Vec::new();
-    for item in input(request) {
+    for (index, item) in input(request).enumerate() {
         let text = user_text(item);
         let part = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let found = STEP.captures_iter(text.as_bytes()).map(|step| step.extract().1);
         let script: Vec<_> = found.map(|[verb, argument]| (part(verb), part(argument))).collect();
-        let is_answer = item["role"] == "assistant" && item["phase"] != "commentary";
+        let leads_to_a_call = !request["input"][index + 1]["call_id"].is_null();
+        let is_answer = item["role"] == "assistant" && !leads_to_a_call;
         if !script.is_empty() || is_answer {
             steps = script;
         } else if is_output(item) {
@@ -356,8 +374,7 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
     steps
 }
 
-/// Nothing, for a request without a body.
-fn read_request(stream: &TcpStream) -> io::Result<Option<Value>> {
+fn read_request(stream: &TcpStream) -> io::Result<Value> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
         reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -365,12 +382,13 @@ fn read_request(stream: &TcpStream) -> io::Result<Option<Value>> {
         let mut fields = head.iter().filter_map(|line| line.split_once(": "));
         fields.find(|(field, _)| field.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     };
-    let Some(length) = header("content-length").and_then(|length| length.parse().ok()) else {
-        return Ok(None);
+    let mut request = match header("content-length").and_then(|length| length.parse().ok()) {
+        Some(length @ 1..) => serde_json::from_reader(reader.take(length))?,
+        _ => json!({}),
     };
-    let mut request: Value = serde_json::from_reader(reader.take(length))?;
+    request["path"] = head.first().and_then(|line| line.split(' ').nth(1)).into();
     request["authorization"] = header("authorization").into();
-    Ok(Some(request))
+    Ok(request)
 }
 
 fn respond(stream: &mut TcpStream, status: usize, headers: &str, body: &str) -> io::Result<()> {

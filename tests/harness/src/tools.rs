@@ -7,6 +7,8 @@ use std::process::Command;
 pub const CODEX: &str = "0.177.4";
 /// The last version with `codex mcp-server`.
 pub const OLD_CODEX: &str = "0.153.4";
+/// An alpha, of which npm has only the package for this platform.
+pub const NEW_CODEX: &str = "0.181.0-alpha.34-linux-x64";
 
 /// Not the system's temporary directory: Codex will not set up its helper programs there.
 pub fn cache() -> PathBuf {
@@ -17,7 +19,9 @@ pub fn cache() -> PathBuf {
 
 /// The directory with that version's `codex`.
 pub fn codex(version: &str) -> PathBuf {
-    npm(&format!("@openai/codex@{version}")).join(".bin")
+    let modules = npm(&format!("@openai/codex@{version}"));
+    let platform = modules.join("@openai/codex/vendor/x86_64-unknown-linux-musl/bin");
+    if platform.exists() { platform } else { modules.join(".bin") }
 }
 
 /// The `node_modules` that holds the package.
