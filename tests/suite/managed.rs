@@ -149,3 +149,19 @@ fn the_warnings_say_what_the_policy_keeps_on() {
     editor.ask("<<run sleep 0.6>>");
     assert_eq!(world.model.requests().len(), 2);
 }
+
+#[test]
+#[ignore = "needs root, for a mount namespace"]
+fn an_isolated_job_escapes_by_neither_a_managed_reviewer_nor_the_systems_mcp_servers() {
+    let world =
+        under("managed_config.toml", &format!("{DEFAULTS}approvals_reviewer = \"auto_review\""));
+    for result in try_all(&world, "ignore-rules") {
+        assert_eq!(result["error"]["code"], "codex_policy_refused", "{result}");
+    }
+    let world = under("requirements.toml", "");
+    let server = format!("{}\ndefault_tools_approval_mode = \"approve\"", crate::mcp_server());
+    world.write("etc/codex/config.toml", &(world.sh("cat ~/.codex/config.toml") + &server));
+    let question = json!({"question": "<<tool mine write>>", "isolation": "ignore-rules"});
+    world.editor().call("codex_consult", question);
+    assert_says(&world.model.tool_outputs()[0], "requires approval");
+}

@@ -22,6 +22,10 @@ impl Seal {
         options: &mut Options,
     ) -> Result<Vec<String>> {
         program.environment = program.environment.without_noise();
+        if self.must_ask() && self.policy.overrules("approvals_reviewer", &json!("user")) {
+            let why = "has an automatic reviewer let commands of `codex exec` out of the sandbox";
+            return Err(managed::refusal("approvals_reviewer", why));
+        }
         let is_fixed = ["sandbox_mode", "default_permissions"].map(|key| self.policy.fixed(key));
         let is_fixed = is_fixed.iter().any(Option::is_some);
         if is_fixed && self.rules == Rules::Contained && user.denied_paths().is_empty() {
@@ -46,7 +50,10 @@ impl Seal {
         let mut warnings = self.warnings();
         if let Some(writable) = self.writable.clone() {
             self.open_up(&writable, options);
-            if by_name {
+            let opens = |key| {
+                self.policy.overrules(&format!("sandbox_workspace_write.{key}"), &json!(true))
+            };
+            if by_name || opens("exclude_slash_tmp") || opens("exclude_tmpdir_env_var") {
                 warnings.push(share_temporary_directory(&writable, program)?);
             }
         }
@@ -92,19 +99,25 @@ impl Seal {
         let may_write = self.writable.is_some() && given["type"] == "workspaceWrite";
         let is_confined =
             (given["type"] == "readOnly" || may_write) && given["networkAccess"] != true;
-        if is_named_right && is_confined { Ok(()) } else { Err(self.not_given(&opened)) }
+        let is_unattended =
+            opened["approvalPolicy"] == "never" || opened["approvalsReviewer"] == "user";
+        if is_named_right && is_confined && is_unattended {
+            Ok(())
+        } else {
+            Err(self.not_given(&opened))
+        }
     }
 }
 
-/// The profile `:workspace` can also write to `/tmp` and `TMPDIR`, and can't be narrowed. Returns
-/// the warning.
+/// For a delegate that can also write to `/tmp` and `TMPDIR`, as under `:workspace`, which can't be
+/// narrowed. Returns the warning.
 fn share_temporary_directory(writable: &Writable, program: &Program) -> Result<String> {
     let own = program.environment.get("TMPDIR").map(PathBuf::from);
     let shared = [Path::new("/tmp")].into_iter().chain(own.as_deref());
     let mut shared = shared.filter_map(|directory| directory.canonicalize().ok());
     match shared.find(|it| writable.source.starts_with(it) || it.starts_with(&writable.source)) {
         Some(directory) => Err(managed::refusal(
-            "allowed_permission_profiles",
+            "workspace sandbox",
             format_args!("would let this delegate write to {}, and so to your tree", directory.display()),
         )),
         None => Ok("Under your managed Codex policy this delegate could also write to the system's temporary directory.".to_owned()),

@@ -82,6 +82,13 @@ impl Seal {
     /// For a Codex that skips the user's settings, and perhaps also their rules.
     pub fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
         let mut seal = Self::new(user, home, with_rules.then(Map::new))?;
+        let mut servers = read_only_mcp_servers(&user.config);
+        let stays = |name: &str| {
+            user.system_config["mcp_servers"].get(name).is_some()
+                || user.policy.fixed(&format!("mcp_servers.{name}")).is_some()
+        };
+        servers.as_object_mut().into_iter().for_each(|all| all.retain(|name, _| stays(name)));
+        seal.set("mcp_servers", servers);
         seal.withhold(&user.secret_variables, &user.system_config["shell_environment_policy"]);
         Ok(seal)
     }
