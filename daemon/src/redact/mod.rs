@@ -1,6 +1,7 @@
 //! Takes secrets out of text and JSON before they are stored or logged.
 
 mod files;
+mod forms;
 mod gitleaks;
 mod pieces;
 mod shapes;
