@@ -88,6 +88,9 @@ fn a_file_that_a_filter_encrypts_is_never_sent_and_is_a_change_only_if_git_says_
     assert_eq!(review()["verdict"], "pass");
     world.sh("echo clear2 > vault");
     assert_eq!(review()["coverage"]["omitted"], json!([{"path": "vault", "reason": "filtered"}]));
+    world.sh("git mv vault moved");
+    assert_eq!(review()["verdict"], "unknown");
+    world.sh("git mv moved vault");
     let delegate = editor.delegate("echo more | tee -a vault > /dev/null");
     let seen = json!([world.model.requests(), delegate]).to_string();
     assert!(!seen.contains("clear1") && !seen.contains("clear2"));

@@ -111,7 +111,7 @@ impl Revisions {
         paths: &[PathBuf],
         with_untracked: bool,
         scratch: &Path,
-        sandboxed: impl FnOnce() -> Option<Sandboxed>,
+        sandboxed: impl Fn() -> Option<Sandboxed>,
     ) -> Result<Changes> {
         let git = repository.git.clone().setting("core.bigFileThreshold", TEXT_FILE_BYTES);
         let base = match &self.base {
@@ -157,7 +157,7 @@ impl Revisions {
         };
         let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
         let (patch, staged) = tokio::try_join!(diff.run(), staged.run())?;
-        let filtered = repository.filtered_in(&[&patch, &staged]).await?;
+        let filtered = repository.filtered_in(&[&patch, &staged], &sandboxed).await?;
         if filtered.is_empty() {
             return Ok(Changes { patch, staged, omitted });
         }

@@ -2,11 +2,13 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
 
 use super::command::{records, split_once};
+use super::patch::Section;
 use super::{Git, Repository, patch};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 /// A way to run git with the user's filters on, such that they can write only in a scratch directory.
 pub struct Sandboxed {
@@ -15,29 +17,81 @@ pub struct Sandboxed {
 }
 
 impl Repository {
-    /// Those of the patches' files that have a filter which the settings define.
-    pub async fn filtered_in(&self, patches: &[&[u8]]) -> Result<HashSet<String>> {
-        let name = |entry| {
-            let (key, value) = split_once(entry, b'\n');
-            let key = key.strip_prefix(b"filter.").filter(|_| !value.is_empty())?;
-            key.strip_suffix(b".clean").or(key.strip_suffix(b".process"))
-        };
-        let defined: HashSet<_> = records(&self.config).filter_map(name).collect();
+    /// Those of the patches' files that are not on disk as git would store them, or may not be.
+    pub async fn filtered_in(
+        &self,
+        patches: &[&[u8]],
+        sandboxed: impl FnOnce() -> Option<Sandboxed>,
+    ) -> Result<HashSet<String>> {
+        let defined: HashSet<_> = self.filters().collect();
         if defined.is_empty() {
             return Ok(HashSet::new());
         }
-        let sections = patches.iter().flat_map(|patch| patch::sections(patch));
-        let paths = sections.flat_map(|section| Vec::from_iter(section.paths().cloned()));
-        let found = self.git.command("check-attr -z --stdin filter").records(paths).run().await?;
-        let found = Vec::from_iter(found.split(|byte| *byte == 0));
-        let filtered = found.as_chunks().0.iter().filter(|[_, _, filter]| defined.contains(filter));
-        Ok(filtered.map(|[path, ..]| String::from_utf8_lossy(path).into_owned()).collect())
+        let sections = Vec::from_iter(patches.iter().flat_map(|patch| patch::sections(patch)));
+        let with_filter = async |check| {
+            let paths = sections.iter().flat_map(Section::paths);
+            let found = self.git.command(check).records(paths).run().await?;
+            let found = Vec::from_iter(found.split(|byte| *byte == 0));
+            let found = found.as_chunks().0.iter().filter(|[_, _, name]| defined.contains(name));
+            let paths = found.map(|[path, ..]| String::from_utf8_lossy(path).into_owned());
+            Ok::<_, Error>(HashSet::<_>::from_iter(paths))
+        };
+        let now = with_filter("check-attr -z --stdin filter").await?;
+        let before = with_filter("check-attr -z --cached --stdin filter").await?;
+        // Git can't match a file that has moved out of its pattern with its filtered self.
+        let name = |path: &str| Path::new(path).file_name().map(OsString::from);
+        let gone = sections.iter().filter(|it| it.is_deletion && before.contains(&it.path));
+        let gone: HashSet<_> = gone.map(|section| name(&section.path)).collect();
+        let has_lost_its_filter = |it: &&Section| {
+            let had_one = it.paths().any(|path| now.contains(path) || before.contains(path));
+            !now.contains(&it.path) && (had_one || gone.contains(&name(&it.path)))
+        };
+        let mut filtered: HashSet<_> =
+            sections.iter().filter(has_lost_its_filter).map(|it| it.path.clone()).collect();
+        let is_file =
+            |path: &String| self.top.join(path).symlink_metadata().is_ok_and(|it| it.is_file());
+        let files = Vec::from_iter(now.into_iter().filter(is_file));
+        let unaltered = self.unaltered(&files, sandboxed).await.unwrap_or_default();
+        filtered.extend(files.iter().filter(|file| !unaltered.contains(file)).cloned());
+        Ok(filtered)
+    }
+
+    /// The files that their filters pass through as they are.
+    async fn unaltered<'a>(
+        &self,
+        files: &'a [String],
+        sandboxed: impl FnOnce() -> Option<Sandboxed>,
+    ) -> Option<HashSet<&'a String>> {
+        files.first()?;
+        let hashes = async |git: &Git| git.command("hash-object --").args(files).run().await.ok();
+        let (plain, filtered) = (hashes(&self.git).await?, hashes(&sandboxed()?.git).await?);
+        let pairs =
+            plain.split(u8::is_ascii_whitespace).zip(filtered.split(u8::is_ascii_whitespace));
+        Some(files.iter().zip(pairs).filter(|(_, (a, b))| a == b).map(|(file, _)| file).collect())
+    }
+
+    /// The names of those that the settings define.
+    fn filters(&self) -> impl Iterator<Item = &[u8]> {
+        records(&self.config).filter_map(|entry| {
+            let (key, value) = split_once(entry, b'\n');
+            let key = key.strip_prefix(b"filter.").filter(|_| !value.is_empty())?;
+            key.strip_suffix(b".clean").or(key.strip_suffix(b".process"))
+        })
     }
 }
 
 impl Sandboxed {
     /// `wrapper` is a command line that runs the words after it in a sandbox.
-    pub fn new(git: Git, wrapper: Vec<OsString>, scratch: tempfile::TempDir) -> Self {
+    pub fn new(
+        repository: &Repository,
+        git: Git,
+        wrapper: Vec<OsString>,
+        scratch: tempfile::TempDir,
+    ) -> Self {
+        // Git would take a file as it is if its filter failed.
+        let git = repository.filters().fold(git, |git, name| {
+            git.setting(OsString::from_vec([b"filter.", name, b".required"].concat()), "true")
+        });
         let git = git.variable("TMPDIR", scratch.path()).setting("lfs.storage", scratch.path());
         Self {
             git: git.setting("diff.autoRefreshIndex", "true").within(wrapper),

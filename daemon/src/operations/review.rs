@@ -9,12 +9,9 @@ use serde_json::{Value, json};
 use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::{Need, roots};
-use crate::codex::Program;
 use crate::error::{Code, Context, Result};
-use crate::git::Git;
 use crate::git::Repository;
 use crate::git::changes::Revisions;
-use crate::git::filters::Sandboxed;
 use crate::jobs::Offer;
 use crate::jobs::record::{Job, Kind};
 use crate::jobs::review::Brief;
@@ -190,7 +187,7 @@ impl Subject {
             Some(Untracked::ExplicitOnly) => !self.paths.is_empty(),
             Some(Untracked::Exclude) => false,
         };
-        let sandboxed = || sandboxed_git(call, &repository.top);
+        let sandboxed = || core.sandboxed_git(&call.caller.environment, &repository);
         let scratch = core.home.scratch();
         let changes =
             revisions.changes(&repository, &paths, untracked, &scratch, sandboxed).await?;
@@ -218,14 +215,4 @@ fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<Pa
     };
     call.granted(repository.top.join(inner))?;
     Ok(Some(Path::new(".").join(inner)))
-}
-
-/// Only a file's filter can tell whether it has changed, and that is a program of the user's.
-fn sandboxed_git(call: &Call, top: &Path) -> Option<Sandboxed> {
-    let (core, environment) = (call.core(), &call.caller.environment);
-    let program = Program::locate(&core.settings, environment, top).ok()?;
-    let scratch = tempfile::tempdir_in(core.home.scratch()).ok()?;
-    let home = core.pool.spare_codex_home().ok()?;
-    let git = Git::new(environment, top).ok()?.variable("CODEX_HOME", home);
-    Some(Sandboxed::new(git, program.sandbox(top, scratch.path())?, scratch))
 }

@@ -3,6 +3,7 @@
 mod activity;
 pub mod callers;
 mod disk_usage;
+mod filters;
 mod notify;
 pub mod occupant;
 pub mod revised;

@@ -237,7 +237,8 @@ impl Delegation {
                 _ => None,
             };
             let filtered = async {
-                Repository::open(environment, &self.slot.source).await?.filtered_in(&[&patch]).await
+                let source = Repository::open(environment, &self.slot.source).await?;
+                source.filtered_in(&[&patch], || core.sandboxed_git(environment, &source)).await
             };
             let filtered = filtered.await.unwrap_or_default();
             Ok((
