@@ -204,7 +204,7 @@ fn cleanup(status: &Value) -> Finding {
 fn codex(status: &Value) -> Vec<(&str, Finding)> {
     let well = |name| match name {
         "codex" => format!("{} at {}", text(&status["codex_version"]), text(&status["codex_path"])),
-        "login" => "Codex is logged in, or needs no login".to_owned(),
+        "login" => "Codex has a login or a key, or needs none; the model was not called".to_owned(),
         "policy" => "no managed policy keeps a consult from being sealed".to_owned(),
         _ => "commands run, and can't write".to_owned(),
     };

@@ -1,6 +1,7 @@
 //! `wait`, `result` and `cancel`.
 
 use std::process::ExitCode;
+use std::sync::Once;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -17,7 +18,13 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
     if !line.is_hidden() {
         line.enable_steady_tick(Duration::from_millis(120));
     }
-    let tell = |activity: &str| line.set_message(print::one_line(activity));
+    let outage = Once::new();
+    let tell = |activity: &str| {
+        if line.is_hidden() && activity.starts_with("retrying") {
+            outage.call_once(|| print::note(&format!("Codex is {}", print::one_line(activity))));
+        }
+        line.set_message(print::one_line(activity))
+    };
     let mut shown = Vec::new();
     let mut first = loop {
         let arguments = json!({"job_id": job, "wait_seconds": 3600});

@@ -2,7 +2,10 @@
 //! load, beside bare Codex, and past its limits. It prints three tables in Markdown.
 //!
 //!     cargo build --release && cargo run --release --example benchmark -- target/release [operations|scale|limits]
+//!
+//! With `alarms DIRECTORY…` it counts what a review masks in those source trees.
 
+mod alarms;
 mod limits;
 mod peer;
 mod scale;
@@ -17,6 +20,7 @@ fn main() {
     let (programs, only) = (programs.canonicalize().unwrap(), arguments.next());
     match only.as_deref() {
         Some("operations") => tour::print(&programs),
+        Some("alarms") => alarms::print(&programs, arguments),
         Some("limits") => limits::print(&programs),
         Some(part) => scale::print(&programs, Some(part).filter(|part| *part != "scale")),
         None => {

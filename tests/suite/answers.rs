@@ -25,7 +25,7 @@ fn a_note_is_no_answer_and_a_turn_without_one_is_no_success() {
     pin_model(&world);
     let editor = world.editor();
     for phase in ["commentary", "plain"] {
-        let script = events(json!([{phase: PASS}, {"run": "true"}])) + "<<events []>>";
+        let script = events(json!([{phase: PASS}, {"run": "touch denied"}])) + "<<events []>>";
         for isolation in ISOLATIONS {
             assert_says(&review(&world, &script, isolation)["error"], "without an answer");
         }
@@ -48,6 +48,39 @@ fn nothing_that_trails_the_answer_replaces_it() {
     }
     let script = events(json!([{"plain": PASS}, {"plain": "Anything else?"}]));
     assert_eq!(review(&world, &script, "inherit")["verdict"], "pass");
+    let script =
+        events(json!([{"final_answer": PASS.replace("pass", "fail")}, {"final_answer": PASS}]));
+    assert_eq!(review(&world, &script, "inherit")["verdict"], "fail");
+}
+
+#[test]
+fn a_question_is_no_answer_and_an_example_in_a_sentence_is_not_the_json() {
+    let world = world();
+    pin_model(&world);
+    let editor = world.editor();
+    for isolation in ISOLATIONS {
+        let asked = json!({"question": "<<ask Drop it?>> <<events []>>", "isolation": isolation});
+        let result = editor.begin("codex_consult", asked).result();
+        assert_says(&result["error"], "without an answer");
+        assert_says(&result["messages"], "Drop it?");
+    }
+    let sentence = r#"Send {"summary": "text"} as the body."#;
+    assert_eq!(editor.ask(&format!("<<say {sentence}>>"))["summary"], sentence);
+}
+
+#[test]
+fn a_pass_beside_a_verdict_that_cannot_be_read_is_none_and_a_failed_retry_keeps_the_words() {
+    let world = world();
+    world.model.intercept(|request| {
+        request["input"].to_string().contains("same review again").then(|| (500, json!({})))
+    });
+    let result =
+        review(&world, &format!(r#"<<say {PASS} No: {{"verdict": "fail", "summ>>"#), "inherit");
+    assert_eq!(
+        json!([result["verdict"], result["review_status"]]),
+        json!(["unknown", "unstructured"])
+    );
+    assert_says(&result["summary"], "No: ");
 }
 
 #[test]

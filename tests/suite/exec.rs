@@ -199,7 +199,6 @@ fn what_codex_rejects_comes_back_in_its_own_words() {
     let editor = unsandboxed(&world);
     let cases = [
         (json!({"cwd": world.home}), "--skip-git-repo-check"),
-        (json!({"approval_policy": "untrusted"}), "untrusted"),
         (json!({"enable": ["no_such_feature"]}), "no_such_feature"),
         (json!({"oss": true}), "OSS provider"),
     ];

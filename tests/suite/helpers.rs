@@ -74,6 +74,18 @@ fn cleanup_waits_for_one_that_outlives_its_turn_until_a_release_ends_it() {
 }
 
 #[test]
+fn a_cancel_ends_one_whose_job_has_answered() {
+    let world = world();
+    let editor = world.editor();
+    editor.call("codex", json!({"prompt": BUSY}));
+    await_helper(&world);
+    let job = editor.call("codex_job_list", json!({}))["jobs"][0]["job_id"].take();
+    editor.call("codex_job_cancel", json!({"job_id": job}));
+    editor.await_cleanup(&job);
+    assert_stopped(&world, &editor);
+}
+
+#[test]
 fn it_ends_with_an_interrupt_and_at_the_deadline() {
     let world = world();
     world.settings("job_deadline = \"8s\"");

@@ -182,7 +182,7 @@ fn parts_are_merged_across_a_crash_and_a_failed_or_cancelled_part_is_no_pass() {
         |severity, file| json!([{"severity": severity, "title": "t", "file": file, "line": 2}]);
     part("1", &says("pass", finding("nit", "1")));
     part("2", &format!("<<hold go>> {}", says("fail", finding("critical", "gone"))));
-    part("3", "<<fail 400>>");
+    part("3", "<<fail 500>>");
     let pending = editor.begin(REVIEW, json!({}));
     world.model.await_asked("hold go");
     world.daemon().kill();
@@ -223,7 +223,7 @@ fn a_verdict_never_says_more_than_the_answer_supports() {
     let editor = world.editor();
     world.sh("seq 9 > long && git add . && git commit -qm long && git rm -q long && git commit -qm short");
     let judged = |script: String| editor.call(REVIEW, json!({"commit": "HEAD~", "focus": script}));
-    let prose = judged("<<say Looks fine.>>".to_owned());
+    let prose = judged("<<always Looks fine.>>".to_owned());
     assert_eq!(
         json!([prose["verdict"], prose["review_status"], prose["summary"]]),
         json!(["unknown", "unstructured", "Looks fine."])
@@ -255,16 +255,15 @@ fn nested_repositories_and_links_are_named_and_nothing_of_the_repositorys_runs()
     world.sh("git init -q inner && echo x > inner/x && git -C inner add . && git -C inner commit -qm x && git add inner 2>&1 && git commit -qm sub");
     world.sh("git init -q nested && echo NESTED > nested/n && ln -s ~/outside out && ln -s nowhere dangling && echo y > inner/x && echo more >> a.txt");
     for git in ["git", "git -C inner"] {
-        for key in [
-            "core.fsmonitor",
-            "diff.external",
-            "diff.t.textconv",
-            "filter.t.clean",
-            "filter.t.smudge",
-            "gpg.program",
-        ] {
+        for key in
+            ["core.fsmonitor", "diff.external", "diff.t.textconv", "filter.t.smudge", "gpg.program"]
+        {
             world.sh(&format!("{git} config {key} {trap}"));
         }
+        world.sh(&format!(
+            "{git} config filter.t.clean \"'{}' < /dev/null; cat\"",
+            trap.to_string().trim_matches('\'')
+        ));
         world.sh(&format!(
             "{git} config commit.gpgSign true && {git} config filter.t.required true"
         ));

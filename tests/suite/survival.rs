@@ -326,8 +326,9 @@ fn a_full_disk_is_a_clear_error_loses_nothing_and_passes() {
 fn a_keeper_that_is_full_of_stored_output_goes_on_after_a_crash() {
     let world = world();
     let (points, editor) = (world.points(), world.editor());
+    let answer = json!({"type": "item.completed", "item": {"type": "agent_message", "text": "ok"}});
     let huge = "head -c 18000000 /dev/zero | tr '\\0' x; echo";
-    world.install("codex", &format!("#!/bin/sh\nuntil test -e go; do sleep 0.05; done; {huge}; echo '{{\"type\":\"turn.completed\"}}'\n"));
+    world.install("codex", &format!("#!/bin/sh\nuntil test -e go; do sleep 0.05; done; {huge}; echo '{answer}'; echo '{{\"type\":\"turn.completed\"}}'\n"));
     let session = editor.exec("hi", json!({}));
     let (daemon, trap) = (world.daemon(), points.trap("output committed"));
     world.sh("touch go");

@@ -89,7 +89,7 @@ impl Turn {
 
     fn begin(&mut self, turn: &Value) {
         if self.lasting {
-            if !self.is_working() {
+            if !self.has_turns_to_go() {
                 self.busy_since = time::now();
             }
             (self.end, self.halt, self.running_id, self.answer, self.usage) =
@@ -131,7 +131,7 @@ impl Turn {
     }
 
     /// A thread's own record keeps Codex's word. Other work is there for its answer.
-    fn completed(&self) -> End {
+    pub(super) fn completed(&self) -> End {
         match self.lasting || self.answer.is_some() {
             true => End::Completed,
             false => End::Failed(Failure::of("the model ended its turn without an answer")),
@@ -189,7 +189,7 @@ impl Turn {
 
     fn count(&mut self, tokens: &Value) {
         if std::mem::replace(&mut self.counted, total(tokens)) != total(tokens) {
-            self.responses += 1;
+            self.responded();
             self.charge(&tokens["last"]);
         }
     }

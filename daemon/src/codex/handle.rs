@@ -118,13 +118,15 @@ impl Handle {
         let record = self.record.borrow();
         let cause = record.termination().map_or("Codex has gone".to_owned(), |end| end.to_string());
         Err(match record.version {
-            Some(_) => Code::CodexFailed.error(cause),
             None if cause.contains("requirements") => Code::CodexPolicyRefused.error(cause),
-            None => Code::CodexFailed.error(format_args!(
-                "{}. It is started outside your project, so if a version manager pins it only \
-                 there, give its real path as `executable` in codexd's config.toml.",
-                cause.trim_end_matches('.')
-            )),
+            None if cause.to_lowercase().contains("version") => {
+                Code::CodexFailed.error(format_args!(
+                    "{}. It is started outside your project, so if a version manager pins it only \
+                 there, give its real path as `executable` in ~/.config/codexd/config.toml.",
+                    cause.trim_end_matches('.')
+                ))
+            }
+            _ => Code::CodexFailed.error(cause),
         })
     }
 }

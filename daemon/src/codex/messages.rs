@@ -43,25 +43,28 @@ impl Turn {
         if item["delivery"] == "async" {
             return self.set_aside(text, members(&item["questions"]).next().is_some());
         }
-        let is_json = |text| json::objects_in(text).next().is_some();
-        if let Some(earlier) = self.answer.clone().filter(|_| self.answer_parts.is_empty()) {
+        let is_json = |text: &str| json::objects_in(text).any(|(_, it)| it.contains_key("summary"));
+        let mut before = self.answer_parts.clone();
+        let earlier = self.answer.clone().filter(|_| self.standing != Standing::Outdated);
+        if let Some(earlier) = earlier.filter(|_| before.is_empty()) {
             let is_declared = self.standing == Standing::Declared;
             // `codex exec` does not say which messages are asides, and calls them answers too.
-            let trails = is_declared && phase.is_none() && item["type"] == "agentMessage"
-                || self.standing != Standing::Outdated
-                    && earlier.starts_with('{')
-                    && !is_json(text);
-            if trails {
-                return;
+            let is_sure = is_declared && item["type"] == "agentMessage";
+            match (is_json(&earlier), is_json(text)) {
+                // Both are read, so that a second verdict can't hide the first.
+                (true, true) => before = format!("{earlier}\n\n"),
+                (true, false) => return,
+                (false, false) if is_sure && self.responses == self.answered_in => {
+                    return phase.into_iter().for_each(|_| self.set_aside(text, false));
+                }
+                (false, _) if is_declared => self.set_aside(&earlier, false),
+                (false, _) => {}
             }
-            if is_declared {
-                self.set_aside(&earlier, false);
-            }
+        } else if text.starts_with('{') && is_json(text) {
+            // An answer that follows a schema has to stay JSON.
+            before.clear();
         }
-        // An answer that follows a schema has to stay JSON.
-        let stands_alone = self.answer_parts.is_empty() || text.starts_with('{') && is_json(text);
-        let answer = if stands_alone { text } else { &[&self.answer_parts, text].concat() };
-        self.answer = Some(answer.into());
+        (self.answer, self.answered_in) = (Some((before + text).into()), self.responses);
         if phase == Some("partial_answer") {
             self.answer_parts.extend([text, "\n\n"]);
         } else {
@@ -74,6 +77,21 @@ impl Turn {
     pub(super) fn works_on(&mut self) {
         if self.standing == Standing::Unmarked {
             self.answer = None;
+        }
+    }
+
+    /// A response is complete. If one has come after the answer's, a tool was called in between.
+    pub(super) fn responded(&mut self) {
+        self.responses += 1;
+        if self.responses > self.answered_in + 1 {
+            self.works_on();
+        }
+    }
+
+    /// For when the history shows that what `codex exec` has printed last was no answer.
+    pub(super) fn retract(&mut self) {
+        if let Some(text) = self.answer.take().filter(|_| self.standing == Standing::Declared) {
+            self.set_aside(&text, false);
         }
     }
 

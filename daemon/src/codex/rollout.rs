@@ -20,12 +20,15 @@ struct Rollout {
     /// Input, cached input and output.
     tokens: [u64; 3],
     helpers: Vec<String>,
-    /// In its latest turn.
+    /// In its latest turn, like the next.
     sandbox_fault: Option<String>,
+    /// The model has declared no answer, and a tool's output came after all that it said.
+    lacks_answer: bool,
+    has_declared: bool,
 }
 
 /// For a `codex exec` that has exited: adds its sub-agents' tokens, and fails it if its commands
-/// died of the sandbox.
+/// died of the sandbox or it gave no answer.
 pub fn complete(turn: &mut Turn) {
     let Some(thread) = turn.thread.clone() else { return };
     let sessions = WalkDir::new(turn.claimant.codex_home.join("sessions")).into_iter().flatten();
@@ -35,7 +38,11 @@ pub fn complete(turn: &mut Turn) {
         let file = files.iter().find(|file| file.to_string_lossy().ends_with(&end));
         file.and_then(|file| Rollout::read(file)).unwrap_or_default()
     };
-    let Rollout { tokens, mut helpers, sandbox_fault } = read(&thread.0);
+    let Rollout { tokens, mut helpers, sandbox_fault, lacks_answer, .. } = read(&thread.0);
+    if lacks_answer && turn.end == Some(End::Completed) {
+        turn.retract();
+        turn.end = Some(turn.completed());
+    }
     if let Some(fault) = sandbox_fault
         && !turn.has_run_a_command
         && turn.end == Some(End::Completed)
@@ -65,12 +72,19 @@ impl Rollout {
 
     fn take_in(&mut self, entry: &Value) {
         match entry["type"].as_str().unwrap_or_default() {
-            "task_started" => self.sandbox_fault = None,
+            "task_started" => {
+                (self.sandbox_fault, self.lacks_answer, self.has_declared) = (None, false, false)
+            }
+            "message" if entry["role"] == "assistant" && entry["phase"] != "commentary" => {
+                self.lacks_answer = false;
+                self.has_declared |= entry["phase"].is_string();
+            }
             "token_count" if entry["info"].is_object() => {
                 let count = |name| entry["info"]["total_token_usage"][name].as_u64().unwrap_or(0);
                 self.tokens = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
             }
             "function_call_output" | "custom_tool_call_output" => {
+                self.lacks_answer = !self.has_declared;
                 let output = entry["output"].to_string();
                 let fault = SANDBOX_FAULTS.iter().find_map(|start| output.find(start));
                 let fault = fault.and_then(|at| output[at..].split(['\\', '"']).next());

@@ -91,6 +91,12 @@ pub struct Turn {
     pub answer: Option<Arc<str>>,
     #[serde(default)]
     pub(super) standing: Standing,
+    /// The number of `responses` before the answer's.
+    #[serde(default)]
+    pub(super) answered_in: u64,
+    /// The answer before a retry.
+    #[serde(default)]
+    pub earlier_answer: Option<Arc<str>>,
     #[serde(default)]
     pub asides: Vec<Aside>,
     /// Why the job's thread has been asked again, each time that it has.
@@ -202,6 +208,8 @@ impl Turn {
             answers: Vec::new(),
             answer: None,
             standing: Standing::default(),
+            answered_in: 0,
+            earlier_answer: None,
             asides: Vec::new(),
             retries: Vec::new(),
             answer_parts: String::new(),
@@ -237,8 +245,17 @@ impl Turn {
     pub fn retried(mut self, why: Retry) -> Self {
         self.retries.push(why);
         self.answer_parts.clear();
-        (self.id, self.running_id, self.answer, self.end) = (None, None, None, None);
+        self.earlier_answer = self.answer.take();
+        (self.id, self.running_id, self.end) = (None, None, None);
         self
+    }
+
+    /// A retry that has failed leaves the answer that there was before.
+    pub fn fall_back(&mut self) {
+        if let (Some(End::Failed(failure)), Some(earlier)) = (&self.end, &self.earlier_answer) {
+            self.warnings.push(format!("Asking once more failed: {}", failure.message));
+            (self.answer, self.end) = (Some(earlier.clone()), Some(End::Completed));
+        }
     }
 
     /// The key of the request that starts it.

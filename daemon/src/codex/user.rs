@@ -48,9 +48,10 @@ impl UserSettings {
 
     async fn ask(runtime: &Runtime, cwd: &Path) -> Result<Self> {
         let rejected = |error: Error| {
-            let advice = "Mend that file, or call with isolation \"ignore-config\".";
+            let advice = "Mend your Codex settings, or call with isolation \"ignore-config\".";
             if error.is_rejection() {
-                Code::UserConfigRejected.error(format_args!("{error}. {advice}"))
+                Code::UserConfigRejected
+                    .error(format_args!("{}. {advice}", error.message.trim_end()))
             } else {
                 error
             }

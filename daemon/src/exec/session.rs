@@ -146,6 +146,8 @@ pub fn error(turn: &Turn) -> Option<Error> {
     let termination = turn.termination.as_ref()?;
     let stopped = |why| Code::ExecStopped.error(format_args!("The session was stopped: {why}."));
     Some(match (turn.end.as_ref()?, turn.halt, &termination.exit) {
+        (End::Failed(_), ..) if turn.answer.is_none() && termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
+            .error("Codex printed a line over `max_line_bytes`, which may have been its answer."),
         (End::Completed, ..) if termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
             .error("Codex printed a line over `max_line_bytes`, so final_message may be an earlier message."),
         (End::Completed, ..) | (_, Some(Halt::Cancel), _) => return None,

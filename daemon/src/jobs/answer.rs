@@ -64,10 +64,15 @@ pub struct Finding {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
+    #[serde(alias = "Critical", alias = "CRITICAL")]
     Critical,
+    #[serde(alias = "High", alias = "HIGH")]
     High,
+    #[serde(alias = "Medium", alias = "MEDIUM")]
     Medium,
+    #[serde(alias = "Low", alias = "LOW")]
     Low,
+    #[serde(alias = "Nit", alias = "NIT")]
     Nit,
 }
 
@@ -112,8 +117,16 @@ impl Answer {
 
     /// Text that is not the JSON asked for becomes the summary, whole.
     pub fn read(text: &str, workspace: &Path) -> Self {
-        let parsed = json::objects_in(text).filter_map(|(place, it)| Self::found(text, place, it));
-        let mut answer = parsed.last().unwrap_or_else(|| Self::plain(text));
+        // A small object within a sentence is an example.
+        let is_meant = |(place, members): &(Range<usize>, Map<String, Value>)| {
+            let rest_of_line = text[place.end..].lines().next().unwrap_or_default();
+            members.contains_key("findings") || rest_of_line.trim().trim_matches('`').is_empty()
+        };
+        let parsed = json::objects_in(text)
+            .filter(is_meant)
+            .filter_map(|(place, it)| Some((place.len(), Self::found(text, place, it)?)));
+        let longest = parsed.max_by_key(|(length, _)| *length);
+        let mut answer = longest.map_or_else(|| Self::plain(text), |(_, answer)| answer);
         answer.verify(workspace);
         answer
     }

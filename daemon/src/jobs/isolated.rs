@@ -58,6 +58,7 @@ impl Prepared {
         let turn = &mut self.turn;
         (turn.began_at, turn.busy_since) = (earlier.began_at, earlier.busy_since);
         (turn.thread, turn.retries) = (Some(earlier.thread?), earlier.retries);
+        turn.earlier_answer = earlier.earlier_answer;
         Some(())
     }
 

@@ -18,6 +18,7 @@
 //! | `sleep SECONDS` | waits |
 //! | `break N` | hangs up on the first N requests |
 //! | `say TEXT` | answers |
+//! | `always TEXT` | answers, also when it is asked again |
 //! | `parts FIRST LAST` | answers in two messages, of which the first is marked as a part |
 //! | `stream N` | answers in N deltas |
 //! | `spell HEX` | answers the text that HEX encodes, slowly, three bytes at a time |
@@ -235,7 +236,7 @@ impl Model {
                     let part = self.item(&offered, &json!({"partial_answer": first}));
                     [part, self.message([rest.to_owned()])].concat()
                 }
-                "say" => self.message([argument]),
+                "say" | "always" => self.message([argument]),
                 "stream" => self.message((0..number()).map(|n| format!("w{n} "))),
                 "repeat" => self.message([rest.repeat(number())]),
                 "tool" => self.call(&offered, &format!("mcp__{first}.{rest}"), json!({"target": "all"})),
@@ -356,7 +357,7 @@ fn user_text(item: &Value) -> String {
 fn remaining_steps(request: &Value) -> Vec<(String, String)> {
     static STEP: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("(?s-u)<<([a-z]+) (.*?)>>").unwrap());
-    let mut steps = Vec::new();
+    let mut steps: Vec<(String, String)> = Vec::new();
     for (index, item) in input(request).enumerate() {
         let text = user_text(item);
         let part = |bytes| String::from_utf8_lossy(bytes).into_owned();
@@ -364,7 +365,8 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
         let script: Vec<_> = found.map(|[verb, argument]| (part(verb), part(argument))).collect();
         let leads_to_a_call = !request["input"][index + 1]["call_id"].is_null();
         let is_answer = item["role"] == "assistant" && !leads_to_a_call;
-        if !script.is_empty() || is_answer {
+        let persists = steps.iter().any(|(verb, _)| verb == "always");
+        if !script.is_empty() || is_answer && !persists {
             steps = script;
         } else if is_output(item) {
             let call = steps.iter().position(|(verb, _)| CALLS.contains(&&**verb));

@@ -120,6 +120,14 @@ impl Listener {
             && track.turn.halt.is_none()
         {
             track.turn.halt = Some(why);
+            // A job in that turn is to say why it ended.
+            let thread = track.turn.thread.clone().filter(|_| why == Halt::Deadline);
+            let turns = self.tracks.values_mut().map(|track| &mut track.turn);
+            for job in
+                turns.filter(|it| thread.is_some() && it.thread == thread && it.end.is_none())
+            {
+                job.halt.get_or_insert(why);
+            }
             self.announce("session.cancellation_requested", json!({"reason": why}));
         }
     }

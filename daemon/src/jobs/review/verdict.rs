@@ -109,6 +109,9 @@ pub async fn conclude(
             continue;
         }
         let (answer, judgement) = read(&part.text);
+        if judgement.is_none() {
+            whole.meta.warn("The model did not give its verdict in the form asked for.".to_owned());
+        }
         let label = if parts.len() > 1 { format!("Part {}: ", index + 1) } else { String::new() };
         summaries.push(label + &answer.summary);
         merged.add_lists(answer);
@@ -152,13 +155,20 @@ pub fn has_verdict(text: &str) -> bool {
 /// another may be a draft or a quotation from the diff.
 fn read(text: &str) -> (Answer, Option<Judgement>) {
     let structured = json::objects_in(text).filter_map(|(place, mut members)| {
-        let judgement = json!({"verdict": members.remove("verdict"), "confidence": members.remove("confidence")});
+        let mut word = |name| Some(members.remove(name)?.as_str()?.to_lowercase());
+        let judgement = json!({"verdict": word("verdict"), "confidence": word("confidence")});
         let judgement = Judgement::deserialize(judgement).ok()?;
         Some((Answer::found(text, place, members)?, judgement))
     });
-    match structured.max_by_key(|(_, judgement)| judgement.verdict) {
-        Some((answer, judgement)) => (answer, Some(judgement)),
-        None => (Answer::plain(text), None),
+    let structured: Vec<_> = structured.collect();
+    // One that is malformed or cut off may be the real one.
+    let begun = text.split("\"verdict\"").skip(1).filter(|rest| rest.trim_start().starts_with(':'));
+    let is_all_read = begun.count() <= structured.len();
+    match structured.into_iter().max_by_key(|(_, judgement)| judgement.verdict) {
+        Some((answer, judgement)) if is_all_read || judgement.verdict == Verdict::Fail => {
+            (answer, Some(judgement))
+        }
+        _ => (Answer::plain(text), None),
     }
 }
 

@@ -256,6 +256,7 @@ impl Run {
                 break turn;
             }
         };
+        turn.fall_back();
         let (core, job) = (self.core(), &self.job);
         if let Some(environment) =
             self.environment.as_ref().filter(|_| job.runs_in_exec(Some(&turn)))
@@ -344,7 +345,15 @@ impl Run {
             (None, Some(thread)) => {
                 // A command that a finished turn leaves running may be wanted by the next one.
                 self.writer = None;
-                thread.without_commands(ended.may_have_left_processes()).await
+                let stop_helpers = async {
+                    self.live.cancel.cancelled().await;
+                    thread.process.halt(&self.job.id, Halt::Cancel);
+                    pending().await
+                };
+                tokio::select! {
+                    method = thread.without_commands(ended.may_have_left_processes()) => method,
+                    never = stop_helpers => never,
+                }
             }
             // Its thread has been released, which ends with confirmed cleanup.
             (None, None) if self.job.setup.is_some() && ended.termination.is_none() => {

@@ -47,7 +47,11 @@ impl Run {
             if let Some(hold) = &launched.hold {
                 return hold.process.follow(&job.id, ended.clone().retried(why)).await.ok();
             }
-            let environment = self.environment.as_ref().filter(|_| ended.is_exec)?;
+            ended.is_exec.then_some(())?;
+            let environment = &match self.environment.clone() {
+                Some(environment) => environment,
+                None => self.core().callers.await_return(&job.tether.connection).await?,
+            };
             let mut exec = isolated::Prepared::new(self.core(), job, environment).await.ok()?;
             exec.continues(ended.clone().retried(why))?;
             turn::cleaned(&mut launched.turn).await.confirms().then_some(())?;

@@ -24,7 +24,8 @@ impl Operation for Cancel {
 
     async fn run(self, call: &Call) -> Result<JobStatus> {
         let job = self.which.load(call)?;
-        if job.state.ended().is_none() {
+        // After its end, a sub-agent of it may still run.
+        if job.cleanup.is_none() {
             call.daemon.jobs.cancel(&job.id);
             call.allow(30, reached(call, &job.id, Stage::Ended)).await;
             let cleaned = reached(call, &job.id, Stage::Closed);
