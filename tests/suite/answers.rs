@@ -45,6 +45,8 @@ fn nothing_that_trails_the_answer_replaces_it() {
     {
         let script = events(json!([{"final_answer": "the answer"}, trailer]));
         assert_eq!(editor.call("codex", json!({"prompt": script}))["content"], "the answer");
+        let session = editor.exec_result(&editor.exec(&script, json!({})));
+        assert_eq!(session["final_message"], "the answer");
     }
     let script = events(json!([{"plain": PASS}, {"plain": "Anything else?"}]));
     assert_eq!(review(&world, &script, "inherit")["verdict"], "pass");

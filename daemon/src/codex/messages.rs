@@ -43,7 +43,6 @@ impl Turn {
         if item["delivery"] == "async" {
             return self.set_aside(text, members(&item["questions"]).next().is_some());
         }
-        let is_json = |text: &str| json::objects_in(text).any(|(_, it)| it.contains_key("summary"));
         let mut before = self.answer_parts.clone();
         let earlier = self.answer.clone().filter(|_| self.standing != Standing::Outdated);
         if let Some(earlier) = earlier.filter(|_| before.is_empty()) {
@@ -95,6 +94,14 @@ impl Turn {
         }
     }
 
+    /// For when the history shows that this was no aside, and that what replaced it only trailed it.
+    pub(super) fn reinstate(&mut self, answer: String) {
+        if self.answer.as_ref().is_some_and(|last| !last.contains(&answer) && !is_json(last)) {
+            self.asides.pop_if(|aside| redact::text(&answer).starts_with(&aside.text));
+            self.answer = Some(answer.into());
+        }
+    }
+
     pub(super) fn was_spoken_to(&mut self) {
         self.standing = Standing::Outdated;
     }
@@ -105,6 +112,11 @@ impl Turn {
         self.asides.push(Aside { sent_at: Timestamp::now(), text, is_question });
         self.asides.drain(..self.asides.len().saturating_sub(ASIDES));
     }
+}
+
+/// Whether it holds an answer in the form that jobs ask for.
+fn is_json(text: &str) -> bool {
+    json::objects_in(text).any(|(_, object)| object.contains_key("summary"))
 }
 
 /// Of a turn in Codex's history.

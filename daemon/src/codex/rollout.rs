@@ -25,6 +25,8 @@ struct Rollout {
     /// The model has declared no answer, and a tool's output came after all that it said.
     lacks_answer: bool,
     has_declared: bool,
+    /// Its first final answer after its last call of a tool.
+    declared: Option<String>,
 }
 
 /// For a `codex exec` that has exited: adds its sub-agents' tokens, and fails it if its commands
@@ -38,7 +40,9 @@ pub fn complete(turn: &mut Turn) {
         let file = files.iter().find(|file| file.to_string_lossy().ends_with(&end));
         file.and_then(|file| Rollout::read(file)).unwrap_or_default()
     };
-    let Rollout { tokens, mut helpers, sandbox_fault, lacks_answer, .. } = read(&thread.0);
+    let Rollout { tokens, mut helpers, sandbox_fault, lacks_answer, declared, .. } =
+        read(&thread.0);
+    declared.into_iter().for_each(|answer| turn.reinstate(answer));
     if lacks_answer && turn.end == Some(End::Completed) {
         turn.retract();
         turn.end = Some(turn.completed());
@@ -73,18 +77,25 @@ impl Rollout {
     fn take_in(&mut self, entry: &Value) {
         match entry["type"].as_str().unwrap_or_default() {
             "task_started" => {
-                (self.sandbox_fault, self.lacks_answer, self.has_declared) = (None, false, false)
+                let (tokens, helpers) = (self.tokens, std::mem::take(&mut self.helpers));
+                *self = Self { tokens, helpers, ..Self::default() };
             }
-            "message" if entry["role"] == "assistant" && entry["phase"] != "commentary" => {
+            // Such as a hook's, which has the model go on.
+            "message" if entry["role"] != "assistant" => self.declared = None,
+            "message" if entry["phase"] != "commentary" => {
                 self.lacks_answer = false;
                 self.has_declared |= entry["phase"].is_string();
+                let text = entry["content"][0]["text"].as_str().filter(|it| !it.trim().is_empty());
+                if entry["phase"] == "final_answer" && self.declared.is_none() {
+                    self.declared = text.map(str::to_owned);
+                }
             }
             "token_count" if entry["info"].is_object() => {
                 let count = |name| entry["info"]["total_token_usage"][name].as_u64().unwrap_or(0);
                 self.tokens = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
             }
             "function_call_output" | "custom_tool_call_output" => {
-                self.lacks_answer = !self.has_declared;
+                (self.lacks_answer, self.declared) = (!self.has_declared, None);
                 let output = entry["output"].to_string();
                 let fault = SANDBOX_FAULTS.iter().find_map(|start| output.find(start));
                 let fault = fault.and_then(|at| output[at..].split(['\\', '"']).next());
