@@ -27,16 +27,45 @@ const ANYWHERE: [&str; 11] = [
     r#"\w_pass(?:=| *= *["'])(WORD)"#,
 ];
 const IN_SETTINGS: [&str; 2] = [
-    r"^[ +-][ \t-]*[\w.-]*(?:pass(?:word|wd|phrase)|[._-](?:pw|pwd|pass)|secret|(?:api|secret|access)[_-]?key)[ \t]*[:=][ \t]*([A-Za-z0-9][!-~]{3,})[ \t\r]*$",
+    r"^[ +-][ \t-]*[\w.-]*(?:pass(?:wor[dt]|wd|phrase)|[._-](?:pw|pwd|pass)|secret|(?:api|secret|access)[_-]?key)[ \t]*[:=][ \t]*([A-Za-z0-9][!-~]{3,})[ \t\r]*$",
     r"NAME: *[>|][+-]?NEXT(WORD)",
 ];
 
+/// The old and the new text are each read alone, since a changed value stands twice below its name.
 pub fn find(path: &str, hunks: &str) -> Vec<Range<usize>> {
+    let mut secrets = Vec::new();
+    for other_side in ['-', '+'] {
+        // For each line that is kept, where it begins in `side` and in `hunks`.
+        let (mut side, mut starts, mut at) = (String::new(), Vec::new(), 0);
+        for line in hunks.split_inclusive('\n') {
+            if !line.starts_with(other_side) {
+                starts.push((side.len(), at));
+                side.push_str(line);
+            }
+            at += line.len();
+        }
+        secrets.extend(find_in_side(path, &side).into_iter().map(|secret| {
+            let (here, there) =
+                starts[starts.partition_point(|(here, _)| *here <= secret.start) - 1];
+            secret.start - here + there..secret.end - here + there
+        }));
+    }
+    secrets
+}
+
+/// Each secret lies within one line.
+fn find_in_side(path: &str, hunks: &str) -> Vec<Range<usize>> {
     static RULES: LazyLock<[Vec<Regex>; 2]> =
         LazyLock::new(|| [ANYWHERE.map(compile).into(), IN_SETTINGS.map(compile).into()]);
+    // The name of a value on a hunk's first line is out of sight. It is only context, so it can go.
+    static NAMELESS: LazyLock<Regex> = LazyLock::new(|| {
+        compile(r#"^@@[^\n]*\n [ \t]*(?:"?(?:value|default)"? *[:=] *["']?|<value>)(WORD)"#)
+    });
     let extension = path.rsplit('.').next().unwrap_or_default().to_lowercase();
     let has_settings = SETTINGS.contains(&&*extension);
+    let has_data = has_settings || matches!(&*extension, "json" | "tf" | "xml");
     let rules = RULES[0].iter().chain(RULES[1].iter().filter(|_| has_settings));
+    let rules = rules.chain(has_data.then(|| &*NAMELESS));
     let values = rules.flat_map(|rule| rule.captures_iter(hunks)).filter_map(|found| found.get(1));
     let is_value = |value: &Match| {
         !matches!(&*value.as_str().to_lowercase(), "true" | "false" | "null" | "none" | "string")

@@ -131,6 +131,8 @@ fn files_lose_the_secrets_that_scanners_know_and_keep_their_code() {
         ),
         ("app.properties", "spring.datasource.password = §", "Summer"),
         ("d.yaml", "- name: DB_PASSWORD\n+  value: §", "Zq81mVx0"),
+        ("d.yaml", "\n - name: DB_PASSWORD\n-  value: 1§\n+  value: 2§", "Zq81mVx0"),
+        ("d.yaml", "\n@@ -3,3 +3,4 @@\n   value: §", "Zq81mVx0"),
         ("v.tf", "variable \"db_password\" {\n+  type = string\n+  default = \"§\"", "Zq81mVx0"),
         ("c.xml", "<name>fs.secret.key</name>\n+<value>§</value>", "Zq81mVx0"),
         ("b.xml", "<Password><![CDATA[§]]></Password>", "Zq81mVx0"),
