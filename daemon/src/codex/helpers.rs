@@ -21,13 +21,9 @@ impl Turn {
         named.for_each(|helper| self.add_helper(helper));
     }
 
-    /// Takes in a notification about a sub-agent's thread.
+    /// Takes in a notification about a sub-agent's thread. The listener notes the start of its turn.
     pub(super) fn helper_notified(&mut self, helper: &str, method: &str, params: &Value) {
         match method {
-            "turn/started" => {
-                let turn = params["turn"]["id"].as_str().unwrap_or_default();
-                self.helper_turns.insert(helper.to_owned(), turn.to_owned());
-            }
             "turn/completed" | "thread/closed" => _ = self.helper_turns.remove(helper),
             "item/started" | "item/completed" => self.add_helpers_of(&params["item"]),
             "thread/tokenUsage/updated" => {

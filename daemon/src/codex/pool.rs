@@ -61,21 +61,19 @@ impl Pool {
     ) -> Result<Hold> {
         let (name, directory) = private
             .map_or(("", self.supervisor.home.empty()), |(name, path)| (name, path.to_owned()));
-        let program =
-            Program { environment: program.environment.without_noise(), ..program.clone() };
-        let role = role(subject, &program, name);
-        let environment = program.environment.clone();
+        let quiet = Program { environment: program.environment.without_noise(), ..program.clone() };
+        let role = role(subject, &quiet, name);
         let hold = match self.find(&role) {
             Some(hold) => hold,
             None => {
                 let claimant = program.claimant(subject);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
-                tokio::spawn(self.clone().start(role, claimant, program, directory))
+                tokio::spawn(self.clone().start(role, claimant, quiet, directory))
                     .await
                     .context("starting Codex")??
             }
         };
-        hold.secret_variables.get_or_init(|| environment.secret_names());
+        hold.secret_variables.get_or_init(|| program.environment.without_noise().secret_names());
         let _ = hold.state.subscribe().wait_for(|state| state.tidy).await;
         Ok(hold)
     }

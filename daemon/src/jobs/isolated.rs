@@ -40,11 +40,8 @@ impl Prepared {
             skip_git_repo_check: true,
             ..Options::default()
         };
-        let seal = match options.ignore_user_config {
-            true => Seal::without_settings(&user, &core.home, !options.ignore_rules),
-            false => Seal::over(&user, &core.home),
-        };
-        let seal = seal?.writing(job.delegation.as_ref().map(Delegation::writable).as_ref())?;
+        let seal = Seal::for_exec(&user, &core.home, &options)?;
+        let seal = seal.writing(job.delegation.as_ref().map(Delegation::writable).as_ref())?;
         let mut turn = Turn::new(ProcessId::random(), claimant, job.workspace.path.clone());
         (turn.model, turn.sealed, turn.is_exec) = (job.options.model.clone(), true, true);
         turn.warnings = seal.apply((&runtime, &user), &mut program, &mut options).await?;

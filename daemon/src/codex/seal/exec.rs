@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::Home;
 use serde_json::{Value, json};
 
 use super::{PROFILE, Rules, Seal, Writable};
@@ -14,6 +15,14 @@ use crate::error::Result;
 use crate::json::{self, entries};
 
 impl Seal {
+    /// Over as much of the user's settings and rules as those options leave in force.
+    pub fn for_exec(user: &UserSettings, home: &Home, options: &Options) -> Result<Self> {
+        match options.ignore_user_config {
+            true => Self::without_settings(user, home, !options.ignore_rules),
+            false => Self::over(user, home),
+        }
+    }
+
     /// Takes the place of whatever the options said about the sandbox. Returns the warnings.
     pub async fn apply(
         mut self,

@@ -80,7 +80,7 @@ impl Seal {
     }
 
     /// For a Codex that skips the user's settings, and perhaps also their rules.
-    pub fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
+    fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
         let mut seal = Self::new(user, home, with_rules.then(Map::new))?;
         let mut servers = read_only_mcp_servers(&user.config);
         let stays = |name: &str| {

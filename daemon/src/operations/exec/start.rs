@@ -159,11 +159,8 @@ async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
     match call.caller.profile {
         Profile::ReadOnly => {
             let (runtime, user) = settings(call, &start.program, &start.cwd, options).await?;
-            let seal = match options.ignore_user_config {
-                true => Seal::without_settings(&user, &core.home, true),
-                false => Seal::over(&user, &core.home),
-            };
-            seal?.apply((&runtime, &user), &mut start.program, options).await?;
+            let seal = Seal::for_exec(&user, &core.home, options)?;
+            seal.apply((&runtime, &user), &mut start.program, options).await?;
         }
         // A caller that turns approvals on must not get them from Codex's automatic reviewer.
         Profile::Standard
