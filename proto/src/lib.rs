@@ -1,9 +1,11 @@
-//! What the three programs share: the protocols, the places of files, and the client.
+//! What the three programs share: the protocols, the replies, the places of files, and the client.
 
 pub mod client;
 pub mod conditions;
 mod home;
+pub mod ids;
 pub mod program;
+pub mod replies;
 pub mod service;
 pub mod socket;
 

@@ -1,0 +1,26 @@
+//! What operations reply. The daemon writes these types, and `codexctl` reads them.
+//!
+//! Stored records contain some of them, so a member that is added needs a default, and none may be
+//! renamed on the wire.
+
+mod error;
+
+pub use self::error::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The operations that have dots in their names put their replies under `result`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Wrapped<T> {
+    pub result: T,
+}
+
+/// The members that any reply can have beside its own.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Envelope {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<ErrorBody>,
+    /// Says that a damaged record was passed over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub store_warning: Option<String>,
+}
