@@ -3,9 +3,23 @@
 //! Stored records contain some of them, so a member that is added needs a default, and none may be
 //! renamed on the wire.
 
+mod access;
+mod approvals;
 mod error;
+mod events;
+mod processes;
+mod sessions;
+mod tools;
+mod usage;
 
+pub use self::access::*;
+pub use self::approvals::*;
 pub use self::error::*;
+pub use self::events::*;
+pub use self::processes::*;
+pub use self::sessions::*;
+pub use self::tools::*;
+pub use self::usage::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
