@@ -1,0 +1,141 @@
+//! A job's status, and the replies of the operations on jobs.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::approvals::PendingApproval;
+use super::error::NextCall;
+use super::events::Aside;
+use super::processes::CleanupMethod;
+use super::result::JobResult;
+use crate::ids::{Subject, ThreadId, WorkId};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum JobKind {
+    #[serde(rename = "codex_consult")]
+    Consult,
+    #[serde(rename = "codex_review_changes")]
+    Review,
+    #[serde(rename = "codex_delegate")]
+    Delegate,
+    #[serde(rename = "codex")]
+    Codex,
+    #[serde(rename = "codex-reply")]
+    CodexReply,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum JobStatus {
+    Queued,
+    Running,
+    Waiting,
+    Done,
+    Failed,
+    Cancelled,
+    Timeout,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobView {
+    pub job_id: WorkId,
+    pub kind: JobKind,
+    pub subject: Subject,
+    pub status: JobStatus,
+    /// The start of what was asked.
+    pub prompt: String,
+    pub cwd: PathBuf,
+    #[schemars(with = "String")]
+    pub created_at: Timestamp,
+    #[schemars(with = "Option<String>")]
+    pub started_at: Option<Timestamp>,
+    pub elapsed_ms: u64,
+    pub deadline_seconds: u64,
+    #[schemars(with = "Option<String>")]
+    pub expires_at: Option<Timestamp>,
+    pub poll_after_ms: Option<u64>,
+    pub result_available: bool,
+    /// Missing until the job has ended.
+    pub result_ok: Option<bool>,
+    pub activity: Option<String>,
+    /// For how long Codex has been silent.
+    pub event_age_ms: Option<u64>,
+    pub total_tokens: Option<u64>,
+    pub pending: Vec<PendingApproval>,
+    /// What the model has asked or said during its turn. `codex_job_reply` answers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Aside>,
+    pub cleanup_confirmed: bool,
+    pub cleanup_method: Option<CleanupMethod>,
+    pub session_id: Option<ThreadId>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follow_up: Option<FollowUp>,
+    /// All the jobs that the caller asked about, if there were several.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobInBrief>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Replayed>,
+}
+
+/// How to wait for a job.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct FollowUp {
+    #[serde(flatten)]
+    pub call: NextCall,
+    /// For callers that can wait in a background shell.
+    pub command: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobInBrief {
+    pub job_id: WorkId,
+    pub status: JobStatus,
+}
+
+/// Says that an idempotency key has led to a job that was there already.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Replayed {
+    pub idempotency_replayed: bool,
+}
+
+/// The `details` of the error `job_running`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StillRunning {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub messages: Vec<Aside>,
+    pub status: JobStatus,
+    pub pending: Vec<PendingApproval>,
+}
+
+/// The reply of a call that starts a job: its result if it has ended within the call's wait.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum JobReply {
+    Result(Box<JobResult>),
+    Status(Box<JobView>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobList {
+    pub jobs: Vec<JobView>,
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AppliedPatch {
+    pub job_id: WorkId,
+    /// False after a check.
+    pub applied: bool,
+    pub repository: PathBuf,
+    pub files: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PatchPage {
+    pub base64: String,
+    pub next_offset: Option<usize>,
+}

@@ -1,0 +1,160 @@
+//! Cutting a large result into pages, and joining them again: texts by concatenation, and lists by
+//! appending.
+
+use std::any::Any;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::result::JobResult;
+
+/// The cursor is not one that a page of this result has given.
+#[derive(Debug)]
+pub struct InvalidCursor;
+
+/// A text or a list of a result that can be spread over several pages.
+trait Paged: Any {
+    /// The length and the bytes of JSON of each character or item from `start` on.
+    fn units(&self, start: usize) -> Option<Box<dyn Iterator<Item = (usize, usize)> + '_>>;
+    fn keep(&mut self, range: Range<usize>);
+    fn append(&mut self, more: &mut dyn Any);
+}
+
+impl Paged for String {
+    fn units(&self, start: usize) -> Option<Box<dyn Iterator<Item = (usize, usize)> + '_>> {
+        let characters = self.get(start..)?.chars();
+        Some(Box::new(characters.map(|it| (it.len_utf8(), escaped_size(it)))))
+    }
+
+    fn keep(&mut self, range: Range<usize>) {
+        *self = self[range].to_owned();
+    }
+
+    fn append(&mut self, more: &mut dyn Any) {
+        self.extend(more.downcast_mut::<Self>().map(|more| more.as_str()));
+    }
+}
+
+impl<T: Serialize + 'static> Paged for Vec<T> {
+    fn units(&self, start: usize) -> Option<Box<dyn Iterator<Item = (usize, usize)> + '_>> {
+        Some(Box::new(self.get(start..)?.iter().map(|item| (1, json_size(item) + 1))))
+    }
+
+    fn keep(&mut self, range: Range<usize>) {
+        self.truncate(range.end);
+        self.drain(..range.start);
+    }
+
+    fn append(&mut self, more: &mut dyn Any) {
+        self.extend(more.downcast_mut::<Self>().into_iter().flat_map(std::mem::take));
+    }
+}
+
+impl JobResult {
+    /// Shortens the result to the page at `cursor`, and says in `meta` if more follow. A page has
+    /// at most `budget` bytes, but at least one character or item.
+    pub fn cut(&mut self, cursor: Option<&str>, budget: usize) -> Result<(), InvalidCursor> {
+        let (first, offset) = cursor.map_or(Some((0, 0)), parse_cursor).ok_or(InvalidCursor)?;
+        let mut room = budget.saturating_sub(self.size_without_paged_members());
+        let members = self.paged_members();
+        if cursor.is_some() && members.get(first).is_none_or(Option::is_none) {
+            return Err(InvalidCursor);
+        }
+        let mut is_empty = true;
+        let mut next_cursor = None;
+        for (index, member) in members.into_iter().enumerate() {
+            let Some(member) = member else { continue };
+            if index < first || next_cursor.is_some() {
+                member.keep(0..0);
+                continue;
+            }
+            let start = if index == first { offset } else { 0 };
+            let mut end = start;
+            for (length, bytes) in member.units(start).ok_or(InvalidCursor)? {
+                if bytes > room && !is_empty {
+                    next_cursor = Some(format!("{index}:{end}"));
+                    break;
+                }
+                room = room.saturating_sub(bytes);
+                is_empty = false;
+                end += length;
+            }
+            member.keep(start..end);
+        }
+        self.meta.reading.truncated = next_cursor.is_some();
+        self.meta.reading.next_cursor = next_cursor;
+        Ok(())
+    }
+
+    /// Adds the next page.
+    pub fn join(&mut self, mut page: Self) {
+        for (member, more) in self.paged_members().into_iter().zip(page.paged_members()) {
+            if let (Some(member), Some(more)) = (member, more) {
+                member.append(more);
+            }
+        }
+        self.meta.reading.truncated = page.meta.reading.truncated;
+        self.meta.reading.next_cursor = page.meta.reading.next_cursor;
+    }
+
+    fn size_without_paged_members(&self) -> usize {
+        let mut bare = self.clone();
+        for member in bare.paged_members().into_iter().flatten() {
+            member.keep(0..0);
+        }
+        json_size(&bare)
+    }
+
+    /// In the order of the pages. A cursor names a place in this list, so it only grows at its end.
+    fn paged_members(&mut self) -> Vec<Option<&mut dyn Paged>> {
+        fn some(member: &mut impl Paged) -> Option<&mut dyn Paged> {
+            Some(member)
+        }
+        let (mut members, raw_text) = match &mut self.answer {
+            Some(answer) => (
+                vec![
+                    some(&mut answer.summary),
+                    some(&mut answer.findings),
+                    some(&mut answer.questions),
+                    some(&mut answer.assumptions),
+                    some(&mut answer.next_steps),
+                ],
+                answer.raw_response.text.as_mut(),
+            ),
+            None => (vec![None, None, None, None, None], None),
+        };
+        let (diff, diffstat) = match &mut self.patch {
+            Some(patch) => (patch.diff.as_mut(), patch.diffstat.as_mut()),
+            None => (None, None),
+        };
+        members.extend([
+            self.review.as_mut().and_then(|review| some(&mut review.coverage.omitted)),
+            diff.and_then(some),
+            diffstat.and_then(some),
+            some(&mut self.meta.redacted_paths),
+            self.partial_output.as_mut().and_then(some),
+            raw_text.and_then(some),
+            some(&mut self.messages),
+        ]);
+        members
+    }
+}
+
+/// The member that a page begins with, and the offset in that.
+fn parse_cursor(cursor: &str) -> Option<(usize, usize)> {
+    let (member, offset) = cursor.split_once(':')?;
+    Some((member.parse().ok()?, offset.parse().ok()?))
+}
+
+fn json_size(value: &impl Serialize) -> usize {
+    serde_json::to_vec(value).map_or(0, |json| json.len())
+}
+
+/// At most this many bytes stand for the character in JSON.
+fn escaped_size(character: char) -> usize {
+    match character {
+        '"' | '\\' | '\n' | '\r' | '\t' => 2,
+        ..' ' => 6,
+        other => other.len_utf8(),
+    }
+}

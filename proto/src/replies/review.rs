@@ -1,0 +1,134 @@
+//! What a review has covered, and its verdict.
+
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::ids::Oid;
+
+/// What a review's result has beside the members of every answer.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewReport {
+    pub verdict: Verdict,
+    pub confidence: Confidence,
+    pub review_status: ReviewStatus,
+    pub coverage: Coverage,
+}
+
+/// From best to worst.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Pass,
+    Unknown,
+    Concerns,
+    Fail,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Confidence {
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReviewStatus {
+    Completed,
+    NotRun,
+    Unstructured,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    pub status: CoverageStatus,
+    pub files_reviewed: usize,
+    pub omitted: Vec<Omitted>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum CoverageStatus {
+    Complete,
+    Partial,
+}
+
+/// A file that something leaves out, which is never done silently.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+pub struct Omitted {
+    pub path: String,
+    pub reason: OmitReason,
+}
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum OmitReason {
+    Submodule,
+    NestedRepository,
+    Unreadable,
+    OutsideSparseCheckout,
+    Untracked,
+    /// Or too large for git to compare as text.
+    Binary,
+    SecretFile,
+    /// A git filter encrypts or replaces it.
+    Filtered,
+    /// Whole lines of it were masked as a secret.
+    MaskedLines,
+    TooManyParts,
+    PartFailed,
+    /// A follow-up continues the thread of the first part alone.
+    OtherPart,
+}
+
+impl OmitReason {
+    pub fn of(self, path: impl AsRef<Path>) -> Omitted {
+        Omitted { path: path.as_ref().to_string_lossy().into_owned(), reason: self }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewedRange {
+    /// Missing where the changes start from an empty tree.
+    pub base: Option<Oid>,
+    /// Missing for the working tree.
+    pub head: Option<Oid>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct DiffSummary {
+    pub files_changed: usize,
+    pub lines_added: usize,
+    pub lines_removed: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ReviewPreview {
+    pub tool: String,
+    pub cwd: PathBuf,
+    pub sandbox: String,
+    pub would_call_model: bool,
+    pub prompt_bytes: usize,
+    pub revisions: ReviewedRange,
+    pub context_summary: DiffSummary,
+    pub coverage: Coverage,
+    pub redacted_paths: Vec<String>,
+    pub parts: Vec<PartPreview>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PartPreview {
+    pub files: Vec<String>,
+    pub prompt_bytes: usize,
+    /// Only with `detail: "full"`.
+    pub prompt: Option<String>,
+}
