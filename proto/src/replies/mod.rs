@@ -5,6 +5,7 @@
 
 mod access;
 mod approvals;
+mod daemon;
 mod error;
 mod events;
 mod jobs;
@@ -12,12 +13,15 @@ mod pages;
 mod processes;
 mod result;
 mod review;
+mod runs;
 mod sessions;
 mod tools;
 mod usage;
+mod worktrees;
 
 pub use self::access::*;
 pub use self::approvals::*;
+pub use self::daemon::*;
 pub use self::error::*;
 pub use self::events::*;
 pub use self::jobs::*;
@@ -25,9 +29,11 @@ pub use self::pages::*;
 pub use self::processes::*;
 pub use self::result::*;
 pub use self::review::*;
+pub use self::runs::*;
 pub use self::sessions::*;
 pub use self::tools::*;
 pub use self::usage::*;
+pub use self::worktrees::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
