@@ -44,7 +44,7 @@ impl Daemon {
             match call.next().await? {
                 Output::Reply(reply) => return read(&reply),
                 Output::Progress(activity) => tell(&activity),
-                Output::Question(_) | Output::Update(_) => {}
+                Output::Question(_) | Output::Update(_) | Output::Outage(_) => {}
             }
         }
     }

@@ -110,7 +110,7 @@ impl Server {
                     let progress = ProgressNotificationParam::new(token.clone(), count);
                     let _ = context.peer.notify_progress(progress.with_message(activity)).await;
                 }
-                (Output::Progress(_), None) | (Output::Update(_), _) => {}
+                (Output::Progress(_), None) | (Output::Update(_) | Output::Outage(_), _) => {}
             }
         }
     }

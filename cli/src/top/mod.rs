@@ -67,7 +67,7 @@ async fn update(watch: &mut codexd_proto::client::Call) -> Result<Value> {
                 return Ok(serde_json::from_slice(&json).map_err(io::Error::from)?);
             }
             Output::Reply(reply) => return crate::daemon::read(&reply),
-            Output::Progress(_) | Output::Question(_) => {}
+            Output::Progress(_) | Output::Question(_) | Output::Outage(_) => {}
         }
     }
 }

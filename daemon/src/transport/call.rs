@@ -171,7 +171,10 @@ async fn report<T>(call: &Call, outputs: &Outputs) -> T {
         let activity = progress.borrow_and_update().clone();
         if !activity.is_empty() {
             // A client that reads slowly misses some.
-            let _ = outputs.try_send(said(output::Output::Progress(activity)));
+            let _ = outputs.try_send(said(output::Output::Progress(activity.clone())));
+        }
+        if activity.starts_with(crate::codex::turn::RETRYING) {
+            let _ = outputs.try_send(said(output::Output::Outage(activity)));
         }
         let _ = timeout(PROGRESS_REPEAT, progress.changed()).await;
     }
