@@ -18,7 +18,6 @@ use crate::codex::pool::Pool;
 use crate::codex::supervisor::{ENDED_RUNTIMES, Supervisor};
 use crate::error::{Error, Result};
 use crate::git::Shadows;
-use crate::ids::{RequestId, WorkId};
 use crate::jobs::Jobs;
 use crate::jobs::delegate::apply::Applies;
 use crate::jobs::delegate::lineage::LINEAGES;
@@ -39,6 +38,7 @@ use crate::worktrees::lease::Lease;
 use crate::worktrees::steps;
 use crate::worktrees::turnstile::{Leases, Turnstile};
 use crate::{exec, fault, time};
+use codexd_proto::ids::{RequestId, WorkId};
 
 /// A request to hand over, and the way to say why it failed.
 pub type Restart = (Successor, oneshot::Sender<Error>);

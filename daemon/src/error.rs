@@ -5,8 +5,8 @@ use std::io;
 use std::ops::Deref;
 use std::time::Duration;
 
+use codexd_proto::replies::{Code, ErrorBody, NextCall};
 use rustix::io::Errno;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -17,185 +17,61 @@ pub const OUT_OF_FILES: &str = "codexd has reached its limit of open files. Clos
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Code {
-    InvalidArguments,
-    InvalidWorkspaceRoot,
-    InputTooLarge,
-    PermissionDenied,
-    NestedCall,
-    ProviderDisabled,
-    QueueFull,
-    DiskFull,
-    CleanupPending,
-    DaemonStopped,
-    StoreUnavailable,
-    StoreDamaged,
-    InternalError,
-
-    CodexNotFound,
-    CodexAuthRequired,
-    CodexRateLimited,
-    CodexFailed,
-    CodexPolicyRefused,
-    CodexSandboxBroken,
-    UserConfigRejected,
-    CliContractChanged,
-    ThreadBusy,
-    ThreadNotFound,
-    SubjectExists,
-    SubjectNotFound,
-
-    InvalidBase,
-    InvalidCommit,
-    InvalidPaths,
-    NotAGitRepo,
-    GitUnavailable,
-    WorktreeError,
-    PatchConflict,
-
-    IdempotencyConflict,
-    IdempotencyResultUnavailable,
-    JobNotFound,
-    JobRunning,
-    JobFailed,
-    JobCancelled,
-    JobTimeout,
-    JobNotSteerable,
-    JobHasNoPatch,
-    JobResultIncompatible,
-
-    RevisionConflict,
-    InvalidTransition,
-    LeaseConflict,
-    LeaseStale,
-    LeaseNotFound,
-    PlanExpired,
-    BranchExists,
-    HostServicesUnavailable,
-    WorktreeNotFound,
-    WorktreeDirty,
-    WorktreeBusy,
-    RunNotFound,
-    BudgetExhausted,
-    VerificationRequired,
-    VerificationRunning,
-    ImportConflict,
-
-    #[serde(rename = "codex.exec.session_unknown")]
-    ExecSessionUnknown,
-    #[serde(rename = "codex.exec.not_finished")]
-    ExecNotFinished,
-    #[serde(rename = "codex.exec.already_finished")]
-    ExecAlreadyFinished,
-    #[serde(rename = "codex.exec.cleanup_unconfirmed")]
-    ExecCleanupUnconfirmed,
-    #[serde(rename = "codex.exec.session_limit")]
-    ExecSessionLimit,
-    #[serde(rename = "codex.exec.stopped")]
-    ExecStopped,
-    #[serde(rename = "codex.exec.launch_failed")]
-    ExecLaunchFailed,
-    #[serde(rename = "codex.exec.non_zero_exit")]
-    ExecNonZeroExit,
-    #[serde(rename = "codex.exec.resume_target_not_found")]
-    ExecResumeTargetNotFound,
-    #[serde(rename = "codex.exec.output_capture_limit")]
-    ExecOutputCaptureLimit,
-
-    #[serde(rename = "codex.app.history_page_too_large")]
-    HistoryPageTooLarge,
-    #[serde(rename = "codex.app.response_too_large")]
-    ResponseTooLarge,
-    #[serde(rename = "codex.app.handoff_still_loaded")]
-    HandoffStillLoaded,
-    #[serde(rename = "codex.app.turn_active")]
-    TurnActive,
-    #[serde(rename = "codex.app.turn_unknown")]
-    TurnUnknown,
-    #[serde(rename = "codex.app.requests_pending")]
-    RequestsPending,
-    #[serde(rename = "codex.app.approval_unknown")]
-    ApprovalUnknown,
-    #[serde(rename = "codex.app.approval_not_pending")]
-    ApprovalNotPending,
-    #[serde(rename = "codex.app.runtime_unknown")]
-    RuntimeUnknown,
-    #[serde(rename = "codex.app.method_unavailable")]
-    MethodUnavailable,
-    #[serde(rename = "codex.app.outcome_unknown")]
-    OutcomeUnknown,
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Error {
+    body: Box<ErrorBody>,
+    /// Codex's own words, if the error is its refusal of a request.
+    #[serde(skip)]
+    rejection: Option<Box<str>>,
 }
 
-impl Code {
-    /// Whether the same call may succeed later with nothing changed.
-    fn is_temporary(self) -> bool {
-        use Code::*;
-        matches!(
-            self,
-            QueueFull
-                | CleanupPending
-                | DaemonStopped
-                | StoreUnavailable
-                | CodexRateLimited
-                | ThreadBusy
-                | JobRunning
-                | LeaseConflict
-                | WorktreeBusy
-                | VerificationRunning
-                | ExecNotFinished
-                | ExecCleanupUnconfirmed
-                | ExecSessionLimit
-        )
-    }
-
+/// Makes an error from its code.
+pub trait Raise {
     /// The message says what failed, on what, and what to do next.
-    pub fn error(self, message: impl Display) -> Error {
+    fn error(self, message: impl Display) -> Error;
+}
+
+impl Raise for Code {
+    fn error(self, message: impl Display) -> Error {
         let mut message = redact::text(&message.to_string()).into_owned();
-        // This can strike anywhere, and the system's own words don't say what to do.
+        // Any call can run out of descriptors, and the system's own words don't say what to do.
         if message.contains(&io::Error::from(Errno::MFILE).to_string())
             && !message.contains(OUT_OF_FILES)
         {
             message = format!("{}. {OUT_OF_FILES}", message.trim_end_matches('.'));
         }
-        Error(Box::new(Body {
+        let body = ErrorBody {
             code: self,
             message,
-            temporary: self.is_temporary(),
+            temporary: is_temporary(self),
             retry_after_ms: None,
             details: Map::new(),
             repair: None,
-        }))
+        };
+        Error { body: Box::new(body), rejection: None }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Error(Box<Body>);
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Body {
-    pub code: Code,
-    pub message: String,
-    pub temporary: bool,
-    retry_after_ms: Option<u64>,
-    #[serde(default, skip_serializing_if = "Map::is_empty")]
-    details: Map<String, Value>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    repair: Option<NextCall>,
-}
-
-/// A tool call, ready to be made.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct NextCall {
-    pub tool: String,
-    pub arguments: Value,
-}
-
-impl NextCall {
-    pub fn new(tool: &str, arguments: Value) -> Self {
-        Self { tool: tool.to_owned(), arguments }
-    }
+/// Whether the same call may succeed later with nothing changed.
+fn is_temporary(code: Code) -> bool {
+    use Code::*;
+    matches!(
+        code,
+        QueueFull
+            | CleanupPending
+            | DaemonStopped
+            | StoreUnavailable
+            | CodexRateLimited
+            | ThreadBusy
+            | JobRunning
+            | LeaseConflict
+            | WorktreeBusy
+            | VerificationRunning
+            | ExecNotFinished
+            | ExecCleanupUnconfirmed
+            | ExecSessionLimit
+    )
 }
 
 impl Error {
@@ -209,7 +85,15 @@ impl Error {
 
     /// Whether Codex refused a request, as opposed to never answering it.
     pub fn is_rejection(&self) -> bool {
-        self.details.contains_key("rpc_code")
+        self.rejection.is_some()
+    }
+
+    pub fn rejection(&self) -> Option<&str> {
+        self.rejection.as_deref()
+    }
+
+    pub fn rejected_with(self, words: &str) -> Self {
+        Self { rejection: Some(words.into()), ..self }
     }
 
     /// Adds a member to `details`, unless its value is null.
@@ -217,33 +101,33 @@ impl Error {
         let mut value = json!(value);
         redact::json(&mut value);
         if !value.is_null() {
-            self.0.details.insert(name.to_owned(), value);
+            self.body.details.insert(name.to_owned(), value);
         }
         self
     }
 
     pub fn repair(mut self, tool: &str, arguments: Value) -> Self {
-        self.0.repair = Some(NextCall::new(tool, arguments));
+        self.body.repair = Some(NextCall::new(tool, arguments));
         self
     }
 
-    /// Where the code alone does not say.
+    /// For an error whose code alone does not say whether a later call may succeed.
     pub fn temporary(mut self, is_temporary: bool) -> Self {
-        self.0.temporary = is_temporary;
+        self.body.temporary = is_temporary;
         self
     }
 
     pub fn retry_after(mut self, wait: Option<Duration>) -> Self {
-        self.0.retry_after_ms = wait.map(|wait| wait.as_millis() as u64);
+        self.body.retry_after_ms = wait.map(|wait| wait.as_millis() as u64);
         self
     }
 }
 
 impl Deref for Error {
-    type Target = Body;
+    type Target = ErrorBody;
 
-    fn deref(&self) -> &Body {
-        &self.0
+    fn deref(&self) -> &ErrorBody {
+        &self.body
     }
 }
 
@@ -261,5 +145,11 @@ pub trait Context<T> {
 impl<T, E: Display> Context<T> for Result<T, E> {
     fn context(self, doing: impl Display) -> Result<T> {
         self.map_err(|cause| Error::internal(format_args!("{doing}: {cause}")))
+    }
+}
+
+impl From<Error> for ErrorBody {
+    fn from(error: Error) -> Self {
+        *error.body
     }
 }

@@ -12,7 +12,6 @@ mod error;
 mod exec;
 mod fault;
 mod git;
-mod ids;
 mod jobs;
 mod json;
 mod lifecycle;
@@ -34,10 +33,9 @@ mod worktrees;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use codexd_proto::Home;
+use codexd_proto::{Home, ids};
 use tokio::runtime::Builder;
 
-use self::daemon::Daemon;
 use self::error::{Context, Result};
 use self::lifecycle::{Origin, handover, launcher};
 use self::settings::Settings;

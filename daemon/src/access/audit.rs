@@ -6,44 +6,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use codexd_proto::replies::{AuditRow, Code};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::Profile;
-use crate::error::{Code, Result};
-use crate::ids::Subject;
+use crate::error::Result;
 use crate::store::{Keys, Read, Store, Table};
 use crate::time;
 
-pub const ROWS: Table<Row> = Table::new("audit");
+pub const ROWS: Table<AuditRow> = Table::new("audit");
 const GATHER: Duration = Duration::from_millis(200);
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Row {
-    pub number: u64,
-    pub at: Timestamp,
-    /// Nothing, for a caller whose token is not valid.
-    pub subject: Option<Subject>,
-    pub profile: Profile,
-    pub scope: String,
-    pub pid: Option<i32>,
-    pub operation: String,
-    pub decision: Decision,
-    pub error: Option<Code>,
-    /// Nothing while the call is under way, or if a crash ended it.
-    pub duration_ms: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Decision {
-    Allowed,
-    Denied,
-    /// The arguments were not valid, so there was nothing to decide.
-    Invalid,
-}
 
 pub struct Audit {
     store: Store,
@@ -55,7 +27,7 @@ pub struct Audit {
 
 struct State {
     last: u64,
-    unsaved: BTreeMap<u64, Row>,
+    unsaved: BTreeMap<u64, AuditRow>,
 }
 
 impl Audit {
@@ -84,7 +56,7 @@ impl Audit {
     }
 
     /// Adds a row whose number is 0, and otherwise replaces the row of that number.
-    pub fn write(&self, row: &mut Row) {
+    pub fn write(&self, row: &mut AuditRow) {
         let mut state = self.state.lock();
         if row.number == 0 {
             state.last += 1;
@@ -97,13 +69,17 @@ impl Audit {
         self.written.notify_one();
     }
 
-    pub fn finish(&self, mut row: Row, error: Option<Code>) {
+    pub fn finish(&self, mut row: AuditRow, error: Option<Code>) {
         (row.error, row.duration_ms) = (error, Some(time::millis_between(row.at, time::now())));
         self.write(&mut row);
     }
 
     /// Newest first, those that are not stored yet included.
-    pub async fn newest(&self, limit: usize, wanted: impl Fn(&Row) -> bool) -> Result<Vec<Row>> {
+    pub async fn newest(
+        &self,
+        limit: usize,
+        wanted: impl Fn(&AuditRow) -> bool,
+    ) -> Result<Vec<AuditRow>> {
         self.flush().await;
         self.store.first(ROWS, Keys::starting_with("").backwards(), limit, wanted)
     }

@@ -4,24 +4,13 @@ pub mod audit;
 pub mod roots;
 pub mod subjects;
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Code, Profile};
 
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "kebab-case")]
-pub enum Profile {
-    ReadOnly,
-    Standard,
-    Full,
-}
+use crate::error::{Raise, Result};
 
 /// Settings that change how the model thinks, and nothing about what Codex may touch or run.
 const HARMLESS: [&str; 18] = [
@@ -111,11 +100,5 @@ impl Need {
             .error(message)
             .detail("required_profile", profile)
             .detail("profile", held))
-    }
-}
-
-impl Display for Profile {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -5,8 +5,10 @@ use std::fmt::Display;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
+use codexd_proto::replies::Code;
+
 use crate::codex::Environment;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
 
 /// Files in these run programs or change settings, so Codex's own sandbox keeps them read-only.

@@ -2,12 +2,12 @@
 
 use std::path::PathBuf;
 
+use codexd_proto::ids::{self, Subject};
+use codexd_proto::replies::{Code, Profile};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Profile;
-use crate::error::{Code, Result};
-use crate::ids::{self, Subject};
+use crate::error::{Raise, Result};
 use crate::store::{Read, Table, Txn};
 
 pub const SUBJECTS: Table<Grant> = Table::new("subjects");

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use codexd_proto::ids::{ApprovalId, ProcessId, RequestId, Subject, ThreadId};
+use codexd_proto::replies::{ApprovalKind, ApprovalState, ApprovalView, NextCall, PendingApproval};
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::ids::{ApprovalId, ProcessId, RequestId, Subject, ThreadId};
 use crate::json::{entries, members};
 use crate::store::expiry::{self, Due};
 use crate::store::{Table, Txn};
@@ -19,9 +19,9 @@ const KEEP: Duration = Duration::from_hours(7 * 24);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Approval {
     pub id: ApprovalId,
-    pub kind: Kind,
+    pub kind: ApprovalKind,
     pub method: String,
-    pub state: State,
+    pub state: ApprovalState,
     pub thread_id: ThreadId,
     pub turn_id: Option<String>,
     /// Codex's request, redacted.
@@ -35,106 +35,110 @@ pub struct Approval {
     pub answered_by: Option<RequestId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Command,
-    FileChange,
-    Permissions,
-    UserInput,
-    Elicitation,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Pending,
-    Approved,
-    Denied,
-    Cancelled,
-    TimedOut,
-    // Its turn or its Codex ended first.
-    Interrupted,
-}
-
 pub struct Answer {
     pub response: Value,
-    pub state: State,
+    pub state: ApprovalState,
     pub by: Option<RequestId>,
 }
 
-impl Kind {
-    /// Nothing, for a callback that is refused at once.
-    pub fn of(method: &str) -> Option<Self> {
-        Some(match method {
-            "item/commandExecution/requestApproval" => Self::Command,
-            "item/fileChange/requestApproval" => Self::FileChange,
-            "item/permissions/requestApproval" => Self::Permissions,
-            "item/tool/requestUserInput" => Self::UserInput,
-            "mcpServer/elicitation/request" => Self::Elicitation,
-            _ => return None,
-        })
-    }
+/// `None` for a request that nobody can answer, and that is refused at once.
+pub fn kind_of(method: &str) -> Option<ApprovalKind> {
+    Some(match method {
+        "item/commandExecution/requestApproval" => ApprovalKind::Command,
+        "item/fileChange/requestApproval" => ApprovalKind::FileChange,
+        "item/permissions/requestApproval" => ApprovalKind::Permissions,
+        "item/tool/requestUserInput" => ApprovalKind::UserInput,
+        "mcpServer/elicitation/request" => ApprovalKind::Elicitation,
+        _ => return None,
+    })
+}
 
-    pub fn is_question(self) -> bool {
-        matches!(self, Self::UserInput | Self::Elicitation)
-    }
-
+impl Approval {
     /// The name of the response's schema among Codex's.
-    pub fn response_schema(self) -> &'static str {
-        match self {
-            Self::Command => "CommandExecutionRequestApprovalResponse",
-            Self::FileChange => "FileChangeRequestApprovalResponse",
-            Self::Permissions => "PermissionsRequestApprovalResponse",
-            Self::UserInput => "ToolRequestUserInputResponse",
-            Self::Elicitation => "McpServerElicitationRequestResponse",
+    pub fn response_schema(&self) -> &'static str {
+        match self.kind {
+            ApprovalKind::Command => "CommandExecutionRequestApprovalResponse",
+            ApprovalKind::FileChange => "FileChangeRequestApprovalResponse",
+            ApprovalKind::Permissions => "PermissionsRequestApprovalResponse",
+            ApprovalKind::UserInput => "ToolRequestUserInputResponse",
+            ApprovalKind::Elicitation => "McpServerElicitationRequestResponse",
         }
     }
 
-    pub fn refusal(self) -> Value {
-        match self {
-            Self::Command | Self::FileChange => json!({"decision": "decline"}),
-            Self::Permissions => json!({"permissions": {}}),
-            Self::UserInput => json!({"answers": {}}),
-            Self::Elicitation => json!({"action": "decline"}),
+    pub fn refusal(&self) -> Value {
+        match self.kind {
+            ApprovalKind::Command | ApprovalKind::FileChange => json!({"decision": "decline"}),
+            ApprovalKind::Permissions => json!({"permissions": {}}),
+            ApprovalKind::UserInput => json!({"answers": {}}),
+            ApprovalKind::Elicitation => json!({"action": "decline"}),
         }
     }
 
     /// A plain yes to the request, with `content` where it asks for some.
-    pub fn consent(self, request: &Value, content: &Value) -> Value {
-        match self {
-            Self::Command | Self::FileChange => json!({"decision": "accept"}),
-            Self::Permissions => json!({"permissions": request["permissions"]}),
-            Self::UserInput => {
+    pub fn consent(&self, request: &Value, content: &Value) -> Value {
+        match self.kind {
+            ApprovalKind::Command | ApprovalKind::FileChange => json!({"decision": "accept"}),
+            ApprovalKind::Permissions => json!({"permissions": request["permissions"]}),
+            ApprovalKind::UserInput => {
                 let answers =
                     entries(content).map(|(id, answer)| (id, json!({"answers": [answer]})));
                 json!({"answers": answers.collect::<Value>()})
             }
-            Self::Elicitation => {
+            ApprovalKind::Elicitation => {
                 json!({"action": "accept", "content": entries(content).map(|(k, v)| (k, v.clone())).collect::<Value>()})
             }
         }
     }
 
     /// Whatever is not surely a no counts as a yes.
-    pub fn meaning(self, response: &Value) -> State {
-        let word = match self {
-            Self::Command | Self::FileChange => response["decision"].as_str(),
-            Self::Elicitation => response["action"].as_str(),
-            Self::Permissions => {
+    pub fn meaning(&self, response: &Value) -> ApprovalState {
+        let word = match self.kind {
+            ApprovalKind::Command | ApprovalKind::FileChange => response["decision"].as_str(),
+            ApprovalKind::Elicitation => response["action"].as_str(),
+            ApprovalKind::Permissions => {
                 entries(&response["permissions"]).all(|(_, p)| p.is_null()).then_some("decline")
             }
-            Self::UserInput => entries(&response["answers"]).next().is_none().then_some("decline"),
+            ApprovalKind::UserInput => {
+                entries(&response["answers"]).next().is_none().then_some("decline")
+            }
         };
         match word {
-            Some("decline") => State::Denied,
-            Some("cancel") => State::Cancelled,
-            _ => State::Approved,
+            Some("decline") => ApprovalState::Denied,
+            Some("cancel") => ApprovalState::Cancelled,
+            _ => ApprovalState::Approved,
         }
     }
-}
 
-impl Approval {
+    pub fn view(&self) -> ApprovalView {
+        ApprovalView {
+            id: self.id.clone(),
+            kind: self.kind,
+            method: self.method.clone(),
+            state: self.state,
+            thread_id: self.thread_id.clone(),
+            turn_id: self.turn_id.clone(),
+            details: self.details.clone(),
+            created_at: self.created_at,
+            expires_at: self.expires_at,
+        }
+    }
+
+    /// The request with the calls that accept and decline it.
+    pub fn with_replies(&self) -> PendingApproval {
+        let (tool, id_name) = if self.kind.is_question() {
+            ("codex_app_requests_respond", "request_id")
+        } else {
+            ("codex_app_approvals_respond", "approval_id")
+        };
+        let reply = |response| NextCall::new(tool, json!({id_name: self.id, "response": response}));
+        PendingApproval {
+            approval: self.view(),
+            reply: reply(self.consent(&self.details, &Value::Null)),
+            decline: reply(self.refusal()),
+            command: format!("codexctl approve {}", self.id),
+        }
+    }
+
     /// Whether a yes lets something happen, as opposed to only informing the model.
     ///
     /// Codex also puts approvals of its own as questions, such as leave to call or to install an MCP
@@ -142,7 +146,7 @@ impl Approval {
     /// model's. Whatever is not surely the model's counts as an approval.
     pub fn grants_something(&self) -> bool {
         let mut questions = members(&self.details["questions"]).peekable();
-        let is_the_models = self.kind == Kind::UserInput
+        let is_the_models = self.kind == ApprovalKind::UserInput
             && questions.peek().is_some()
             && questions.all(|question| question["isOther"] == true);
         !is_the_models

@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use codexd_proto::Home;
+use codexd_proto::replies::Code;
+use codexd_proto::{Home, ids};
 use serde_json::{Map, Value, json};
 use tokio::sync::Mutex;
 
 use super::Program;
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Raise, Result};
 use crate::json::{self, entries, members};
 use crate::process::helper::Helper;
-use crate::{disk, ids, text};
+use crate::{disk, text};
 
 /// The files that describe the four directions, by their names here.
 pub const DIRECTIONS: [(&str, &str); 4] = [

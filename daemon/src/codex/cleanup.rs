@@ -5,6 +5,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use codexd_proto::ids::{ProcessId, Subject, ThreadId};
+use codexd_proto::replies::{CleanupMethod, Code};
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::sync::{Notify, watch};
@@ -12,10 +14,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::turn::Turn;
-use crate::error::{Code, Result};
-use crate::ids::{ProcessId, Subject, ThreadId};
+use crate::error::{Raise, Result};
 use crate::process::Process;
-use crate::process::sweep::Method;
 use crate::text;
 use crate::time::{self, Backoff};
 
@@ -33,7 +33,7 @@ pub struct Case {
     #[serde(skip)]
     pub subject: Subject,
     /// What is being tried.
-    method: Method,
+    method: CleanupMethod,
     since: Timestamp,
     workspaces: Vec<PathBuf>,
     threads: Vec<ThreadId>,
@@ -47,7 +47,7 @@ impl Case {
     pub fn new<'a>(
         process: &ProcessId,
         subject: &Subject,
-        method: Method,
+        method: CleanupMethod,
         turns: impl IntoIterator<Item = &'a Turn>,
     ) -> Self {
         let (mut workspaces, mut threads) = (Vec::new(), Vec::new());
@@ -58,7 +58,7 @@ impl Case {
         workspaces.sort();
         workspaces.dedup();
         Self {
-            id: if method == Method::Attribution {
+            id: if method == CleanupMethod::Attribution {
                 format!("{process} {threads:?}")
             } else {
                 process.to_string()
@@ -88,7 +88,7 @@ impl Cleanup {
         mut case: Case,
         patience: Duration,
         mut look: impl FnMut() -> io::Result<Vec<Process>>,
-    ) -> Method {
+    ) -> CleanupMethod {
         let _listed = Listed(self, case.id.clone());
         // The kernel announces the end of a process to its parent alone, so this has to ask.
         let (overdue, mut backoff) = (Instant::now() + patience, Backoff::new(2, 2000));
@@ -108,7 +108,7 @@ impl Cleanup {
             tokio::select! {
                 () = backoff.pause() => {}
                 () = self.retry.notified() => backoff = Backoff::new(2, 2000),
-                () = case.written_off.cancelled() => return Method::Forgotten,
+                () = case.written_off.cancelled() => return CleanupMethod::Forgotten,
             }
         }
     }

@@ -3,11 +3,12 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::error::{Raise, Result};
 use crate::json::word;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,10 +1,11 @@
 //! Why a turn failed, by Codex's own typed account.
 
+use codexd_proto::replies::{Code, RateLimit};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::quota::Quota;
-use crate::error::{Code, Error};
+use super::quota;
+use crate::error::{Error, Raise};
 use crate::{redact, time};
 
 /// Faults of the service, or of the way to it.
@@ -44,7 +45,7 @@ impl Failure {
         matches!(self.kind(), "activeTurnNotSteerable" | "threadRollbackFailed")
     }
 
-    pub fn to_error(&self, quota: Option<&Quota>) -> Error {
+    pub fn to_error(&self, quota: Option<&RateLimit>) -> Error {
         let (kind, said) = (self.kind(), self.message.trim_end_matches('.'));
         let status = self.codex_error_info[kind]["httpStatusCode"].as_u64();
         let error = match (kind, status) {
@@ -58,7 +59,7 @@ impl Failure {
                     .temporary(false)
             }
             ("usageLimitExceeded" | "rateLimitExceeded", _) | (_, Some(429)) => {
-                let reset = quota.and_then(Quota::blocked_until);
+                let reset = quota.and_then(quota::blocked_until);
                 let when = reset.map_or("later".to_owned(), |reset| format!("after {reset}"));
                 Code::CodexRateLimited
                     .error(format_args!("Codex is rate limited: {said}. Call again {when}."))
@@ -103,11 +104,12 @@ pub fn login_required(cause: &str) -> Error {
 
 /// With a ChatGPT login Codex asks the network about the account, and tells of a failure in words.
 pub fn of_account(error: Error) -> Error {
-    let said = error.message.trim_start_matches("Codex refused: ").trim_end_matches('.');
+    let Some(said) = error.rejection().filter(|_| error.code == Code::CodexFailed) else {
+        return error;
+    };
+    let said = said.trim_end_matches('.');
     let is_refused = ["sign in again", "nauthorized", "401"].iter().any(|it| said.contains(it));
-    if !error.is_rejection() || error.code != Code::CodexFailed {
-        error
-    } else if is_refused {
+    if is_refused {
         login_required(&format!("Codex says: {said}"))
     } else if said.contains("discovery") {
         Code::CodexFailed

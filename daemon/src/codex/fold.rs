@@ -1,13 +1,14 @@
 //! How App Server notifications and `codex exec` events change a turn.
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Exit, Usage};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Failure;
 use super::rpc::Rejection;
-use super::termination::{Exit, Termination};
-use super::turn::{End, Halt, RETRYING, START, Turn, Usage, without_items};
-use crate::ids::ThreadId;
+use super::termination::Termination;
+use super::turn::{End, Halt, RETRYING, START, Turn, without_items};
 use crate::{redact, text, time};
 
 /// How many replies a loaded thread remembers, for calls that are sent again.
@@ -113,8 +114,12 @@ impl Turn {
             "turn.failed" => self.verdict = Some(End::Failed(Failure::read(&event["error"]))),
             "turn.completed" => {
                 let count = |name| event["usage"][name].as_u64().unwrap_or(0);
-                let counts = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
-                self.usage = Some(Usage::default().plus(counts));
+                let used = Usage::new(
+                    count("input_tokens"),
+                    count("cached_input_tokens"),
+                    count("output_tokens"),
+                );
+                self.usage = Some(used);
                 self.verdict = Some(self.completed());
             }
             _ => {}
@@ -197,9 +202,10 @@ impl Turn {
     /// Adds the tokens of one response.
     pub(super) fn charge(&mut self, tokens: &Value) {
         let count = |name| tokens[name].as_u64().unwrap_or(0);
-        let counts = ["inputTokens", "cachedInputTokens", "outputTokens"].map(count);
-        self.usage = Some(self.usage.unwrap_or_default().plus(counts));
-        self.tally.1 = self.tally.1.saturating_add(Usage::default().plus(counts).total_tokens);
+        let used =
+            Usage::new(count("inputTokens"), count("cachedInputTokens"), count("outputTokens"));
+        self.usage = Some(self.usage.unwrap_or_default().plus(used));
+        self.tally.1 = self.tally.1.saturating_add(used.total_tokens);
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use codexd_proto::ids::{ApprovalId, ProcessId, ThreadId, WorkId};
+use codexd_proto::replies::Code;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::approval::Answer;
 use super::supervisor::Record;
 use super::turn::{Halt, Turn};
-use crate::error::{Code, Result};
-use crate::ids::{ApprovalId, ProcessId, ThreadId, WorkId};
+use crate::error::{Raise, Result};
 
 /// Codex answers most requests in milliseconds, but may wait for the user's MCP servers.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);

@@ -5,8 +5,8 @@ use serde_json::Value;
 
 use super::fold;
 use super::turn::{End, Turn};
-use crate::ids::ThreadId;
 use crate::json::members;
+use codexd_proto::ids::ThreadId;
 
 impl Turn {
     pub fn add_helper(&mut self, thread: &Value) {

@@ -6,12 +6,13 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::runtime::Runtime;
-use crate::error::{Code, Error, Result};
-use crate::ids::ThreadId;
+use crate::error::{Error, Raise, Result};
 
 #[derive(Default)]
 pub struct Permissions {

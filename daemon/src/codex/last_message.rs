@@ -6,9 +6,8 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Component, Path};
 
+use codexd_proto::ids;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
-
-use crate::ids;
 
 /// Follows no link on the way to `path`, which had none when it was checked.
 pub fn write(path: &Path, message: &str, umask: u32) -> io::Result<()> {

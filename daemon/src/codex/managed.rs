@@ -5,9 +5,10 @@
 
 use std::fmt::Display;
 
+use codexd_proto::replies::Code;
 use serde_json::Value;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::json::{entries, members};
 
 pub const READ_ONLY: &str = ":read-only";

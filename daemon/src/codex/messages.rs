@@ -1,5 +1,6 @@
 //! Telling the model's answer from all else that it says in a turn.
 
+use codexd_proto::replies::Aside;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,14 +12,6 @@ use crate::redact;
 /// How many of the latest are kept.
 const ASIDES: usize = 8;
 const ASIDE_BYTES: usize = 2000;
-
-/// A question or a notice that the model has sent on its way, without waiting for a reply.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Aside {
-    pub sent_at: Timestamp,
-    pub text: String,
-    pub is_question: bool,
-}
 
 /// How firmly a turn's `answer` stands.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

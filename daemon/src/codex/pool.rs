@@ -6,6 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use codexd_proto::ids::{self, ProcessId, Subject, ThreadId};
+use codexd_proto::replies::CleanupMethod;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
@@ -18,9 +20,7 @@ use super::supervisor::{Role, Supervisor};
 use super::turn::{self, INTERRUPT_GRACE, Turn};
 use super::{Handle, Program, rpc, strays};
 use crate::error::{Context, Result};
-use crate::ids::{self, ProcessId, Subject, ThreadId};
 use crate::process::Process;
-use crate::process::sweep::Method;
 use crate::store::claims::Claimant;
 
 /// Without the delay an unsubscribed thread is unloaded at once, which frees it for other writers.
@@ -110,7 +110,7 @@ impl Pool {
     }
 
     /// Unloads a finished turn's thread, and returns when none of its commands is left.
-    pub async fn clean_up(&self, hold: Hold, mut turn: watch::Receiver<Turn>) -> Method {
+    pub async fn clean_up(&self, hold: Hold, mut turn: watch::Receiver<Turn>) -> CleanupMethod {
         let _ = timeout(INTERRUPT_GRACE, turn.wait_for(|turn| turn.helper_turns.is_empty())).await;
         let ended = turn.borrow().clone();
         let mut goes_on = false;
@@ -128,10 +128,14 @@ impl Pool {
                 return std::future::pending().await;
             }
             if !ended.may_have_left_processes() && record.exit.is_none() {
-                return Method::Attribution;
+                return CleanupMethod::Attribution;
             }
-            let case =
-                Case::new(&record.id, &record.claimant.subject, Method::Attribution, [&ended]);
+            let case = Case::new(
+                &record.id,
+                &record.claimant.subject,
+                CleanupMethod::Attribution,
+                [&ended],
+            );
             let began = tokio::time::Instant::now();
             let look = || {
                 let found = strays::find(&record.keeper, &ended)?;

@@ -9,12 +9,13 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
+use codexd_proto::ids::{self, Subject, ThreadId};
 use codexd_proto::keeper::Launch;
+use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 
 use super::Environment;
-use crate::error::{Code, Result};
-use crate::ids::{self, Subject, ThreadId};
+use crate::error::{Raise, Result};
 use crate::settings::{Settings, from_home};
 use crate::store::claims::Claimant;
 

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use codexd_proto::replies::Code;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::Environment;
 use super::runtime::Runtime;
 use super::user::UserSettings;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::text;
 
 /// The oldest that the tests run.

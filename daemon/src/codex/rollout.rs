@@ -5,10 +5,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use codexd_proto::replies::Usage;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::turn::{End, Turn, Usage};
+use super::turn::{End, Turn};
 use super::{Failure, readiness};
 
 /// How the output of a command begins that the sandbox could not start.
@@ -17,8 +18,7 @@ const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
 /// Of one thread, from its beginning.
 #[derive(Default)]
 struct Rollout {
-    /// Input, cached input and output.
-    tokens: [u64; 3],
+    tokens: Usage,
     helpers: Vec<String>,
     /// In its latest turn, like the next.
     sandbox_fault: Option<String>,
@@ -53,7 +53,7 @@ pub fn complete(turn: &mut Turn) {
     {
         turn.end = Some(End::Failed(Failure::of(&readiness::broken_sandbox(&fault).message)));
     }
-    let (mut usage, mut seen) = (Usage::default().plus(tokens), HashSet::from([thread.0]));
+    let (mut usage, mut seen) = (tokens, HashSet::from([thread.0]));
     while let Some(helper) = helpers.pop() {
         if seen.insert(helper.clone()) {
             let theirs = read(&helper);
@@ -92,7 +92,11 @@ impl Rollout {
             }
             "token_count" if entry["info"].is_object() => {
                 let count = |name| entry["info"]["total_token_usage"][name].as_u64().unwrap_or(0);
-                self.tokens = ["input_tokens", "cached_input_tokens", "output_tokens"].map(count);
+                self.tokens = Usage::new(
+                    count("input_tokens"),
+                    count("cached_input_tokens"),
+                    count("output_tokens"),
+                );
             }
             "function_call_output" | "custom_tool_call_output" => {
                 (self.lacks_answer, self.declared) = (!self.has_declared, None);

@@ -1,10 +1,11 @@
 //! The App Server's framing: JSON-RPC, one message a line, with no `jsonrpc` member.
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Value, json};
 
-use crate::error::{Code, Error, Result};
-use crate::ids::ThreadId;
+use crate::error::{Error, Raise, Result};
 use crate::redact;
 
 /// The id of the handshake's request.
@@ -45,7 +46,7 @@ impl Rejection {
 impl From<Rejection> for Error {
     fn from(Rejection { code, message, data }: Rejection) -> Self {
         let error = if data["input_error_code"] == "input_too_large" {
-            Code::InputTooLarge.error(message)
+            Code::InputTooLarge.error(&message)
         } else if code == -32601 || message.contains("expected one of `initialize`") {
             let message = message.split(", expected").next().unwrap_or_default();
             let advice = "This version of Codex may be too old or too new for codexd.";
@@ -60,7 +61,7 @@ impl From<Rejection> for Error {
         } else {
             Code::CodexFailed.error(format_args!("Codex refused: {message}"))
         };
-        error.detail("rpc_code", code)
+        error.detail("rpc_code", code).rejected_with(&message)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
@@ -11,8 +13,7 @@ use tokio::time::timeout;
 use super::ahead::Ahead;
 use super::user::Readings;
 use super::{Handle, failure};
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::error::Result;
 
 const UNLOAD_WAIT: Duration = Duration::from_secs(1);
 

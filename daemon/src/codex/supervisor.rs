@@ -7,22 +7,21 @@ use std::time::Duration;
 use std::{fs, io};
 
 use codexd_proto::Home;
+use codexd_proto::ids::{ProcessId, WorkId};
 use codexd_proto::keeper::{Empty, Launch, order};
+use codexd_proto::replies::{CleanupMethod, Code, Exit, RateLimit};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{RwLock, watch};
 
-use super::Handle;
 use super::attendant::Attendant;
 use super::cleanup::Cleanup;
-use super::quota::Quota;
-use super::termination::{Capture, Exit, Termination};
+use super::termination::{Capture, Termination};
 use super::turn::{TURNS, Turn};
-use crate::error::{Code, Context, Error, Result};
-use crate::ids::{ProcessId, WorkId};
+use super::{Handle, quota};
+use crate::error::{Context, Error, Raise, Result};
 use crate::process::link::{self, Link};
-use crate::process::sweep::Method;
 use crate::process::{Identity, Mark, sweep};
 use crate::settings::Settings;
 use crate::store::claims::Claimant;
@@ -49,7 +48,7 @@ pub struct Record {
     pub version: Option<String>,
     pub(super) capture: Capture,
     pub exit: Option<Exit>,
-    pub cleanup: Option<Method>,
+    pub cleanup: Option<CleanupMethod>,
     /// Its cleanup is pending, which a later daemon must know before it admits work.
     pub(super) overdue: bool,
 }
@@ -116,7 +115,7 @@ pub struct Supervisor {
     pub(super) processes: watch::Sender<BTreeMap<ProcessId, Handle>>,
     pub(super) turns: Mutex<HashMap<WorkId, watch::Receiver<Turn>>>,
     /// By Codex home.
-    quotas: Mutex<HashMap<PathBuf, Quota>>,
+    quotas: Mutex<HashMap<PathBuf, RateLimit>>,
     /// Held shared by each launch. It turns false when no more are wanted.
     open: RwLock<bool>,
 }
@@ -238,12 +237,12 @@ impl Supervisor {
         self.turns.lock().iter().map(|(work, turn)| (work.clone(), turn.borrow().clone())).collect()
     }
 
-    pub fn note_quota(&self, claimant: &Claimant, quota: Quota) {
-        self.quotas.lock().entry(claimant.codex_home.clone()).or_default().update(quota);
+    pub fn note_quota(&self, claimant: &Claimant, quota: RateLimit) {
+        quota::update(self.quotas.lock().entry(claimant.codex_home.clone()).or_default(), quota);
     }
 
-    pub fn quota(&self, claimant: &Claimant) -> Option<Quota> {
-        self.quotas.lock().get(&claimant.codex_home).cloned().map(Quota::judged)
+    pub fn quota(&self, claimant: &Claimant) -> Option<RateLimit> {
+        self.quotas.lock().get(&claimant.codex_home).cloned().map(quota::judged)
     }
 
     /// Waits for the launches under way, and refuses later ones.

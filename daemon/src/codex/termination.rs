@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use codexd_proto::keeper::exit;
+use codexd_proto::replies::Exit;
 use serde::{Deserialize, Serialize};
 
 use crate::{redact, text};
@@ -21,19 +21,6 @@ pub struct Capture {
     pub stderr: String,
     pub stderr_dropped_bytes: u64,
     pub stdout_dropped_bytes: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    NotStarted(String),
-    Mute,
-    Stuck,
-    Abandoned,
-    KeeperLost,
-    Reboot,
 }
 
 impl Capture {
@@ -63,19 +50,6 @@ impl Capture {
         let excess = self.stderr.ceil_char_boundary(excess);
         self.stderr.drain(..excess);
         self.stderr_dropped_bytes += excess as u64;
-    }
-}
-
-impl From<exit::Exit> for Exit {
-    fn from(exit: exit::Exit) -> Self {
-        match exit {
-            exit::Exit::Code(code) => Self::Code(code),
-            exit::Exit::Signal(signal) => Self::Signal(signal),
-            exit::Exit::NotStarted(cause) => Self::NotStarted(cause),
-            exit::Exit::Mute(_) => Self::Mute,
-            exit::Exit::Stuck(_) => Self::Stuck,
-            exit::Exit::Abandoned(_) => Self::Abandoned,
-        }
     }
 }
 

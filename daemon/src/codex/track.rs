@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{Code, LogEvent};
 use serde_json::Value;
 use tokio::sync::watch;
 
 use super::approval::Approval;
 use super::deltas::Deltas;
 use super::turn::{START, TURNS, Turn};
-use crate::error::{Code, Result};
-use crate::ids::WorkId;
+use crate::error::Result;
 use crate::store::Txn;
-use crate::store::events::{self, Event, Limits};
+use crate::store::events::{self, Limits};
 use crate::store::meters::Meter;
 use crate::{redact, text, time};
 
@@ -27,7 +28,7 @@ pub struct Track {
     /// The turn as it is in the store. Nobody learns of a change before it is there.
     pub stored: watch::Sender<Turn>,
     deltas: Deltas,
-    unsaved: Vec<Event>,
+    unsaved: Vec<LogEvent>,
     /// Approvals that are new, or have been settled.
     pub approvals: Vec<Approval>,
     /// The file changes that Codex is about to make, by their items.
@@ -40,7 +41,7 @@ pub struct Change {
     pub turn: Turn,
     /// The turn's tally at the commit before.
     tallied: (u64, u64),
-    events: Vec<Event>,
+    events: Vec<LogEvent>,
     approvals: Vec<Approval>,
 }
 
@@ -67,7 +68,7 @@ impl Track {
             let truncated = text::cut_strings(&mut payload, TEXT_BYTES + MARGIN_BYTES);
             let redacted = redact::json(&mut payload);
             let truncated = text::cut_strings(&mut payload, TEXT_BYTES) || truncated;
-            self.unsaved.push(Event { truncated, redacted, ..Event::new(kind, &payload) });
+            self.unsaved.push(LogEvent { truncated, redacted, ..events::new(kind, &payload) });
         }
     }
 
@@ -123,7 +124,8 @@ impl Track {
                 let piece;
                 (piece, rest) = rest.split_at(rest.floor_char_boundary(TEXT_BYTES));
                 notification["params"]["delta"] = piece.into();
-                self.unsaved.push(Event { redacted, ..Event::new(NOTIFICATION, &notification) });
+                self.unsaved
+                    .push(LogEvent { redacted, ..events::new(NOTIFICATION, &notification) });
             }
         }
     }

@@ -9,6 +9,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codexd_proto::ids::{ProcessId, ThreadId};
+use codexd_proto::replies::{Aside, CleanupMethod, Code, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -17,12 +19,9 @@ use tokio::sync::watch;
 use super::Failure;
 use super::approval::Approval;
 use super::deltas::Deltas;
-use super::messages::{Aside, Standing};
+use super::messages::Standing;
 use super::rpc::Rejection;
 use super::termination::Termination;
-use crate::error::Code;
-use crate::ids::{ProcessId, ThreadId};
-use crate::process::sweep::Method;
 use crate::store::Table;
 use crate::store::claims::Claimant;
 use crate::time;
@@ -131,7 +130,7 @@ pub struct Turn {
     pub halt: Option<Halt>,
     pub end: Option<End>,
     pub termination: Option<Termination>,
-    pub cleanup: Option<Method>,
+    pub cleanup: Option<CleanupMethod>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -167,14 +166,6 @@ pub enum End {
     Rejected(Rejection),
     /// The process ended first: see `termination`.
     Lost,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Usage {
-    pub input_tokens: u64,
-    pub cached_input_tokens: u64,
-    pub output_tokens: u64,
-    pub total_tokens: u64,
 }
 
 impl Turn {
@@ -336,9 +327,9 @@ pub async fn overdue(mut turn: watch::Receiver<Turn>, limit: Duration) {
 }
 
 /// Waits for the cleanup of the turn's process.
-pub async fn cleaned(turn: &mut watch::Receiver<Turn>) -> Method {
+pub async fn cleaned(turn: &mut watch::Receiver<Turn>) -> CleanupMethod {
     let cleaned = turn.wait_for(|turn| turn.cleanup.is_some()).await;
-    cleaned.ok().and_then(|turn| turn.cleanup).unwrap_or(Method::Forgotten)
+    cleaned.ok().and_then(|turn| turn.cleanup).unwrap_or(CleanupMethod::Forgotten)
 }
 
 /// To follow "because".
@@ -352,24 +343,5 @@ impl fmt::Display for Halt {
             Self::Shutdown => "codexd was stopped",
             Self::Unsealed => "your managed Codex policy does not allow its sandbox",
         })
-    }
-}
-
-impl Usage {
-    pub fn plus(self, [input, cached, output]: [u64; 3]) -> Self {
-        Self {
-            input_tokens: self.input_tokens.saturating_add(input),
-            cached_input_tokens: self.cached_input_tokens.saturating_add(cached),
-            output_tokens: self.output_tokens.saturating_add(output),
-            total_tokens: self.total_tokens.saturating_add(input).saturating_add(output),
-        }
-    }
-
-    pub fn since(self, earlier: Self) -> Self {
-        Self::default().plus([
-            self.input_tokens.saturating_sub(earlier.input_tokens),
-            self.cached_input_tokens.saturating_sub(earlier.cached_input_tokens),
-            self.output_tokens.saturating_sub(earlier.output_tokens),
-        ])
     }
 }

@@ -6,14 +6,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
 
+use codexd_proto::ids::{self, Subject};
+use codexd_proto::replies::Code;
 use serde_json::{Map, Value, json};
 
 use super::Program;
 use super::managed::ManagedPolicy;
 use super::pool::Pool;
 use super::runtime::{Hold, Runtime};
-use crate::error::{Code, Error, Result};
-use crate::ids::{self, Subject};
+use crate::error::{Error, Raise, Result};
 use crate::json::{entries, members};
 use crate::locks::Locks;
 

@@ -5,16 +5,17 @@ pub mod session;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use codexd_proto::ids::{ProcessId, ThreadId, WorkId};
+use codexd_proto::replies::SessionOperation;
 use tokio::sync::watch;
 
-use self::session::{Operation, SESSIONS, Session};
+use self::session::{SESSIONS, Session};
 use crate::access::roots;
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::supervisor::Role;
 use crate::codex::turn::Turn;
 use crate::codex::{Program, history};
 use crate::error::Result;
-use crate::ids::{ProcessId, ThreadId, WorkId};
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::store::claims::Claimant;
@@ -85,7 +86,8 @@ impl Start {
         };
         let arguments = self.options.arguments(&cwd, model.as_deref(), resume.as_ref());
         let launch = program.launch(&arguments, &cwd, self.input);
-        let operation = if resume.is_some() { Operation::Resume } else { Operation::Start };
+        let operation =
+            if resume.is_some() { SessionOperation::Resume } else { SessionOperation::Start };
         let process = ProcessId::random();
         let mut turn = Turn::new(process.clone(), claimant.clone(), cwd);
         (turn.thread, turn.model, turn.last_message_file) = (resume, model, self.last_message);

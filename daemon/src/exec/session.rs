@@ -1,14 +1,15 @@
 //! A session as it is stored, and as callers see it. All that changes is in its turn.
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{
+    CleanupMethod, Code, Exit, SessionOperation, SessionState, SessionView,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::codex::termination::Exit;
 use crate::codex::turn::{End, Halt, TURNS, Turn};
-use crate::error::{Code, Error, Result};
-use crate::ids::{ThreadId, WorkId};
-use crate::process::sweep::Method;
+use crate::error::{Error, Raise, Result};
 use crate::store::receipts::{self, RESEND_WINDOW, TOMBSTONES};
 use crate::store::{Read, Table, Txn, events};
 use crate::work::callers::{Tether, Viewer};
@@ -19,39 +20,8 @@ pub const SESSIONS: Table<Session> = Table::new("exec_sessions");
 pub struct Session {
     pub id: WorkId,
     pub tether: Tether,
-    pub operation: Operation,
+    pub operation: SessionOperation,
     pub created_at: Timestamp,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Operation {
-    Start,
-    Resume,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum State {
-    Running,
-    CancellationRequested,
-    Completed,
-    Failed,
-    Cancelled,
-}
-
-#[derive(Serialize)]
-pub struct View {
-    session_id: WorkId,
-    operation: Operation,
-    state: State,
-    cancellation_requested: bool,
-    cleanup_confirmed: bool,
-    cleanup_method: Option<Method>,
-    upstream_session_id: Option<ThreadId>,
-    model: Option<String>,
-    created_at: Timestamp,
-    updated_at: Timestamp,
 }
 
 impl Session {
@@ -104,18 +74,18 @@ impl Session {
     }
 
     /// As it was when the wish to cancel it was stored.
-    pub fn cancelling(&self, turn: &Turn) -> View {
-        let state = State::CancellationRequested;
-        View { state, cleanup_confirmed: false, cleanup_method: None, ..self.view(turn) }
+    pub fn cancelling(&self, turn: &Turn) -> SessionView {
+        let state = SessionState::CancellationRequested;
+        SessionView { state, cleanup_confirmed: false, cleanup_method: None, ..self.view(turn) }
     }
 
-    pub fn view(&self, turn: &Turn) -> View {
-        View {
+    pub fn view(&self, turn: &Turn) -> SessionView {
+        SessionView {
             session_id: self.id.clone(),
             operation: self.operation,
             state: state(turn),
             cancellation_requested: turn.halt.is_some(),
-            cleanup_confirmed: turn.cleanup.is_some_and(Method::confirms),
+            cleanup_confirmed: turn.cleanup.is_some_and(CleanupMethod::confirms),
             cleanup_method: turn.cleanup,
             upstream_session_id: turn.thread.clone(),
             model: turn.model.clone(),
@@ -129,14 +99,14 @@ pub fn was_started(store: &impl Read, id: &WorkId) -> Result<bool> {
     Ok(store.get(SESSIONS, id)?.is_some() || store.get(TOMBSTONES, id)?.is_some())
 }
 
-fn state(turn: &Turn) -> State {
+fn state(turn: &Turn) -> SessionState {
     match (&turn.end, turn.halt) {
-        (None, None) => State::Running,
-        (None, Some(_)) => State::CancellationRequested,
-        (Some(End::Completed), _) => State::Completed,
-        (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => State::Cancelled,
+        (None, None) => SessionState::Running,
+        (None, Some(_)) => SessionState::CancellationRequested,
+        (Some(End::Completed), _) => SessionState::Completed,
+        (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => SessionState::Cancelled,
         (Some(_), Some(Halt::Deadline | Halt::Budget | Halt::Shutdown | Halt::Unsealed) | None) => {
-            State::Failed
+            SessionState::Failed
         }
     }
 }

@@ -6,12 +6,14 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::{Code, OmitReason, Omitted, ReviewedRange};
 use serde::{Deserialize, Serialize};
 
 use super::filters::{self, Sandboxed};
 use super::repository::Listing;
-use super::{Git, Oid, Omitted, Reason, Repository, files, patch};
-use crate::error::{Code, Context, Result};
+use super::{Git, Repository, files, patch};
+use crate::error::{Context, Raise, Result};
 
 const AS_TEXT: [&str; 7] = [
     "-p",
@@ -32,6 +34,12 @@ pub struct Revisions {
     pub base: Option<Oid>,
     /// Nothing for the working tree.
     pub head: Option<Oid>,
+}
+
+impl From<Revisions> for ReviewedRange {
+    fn from(Revisions { base, head }: Revisions) -> Self {
+        Self { base, head }
+    }
 }
 
 pub struct Changes {
@@ -128,10 +136,10 @@ impl Revisions {
         }
         let listing = repository.list(paths).await?;
         let dirty = repository.dirty_submodules(&listing).await?;
-        let mut omitted: Vec<_> = dirty.iter().map(|path| Reason::Submodule.of(path)).collect();
+        let mut omitted: Vec<_> = dirty.iter().map(|path| OmitReason::Submodule.of(path)).collect();
         let (mut new, unwanted): (Vec<_>, Vec<_>) =
             listing.untracked.into_iter().partition(|_| with_untracked);
-        omitted.extend(unwanted.iter().map(|path| Reason::Untracked.of(path)));
+        omitted.extend(unwanted.iter().map(|path| OmitReason::Untracked.of(path)));
         let top = repository.top.clone();
         let (new, unusable) = files::blocking("reading the working tree", move || {
             let mut unusable = Vec::new();
@@ -167,7 +175,8 @@ impl Revisions {
         let changed = modified.map(|it| HashSet::<_>::from_iter(it.into_iter().chain(surely)));
         let has_changed =
             |path: &&String| changed.as_ref().is_none_or(|it| it.contains(Path::new(path)));
-        omitted.extend(filtered.iter().filter(has_changed).map(|path| Reason::Filtered.of(path)));
+        omitted
+            .extend(filtered.iter().filter(has_changed).map(|path| OmitReason::Filtered.of(path)));
         let [patch, staged] = [&patch, &staged].map(|patch| filters::without(patch, &filtered));
         Ok(Changes { patch, staged, omitted })
     }

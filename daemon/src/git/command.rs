@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::Code;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use super::Oid;
 use crate::codex::Environment;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::process::conditions;
 use crate::process::helper::Helper;
 use crate::text;

@@ -3,11 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use codexd_proto::replies::{Code, OmitReason};
 use rustix::fs::{Access, access};
 
-use super::Reason;
 use crate::disk::obstacle;
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Raise, Result};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Found {
@@ -22,10 +22,10 @@ pub enum Found {
 
 impl Found {
     /// Why git can't take it for a file.
-    pub fn omission(self) -> Option<Reason> {
+    pub fn omission(self) -> Option<OmitReason> {
         match self {
-            Self::Repository => Some(Reason::NestedRepository),
-            Self::Unreadable => Some(Reason::Unreadable),
+            Self::Repository => Some(OmitReason::NestedRepository),
+            Self::Unreadable => Some(OmitReason::Unreadable),
             Self::Absent | Self::File | Self::Link | Self::Directory => None,
         }
     }

@@ -4,10 +4,12 @@ use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::Code;
 use walkdir::WalkDir;
 
-use super::{Oid, Repository};
-use crate::error::{Code, Context, Result};
+use super::Repository;
+use crate::error::{Context, Result};
 use crate::{disk, fault};
 
 /// A file among git's own for the worktree. One that a stranger makes at the same path has none.

@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::{self, Oid};
+use codexd_proto::replies::Code;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -12,11 +14,10 @@ use walkdir::WalkDir;
 use super::command::{path, records, split_once};
 use super::files::{self, Found};
 use super::repository::Listing;
-use super::{Oid, Repository, Shadow};
+use super::{Repository, Shadow};
 use crate::disk::obstacle;
 use crate::disk::replacement::{Edit, NewFile, Stamp};
-use crate::error::{Code, Context, Error, Result};
-use crate::ids;
+use crate::error::{Context, Error, Raise, Result};
 
 const MERGES_AT_ONCE: usize = 4;
 

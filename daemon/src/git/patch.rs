@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use codexd_proto::replies::DiffSummary;
 
 const HEAD: &[u8] = b"diff --git ";
 
@@ -25,13 +25,6 @@ pub enum Content {
     Text,
     Binary,
     Submodule,
-}
-
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Summary {
-    pub files_changed: usize,
-    pub lines_added: usize,
-    pub lines_removed: usize,
 }
 
 /// A line of content has a prefix, so only git's own lines can begin with `diff`.
@@ -91,14 +84,12 @@ impl<'a> Section<'a> {
     }
 }
 
-impl Summary {
-    pub fn of(sections: &[Section]) -> Self {
-        let files = by_file(sections);
-        Self {
-            files_changed: files.len(),
-            lines_added: files.values().map(|(added, _)| added).sum(),
-            lines_removed: files.values().map(|(_, removed)| removed).sum(),
-        }
+pub fn summary(sections: &[Section]) -> DiffSummary {
+    let files = by_file(sections);
+    DiffSummary {
+        files_changed: files.len(),
+        lines_added: files.values().map(|(added, _)| added).sum(),
+        lines_removed: files.values().map(|(_, removed)| removed).sum(),
     }
 }
 
@@ -107,7 +98,7 @@ pub fn diffstat(sections: &[Section]) -> String {
     let line = |(path, (added, removed)): (&str, _)| {
         format!("{} | +{added} -{removed}\n", path.replace('\n', "\\n"))
     };
-    let Summary { files_changed, lines_added, lines_removed } = Summary::of(sections);
+    let DiffSummary { files_changed, lines_added, lines_removed } = summary(sections);
     let files = if files_changed == 1 { "file" } else { "files" };
     let each: String = by_file(sections).into_iter().map(line).collect();
     format!("{each}{files_changed} {files} changed, +{lines_added} -{lines_removed}")

@@ -6,7 +6,9 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
-use super::{Oid, Shadow, files};
+use codexd_proto::ids::Oid;
+
+use super::{Shadow, files};
 use crate::disk;
 use crate::error::{Context, Result};
 

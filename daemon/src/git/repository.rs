@@ -4,13 +4,16 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::{Code, OmitReason, Omitted};
+
+use super::Git;
 use super::command::{path, records, split_once};
 use super::disarm::disarm;
 use super::files::{self, Found};
-use super::{Git, Oid, Omitted, Reason};
 use crate::codex::Environment;
 use crate::disk;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 
 #[derive(Clone)]
 pub struct Repository {
@@ -38,9 +41,9 @@ pub struct Listing {
 impl Listing {
     /// What no snapshot has, however the files themselves are.
     pub(super) fn gaps(&self, top: &Path) -> Vec<Omitted> {
-        let submodules = self.submodules.iter().map(|(path, _)| Reason::Submodule.of(path));
+        let submodules = self.submodules.iter().map(|(path, _)| OmitReason::Submodule.of(path));
         submodules
-            .chain(self.absent(top).map(|path| Reason::OutsideSparseCheckout.of(path)))
+            .chain(self.absent(top).map(|path| OmitReason::OutsideSparseCheckout.of(path)))
             .collect()
     }
 

@@ -11,14 +11,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::Home;
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::{Code, Omitted};
 use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
 use super::files::{self, Found};
 use super::shadows::Claim;
-use super::{Git, Oid, Omitted, Repository, Room};
+use super::{Git, Repository, Room};
 use crate::disk::put;
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Result};
 
 const ATTRIBUTES: &str = "* -text -eol -filter -ident -working-tree-encoding !diff !merge\n";
 

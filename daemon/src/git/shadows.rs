@@ -5,16 +5,18 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use codexd_proto::Home;
+use codexd_proto::ids::{self, Subject};
+use codexd_proto::replies::Code;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, watch};
 
 use super::{Git, Repository, Shadow};
 use crate::codex::Environment;
-use crate::error::{Code, Result};
-use crate::ids::{self, Subject};
+use crate::error::{Raise, Result};
 use crate::{disk, text};
 
 /// What a snapshot leaves free, so that the store can go on.

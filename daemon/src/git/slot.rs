@@ -10,15 +10,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::{self, Oid};
+use codexd_proto::replies::Omitted;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::Shadow;
 use super::files::{self, Found};
 use super::shadow::Draft;
-use super::{Oid, Omitted, Shadow};
 use crate::disk::{self, changed_at, mirror, obstacle, put, remove, scrub};
 use crate::error::{Context, Result};
-use crate::ids;
 
 pub const SLOTS: &str = "slots";
 const FREE: &str = "free-";

@@ -5,10 +5,11 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::path::Path;
 
+use codexd_proto::ids;
+use codexd_proto::replies::Finding;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::ids;
 use crate::json::{self, entries};
 
 const CONSULT: &str = "\
@@ -40,40 +41,6 @@ pub struct Answer {
     pub assumptions: Vec<String>,
     #[serde(default)]
     pub next_steps: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub title: String,
-    pub file: Option<String>,
-    pub line: Option<u64>,
-    pub line_end: Option<u64>,
-    #[serde(default)]
-    pub evidence: String,
-    #[serde(default)]
-    pub risk: String,
-    #[serde(default)]
-    pub recommendation: String,
-    /// Set by codexd, whatever the model says.
-    #[serde(default)]
-    pub location_verified: bool,
-}
-
-/// The worst comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    #[serde(alias = "Critical", alias = "CRITICAL")]
-    Critical,
-    #[serde(alias = "High", alias = "HIGH")]
-    High,
-    #[serde(alias = "Medium", alias = "MEDIUM")]
-    Medium,
-    #[serde(alias = "Low", alias = "LOW")]
-    Low,
-    #[serde(alias = "Nit", alias = "NIT")]
-    Nit,
 }
 
 pub fn consult_prompt(question: &str, extra_context: Option<&str>) -> String {
@@ -159,16 +126,15 @@ impl Answer {
         for finding in &mut self.findings {
             let path = finding.file.as_ref().and_then(|file| root.join(file).canonicalize().ok());
             let file = path.filter(|path| path.starts_with(root) && path.is_file()).map(File::open);
-            finding.location_verified = matches!(file, Some(Ok(file)) if finding.fits(&file));
+            finding.location_verified =
+                matches!(file, Some(Ok(file)) if has_lines_of(finding, &file));
         }
     }
 }
 
-impl Finding {
-    /// Whether a file has the finding's lines.
-    pub fn fits(&self, file: impl Read) -> bool {
-        let Some(last) = self.line.max(self.line_end) else { return true };
-        let mut lines = BufReader::new(file.take(VERIFY_BYTES)).split(b'\n');
-        self.line != Some(0) && last > 0 && lines.nth(last as usize - 1).is_some()
-    }
+/// Whether a file has the finding's lines.
+pub fn has_lines_of(finding: &Finding, file: impl Read) -> bool {
+    let Some(last) = finding.line.max(finding.line_end) else { return true };
+    let mut lines = BufReader::new(file.take(VERIFY_BYTES)).split(b'\n');
+    finding.line != Some(0) && last > 0 && lines.nth(last as usize - 1).is_some()
 }

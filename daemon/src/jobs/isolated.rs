@@ -1,11 +1,13 @@
 //! Jobs that skip the user's Codex settings or rules, which only `codex exec` can do.
 
+use codexd_proto::ids::{self, ProcessId};
+use codexd_proto::replies::Isolation;
 use serde_json::{Value, json};
 
 use super::Jobs;
 use super::delegate::Delegation;
 use super::launch::Launched;
-use super::record::{Isolation, Job};
+use super::record::Job;
 use crate::codex::exec::Options;
 use crate::codex::seal::Seal;
 use crate::codex::supervisor::Role;
@@ -14,7 +16,6 @@ use crate::codex::user::UserSettings;
 use crate::codex::{Environment, Failure, Program};
 use crate::disk;
 use crate::error::{Context, Result};
-use crate::ids::{self, ProcessId};
 use crate::work::Core;
 
 pub struct Prepared {

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
+use codexd_proto::replies::Isolation;
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::delegate::Delegation;
-use super::record::{Isolation, Job};
+use super::record::Job;
 use super::{Jobs, isolated};
-use crate::codex::rpc;
 use crate::codex::runtime::Hold;
 use crate::codex::seal::{self, Seal};
 use crate::codex::turn::{self, START, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Handle, Program, readiness, strays};
+use crate::codex::{Environment, Handle, Program, readiness, rpc, strays};
 use crate::error::Result;
 use crate::process::Process;
 use crate::threads::{Use, Wish};

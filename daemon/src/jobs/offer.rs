@@ -4,9 +4,9 @@ use super::record::{Job, UNFINISHED, Unfinished};
 use super::review::{PLANS, Plan};
 use crate::error::Result;
 use crate::git::Shadow;
-use crate::ids::WorkId;
 use crate::settings::Settings;
 use crate::store::Txn;
+use codexd_proto::ids::WorkId;
 
 pub struct Offer {
     /// The job, and then those of its further parts.

@@ -1,26 +1,21 @@
 //! What a job comes to: its report, or the error that stands in for one.
 
 use std::ops::ControlFlow;
-use std::path::PathBuf;
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{
+    Aside, Code, JobMeta, RateLimit, Reading, ReviewReport, ShownPatch, Usage,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::answer::Answer;
-use super::delegate::Diff;
-use super::record::{Isolation, Job};
-use super::review::Report;
+use super::record::Job;
 use super::state::Ending;
 use crate::codex::deltas;
-use crate::codex::messages::Aside;
-use crate::codex::quota::Quota;
-use crate::codex::turn::{End, Halt, RETRYING, Turn, Usage};
-use crate::error::{Code, Error, Result};
-use crate::git::changes::Revisions;
-use crate::git::patch::Summary;
-use crate::ids::{ThreadId, WorkId};
+use crate::codex::turn::{End, Halt, RETRYING, Turn};
+use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Table, Txn, events};
-use crate::work::workspace::Source;
 use crate::{redact, time};
 
 pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");
@@ -40,55 +35,11 @@ pub struct Outcome {
     /// The model's answer, or as much of it as had come.
     pub text: String,
     pub answer: Result<Answer>,
-    pub review: Option<Report>,
-    pub diff: Option<Diff>,
+    pub review: Option<ReviewReport>,
+    pub diff: Option<ShownPatch>,
     #[serde(default)]
     pub asides: Vec<Aside>,
-    pub meta: Meta,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Meta {
-    job_id: WorkId,
-    pub session_id: Option<ThreadId>,
-    cwd: PathBuf,
-    workspace_source: Source,
-    workspace_warning: Option<String>,
-    tier: String,
-    sandbox: String,
-    pub model: Option<String>,
-    isolation: Isolation,
-    timeout_seconds: u64,
-    elapsed_ms: u64,
-    pub usage: Option<Usage>,
-    rate_limit: Option<Quota>,
-    pub revisions: Option<Revisions>,
-    pub context_summary: Option<Summary>,
-    pub redacted_paths: Vec<String>,
-    /// Whether `diff` is the stored patch, byte for byte.
-    pub diff_exact: Option<bool>,
-    /// How a follow-up's `diff` stands to those of the jobs before it.
-    #[serde(default)]
-    pub diff_note: Option<String>,
-    pub compat_warnings: Vec<String>,
-    security_warnings: Vec<String>,
-}
-
-impl Meta {
-    pub fn warn(&mut self, warning: String) {
-        self.compat_warnings.retain(|other| *other != warning);
-        self.compat_warnings.push(warning);
-    }
-
-    pub fn add_usage(&mut self, more: Option<Usage>) {
-        if let Some(Usage { input_tokens, cached_input_tokens, output_tokens, .. }) = more {
-            self.usage = Some(self.usage.unwrap_or_default().plus([
-                input_tokens,
-                cached_input_tokens,
-                output_tokens,
-            ]));
-        }
-    }
+    pub meta: JobMeta,
 }
 
 impl Outcome {
@@ -124,7 +75,7 @@ impl Outcome {
         job: &Job,
         turn: &Turn,
         fault: Option<Error>,
-        quota: Option<Quota>,
+        quota: Option<RateLimit>,
         store: &impl Read,
     ) -> Self {
         let last_message = turn.answer.as_deref().unwrap_or_default().to_owned();
@@ -190,10 +141,10 @@ impl Outcome {
             (None, Some(_)) => ("propose", "workspace-write"),
             (None, None) => ("consult", "read-only"),
         };
-        let meta = Meta {
+        let meta = JobMeta {
             job_id: job.id.clone(),
             session_id,
-            cwd: job.workspace.path.clone(),
+            cwd: job.workspace.path.to_path_buf(),
             workspace_source: job.workspace.source,
             workspace_warning: job.workspace.warning().map(str::to_owned),
             tier: tier.to_owned(),
@@ -210,6 +161,7 @@ impl Outcome {
             diff_exact: None,
             diff_note: None,
             security_warnings: Vec::new(),
+            reading: Reading::default(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };
         let (text, asides) = (String::new(), turn.map(|it| it.asides.clone()).unwrap_or_default());
@@ -221,7 +173,7 @@ impl Outcome {
     }
 
     /// For what has happened since the outcome was stored.
-    pub fn amend(txn: &Txn, id: &WorkId, change: impl FnOnce(&mut Meta)) -> Result<()> {
+    pub fn amend(txn: &Txn, id: &WorkId, change: impl FnOnce(&mut JobMeta)) -> Result<()> {
         let mut outcome = Self::load(txn, id)?;
         change(&mut outcome.meta);
         outcome.save(txn)

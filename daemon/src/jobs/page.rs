@@ -1,8 +1,9 @@
 //! Cuts a large result into pages that rejoin exactly: texts by concatenation, lists by appending.
 
+use codexd_proto::replies::Code;
 use serde_json::Value;
 
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 
 /// Shortens the members of `result` at `pointers` to the part that belongs on the page at
 /// `cursor`, and returns the cursor of the next page. A page holds at least one character or item.

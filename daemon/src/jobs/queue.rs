@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::ids::ConnectionId;
+use codexd_proto::ids::ConnectionId;
 
 #[derive(Clone)]
 pub struct Queue(Arc<Mutex<Lines>>);

@@ -3,22 +3,20 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use codexd_proto::ids::{Subject, ThreadId, WorkId};
+use codexd_proto::replies::{CleanupMethod, Code, Isolation, JobKind, JobStatus, Usage};
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::answer::Answer;
 use super::delegate::{Delegation, Delivery, PATCHES};
 use super::outcome::OUTCOMES;
-use super::review::{PLANS, Report};
-use super::state::{State, Status};
+use super::review::{self, PLANS};
+use super::state::State;
 use crate::codex::Program;
-use crate::codex::turn::Usage;
 use crate::codex::turn::{Retry, Turn};
-use crate::error::{Code, Result};
-use crate::ids::{Subject, ThreadId, WorkId};
-use crate::process::sweep::Method;
+use crate::error::{Raise, Result};
 use crate::store::claims::Claimant;
 use crate::store::expiry::{Due, Kind as Expiring};
 use crate::store::receipts::{self, RESEND_WINDOW};
@@ -39,7 +37,7 @@ const KEY_MEMORY: Duration = Duration::from_hours(30 * 24);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub id: WorkId,
-    pub kind: Kind,
+    pub kind: JobKind,
     pub tether: Tether,
     pub workspace: Workspace,
     pub options: Options,
@@ -69,21 +67,7 @@ pub struct Job {
     pub steered_by: Vec<String>,
     pub expires_at: Option<Timestamp>,
     pub read: bool,
-    pub cleanup: Option<Method>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
-    #[serde(rename = "codex_consult")]
-    Consult,
-    #[serde(rename = "codex_review_changes")]
-    Review,
-    #[serde(rename = "codex_delegate")]
-    Delegate,
-    #[serde(rename = "codex")]
-    Codex,
-    #[serde(rename = "codex-reply")]
-    CodexReply,
+    pub cleanup: Option<CleanupMethod>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,15 +76,6 @@ pub struct Options {
     pub reasoning_effort: Option<String>,
     pub isolation: Isolation,
     pub timeout_seconds: u64,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Isolation {
-    #[default]
-    Inherit,
-    IgnoreConfig,
-    IgnoreRules,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,17 +102,17 @@ pub struct Listing {
     id: WorkId,
     subject: Subject,
     workspace: PathBuf,
-    status: Status,
+    status: JobStatus,
     result_ok: Option<bool>,
 }
 
 pub struct Filter<'a> {
     pub viewer: Viewer<'a>,
     pub workspace: Option<&'a Path>,
-    pub status: Option<Status>,
+    pub status: Option<JobStatus>,
     pub result_ok: Option<bool>,
     /// Tells a job that runs from one that waits for an answer, which is not stored with it.
-    pub refine: &'a dyn Fn(&WorkId, Status) -> Status,
+    pub refine: &'a dyn Fn(&WorkId, JobStatus) -> JobStatus,
 }
 
 impl Job {
@@ -234,7 +209,8 @@ impl Job {
     /// What the model is asked to answer in.
     /// Nothing, once the provider has refused one.
     pub fn answer_schema(&self, turn: &Turn) -> Option<Value> {
-        let more = if self.kind == Kind::Review { Report::schema() } else { Value::Null };
+        let more =
+            if self.kind == JobKind::Review { review::verdict_schema() } else { Value::Null };
         (!turn.retries.contains(&Retry::WithoutSchema)).then(|| Answer::schema(&more))
     }
 

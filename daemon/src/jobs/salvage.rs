@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use codexd_proto::Home;
+use codexd_proto::replies::Code;
 
 use super::record::{JOBS, UNFINISHED, Unfinished};
 use crate::codex::supervisor::PROCESSES;
 use crate::codex::turn::TURNS;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Txn};
 
 /// Marks the jobs that can neither be followed nor safely be launched, so that the next daemon fails

@@ -1,7 +1,7 @@
 //! The states of a job, and the only ways between them.
 
+use codexd_proto::replies::JobStatus;
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,18 +36,6 @@ pub enum Event {
     Ended(Timestamp, Ending),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Status {
-    Queued,
-    Running,
-    Waiting,
-    Done,
-    Failed,
-    Cancelled,
-    Timeout,
-}
-
 impl State {
     /// An event may come again after a crash, and then changes nothing.
     pub fn after(self, event: Event) -> Self {
@@ -61,15 +49,15 @@ impl State {
         }
     }
 
-    pub fn status(self) -> Status {
+    pub fn status(self) -> JobStatus {
         match self {
-            Self::Queued => Status::Queued,
-            Self::Running { .. } => Status::Running,
+            Self::Queued => JobStatus::Queued,
+            Self::Running { .. } => JobStatus::Running,
             Self::Ended { ending, .. } => match ending {
-                Ending::Answered | Ending::Refused => Status::Done,
-                Ending::Failed => Status::Failed,
-                Ending::Cancelled => Status::Cancelled,
-                Ending::TimedOut => Status::Timeout,
+                Ending::Answered | Ending::Refused => JobStatus::Done,
+                Ending::Failed => JobStatus::Failed,
+                Ending::Cancelled => JobStatus::Cancelled,
+                Ending::TimedOut => JobStatus::Timeout,
             },
         }
     }

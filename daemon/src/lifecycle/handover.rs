@@ -8,16 +8,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use codexd_proto::ids::RequestId;
 use codexd_proto::program::complaint;
 use rustix::event::{PollFd, PollFlags, poll};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::launcher;
-use crate::Daemon;
-use crate::daemon::Successor;
+use crate::daemon::{Daemon, Successor};
 use crate::error::{Context, Error, Result};
-use crate::ids::RequestId;
 use crate::process::helper::Helper;
 use crate::process::{Activation, Identity, Process, sweep};
 use crate::work::callers::Environments;

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::conditions::Conditions;
+use codexd_proto::replies::Code;
 use codexd_proto::{CLEANUP_PENDING, Home, socket};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -22,11 +23,11 @@ use tokio::time::timeout;
 
 use self::handover::Handover;
 use crate::codex::Handle;
-use crate::daemon::{Beginning, Successor};
-use crate::error::{Code, Context, Error, Result};
+use crate::daemon::{Beginning, Daemon, Successor};
+use crate::error::{Context, Error, Raise, Result};
 use crate::process::{self, Activation, Process, Removals, conditions, helper, peer};
 use crate::settings::Settings;
-use crate::{Daemon, transport};
+use crate::transport;
 
 /// How long a stop waits for work to end by itself, before it stops the processes under it.
 const WORK_GRACE: Duration = Duration::from_secs(6);

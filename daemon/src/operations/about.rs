@@ -1,5 +1,6 @@
 //! What this codexd and the installed Codex offer. No model is called.
 
+use codexd_proto::replies::{Code, ErrorBody};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use super::app::methods;
 use super::app::scope::Scope;
 use super::schema::Schema;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::error::{Body, Code, Result};
+use crate::error::Result;
 use crate::json::members;
 
 pub fn entries() -> Vec<Entry> {
@@ -100,7 +101,7 @@ impl Operation for ErrorEnvelope {
     type Output = Value;
 
     async fn run(self, _: &Call) -> Result<Value> {
-        let members = json!({"ok": {"const": false}, "error": Schema::inline::<Body>()});
+        let members = json!({"ok": {"const": false}, "error": Schema::inline::<ErrorBody>()});
         Ok(
             json!({"schema": {"type": "object", "properties": members, "required": ["ok", "error"]}}),
         )

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
+use codexd_proto::ids::{Subject, ThreadId};
+use codexd_proto::replies::{Code, Decision, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::Profile;
-use crate::access::audit::Decision;
 use crate::access::subjects::Grant;
-use crate::error::{Code, Result};
-use crate::ids::{Subject, ThreadId};
+use crate::error::{Raise, Result};
 use crate::store::claims::{CLAIMS, Claimant};
 use crate::store::{Keys, Read};
 use crate::work::workspace;
@@ -132,7 +131,7 @@ impl Operation for ListThreads {
         // Codex's thread ids begin with their time.
         let (keys, limit) = (Keys::starting_with("").backwards(), self.limit.unwrap_or(100));
         let threads = call.core().store.first(CLAIMS, keys, limit, |claim| {
-            self.subject.as_ref().is_none_or(|subject| claim.owner.subject == *subject)
+            self.subject.as_ref().is_none_or(|subject| claim.subject == *subject)
         })?;
         Ok(json!({"threads": threads}))
     }
@@ -161,7 +160,8 @@ impl Operation for TransferThread {
                 ));
             }
             for claim in claims {
-                Claimant { subject: subject.clone(), ..claim.owner }.take_over(txn, &thread_id)?;
+                Claimant { subject: subject.clone(), codex_home: claim.codex_home }
+                    .take_over(txn, &thread_id)?;
             }
             Ok(json!({"thread_id": thread_id, "subject": subject}))
         });

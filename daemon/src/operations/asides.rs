@@ -3,14 +3,14 @@
 use std::future::pending;
 use std::time::Duration;
 
+use codexd_proto::ids::RequestId;
+use codexd_proto::replies::Aside;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Call;
-use crate::codex::messages::Aside;
 use crate::codex::turn::Turn;
-use crate::ids::RequestId;
 use crate::jobs::record::Job;
 
 /// An answer that follows at once is worth more than a reply to the aside, and saves a call.

@@ -5,19 +5,23 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codexd_proto::ids::{RequestId, Subject, WorkId};
+use codexd_proto::replies::Code;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::codex::cleanup::Case;
-use crate::error::{Code, Result};
-use crate::ids::{RequestId, Subject, WorkId};
+use crate::daemon::Daemon;
+use crate::error::{Raise, Result};
+use crate::redact;
 use crate::store::Txn;
 use crate::store::receipts::Receipt;
 use crate::work::Core;
 use crate::work::callers::{Caller, Viewer};
-use crate::{Daemon, redact};
 
 const STOP_WAIT: Duration = Duration::from_secs(3);
 
@@ -117,11 +121,11 @@ impl Call {
         Ok(reply)
     }
 
-    /// Makes a change, and stores its reply with it. The gate gives that to a call that is resent.
-    pub async fn transact(
+    /// Makes a change, and stores its reply with it, for when the call is sent again.
+    pub async fn transact<T: Serialize + DeserializeOwned + Send + 'static>(
         &self,
-        change: impl FnOnce(&Txn) -> Result<Value> + Send + 'static,
-    ) -> Result<Value> {
+        change: impl FnOnce(&Txn) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let receipt = self.receipt();
         let once = move |txn: &Txn| match receipt.find(txn)? {
             Some(reply) => Ok(reply),

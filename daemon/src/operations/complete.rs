@@ -1,14 +1,15 @@
 //! The whole of an id, from the start that a person has typed.
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Operation, Risk, Set};
 use crate::codex::approval::APPROVALS;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::exec::session::SESSIONS;
-use crate::ids::WorkId;
 use crate::jobs::record::JOBS;
 use crate::store::claims::CLAIMS;
 use crate::store::{Keys, Read, Table};

@@ -1,5 +1,6 @@
 //! Asking Codex a question.
 
+use codexd_proto::replies::JobKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -8,7 +9,6 @@ use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Need;
 use crate::error::Result;
-use crate::jobs::record::Kind;
 use crate::jobs::{Offer, answer};
 
 pub fn entries() -> Vec<Entry> {
@@ -45,7 +45,7 @@ impl Operation for Consult {
         call.core()
             .check_prompt(&[&question, extra_context.as_deref().unwrap_or_default()].concat())?;
         let prompt = answer::consult_prompt(&question, extra_context.as_deref());
-        let job = run.job(call, Kind::Consult, &question, &prompt)?;
+        let job = run.job(call, JobKind::Consult, &question, &prompt)?;
         start::submit(call, job, async |job| Ok(Offer::new(job, prompt)), run.wait()).await
     }
 }

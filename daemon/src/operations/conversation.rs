@@ -1,24 +1,24 @@
 //! `codex` and `codex-reply`, the two tools of the MCP server that Codex itself once had.
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Code, JobKind, WorkspaceSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::app::scope::Scope;
-use super::job::start;
-
+use super::job::{self, start};
 use super::schema::any_object;
-use super::{Call, Entry, Operation, Risk, Set, asides, entry, job, person};
+use super::{Call, Entry, Operation, Risk, Set, asides, entry, person};
 use crate::access::Need;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
-use crate::error::{Code, Error, Result};
-use crate::ids::ThreadId;
+use crate::error::{Error, Raise, Result};
 use crate::jobs::outcome::Outcome;
-use crate::jobs::record::{JOBS, Job, Kind};
+use crate::jobs::record::{JOBS, Job};
 use crate::jobs::{Offer, Stage};
 use crate::store::Read;
 use crate::threads::record::Setup;
-use crate::work::workspace::{Source, Workspace};
+use crate::work::workspace::Workspace;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Codex>(), entry::<Reply>()]
@@ -79,7 +79,7 @@ impl Operation for Codex {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        converse(call, Kind::Codex, self.prompt, None, self.setup).await
+        converse(call, JobKind::Codex, self.prompt, None, self.setup).await
     }
 }
 
@@ -101,7 +101,7 @@ impl Operation for Reply {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        converse(call, Kind::CodexReply, self.prompt, self.thread_id, self.setup).await
+        converse(call, JobKind::CodexReply, self.prompt, self.thread_id, self.setup).await
     }
 }
 
@@ -116,7 +116,7 @@ pub async fn setup_of(call: &Call, thread: &ThreadId) -> Result<(Setup, Need)> {
 
 async fn converse(
     call: &Call,
-    kind: Kind,
+    kind: JobKind,
     prompt: String,
     thread: Option<ThreadId>,
     setup: Option<Setup>,
@@ -124,7 +124,7 @@ async fn converse(
     let (core, jobs, id) = (call.core(), &call.daemon.jobs, call.work_id());
     core.check_prompt(&prompt)?;
     if let Some(setup) = setup.filter(|_| matches!(core.store.get(JOBS, &id), Ok(None))) {
-        let workspace = Workspace { path: setup.cwd.clone(), source: Source::Param };
+        let workspace = Workspace { path: setup.cwd.clone(), source: WorkspaceSource::Param };
         let job = Job {
             thread,
             setup: Some(setup),

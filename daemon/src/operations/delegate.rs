@@ -1,5 +1,6 @@
 //! Having Codex do a task in a worktree of its own.
 
+use codexd_proto::replies::JobKind;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use crate::error::Result;
 use crate::git::Repository;
 use crate::jobs::Offer;
 use crate::jobs::delegate::{Contents, Delegation};
-use crate::jobs::record::{Job, Kind};
+use crate::jobs::record::Job;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Delegate>(), entry::<Async<Delegate>>(), entry::<DryRun>()]
@@ -42,7 +43,7 @@ impl Operation for Delegate {
 
     async fn run(self, call: &Call) -> Result<Value> {
         start::check_text(call, "task", &self.task)?;
-        let job = self.run.job(call, Kind::Delegate, &self.task, &self.task)?;
+        let job = self.run.job(call, JobKind::Delegate, &self.task, &self.task)?;
         let offer = async |job: Job| {
             let workspace = &job.workspace.path;
             let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;

@@ -1,5 +1,6 @@
 //! One subject's whole state, with what needs attention. It starts no Codex and changes nothing.
 
+use codexd_proto::replies::ApprovalState;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -7,7 +8,7 @@ use serde_json::{Value, json};
 use super::app::{approvals, runtimes};
 use super::worktree::leases;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry, import, run};
-use crate::codex::approval::{APPROVALS, State};
+use crate::codex::approval::APPROVALS;
 use crate::codex::{Program, pool, seal};
 use crate::error::Result;
 use crate::json::{self, members};
@@ -79,13 +80,13 @@ impl Operation for Snapshot {
         let (core, viewer, limit) = (call.core(), call.viewer(), self.limit.get());
         let (store, newest) = (&core.store, || Keys::starting_with("").backwards());
         let pending = store.first(APPROVALS, newest(), usize::MAX, |request| {
-            request.state == State::Pending && viewer.sees(&request.subject)
+            request.state == ApprovalState::Pending && viewer.sees(&request.subject)
         })?;
         let runs = run::newest(call, usize::MAX).await?;
         // Whole, so that the counts and the findings are about more than what is shown.
         let lists = json!({
             "runtimes": runtimes::running(call).iter().map(|record| runtimes::describe(call, record)).collect::<Value>(),
-            "thread_ownership": store.first(CLAIMS, newest(), usize::MAX, |claim| viewer.sees(&claim.owner.subject))?,
+            "thread_ownership": store.first(CLAIMS, newest(), usize::MAX, |claim| viewer.sees(&claim.subject))?,
             "pending_approvals": pending.iter().map(approvals::view).collect::<Value>(),
             "runs": runs,
             "leases": leases::newest(call, usize::MAX)?,

@@ -2,18 +2,17 @@
 
 use std::sync::Arc;
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{AuditRow, Code, Decision};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{Call, Operation, Risk};
 use crate::access::Need;
-use crate::ids::RecordId;
-use crate::work::occupant::Occupant;
-
-use crate::access::audit::{Decision, Row};
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::process::peer::Refusal;
 use crate::time;
+use crate::work::occupant::Occupant;
 
 /// `arguments` is called only for a caller who is let in.
 pub async fn pass<O: Operation>(
@@ -21,7 +20,7 @@ pub async fn pass<O: Operation>(
     arguments: impl FnOnce() -> Result<(O, Option<RecordId>)>,
 ) -> Result<Value> {
     let (caller, audit) = (&call.caller, &call.daemon.audit);
-    let mut row = Row {
+    let mut row = AuditRow {
         number: 0,
         at: time::now(),
         subject: (caller.refusal != Some(Refusal::WrongToken)).then(|| caller.subject.clone()),

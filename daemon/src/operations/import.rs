@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use codexd_proto::ids::{self, Label, Subject};
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -10,8 +12,7 @@ use serde_json::{Value, json};
 use super::schema::any_object;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::access::subjects::Grant;
-use crate::error::{Code, Result};
-use crate::ids::{self, Label, Subject};
+use crate::error::{Raise, Result};
 use crate::store::{Keys, Read, Table};
 use crate::work::callers::Viewer;
 use crate::{redact, text};

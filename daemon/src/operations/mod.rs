@@ -32,6 +32,8 @@ mod worktree;
 
 use std::sync::{LazyLock, OnceLock};
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, Profile};
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -42,9 +44,8 @@ pub use self::call::{Call, Question};
 pub use self::import::IMPORTED;
 use self::schema::Schema;
 pub use self::tool::{Tool, list, resources};
-use crate::access::{Need, Profile};
-use crate::error::{Code, Result};
-use crate::ids::RecordId;
+use crate::access::Need;
+use crate::error::{Raise, Result};
 use crate::settings::Provider;
 use crate::work::callers::Caller;
 

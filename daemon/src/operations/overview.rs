@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use codexd_proto::ids::WorkId;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,10 +16,8 @@ use crate::codex::supervisor::{Record, Role};
 use crate::codex::turn::{TURNS, Turn};
 use crate::error::{Error, Result};
 use crate::exec::session::SESSIONS;
-use crate::ids::WorkId;
 use crate::jobs::record::{Filter, JOBS, Job};
-use crate::process::sweep::Method;
-use crate::process::{self, Process, ProcessTable, conditions};
+use crate::process::{self, Process, ProcessTable, conditions, sweep};
 use crate::settings::from_home;
 use crate::store::{Read, events};
 
@@ -96,7 +95,7 @@ impl Overview {
                 "stopping": core.stopping.is_cancelled(),
                 "connections": core.callers.count(),
                 "state_directory": core.home.state.to_string_lossy(),
-                "cleanup_method": Method::OF_KEEPER,
+                "cleanup_method": sweep::KEEPER_METHOD,
                 "notify": core.settings.notify.first().map(|program| {
                     json!({"program": program, "path": which::which(from_home(program)).ok()})
                 }),

@@ -1,13 +1,14 @@
 //! Asking the person at the editor, by MCP elicitation.
 
+use codexd_proto::ids;
+use codexd_proto::replies::ApprovalKind;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::app::approvals;
 use super::{Call, gate};
-use crate::codex::approval::{Approval, Kind};
+use crate::codex::approval::Approval;
 use crate::codex::turn::Turn;
-use crate::ids;
 use crate::json::members;
 
 /// The request as Codex sent it. If its keeper no longer has that, the stored one.
@@ -54,8 +55,8 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
             _ = turn.wait_for(|turn| !turn.pending.contains(&request)) => continue,
         };
         let response = match answer["action"].as_str() {
-            Some("accept") => request.kind.consent(&details, &answer["content"]),
-            Some("decline") => request.kind.refusal(),
+            Some("accept") => request.consent(&details, &answer["content"]),
+            Some("decline") => request.refusal(),
             // It stays open for `codexctl`.
             _ => continue,
         };
@@ -67,7 +68,7 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
     }
 }
 
-fn describe(kind: Kind, details: &Value) -> String {
+fn describe(kind: ApprovalKind, details: &Value) -> String {
     let text = |name: &str| said(&details[name]);
     let reason = details["reason"]
         .as_str()
@@ -78,12 +79,12 @@ fn describe(kind: Kind, details: &Value) -> String {
         .filter(|name| !details[name].is_null());
     let extra: String = extra.map(|name| format!("\n{name}: {}", details[name])).collect();
     codexd_proto::unhidden(&match kind {
-        Kind::Command => format!(
+        ApprovalKind::Command => format!(
             "Allow Codex to run this in {}?\n\n{}{extra}{reason}",
             text("cwd"),
             text("command")
         ),
-        Kind::FileChange => {
+        ApprovalKind::FileChange => {
             let change = |change: &Value| {
                 format!(
                     "\n\n{} {}\n{}",
@@ -97,10 +98,10 @@ fn describe(kind: Kind, details: &Value) -> String {
                 members(&details["changes"]).map(change).collect::<String>()
             )
         }
-        Kind::Permissions => {
+        ApprovalKind::Permissions => {
             format!("Give Codex these permissions?\n\n{}{reason}", details["permissions"])
         }
-        Kind::UserInput => {
+        ApprovalKind::UserInput => {
             let option =
                 |it: &Value| format!("\n- {}: {}", said(&it["label"]), said(&it["description"]));
             let question = |it: &Value| {
@@ -112,7 +113,7 @@ fn describe(kind: Kind, details: &Value) -> String {
                 members(&details["questions"]).map(question).collect::<String>()
             )
         }
-        Kind::Elicitation => {
+        ApprovalKind::Elicitation => {
             let arguments = details["_meta"].get("tool_params");
             let arguments = arguments.map(|it| format!("\n\nArguments: {it}")).unwrap_or_default();
             let (server, message, url) = (text("serverName"), text("message"), text("url"));
@@ -121,7 +122,7 @@ fn describe(kind: Kind, details: &Value) -> String {
     })
 }
 
-fn form(kind: Kind, details: &Value) -> Value {
+fn form(kind: ApprovalKind, details: &Value) -> Value {
     let field = |question: &Value| {
         let mut field = json!({"type": "string", "description": question["question"]});
         if question["isOther"] != true && members(&question["options"]).next().is_some() {
@@ -130,10 +131,10 @@ fn form(kind: Kind, details: &Value) -> Value {
         Some((question["id"].as_str()?.to_owned(), field))
     };
     match kind {
-        Kind::UserInput => {
+        ApprovalKind::UserInput => {
             json!({"type": "object", "properties": members(&details["questions"]).filter_map(field).collect::<Value>()})
         }
-        Kind::Elicitation if details["requestedSchema"].is_object() => {
+        ApprovalKind::Elicitation if details["requestedSchema"].is_object() => {
             details["requestedSchema"].clone()
         }
         _ => no_fields(),

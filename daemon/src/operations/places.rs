@@ -2,18 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::replies::{Code, Profile, WorkspaceSource};
+
 use super::Call;
-use crate::access::{Need, Profile, roots};
-use crate::error::{Code, Result};
+use crate::access::{Need, roots};
+use crate::error::{Raise, Result};
 use crate::work::revised::Revised;
-use crate::work::workspace::{Source, Workspace};
+use crate::work::workspace::Workspace;
 use crate::worktrees::receipt::Receipt as Managed;
 
 impl Call {
     /// The directories that the person gave this connection, as far as its subject may use them.
-    pub fn roots(&self) -> (Vec<PathBuf>, Source) {
+    pub fn roots(&self) -> (Vec<PathBuf>, WorkspaceSource) {
         let (roots, source) = match self.caller.root_source {
-            Source::Cwd if !self.editor_roots.is_empty() => (&self.editor_roots, Source::Roots),
+            WorkspaceSource::Cwd if !self.editor_roots.is_empty() => {
+                (&self.editor_roots, WorkspaceSource::Roots)
+            }
             source => (&self.caller.roots, source),
         };
         let Some(granted) = self.grants() else { return (roots.clone(), source) };
@@ -24,9 +28,9 @@ impl Call {
     pub fn workspace(&self, asked: Option<&Path>) -> Result<Workspace> {
         let (roots, source) = self.roots();
         let Workspace { path, source } = match (asked, roots.first()) {
-            (Some(path), _) => Workspace::at(path, Source::Param),
+            (Some(path), _) => Workspace::at(path, WorkspaceSource::Param),
             (None, Some(first)) => Workspace::at(first, source),
-            (None, None) => Workspace::at(&self.core().home.empty(), Source::None),
+            (None, None) => Workspace::at(&self.core().home.empty(), WorkspaceSource::None),
         }?;
         Ok(Workspace { path: self.granted(path)?, source })
     }
@@ -34,7 +38,7 @@ impl Call {
     /// The workspace, for a call that an empty directory can't stand in for.
     pub fn project(&self, asked: Option<&Path>) -> Result<PathBuf> {
         match self.workspace(asked)? {
-            Workspace { source: Source::None, .. } => {
+            Workspace { source: WorkspaceSource::None, .. } => {
                 Err(Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root."))
             }
             Workspace { path, .. } => Ok(path),

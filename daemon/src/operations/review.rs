@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::replies::{Code, JobKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -9,11 +10,11 @@ use serde_json::{Value, json};
 use super::job::start::{self, Async, Run, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::{Need, roots};
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Raise, Result};
 use crate::git::Repository;
 use crate::git::changes::Revisions;
 use crate::jobs::Offer;
-use crate::jobs::record::{Job, Kind};
+use crate::jobs::record::Job;
 use crate::jobs::review::Brief;
 
 pub fn entries() -> Vec<Entry> {
@@ -88,7 +89,7 @@ impl Operation for Review {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { subject, run } = self;
-        let job = run.job(call, Kind::Review, &subject.title(), &json!(subject).to_string())?;
+        let job = run.job(call, JobKind::Review, &subject.title(), &json!(subject).to_string())?;
         let offer = async |job: Job| {
             let (brief, prompts) = subject.gather(call, &job.workspace.path).await?;
             Ok(Offer::review(job, brief.plan, prompts))

@@ -2,12 +2,13 @@
 
 use std::sync::OnceLock;
 
+use codexd_proto::replies::Code;
 use jsonschema::Validator;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::text;
 
 pub const LEASE: &str = "worktree_lease_id";

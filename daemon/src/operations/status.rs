@@ -3,21 +3,19 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use codexd_proto::ids::Subject;
+use codexd_proto::replies::{Code, Profile, RateLimit};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::Profile;
-use crate::codex::Program;
 use crate::codex::cleanup::Case;
-use crate::codex::quota::Quota;
-use crate::codex::readiness;
 use crate::codex::seal::Seal;
 use crate::codex::user::UserSettings;
-use crate::error::{Code, Error, Result};
-use crate::ids::Subject;
+use crate::codex::{Program, quota, readiness};
+use crate::error::{Error, Result};
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<GetStatus>()]
@@ -47,7 +45,7 @@ struct Status {
     profile: Option<Profile>,
     queue: Queue,
     cleanup_pending: Vec<Case>,
-    rate_limit: Quota,
+    rate_limit: RateLimit,
 }
 
 #[derive(Serialize)]
@@ -118,7 +116,7 @@ impl Status {
             timeout(Duration::from_secs(3), limits),
         );
         let record = runtime.process.record.borrow().clone();
-        if let Some(quota) = limits.ok().and_then(|it| Quota::read(&it.ok()?["rateLimits"])) {
+        if let Some(quota) = limits.ok().and_then(|it| quota::read(&it.ok()?["rateLimits"])) {
             core.supervisor.note_quota(&record.claimant, quota);
         }
         self.rate_limit = core.supervisor.quota(&record.claimant).unwrap_or_default();

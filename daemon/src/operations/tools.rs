@@ -1,13 +1,14 @@
 //! The two tools that reach all the others.
 
+use codexd_proto::replies::{Code, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::schema::any_object;
 use super::{Call, Entry, Operation, Risk, Set, Tool, entry};
-use crate::access::{Need, Profile};
-use crate::error::{Code, Result};
+use crate::access::Need;
+use crate::error::{Raise, Result};
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Tools>(), entry::<CallTool>()]

@@ -3,15 +3,16 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Code, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::app::scope::Scope;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::{Need, Profile};
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::access::Need;
+use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::store::events;
 

@@ -17,7 +17,7 @@ use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::{Identity, Mark, Process, sweep};
-use crate::ids::ProcessId;
+use codexd_proto::ids::ProcessId;
 
 /// Raised only by a change that the other side can't ignore. A daemon must go on speaking the
 /// protocols of earlier releases, since their keepers outlive an upgrade.

@@ -4,11 +4,11 @@ use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::str::FromStr;
 
-use codexd_proto::Home;
+use codexd_proto::{Home, ids};
 use serde::{Deserialize, Serialize};
 
 use super::Process;
-use crate::ids;
+use crate::error::Result;
 
 /// A number whose upper half stands for one codexd home, and whose lower half for one keeper.
 ///

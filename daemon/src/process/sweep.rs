@@ -3,39 +3,15 @@
 use std::io;
 use std::process::{ChildStdin, Command};
 
+use codexd_proto::replies::CleanupMethod;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::{Identity, Mark, Process, ProcessTable, SUBREAPING};
 use crate::time::Backoff;
 
-/// How it was shown that no process is left.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Method {
-    /// The kernel told the keeper that it has no children.
-    Keeper,
-    /// The keeper was killed, so the daemon inherited its children, and none is left.
-    Subreaper,
-    /// No process carries the keeper's mark or descends from one that does.
-    Mark,
-    /// A keeper that lives on has no descendant that could be one of the work's commands.
-    Attribution,
-    /// The machine was restarted.
-    Reboot,
-    /// Nothing was started.
-    NeverStarted,
-    /// It was not shown: a person wrote the case off.
-    Forgotten,
-}
-
-impl Method {
-    pub const OF_KEEPER: Self = if SUBREAPING { Self::Keeper } else { Self::Mark };
-
-    pub fn confirms(self) -> bool {
-        self != Self::Forgotten
-    }
-}
+/// How a keeper shows on this system that no process is left.
+pub const KEEPER_METHOD: CleanupMethod =
+    if SUBREAPING { CleanupMethod::Keeper } else { CleanupMethod::Mark };
 
 /// The daemon's keepers, as opposed to the children that it has inherited from dead ones.
 static KEEPERS: Mutex<Vec<Identity>> = Mutex::new(Vec::new());
@@ -81,7 +57,7 @@ pub(super) fn reap_dead_children(awaited: impl Fn(u32) -> bool) -> io::Result<()
 pub struct Remains {
     keeper: Identity,
     mark: Mark,
-    pub method: Method,
+    pub method: CleanupMethod,
 }
 
 impl Remains {
@@ -91,16 +67,16 @@ impl Remains {
             process.identity() == keeper && process.parent == std::process::id() as i32
         };
         let method = match Process::find(keeper.pid).ok().flatten().map(ours) {
-            _ if !keeper.is_of_this_boot() => Method::Reboot,
-            Some(true) if SUBREAPING => Method::Subreaper,
-            _ => Method::Mark,
+            _ if !keeper.is_of_this_boot() => CleanupMethod::Reboot,
+            Some(true) if SUBREAPING => CleanupMethod::Subreaper,
+            _ => CleanupMethod::Mark,
         };
         Self { keeper, mark, method }
     }
 
     /// Kills what is left, and returns it. An empty list is the confirmation.
     pub fn sweep(&self) -> io::Result<Vec<Process>> {
-        if self.method == Method::Reboot {
+        if self.method == CleanupMethod::Reboot {
             return Ok(Vec::new());
         }
         let keepers = KEEPERS.lock();
@@ -114,7 +90,7 @@ impl Remains {
         };
         let left = table.families(table.all().filter(|process| {
             process.identity() == self.keeper
-                || self.method == Method::Subreaper && inherited(process)
+                || self.method == CleanupMethod::Subreaper && inherited(process)
                 || self.mark.is_on(process)
         }));
         let mut unfinished = Vec::new();

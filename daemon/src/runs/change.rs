@@ -1,11 +1,14 @@
 //! The only ways in which a run changes.
 
+use codexd_proto::ids;
+use codexd_proto::replies::{
+    BlockerCode, Code, Criterion, CriterionState, Evidence, EvidenceSource,
+};
 use jiff::Timestamp;
 
-use super::record::{Course, Criterion, Evidence, Obstacle, Run, Source, Standing};
+use super::record::{Course, Run};
 use super::view::Observed;
-use crate::error::{Code, Result};
-use crate::ids;
+use crate::error::{Raise, Result};
 
 const MAX_EVIDENCE: usize = 200;
 const MAX_BLOCKERS: usize = 50;
@@ -67,7 +70,7 @@ impl Run {
                 ledger.plannings += 1;
                 if ledger.plannings >= PLANNINGS {
                     self.block(
-                        Obstacle::PlanningLoop,
+                        BlockerCode::PlanningLoop,
                         "It has planned three times with no change to the repository.",
                     );
                 }
@@ -83,7 +86,7 @@ impl Run {
                 if ledger.repository_digest != evidence.repository_digest {
                     (ledger.repository_digest, ledger.plannings) =
                         (evidence.repository_digest.clone(), 0);
-                    self.blockers.retain(|blocker| blocker.code != Obstacle::PlanningLoop);
+                    self.blockers.retain(|blocker| blocker.code != BlockerCode::PlanningLoop);
                 }
                 self.add(evidence, None);
             }
@@ -96,14 +99,17 @@ impl Run {
                     ledger.failures.entry(ids::digest([fingerprint])[..16].to_owned()).or_default();
                 *count += 1;
                 if *count >= self.terms.max_repeated_failures {
-                    self.block(Obstacle::RepeatedFailure, &summary);
+                    self.block(BlockerCode::RepeatedFailure, &summary);
                 }
             }
             Change::Judged { criterion, evidence } => {
-                let is_verified = evidence.source == Source::Verified;
+                let is_verified = evidence.source == EvidenceSource::Verified;
                 let judged = self.criterion(&criterion, !evidence.is_failure && !is_verified)?;
-                judged.state =
-                    if evidence.is_failure { Standing::Failed } else { Standing::Passed };
+                judged.state = if evidence.is_failure {
+                    CriterionState::Failed
+                } else {
+                    CriterionState::Passed
+                };
                 judged.repository_digest =
                     evidence.repository_digest.clone().filter(|_| is_verified);
                 self.add(evidence, Some(&criterion));
@@ -114,7 +120,7 @@ impl Run {
             Change::Approval { id, is_open } => {
                 ledger.approvals.retain(|other| is_open || *other != id)
             }
-            Change::Blocker(summary) => self.block(Obstacle::Blocker, &summary),
+            Change::Blocker(summary) => self.block(BlockerCode::Blocker, &summary),
             Change::Reconciled { criterion, evidence, passes } => {
                 if passes && evidence.iter().all(|evidence| evidence.is_failure) {
                     return Err(
@@ -122,7 +128,7 @@ impl Run {
                     );
                 }
                 let judged = self.criterion(&criterion, passes)?;
-                judged.state = if passes { Standing::Passed } else { judged.state };
+                judged.state = if passes { CriterionState::Passed } else { judged.state };
                 evidence.into_iter().for_each(|evidence| self.add(evidence, Some(&criterion)));
             }
             Change::Accept(observed) => {
@@ -142,7 +148,7 @@ impl Run {
         if is_progress {
             self.ledger.progress_at = now;
         }
-        self.head.advance();
+        self.head.advance(now);
         Ok(self)
     }
 
@@ -160,7 +166,7 @@ impl Run {
         }
     }
 
-    fn block(&mut self, obstacle: Obstacle, summary: &str) {
+    fn block(&mut self, obstacle: BlockerCode, summary: &str) {
         let blocker = obstacle.because(summary);
         if !self.blockers.contains(&blocker) && self.blockers.len() < MAX_BLOCKERS {
             self.blockers.push(blocker);
@@ -212,8 +218,8 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::ids::Subject;
-    use crate::work::revised::Head;
+    use codexd_proto::ids::Subject;
+    use codexd_proto::replies::Head;
 
     fn run() -> Run {
         let terms = serde_json::from_value(
@@ -222,12 +228,19 @@ mod tests {
         let criteria = [None, Some("true".to_owned())].into_iter().enumerate();
         let criteria =
             criteria.map(|(index, check)| Criterion::new(index, String::new(), check, None));
-        Run::new(Head::new(Subject::local()), terms.unwrap(), "/".into(), criteria.collect())
+        Run::new(
+            Head::new(Subject::local(), Timestamp::now()),
+            terms.unwrap(),
+            "/".into(),
+            criteria.collect(),
+        )
     }
 
     fn judged(number: u8, is_failure: bool, tree: Option<u8>) -> Change {
-        let (source, kind) =
-            (if tree.is_some() { Source::Verified } else { Source::Claimed }, "test".to_owned());
+        let (source, kind) = (
+            if tree.is_some() { EvidenceSource::Verified } else { EvidenceSource::Claimed },
+            "test".to_owned(),
+        );
         let evidence = Evidence {
             kind,
             source,

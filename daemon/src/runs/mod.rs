@@ -8,14 +8,15 @@ pub mod view;
 use std::path::Path;
 use std::sync::Arc;
 
+use codexd_proto::ids::{self, Subject, ThreadId};
+use codexd_proto::replies::Code;
 use tokio::sync::watch;
 
 use self::record::Run;
 use crate::codex::Environment;
 use crate::codex::turn::Halt;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::ids::{self, Subject, ThreadId};
 use crate::threads::Threads;
 use crate::time::{self, if_some};
 use crate::work::Core;

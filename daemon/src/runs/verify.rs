@@ -3,17 +3,17 @@
 use std::ffi::OsStr;
 use std::sync::Arc;
 
+use codexd_proto::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
+use codexd_proto::replies::{Code, Evidence, EvidenceSource, Exit};
 use serde::{Deserialize, Serialize};
 
 use super::change::Change;
-use super::record::{Evidence, Run, Source};
+use super::record::Run;
 use super::{Runs, digest};
 use crate::codex::supervisor::Role;
-use crate::codex::termination::Exit;
 use crate::codex::turn::{Halt, TURNS, Turn};
 use crate::codex::{Environment, Program};
-use crate::error::{Code, Error, Result};
-use crate::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
+use crate::error::{Error, Raise, Result};
 use crate::store::{Txn, events};
 use crate::work::callers::Viewer;
 use crate::work::revised::Revised;
@@ -185,8 +185,12 @@ fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<()> {
     if run.ended_at().is_none() {
         run.ledger.verification = Some(verification).filter(|rest| !rest.criteria.is_empty());
         let kind = run.criterion(&criterion, false)?.evidence_kind.clone();
-        let evidence =
-            Evidence { kind, source: Source::Verified, recorded_at: time::now(), ..evidence };
+        let evidence = Evidence {
+            kind,
+            source: EvidenceSource::Verified,
+            recorded_at: time::now(),
+            ..evidence
+        };
         run = run.after(Change::Judged { criterion, evidence }, time::now())?;
     }
     run.save(txn)

@@ -2,11 +2,13 @@
 
 use std::time::Duration;
 
+use codexd_proto::replies::{
+    Blocker, BlockerCode, BudgetUsed, Criterion, CriterionState, Evidence, EvidenceSource,
+    RunState, RunView,
+};
 use jiff::Timestamp;
-use serde::Serialize;
-use serde_json::{Value, json};
 
-use super::record::{Blocker, Course, Criterion, Evidence, Obstacle, Run, Source, Standing};
+use super::record::{Course, Run};
 use crate::store::meters::Meter;
 use crate::{text, time};
 
@@ -25,53 +27,41 @@ pub struct Observed {
     pub uncommitted: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Active,
-    Paused,
-    Blocked,
-    BudgetLimited,
-    Completed,
-    Cancelled,
-}
-
-#[derive(Serialize)]
-struct Used {
-    turns: u64,
-    tokens: u64,
-    duration_seconds: u64,
-}
-
 impl Run {
-    pub fn view(&self, observed: &Observed) -> Value {
-        let mut shown = self.clone();
-        shown
-            .acceptance_criteria
-            .iter_mut()
-            .for_each(|criterion| criterion.state = self.standing(criterion, observed));
-        shown.blockers.extend(
-            self.spent(observed.reading, observed.now).into_iter().chain(self.stall(observed)),
-        );
-        let mut view = json!(shown);
-        view.as_object_mut().map(|view| view.shift_remove("ledger"));
-        view["state"] = json!(self.state(observed));
-        view["used"] = json!(self.used(observed.reading, observed.now));
-        view["pending_approvals"] = json!(self.open_approvals(observed));
-        view["verifying"] = json!(
-            self.ledger.verification.iter().flat_map(|all| &all.criteria).collect::<Vec<_>>()
-        );
-        view
+    pub fn view(&self, observed: &Observed) -> RunView {
+        let as_it_stands = |criterion: &Criterion| Criterion {
+            state: self.standing(criterion, observed),
+            ..criterion.clone()
+        };
+        let mut blockers = self.blockers.clone();
+        blockers.extend(self.spent(observed.reading, observed.now));
+        blockers.extend(self.stall(observed));
+        let verification = self.ledger.verification.as_ref();
+        RunView {
+            head: self.head.clone(),
+            terms: self.terms.clone(),
+            workspace: self.workspace.to_path_buf(),
+            acceptance_criteria: self.acceptance_criteria.iter().map(as_it_stands).collect(),
+            evidence: Some(self.evidence.clone()),
+            evidence_dropped: self.evidence_dropped,
+            blockers,
+            last_summary: self.last_summary.clone(),
+            next_action: self.next_action.clone(),
+            state: self.state(observed),
+            used: self.used(observed.reading, observed.now),
+            pending_approvals: self.open_approvals(observed),
+            verifying: verification.map(|all| all.criteria.clone()).unwrap_or_default(),
+        }
     }
 
-    pub fn state(&self, observed: &Observed) -> State {
+    pub fn state(&self, observed: &Observed) -> RunState {
         match self.ledger.course {
-            Course::Completed(_) => State::Completed,
-            Course::Cancelled(_) => State::Cancelled,
-            _ if self.spent(observed.reading, observed.now).is_some() => State::BudgetLimited,
-            _ if !self.blockers.is_empty() || self.stall(observed).is_some() => State::Blocked,
-            Course::Going if self.open_approvals(observed) == 0 => State::Active,
-            Course::Going | Course::Paused => State::Paused,
+            Course::Completed(_) => RunState::Completed,
+            Course::Cancelled(_) => RunState::Cancelled,
+            _ if self.spent(observed.reading, observed.now).is_some() => RunState::BudgetLimited,
+            _ if !self.blockers.is_empty() || self.stall(observed).is_some() => RunState::Blocked,
+            Course::Going if self.open_approvals(observed) == 0 => RunState::Active,
+            Course::Going | Course::Paused => RunState::Paused,
         }
     }
 
@@ -81,19 +71,19 @@ impl Run {
 
     /// The budget that is used up, if one is. The last turn that is allowed may finish.
     pub fn spent(&self, reading: Meter, now: Timestamp) -> Option<Blocker> {
-        let (Used { turns, tokens, .. }, terms) = (self.used(reading, now), &self.terms);
+        let (BudgetUsed { turns, tokens, .. }, terms) = (self.used(reading, now), &self.terms);
         match () {
             () if self.ended_at().is_some() => None,
             () if terms.max_tokens.is_some_and(|most| tokens >= most) => {
-                Some(Obstacle::TokenBudget.because("max_tokens is used up."))
+                Some(BlockerCode::TokenBudget.because("max_tokens is used up."))
             }
             () if now >= self.deadline() => {
-                Some(Obstacle::TimeBudget.because("max_duration_seconds is used up."))
+                Some(BlockerCode::TimeBudget.because("max_duration_seconds is used up."))
             }
             () if turns
                 >= terms.max_turns + u64::from(reading.is_running || self.has_open_turn()) =>
             {
-                Some(Obstacle::TurnBudget.because("max_turns is used up."))
+                Some(BlockerCode::TurnBudget.because("max_turns is used up."))
             }
             () => None,
         }
@@ -104,10 +94,10 @@ impl Run {
         let open = self
             .acceptance_criteria
             .iter()
-            .filter(|criterion| self.standing(criterion, observed) != Standing::Passed);
+            .filter(|criterion| self.standing(criterion, observed) != CriterionState::Passed);
         let counts = |evidence: &&Evidence| {
             let is_own_check =
-                evidence.source == Source::Verified && evidence.child_run_id.is_none();
+                evidence.source == EvidenceSource::Verified && evidence.child_run_id.is_none();
             !evidence.is_failure && (!is_own_check || evidence.repository_digest == observed.tree)
         };
         let is_missing = |kind: &&String| {
@@ -115,17 +105,17 @@ impl Run {
         };
         let lists = [
             (
-                Obstacle::AcceptanceOpen,
+                BlockerCode::AcceptanceOpen,
                 "Not passed",
                 open.map(|criterion| &criterion.id).collect::<Vec<_>>(),
             ),
             (
-                Obstacle::AcceptanceMissingEvidence,
+                BlockerCode::AcceptanceMissingEvidence,
                 "No evidence of the kind",
                 self.terms.required_evidence_kinds.iter().filter(is_missing).collect(),
             ),
             (
-                Obstacle::AcceptanceDirtyWorktree,
+                BlockerCode::AcceptanceDirtyWorktree,
                 "Uncommitted",
                 observed.uncommitted.iter().collect(),
             ),
@@ -137,25 +127,27 @@ impl Run {
             .map(|(obstacle, what, names)| {
                 obstacle.because(format_args!("{what}: {}.", text::some_of(&names)))
             })
-            .chain(
-                is_busy.then(|| {
-                    Obstacle::AcceptanceActiveTurn.because("A turn or a check is under way.")
-                }),
-            )
+            .chain(is_busy.then(|| {
+                BlockerCode::AcceptanceActiveTurn.because("A turn or a check is under way.")
+            }))
             .chain(
                 (self.open_approvals(observed) > 0).then(|| {
-                    Obstacle::AcceptancePendingApproval.because("An approval is pending.")
+                    BlockerCode::AcceptancePendingApproval.because("An approval is pending.")
                 }),
             )
             .collect()
     }
 
     /// What a check has shown holds only for the tree that it ran on.
-    fn standing(&self, criterion: &Criterion, observed: &Observed) -> Standing {
+    fn standing(&self, criterion: &Criterion, observed: &Observed) -> CriterionState {
         let has_changed = observed.tree.is_some()
             && criterion.repository_digest.is_some()
             && observed.tree != criterion.repository_digest;
-        if has_changed && self.ended_at().is_none() { Standing::Open } else { criterion.state }
+        if has_changed && self.ended_at().is_none() {
+            CriterionState::Open
+        } else {
+            criterion.state
+        }
     }
 
     fn stall(&self, observed: &Observed) -> Option<Blocker> {
@@ -168,7 +160,7 @@ impl Run {
             && self.open_approvals(observed) == 0
             && quiet.as_secs() >= self.terms.max_no_progress_seconds;
         is_stalled.then(|| {
-            Obstacle::NoProgress
+            BlockerCode::NoProgress
                 .because(format_args!("There has been no progress for {} s.", quiet.as_secs()))
         })
     }
@@ -182,9 +174,9 @@ impl Run {
     }
 
     /// A caller may record the very turns that the daemon counts, so the larger number stands.
-    fn used(&self, reading: Meter, now: Timestamp) -> Used {
+    fn used(&self, reading: Meter, now: Timestamp) -> BudgetUsed {
         let first = self.ledger.first_reading;
-        Used {
+        BudgetUsed {
             turns: reading.turns.saturating_sub(first.turns).max(self.ledger.turns.len() as u64),
             tokens: reading.tokens.saturating_sub(first.tokens),
             duration_seconds: time::between(self.head.created_at, self.ended_at().unwrap_or(now))

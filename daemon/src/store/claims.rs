@@ -2,25 +2,15 @@
 
 use std::path::PathBuf;
 
-use jiff::Timestamp;
+use codexd_proto::ids::{Subject, ThreadId};
+use codexd_proto::replies::Claim;
 use serde::{Deserialize, Serialize};
 
 use super::{Read, Table, Txn};
 use crate::error::Result;
-use crate::ids::{Subject, ThreadId};
 use crate::time;
 
 pub const CLAIMS: Table<Claim> = Table::new("claims");
-
-#[derive(Serialize, Deserialize)]
-pub struct Claim {
-    pub thread_id: ThreadId,
-    #[serde(flatten)]
-    pub owner: Claimant,
-    pub claimed_at: Timestamp,
-    /// A consult started it, so it stays read-only until a caller asks for more.
-    pub began_sealed: bool,
-}
 
 /// A subject, at one Codex home.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,11 +22,11 @@ pub struct Claimant {
 impl Claimant {
     /// Whether the thread is this subject's, or nobody's.
     pub fn may_use(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
-        Ok(store.get(CLAIMS, self.key(thread))?.is_none_or(|claim| claim.owner == *self))
+        Ok(store.get(CLAIMS, self.key(thread))?.is_none_or(|claim| self.holds(&claim)))
     }
 
     pub fn owner_of(&self, store: &impl Read, thread: &ThreadId) -> Result<Option<Subject>> {
-        Ok(store.get(CLAIMS, self.key(thread))?.map(|claim| claim.owner.subject))
+        Ok(store.get(CLAIMS, self.key(thread))?.map(|claim| claim.subject))
     }
 
     pub fn began_sealed(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
@@ -46,7 +36,7 @@ impl Claimant {
     /// Claims the thread if it is nobody's, and returns whether it is this subject's.
     pub fn claim(&self, txn: &Txn, thread: &ThreadId, sealed: bool) -> Result<bool> {
         match txn.get(CLAIMS, self.key(thread))? {
-            Some(claim) => Ok(claim.owner == *self),
+            Some(claim) => Ok(self.holds(&claim)),
             None => self.put(txn, thread, sealed).map(|()| true),
         }
     }
@@ -57,12 +47,18 @@ impl Claimant {
     }
 
     fn put(&self, txn: &Txn, thread: &ThreadId, began_sealed: bool) -> Result<()> {
-        let (thread_id, owner) = (thread.clone(), self.clone());
-        txn.put(
-            CLAIMS,
-            self.key(thread),
-            &Claim { thread_id, owner, claimed_at: time::now(), began_sealed },
-        )
+        let claim = Claim {
+            thread_id: thread.clone(),
+            subject: self.subject.clone(),
+            codex_home: self.codex_home.clone(),
+            claimed_at: time::now(),
+            began_sealed,
+        };
+        txn.put(CLAIMS, self.key(thread), &claim)
+    }
+
+    fn holds(&self, claim: &Claim) -> bool {
+        claim.subject == self.subject && claim.codex_home == self.codex_home
     }
 
     fn key(&self, thread: &ThreadId) -> String {

@@ -1,11 +1,13 @@
 //! The records that could not be read. They stay in the store, and are reported from here.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use codexd_proto::replies::Code;
 use parking_lot::Mutex;
 
-use crate::error::{Code, Error};
+use crate::error::{Error, Raise};
 
 pub const ADVICE: &str =
     "`codexctl stop` and `codexctl salvage` make a new store of all that can be read.";

@@ -2,17 +2,17 @@
 
 use std::ops::ControlFlow;
 
+use codexd_proto::ids::{Subject, WorkId};
+use codexd_proto::replies::{EventPage, LogEvent};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::{AnyTable, Keys, Read, Table, Txn};
 use crate::error::{Context, Result};
-use crate::ids::{Subject, WorkId};
 use crate::settings::Settings;
 use crate::time;
 
-const EVENTS: Table<Event> = Table::new("events");
+const EVENTS: Table<LogEvent> = Table::new("events");
 const STREAMS: Table<Stream> = Table::new("event_streams");
 const TOTAL: Table<u64> = Table::new("event_bytes");
 
@@ -21,29 +21,14 @@ pub const TABLES: [AnyTable; 3] = [EVENTS.any(), STREAMS.any(), TOTAL.any()];
 /// A page ends with the event that takes it past this size.
 const PAGE_BYTES: u64 = 1 << 20;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Event {
-    pub cursor: u64,
-    pub timestamp: Timestamp,
-    pub kind: String,
-    pub payload: Box<RawValue>,
-    /// Whether long text in the payload was cut.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub truncated: bool,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub redacted: bool,
+/// An event of this moment. It gets its cursor when it is appended.
+pub fn new(kind: &str, payload: &impl Serialize) -> LogEvent {
+    let payload = serde_json::value::to_raw_value(payload).unwrap_or_default();
+    LogEvent { timestamp: time::now(), kind: kind.to_owned(), payload, ..LogEvent::default() }
 }
 
-impl Event {
-    /// It gets its cursor when it is appended.
-    pub fn new(kind: &str, payload: &impl Serialize) -> Self {
-        let payload = serde_json::value::to_raw_value(payload).unwrap_or_default();
-        Self { timestamp: time::now(), kind: kind.to_owned(), payload, ..Self::default() }
-    }
-
-    fn size(&self) -> u64 {
-        (self.kind.len() + self.payload.get().len()) as u64
-    }
+fn size(event: &LogEvent) -> u64 {
+    (event.kind.len() + event.payload.get().len()) as u64
 }
 
 #[derive(Serialize, Deserialize)]
@@ -73,17 +58,9 @@ impl From<&Settings> for Limits {
     }
 }
 
-#[derive(Debug, Serialize)]
-pub struct Page {
-    pub events: Vec<Event>,
-    pub next_cursor: u64,
-    pub missed_events: u64,
-    pub remaining_events: u64,
-}
-
 /// Adds events to a stream, numbering them, and drops the oldest past the limits. Returns the
 /// cursor of the last.
-pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Result<u64> {
+pub fn append(txn: &Txn, work: &WorkId, events: &[LogEvent], limits: Limits) -> Result<u64> {
     if events.is_empty() {
         return Ok(0);
     }
@@ -91,8 +68,12 @@ pub fn append(txn: &Txn, work: &WorkId, events: &[Event], limits: Limits) -> Res
     let others = total(txn)?.saturating_sub(stream.bytes);
     for event in events {
         stream.last += 1;
-        stream.bytes += event.size();
-        txn.put(EVENTS, key(work, stream.last), &Event { cursor: stream.last, ..event.clone() })?;
+        stream.bytes += size(event);
+        txn.put(
+            EVENTS,
+            key(work, stream.last),
+            &LogEvent { cursor: stream.last, ..event.clone() },
+        )?;
     }
     stream.written_at = time::now();
     stream.trim(txn, limits.events, limits.bytes)?;
@@ -123,12 +104,17 @@ pub fn index(
     limits: Limits,
 ) -> Result<()> {
     let pointers: Vec<_> =
-        (last + 1 - count as u64..=last).map(|cursor| Event::new("", &(work, cursor))).collect();
+        (last + 1 - count as u64..=last).map(|cursor| new("", &(work, cursor))).collect();
     append(txn, &index_of(subject), &pointers, Limits { events: u64::MAX, ..limits }).map(drop)
 }
 
 /// A page over all of a subject's threads, with cursors of its own.
-pub fn indexed_page(store: &impl Read, subject: &Subject, after: u64, max: usize) -> Result<Page> {
+pub fn indexed_page(
+    store: &impl Read,
+    subject: &Subject,
+    after: u64,
+    max: usize,
+) -> Result<EventPage> {
     let mut page = page(store, &index_of(subject), after, max)?;
     let mut bytes = 0;
     for pointer in std::mem::take(&mut page.events) {
@@ -141,8 +127,8 @@ pub fn indexed_page(store: &impl Read, subject: &Subject, after: u64, max: usize
             serde_json::from_str(pointer.payload.get()).context("the index of events")?;
         match store.get(EVENTS, key(&work, cursor)).unwrap_or(None) {
             Some(event) => {
-                bytes += event.size();
-                page.events.push(Event { cursor: pointer.cursor, ..event });
+                bytes += size(&event);
+                page.events.push(LogEvent { cursor: pointer.cursor, ..event });
             }
             None => page.missed_events += 1,
         }
@@ -154,11 +140,11 @@ fn index_of(subject: &Subject) -> WorkId {
     WorkId::derive(subject, "index", "")
 }
 
-pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<Page> {
+pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<EventPage> {
     let stream = Stream::load(store, work)?;
     let (mut events, mut bytes) = (Vec::new(), 0);
     store.scan(EVENTS, keys(work).after(Some(key(work, after))), |event| {
-        bytes += event.size();
+        bytes += size(&event);
         events.push(event);
         let full = events.len() >= max || bytes >= PAGE_BYTES;
         if full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
@@ -167,7 +153,7 @@ pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<
     let is_full = events.len() >= max || bytes >= PAGE_BYTES;
     let next_cursor =
         events.last().filter(|_| is_full).map_or(after.max(stream.last), |event| event.cursor);
-    Ok(Page {
+    Ok(EventPage {
         missed_events: (next_cursor - after).saturating_sub(events.len() as u64),
         events,
         next_cursor,
@@ -179,7 +165,7 @@ pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<
 pub fn rewind(
     store: &impl Read,
     work: &WorkId,
-    visit: impl FnMut(Event) -> ControlFlow<()>,
+    visit: impl FnMut(LogEvent) -> ControlFlow<()>,
 ) -> Result<()> {
     store.scan(EVENTS, keys(work).backwards(), visit)
 }
@@ -204,7 +190,7 @@ impl Stream {
         {
             self.dropped += 1;
             let oldest = key(&self.work, self.dropped);
-            self.bytes -= txn.get(EVENTS, &oldest).ok().flatten().map_or(0, |event| event.size());
+            self.bytes -= txn.get(EVENTS, &oldest).ok().flatten().map_or(0, |event| size(&event));
             txn.remove(EVENTS, oldest)?;
         }
         txn.put(STREAMS, &self.work, self)

@@ -4,10 +4,11 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use codexd_proto::replies::Code;
 use redb::{Database, DatabaseError};
 
 use super::format;
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Raise, Result};
 
 const CACHE_BYTES: usize = 4 << 20;
 const LOCK_WAIT: Duration = Duration::from_secs(5);

@@ -7,10 +7,11 @@
 
 use std::ops::Bound;
 
+use codexd_proto::replies::Code;
 use redb::{Database, ReadableDatabase, ReadableTable, TableError, TableHandle, WriteTransaction};
 
 use super::row;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Error, Raise, Result};
 
 /// Raised when a release stores something that earlier ones would misread.
 pub const CURRENT: u32 = 2;

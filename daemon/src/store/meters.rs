@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Read, Table, Txn};
 use crate::error::Result;
-use crate::ids::{Subject, ThreadId};
+use codexd_proto::ids::{Subject, ThreadId};
 
 pub const METERS: Table<Meter> = Table::new("meters");
 

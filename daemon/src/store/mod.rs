@@ -22,6 +22,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 
+use codexd_proto::replies::Code;
 use parking_lot::{Mutex, RwLock};
 use redb::{
     CompactionError, CompactionMode, Database, DatabaseError, ReadableDatabase, StorageError,
@@ -32,7 +33,7 @@ pub use self::damage::Damage;
 pub use self::file::doubt;
 pub use self::table::{AnyTable, Bytes, Keys, Read, Snapshot, Table};
 pub use self::txn::Txn;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Error, Raise, Result};
 use crate::time::Backoff;
 
 type Open = dyn Fn() -> Result<Database, DatabaseError> + Send + Sync;

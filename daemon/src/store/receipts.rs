@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use codexd_proto::ids::{RequestId, Subject, WorkId};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::expiry::{Due, Kind};
 use super::{Read, Table, Txn};
 use crate::error::Result;
-use crate::ids::{RequestId, Subject, WorkId};
 use crate::time;
 
 /// The replies of calls that deleted something.
@@ -28,13 +29,13 @@ impl Receipt {
         Self(format!("{subject} {request}"))
     }
 
-    pub fn find(&self, store: &impl Read) -> Result<Option<Value>> {
-        store.get(RECEIPTS, &self.0)
+    pub fn find<T: DeserializeOwned>(&self, store: &impl Read) -> Result<Option<T>> {
+        store.get(RECEIPTS.holding(), &self.0)
     }
 
     /// Null stands for a call that has begun, and whose reply is not known.
-    pub fn keep(&self, txn: &Txn, reply: &Value) -> Result<()> {
-        txn.put(RECEIPTS, &self.0, reply)?;
+    pub fn keep(&self, txn: &Txn, reply: &impl Serialize) -> Result<()> {
+        txn.put(RECEIPTS.holding(), &self.0, reply)?;
         Due::new(time::now() + RESEND_WINDOW, Kind::Receipt, &self.0).schedule(txn)
     }
 }

@@ -21,6 +21,11 @@ impl<T> Table<T> {
         Self { name, record: PhantomData }
     }
 
+    /// The same table, with its records read and written as another type.
+    pub const fn holding<U>(self) -> Table<U> {
+        Table::new(self.name)
+    }
+
     pub const fn any(self) -> AnyTable
     where
         T: DeserializeOwned,

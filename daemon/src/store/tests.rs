@@ -2,14 +2,14 @@ use std::collections::BTreeMap;
 use std::io;
 use std::panic::AssertUnwindSafe;
 
+use codexd_proto::ids::WorkId;
 use parking_lot::Mutex;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use redb::{BackendError, StorageBackend};
 
-use super::events::{self, Event, Limits};
+use super::events::{self, Limits};
 use super::*;
-use crate::ids::WorkId;
 
 /// A disk that fails after a set number of operations, and can lose what was not synced.
 #[derive(Clone, Debug, Default)]
@@ -178,7 +178,7 @@ proptest! {
         let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
         let (mut appended, mut total) = ([0; 3], 0);
         for (stream, sizes) in appends {
-            let event = |size: &usize| Event::new("", &"e".repeat(*size));
+            let event = |size: &usize| events::new("", &"e".repeat(*size));
             let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
             store.commit_one(move |txn| events::append(txn, &work, &events, limits).map(drop)).unwrap();
             appended[stream] += sizes.len() as u64;

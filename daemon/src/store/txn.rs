@@ -4,11 +4,12 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use codexd_proto::replies::Code;
 use redb::{ReadableTable, WriteTransaction};
 use serde::Serialize;
 
 use super::{Bytes, Damage, Keys, Read, Table, row};
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Result};
 
 pub struct Txn {
     pub(super) inner: WriteTransaction,

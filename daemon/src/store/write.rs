@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use codexd_proto::replies::Code;
 use tokio::sync::oneshot;
 
 use super::{Store, Txn, format, row};
-use crate::error::{Code, Context, Result};
+use crate::error::{Context, Result};
 use crate::time::Backoff;
 
 const COMMIT_KEY: &str = "commit";

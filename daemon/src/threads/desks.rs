@@ -15,12 +15,12 @@ use crate::codex::runtime::Hold;
 use crate::codex::turn::{self, Turn};
 use crate::codex::{Handle, Program};
 use crate::error::Result;
-use crate::ids::{self, ConnectionId, WorkId};
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table};
 use crate::time;
 use crate::work::Core;
 use crate::work::callers::Tether;
+use codexd_proto::ids::{self, ConnectionId, WorkId};
 
 pub const DESKS: Table<Tether> = Table::new("desks");
 

@@ -8,22 +8,21 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use codexd_proto::ids::{self, Subject, ThreadId, WorkId};
+use codexd_proto::replies::{Code, Profile};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::record::{Policy, Setup, THREADS, Thread, work_id};
 pub use self::steward::Loaded;
-use crate::access::Profile;
 use crate::codex::managed::READ_ONLY;
-use crate::codex::pool;
 use crate::codex::runtime::Hold;
 use crate::codex::seal::Seal;
 use crate::codex::turn::{TURNS, Turn};
 use crate::codex::user::UserSettings;
-use crate::codex::{Handle, Program, rpc};
-use crate::error::{Code, Error, Result};
-use crate::ids::{self, Subject, ThreadId, WorkId};
+use crate::codex::{Handle, Program, pool, rpc};
+use crate::error::{Error, Raise, Result};
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::store::claims::Claimant;

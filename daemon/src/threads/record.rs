@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::{Subject, ThreadId, WorkId};
+use codexd_proto::replies::Profile;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use super::desks::DESKS;
-use crate::access::{Profile, roots};
+use crate::access::roots;
 use crate::codex::turn::TURNS;
 use crate::codex::user::UserSettings;
 use crate::error::Result;
-use crate::ids::{Subject, ThreadId, WorkId};
 use crate::json::members;
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn, events};

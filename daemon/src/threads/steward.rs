@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use codexd_proto::ids::{ThreadId, WorkId};
+use codexd_proto::replies::{ApprovalState, CleanupMethod};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
@@ -13,13 +15,11 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{Setup, Thread};
 use super::{Threads, Use};
-use crate::codex::approval::{Answer, State};
+use crate::codex::approval::Answer;
 use crate::codex::runtime::Hold;
 use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, Turn};
 use crate::codex::{Handle, strays};
-use crate::ids::{ThreadId, WorkId};
 use crate::json::members;
-use crate::process::sweep::Method;
 use crate::time::{self, if_some};
 use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};
@@ -44,7 +44,7 @@ pub struct Loaded {
     closing: CancellationToken,
     /// Why, if it is not a plain release.
     reason: OnceLock<Halt>,
-    closed: watch::Sender<Option<Method>>,
+    closed: watch::Sender<Option<CleanupMethod>>,
 }
 
 pub fn spawn(
@@ -113,7 +113,7 @@ impl Loaded {
     }
 
     /// Stops what runs on the thread, unloads it and ends its commands.
-    pub async fn release(&self) -> Method {
+    pub async fn release(&self) -> CleanupMethod {
         self.closing.cancel();
         self.closed().await
     }
@@ -152,10 +152,10 @@ impl Loaded {
     }
 
     /// Returns how its cleanup was shown.
-    pub async fn closed(&self) -> Method {
+    pub async fn closed(&self) -> CleanupMethod {
         let closed =
             self.closed.subscribe().wait_for(Option::is_some).await.ok().and_then(|closed| *closed);
-        closed.unwrap_or(Method::Forgotten)
+        closed.unwrap_or(CleanupMethod::Forgotten)
     }
 
     pub(super) fn is_private(&self) -> bool {
@@ -192,7 +192,7 @@ impl Loaded {
 
     /// Returns when none of the thread's commands and sub-agents runs, or at once if `any_ran` is
     /// false.
-    pub async fn without_commands(&self, any_ran: bool) -> Method {
+    pub async fn without_commands(&self, any_ran: bool) -> CleanupMethod {
         let mut turn = self.turn.clone();
         let has_helpers = || !self.turn.borrow().helper_turns.is_empty();
         while any_ran && (has_helpers() || self.has_commands()) {
@@ -201,7 +201,7 @@ impl Loaded {
                 Ok(()) = turn.changed() => {}
             }
         }
-        Method::Attribution
+        CleanupMethod::Attribution
     }
 
     fn would_lose_something(&self) -> bool {
@@ -297,14 +297,14 @@ impl Loaded {
             }
             let Some(request) = next else { continue };
             let answer =
-                Answer { response: request.kind.refusal(), state: State::TimedOut, by: None };
+                Answer { response: request.refusal(), state: ApprovalState::TimedOut, by: None };
             if !self.process.answer(&request.id, answer).await && turn.changed().await.is_err() {
                 return std::future::pending().await;
             }
         }
     }
 
-    async fn close(&self, threads: &Threads, hold: Hold, halt: Halt) -> Method {
+    async fn close(&self, threads: &Threads, hold: Hold, halt: Halt) -> CleanupMethod {
         let mut turn = self.turn.clone();
         if turn.borrow().goal_active
             && matches!(halt, Halt::Deadline | Halt::Disconnect | Halt::Budget)

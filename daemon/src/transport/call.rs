@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use codexd_proto::MAX_MESSAGE_BYTES;
 use codexd_proto::api::{Form, Input, Output, Reply, Start, input, output};
+use codexd_proto::ids::RequestId;
+use codexd_proto::replies::Code;
 use futures_util::FutureExt;
 use serde_json::Value;
 use tokio::sync::{mpsc, watch};
@@ -12,12 +14,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
-use crate::error::{Code, Error, Result};
-use crate::ids::RequestId;
+use crate::daemon::Daemon;
+use crate::error::{Error, Raise, Result};
 use crate::operations::{self, Call, Question, Set, Tool};
 use crate::store::Read;
 use crate::work::callers::Caller;
-use crate::{Daemon, fault, json, text};
+use crate::{fault, json, text};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// Some clients extend their timeout with each progress message, so one comes even without news.

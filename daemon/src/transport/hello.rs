@@ -7,21 +7,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::api::{self, Hello, RootSource};
+use codexd_proto::ids::{ConnectionId, Subject};
+use codexd_proto::replies::{Profile, WorkspaceSource};
 use codexd_proto::{LONGEST_TIME, PROTOCOL};
 use tokio::net::unix::UCred;
 use tokio::time::Instant;
 use tonic::Status;
 
-use crate::Daemon;
-use crate::access::Profile;
 use crate::access::subjects::Grant;
 use crate::codex::Environment;
+use crate::daemon::Daemon;
 use crate::error::OUT_OF_FILES;
-use crate::ids::{ConnectionId, Subject};
 use crate::process::conditions;
 use crate::process::peer::{self, Refusal};
 use crate::work::callers::Caller;
-use crate::work::workspace::Source;
 
 pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
     let core = &daemon.core;
@@ -49,9 +48,9 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
         Ordering::Equal => {}
     }
     let root_source = match hello.root_source() {
-        RootSource::Directory => Source::Cwd,
-        RootSource::Flag => Source::Flag,
-        RootSource::Editor => Source::Roots,
+        RootSource::Directory => WorkspaceSource::Cwd,
+        RootSource::Flag => WorkspaceSource::Flag,
+        RootSource::Editor => WorkspaceSource::Roots,
     };
     let token =
         hello.environment.iter().find(|variable| variable.name == b"CODEXD_TOKEN" && !hello.owner);

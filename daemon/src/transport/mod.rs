@@ -10,6 +10,7 @@ use codexd_proto::api::codexd_server::{Codexd, CodexdServer};
 use codexd_proto::api::{
     Hello, Input, ListRequest, Notice, Output, Start, ToolList, input, notice,
 };
+use codexd_proto::ids::ConnectionId;
 use tokio::net::UnixListener;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc;
@@ -18,10 +19,10 @@ use tonic::transport::Server;
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status, Streaming};
 
-use crate::ids::ConnectionId;
+use crate::daemon::Daemon;
+use crate::operations;
 use crate::time::Backoff;
 use crate::work::callers::Caller;
-use crate::{Daemon, operations};
 
 pub async fn serve(
     daemon: Arc<Daemon>,

@@ -5,17 +5,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use codexd_proto::ids::{self, ConnectionId, Subject, ThreadId};
+use codexd_proto::replies::{Profile, WorkspaceSource};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use super::workspace::Source;
-use crate::access::Profile;
 use crate::access::subjects::Grant;
 use crate::codex::Environment;
-use crate::ids::{self, ConnectionId, Subject, ThreadId};
 use crate::process::peer::Refusal;
 
 /// How long clients get to come back to a new daemon.
@@ -36,7 +35,7 @@ pub struct Caller {
     /// The `codexd` beside the client. Empty if the client is too old to say.
     pub daemon_program: PathBuf,
     pub roots: Vec<PathBuf>,
-    pub root_source: Source,
+    pub root_source: WorkspaceSource,
     pub tool_sets: Vec<String>,
     pub dotted_names: bool,
     pub cancel_after: Option<Duration>,

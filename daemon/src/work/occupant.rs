@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::ids::{Subject, ThreadId};
+use codexd_proto::ids::{Subject, ThreadId};
 
 #[derive(Clone)]
 pub struct Occupant {

@@ -1,24 +1,13 @@
 //! Records that several agents change, each naming the revision that it has seen.
 
-use jiff::Timestamp;
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, Head};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::callers::Viewer;
-use crate::error::{Code, Result};
-use crate::ids::{RecordId, Subject};
+use crate::error::{Raise, Result};
 use crate::store::{Keys, Read, Table};
-use crate::time;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Head {
-    pub id: RecordId,
-    pub subject: Subject,
-    /// Counts the changes that calls have made. What the daemon observes does not raise it.
-    pub revision: u64,
-    pub created_at: Timestamp,
-    pub updated_at: Timestamp,
-}
 
 pub trait Revised: Serialize + DeserializeOwned {
     const TABLE: Table<Self>;
@@ -27,7 +16,19 @@ pub trait Revised: Serialize + DeserializeOwned {
 
     fn head(&self) -> &Head;
 
-    /// Another subject's record is as good as none.
+    /// Fails if the record has changed since the caller saw that revision.
+    fn expect_revision(&self, revision: u64) -> Result<()> {
+        let current = self.head().revision;
+        if revision == current {
+            return Ok(());
+        }
+        let message = format!(
+            "The revision is {current}, not {revision}. Nothing was changed. Read the record again."
+        );
+        Err(Code::RevisionConflict.error(message).detail("current_revision", current))
+    }
+
+    /// Another subject's record is reported as missing.
     fn load(store: &impl Read, viewer: Viewer, id: &RecordId) -> Result<Self> {
         let found =
             store.get(Self::TABLE, id)?.filter(|record| viewer.sees(&record.head().subject));
@@ -37,27 +38,5 @@ pub trait Revised: Serialize + DeserializeOwned {
     fn newest(store: &impl Read, viewer: Viewer, limit: usize) -> Result<Vec<Self>> {
         let keys = Keys::starting_with("").backwards();
         store.first(Self::TABLE, keys, limit, |record| viewer.sees(&record.head().subject))
-    }
-}
-
-impl Head {
-    pub fn new(subject: Subject) -> Self {
-        let now = time::now();
-        Self { id: RecordId::new(), subject, revision: 1, created_at: now, updated_at: now }
-    }
-
-    pub fn expect(&self, revision: u64) -> Result<()> {
-        if revision == self.revision {
-            return Ok(());
-        }
-        let message = format!(
-            "The revision is {}, not {revision}. Nothing was changed. Read the record again.",
-            self.revision
-        );
-        Err(Code::RevisionConflict.error(message).detail("current_revision", self.revision))
-    }
-
-    pub fn advance(&mut self) {
-        (self.revision, self.updated_at) = (self.revision + 1, time::now());
     }
 }

@@ -2,40 +2,29 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::replies::{Code, WorkspaceSource};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workspace {
     pub path: PathBuf,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Source {
-    /// `workspace_root` on the call.
-    Param,
-    /// `--workspace`.
-    Flag,
-    /// The editor's project directory or MCP roots.
-    Roots,
-    /// The directory that the client was started in.
-    Cwd,
-    /// There is none, so an empty directory stands in.
-    None,
+    pub source: WorkspaceSource,
 }
 
 impl Workspace {
-    pub fn at(path: &Path, source: Source) -> Result<Self> {
-        let name =
-            if source == Source::Param { "workspace_root" } else { "The connection's workspace" };
+    pub fn at(path: &Path, source: WorkspaceSource) -> Result<Self> {
+        let name = if source == WorkspaceSource::Param {
+            "workspace_root"
+        } else {
+            "The connection's workspace"
+        };
         Ok(Self { path: directory(path, name)?, source })
     }
 
     pub fn warning(&self) -> Option<&'static str> {
-        (self.source == Source::None).then_some(
+        (self.source == WorkspaceSource::None).then_some(
             "No workspace is known, so Codex ran in an empty directory. Pass workspace_root.",
         )
     }

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use tokio::sync::watch;
 
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::error::{Raise, Result};
 use crate::locks::Locks;
 
 pub type Writer = tokio::sync::OwnedMutexGuard<()>;

@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, Head, Holder, LeaseMode, LeaseState, LeaseView};
 use jiff::Timestamp;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Code, Error, Result};
-use crate::ids::{AgentId, RecordId, ThreadId};
+use crate::error::{Error, Raise, Result};
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn};
 use crate::work::occupant::Occupant;
-use crate::work::revised::{Head, Revised};
+use crate::work::revised::Revised;
 
 /// The leases that are stored as active, though their time may be up.
 pub const ACTIVE: Table<Lease> = Table::new("leases_active");
@@ -22,7 +22,7 @@ const KEEP_ENDED: Duration = Duration::from_hours(30 * 24);
 pub struct Lease {
     #[serde(flatten)]
     pub head: Head,
-    pub state: State,
+    pub state: LeaseState,
     /// The top of a working tree, or a directory outside any.
     pub path: PathBuf,
     pub expires_at: Timestamp,
@@ -30,47 +30,14 @@ pub struct Lease {
     pub holder: Holder,
     pub parent_lease_id: Option<RecordId>,
     pub branch: Option<String>,
-    pub mode: Mode,
+    pub mode: LeaseMode,
     pub release_reason: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Holder {
-    /// Your own name for the agent that is to write.
-    pub agent_id: AgentId,
-    /// The agent's thread. A turn of it that is running does not stand in the way.
-    pub thread_id: Option<ThreadId>,
-    pub run_id: Option<RecordId>,
-    /// How long the lease lasts without a heartbeat.
-    #[serde(default = "default_ttl")]
-    #[schemars(range(min = 30, max = 86_400))]
-    pub ttl_seconds: u64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Active,
-    Released,
-    Expired,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Mode {
-    #[default]
-    Exclusive,
-    IsolatedWorktree,
 }
 
 #[derive(Clone, Debug)]
 pub enum Event {
     Heartbeat { ttl_seconds: Option<u64> },
     Release { reason: String },
-}
-
-fn default_ttl() -> u64 {
-    900
 }
 
 impl Revised for Lease {
@@ -88,13 +55,27 @@ impl Lease {
         Self {
             expires_at: head.created_at + Duration::from_secs(holder.ttl_seconds),
             head,
-            state: State::Active,
+            state: LeaseState::Active,
             path,
             holder,
             parent_lease_id: None,
             branch: None,
-            mode: Mode::Exclusive,
+            mode: LeaseMode::Exclusive,
             release_reason: None,
+        }
+    }
+
+    pub fn view(self) -> LeaseView {
+        LeaseView {
+            head: self.head,
+            state: self.state,
+            path: self.path.to_path_buf(),
+            expires_at: self.expires_at,
+            holder: self.holder,
+            parent_lease_id: self.parent_lease_id,
+            branch: self.branch,
+            mode: self.mode,
+            release_reason: self.release_reason,
         }
     }
 
@@ -105,32 +86,32 @@ impl Lease {
     /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.
     pub fn at(mut self, now: Timestamp, occupants: impl FnOnce() -> Vec<Occupant>) -> Self {
         let is_in_use = || occupants().iter().any(|occupant| occupant.writes_in(&self.path));
-        if self.state == State::Active && now >= self.expires_at && !is_in_use() {
-            self.state = State::Expired;
+        if self.state == LeaseState::Active && now >= self.expires_at && !is_in_use() {
+            self.state = LeaseState::Expired;
         }
         self
     }
 
     pub fn after(mut self, revision: u64, event: Event, now: Timestamp) -> Result<Self> {
-        self.head.expect(revision)?;
+        self.expect_revision(revision)?;
         match (self.state, event) {
-            (State::Released | State::Expired, _) => return Err(stale()),
-            (State::Active, Event::Heartbeat { ttl_seconds }) => {
+            (LeaseState::Released | LeaseState::Expired, _) => return Err(stale()),
+            (LeaseState::Active, Event::Heartbeat { ttl_seconds }) => {
                 self.holder.ttl_seconds = ttl_seconds.unwrap_or(self.holder.ttl_seconds);
                 self.expires_at = now + Duration::from_secs(self.holder.ttl_seconds);
             }
-            (State::Active, Event::Release { reason }) => {
-                (self.state, self.release_reason) = (State::Released, Some(reason));
+            (LeaseState::Active, Event::Release { reason }) => {
+                (self.state, self.release_reason) = (LeaseState::Released, Some(reason));
             }
         }
-        self.head.advance();
+        self.head.advance(now);
         Ok(self)
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
         let id = &self.head.id;
         txn.put(Self::TABLE, id, self)?;
-        if self.state == State::Active {
+        if self.state == LeaseState::Active {
             return txn.put(ACTIVE, id, self);
         }
         Due::new(self.expires_at + KEEP_ENDED, Kind::Lease, id).schedule(txn)?;
@@ -158,7 +139,7 @@ mod tests {
     use proptest::{collection, option};
 
     use super::*;
-    use crate::ids::Subject;
+    use codexd_proto::ids::{AgentId, Subject};
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -168,23 +149,23 @@ mod tests {
             steps in collection::vec((1..5u64, option::of(30..90u64), 0..60u64, any::<bool>()), 0..12),
         ) {
             let holder = Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 };
-            let mut lease = Lease::new(Head::new(Subject::local()), "/d".into(), holder);
+            let mut lease = Lease::new(Head::new(Subject::local(), Timestamp::now()), "/d".into(), holder);
             let (mut now, mut changes) = (lease.head.created_at, 0);
             let writer = Occupant { subject: Subject::local(), thread: None, cwd: None, writes: vec!["/d/sub".into()] };
             for (revision, ttl_seconds, pause, is_in_use) in steps {
                 now += Duration::from_secs(pause);
                 let before = lease.state;
                 lease = lease.at(now, || Vec::from_iter(is_in_use.then(|| writer.clone())));
-                prop_assert!(lease.state == before || before == State::Active && !is_in_use && now >= lease.expires_at);
+                prop_assert!(lease.state == before || before == LeaseState::Active && !is_in_use && now >= lease.expires_at);
                 let event = ttl_seconds.map_or(Event::Release { reason: String::new() }, |_| Event::Heartbeat { ttl_seconds });
                 let changed = lease.clone().after(revision, event, now);
-                prop_assert_eq!(changed.is_ok(), revision == changes + 1 && lease.state == State::Active);
+                prop_assert_eq!(changed.is_ok(), revision == changes + 1 && lease.state == LeaseState::Active);
                 if let Ok(changed) = changed {
                     (lease, changes) = (changed, changes + 1);
                 }
                 prop_assert_eq!(lease.head.revision, changes + 1);
             }
-            prop_assert_ne!(lease.at(now + Duration::from_secs(90), Vec::new).state, State::Active);
+            prop_assert_ne!(lease.at(now + Duration::from_secs(90), Vec::new).state, LeaseState::Active);
         }
     }
 }

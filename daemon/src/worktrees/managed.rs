@@ -3,11 +3,14 @@
 
 use std::fs;
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::Code;
+
 use super::receipt::Receipt;
 use crate::codex::Environment;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Error, Raise, Result};
+use crate::git::Repository;
 use crate::git::linked::Lock;
-use crate::git::{Oid, Repository};
 use crate::process::conditions::USUAL_UMASK;
 use crate::{disk, fault, text};
 

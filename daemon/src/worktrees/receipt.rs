@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use codexd_proto::ids::{Oid, RecordId, RequestId};
+use codexd_proto::replies::{Code, ErrorBody, Head, Holder, WorktreeState, WorktreeView};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::lease::Holder;
-use crate::error::{Code, Error, Result};
-use crate::ids::{Oid, RecordId, RequestId};
+use crate::error::{Error, Raise, Result};
 use crate::store::{Table, Txn};
-use crate::work::revised::{Head, Revised};
+use crate::work::revised::Revised;
 
 pub const PLAN_TIME: Duration = Duration::from_secs(300);
 
@@ -18,7 +18,7 @@ pub const PLAN_TIME: Duration = Duration::from_secs(300);
 pub struct Receipt {
     #[serde(flatten)]
     pub head: Head,
-    pub state: State,
+    pub state: WorktreeState,
     pub path: PathBuf,
     /// The top of the working tree that it was planned from.
     pub source: PathBuf,
@@ -36,18 +36,6 @@ pub struct Receipt {
     /// That of the caller who made it, for its files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum State {
-    Planned,
-    Provisioning,
-    Active,
-    RemovalPlanned,
-    Removing,
-    Removed,
-    Failed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,42 +57,61 @@ impl Revised for Receipt {
     }
 }
 
-impl State {
-    fn after(self, event: Event) -> Option<Self> {
-        use {Event::*, State::*};
-        match (self, event) {
-            (Planned | Provisioning, Provision) => Some(Provisioning),
-            (Provisioning, Succeed) => Some(Active),
-            (Provisioning, Fail) => Some(Failed),
-            (RemovalPlanned, Remove) => Some(Removing),
-            (Removing, Succeed) => Some(Removed),
-            (Removed, _) => None,
-            (_, PlanRemoval) | (Removing, Fail) => Some(RemovalPlanned),
-            (_, Provision | Remove | Succeed | Fail) => None,
-        }
+fn transition(state: WorktreeState, event: Event) -> Option<WorktreeState> {
+    use {Event::*, WorktreeState::*};
+    match (state, event) {
+        (Planned | Provisioning, Provision) => Some(Provisioning),
+        (Provisioning, Succeed) => Some(Active),
+        (Provisioning, Fail) => Some(Failed),
+        (RemovalPlanned, Remove) => Some(Removing),
+        (Removing, Succeed) => Some(Removed),
+        (Removed, _) => None,
+        (_, PlanRemoval) | (Removing, Fail) => Some(RemovalPlanned),
+        (_, Provision | Remove | Succeed | Fail) => None,
     }
 }
 
 impl Receipt {
     pub fn after(mut self, event: Event, now: Timestamp) -> Result<Self> {
-        let Some(state) = self.state.after(event) else {
+        let Some(state) = transition(self.state, event) else {
             let message = "That step does not follow from the worktree's state. A removal begins with its plan.";
             return Err(Code::InvalidTransition.error(message).detail("state", self.state));
         };
-        let follows_plan =
-            matches!((self.state, event), (State::Planned, Event::Provision) | (_, Event::Remove));
+        let follows_plan = matches!(
+            (self.state, event),
+            (WorktreeState::Planned, Event::Provision) | (_, Event::Remove)
+        );
         if follows_plan && self.plan_expires_at.is_none_or(|end| end <= now) {
             return Err(Code::PlanExpired.error("The plan has expired. Plan again."));
         }
         (self.state, self.plan_expires_at) =
             (state, (event == Event::PlanRemoval).then(|| now + PLAN_TIME));
-        self.head.advance();
+        self.head.advance(now);
         Ok(self)
     }
 
-    /// Whether its subject may work there.
+    pub fn view(self) -> WorktreeView {
+        WorktreeView {
+            head: self.head,
+            state: self.state,
+            path: self.path.to_path_buf(),
+            source: self.source.to_path_buf(),
+            branch: self.branch,
+            head_oid: self.head_oid,
+            holder: self.holder,
+            lease_id: self.lease_id,
+            parent_lease_id: self.parent_lease_id,
+            plan_expires_at: self.plan_expires_at,
+            last_error: self.last_error.map(ErrorBody::from),
+            request_id: self.request_id,
+            umask: self.umask,
+        }
+    }
+
+    /// Whether the worktree's subject may work in it.
     pub fn is_workspace(&self) -> bool {
-        self.lease_id.is_some() && matches!(self.state, State::Active | State::RemovalPlanned)
+        self.lease_id.is_some()
+            && matches!(self.state, WorktreeState::Active | WorktreeState::RemovalPlanned)
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
@@ -119,7 +126,7 @@ mod tests {
 
     use super::Event::*;
     use super::*;
-    use crate::ids::{AgentId, Subject};
+    use codexd_proto::ids::{AgentId, Subject};
 
     proptest! {
         #![proptest_config(crate::seeded())]
@@ -128,10 +135,10 @@ mod tests {
         fn each_step_takes_one_revision_and_a_removal_can_follow_any(
             steps in collection::vec((sample::select(vec![Provision, PlanRemoval, Remove, Succeed, Fail]), 0..400u64), 0..10),
         ) {
-            let head = Head::new(Subject::local());
+            let head = Head::new(Subject::local(), Timestamp::now());
             let mut now = head.created_at;
             let mut receipt = Receipt {
-                state: State::Planned, path: "/w".into(), source: "/s".into(), branch: "b".into(), head_oid: Oid("0".into()),
+                state: WorktreeState::Planned, path: "/w".into(), source: "/s".into(), branch: "b".into(), head_oid: Oid("0".into()),
                 holder: Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 },
                 lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, umask: None, head,
             };
@@ -140,12 +147,12 @@ mod tests {
                 let Ok(next) = receipt.clone().after(event, now) else { continue };
                 prop_assert_eq!(next.head.revision, receipt.head.revision + 1);
                 prop_assert!(event != Remove || receipt.plan_expires_at > Some(now));
-                prop_assert!(next.state != State::Removed || receipt.state == State::Removing);
+                prop_assert!(next.state != WorktreeState::Removed || receipt.state == WorktreeState::Removing);
                 receipt = next;
             }
-            if receipt.state != State::Removed {
+            if receipt.state != WorktreeState::Removed {
                 let ended = [PlanRemoval, Remove, Succeed].into_iter().try_fold(receipt, |receipt, event| receipt.after(event, now));
-                prop_assert_eq!(ended.unwrap().state, State::Removed);
+                prop_assert_eq!(ended.unwrap().state, WorktreeState::Removed);
             }
         }
     }

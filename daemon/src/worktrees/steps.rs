@@ -4,16 +4,18 @@
 
 use std::sync::Arc;
 
-use super::lease::{Lease, Mode};
-use super::receipt::{Event, Receipt, State};
+use codexd_proto::ids::RequestId;
+use codexd_proto::replies::{Head, LeaseMode, WorktreeState};
+
+use super::lease::Lease;
+use super::receipt::{Event, Receipt};
 use crate::codex::Environment;
 use crate::error::Result;
 use crate::git::Repository;
 use crate::git::linked::Lock;
-use crate::ids::RequestId;
 use crate::store::Read;
 use crate::work::Core;
-use crate::work::revised::{Head, Revised};
+use crate::work::revised::Revised;
 use crate::{fault, time};
 
 /// Whoever holds it is alone in changing receipts.
@@ -23,7 +25,8 @@ pub async fn lock(core: &Core) -> Result<Lock> {
 
 /// Returns at once. Calls wait for the outcome if they take the lock.
 pub fn recover(core: Arc<Core>) -> Result<()> {
-    let is_under_way = |it: &Receipt| matches!(it.state, State::Provisioning | State::Removing);
+    let is_under_way =
+        |it: &Receipt| matches!(it.state, WorktreeState::Provisioning | WorktreeState::Removing);
     for receipt in core.store.all(Receipt::TABLE)?.into_iter().filter(is_under_way) {
         let resuming = core.clone();
         core.activity.spawn(async move {
@@ -60,17 +63,17 @@ pub async fn finish(
     lock: &Lock,
 ) -> Result<Receipt> {
     let outcome = match receipt.state {
-        State::Provisioning => match Repository::open(environment, &receipt.source).await {
+        WorktreeState::Provisioning => match Repository::open(environment, &receipt.source).await {
             Ok(source) => receipt.provision(&source, lock).await,
             Err(error) => Err(error),
         },
-        State::Removing => receipt.remove(environment).await,
+        WorktreeState::Removing => receipt.remove(environment).await,
         _ => return conclude(receipt),
     };
     fault::point("worktree step done").await;
     let event = if outcome.is_ok() { Event::Succeed } else { Event::Fail };
     let mut receipt = Receipt { last_error: outcome.err(), ..receipt.after(event, time::now())? };
-    let lease = (receipt.state == State::Active).then(|| lease_of(&receipt));
+    let lease = (receipt.state == WorktreeState::Active).then(|| lease_of(&receipt));
     receipt.lease_id = lease.as_ref().map(|lease| lease.head.id.clone()).or(receipt.lease_id);
     let ended = receipt.clone();
     let stored = core.store.insist(move |txn| {
@@ -81,11 +84,11 @@ pub async fn finish(
 }
 
 fn lease_of(receipt: &Receipt) -> Lease {
-    let head = Head::new(receipt.head.subject.clone());
+    let head = Head::new(receipt.head.subject.clone(), time::now());
     Lease {
         parent_lease_id: Some(receipt.parent_lease_id.clone()),
         branch: Some(receipt.branch.clone()),
-        mode: Mode::IsolatedWorktree,
+        mode: LeaseMode::IsolatedWorktree,
         ..Lease::new(head, receipt.path.clone(), receipt.holder.clone())
     }
 }

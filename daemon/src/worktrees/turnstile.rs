@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, LeaseState};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::lease::{self, Lease, State};
-use crate::error::{Code, Result};
-use crate::ids::RecordId;
+use super::lease::{self, Lease};
+use crate::error::{Raise, Result};
 use crate::store::Store;
 use crate::time;
 use crate::work::callers::Viewer;
@@ -45,7 +46,8 @@ impl Turnstile {
         let current = Lease::stored_as_active(store)?
             .into_iter()
             .map(|lease| lease.at(time::now(), &occupants));
-        let (live, expired): (_, Vec<_>) = current.partition(|lease| lease.state == State::Active);
+        let (live, expired): (_, Vec<_>) =
+            current.partition(|lease| lease.state == LeaseState::Active);
         if !expired.is_empty() {
             store.write(move |txn| expired.iter().try_for_each(|lease| lease.save(txn))).await?;
         }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Event {
+pub struct LogEvent {
     pub cursor: u64,
     #[schemars(with = "String")]
     pub timestamp: Timestamp,
@@ -21,7 +21,7 @@ pub struct Event {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct EventPage {
-    pub events: Vec<Event>,
+    pub events: Vec<LogEvent>,
     pub next_cursor: u64,
     pub missed_events: u64,
     pub remaining_events: u64,

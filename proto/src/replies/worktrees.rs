@@ -22,6 +22,17 @@ pub struct Head {
     pub updated_at: Timestamp,
 }
 
+impl Head {
+    pub fn new(subject: Subject, now: Timestamp) -> Self {
+        Self { id: RecordId::generate(), subject, revision: 1, created_at: now, updated_at: now }
+    }
+
+    pub fn advance(&mut self, now: Timestamp) {
+        self.revision += 1;
+        self.updated_at = now;
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct LeaseView {
     #[serde(flatten)]

@@ -12,8 +12,8 @@ use crate::codex::supervisor::{PROCESSES, Record, Supervisor};
 use crate::codex::track::{Change, Track};
 use crate::codex::turn::Turn;
 use crate::fault;
-use crate::ids::WorkId;
 use crate::time::Backoff;
+use codexd_proto::ids::WorkId;
 
 pub struct Commit {
     changes: Arc<[Change]>,

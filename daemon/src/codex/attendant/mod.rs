@@ -10,9 +10,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use codexd_proto::ids::WorkId;
 use codexd_proto::keeper::order::Order;
 use codexd_proto::keeper::report::Report;
 use codexd_proto::keeper::{self, Empty};
+use codexd_proto::replies::{CleanupMethod, Exit};
 use codexd_proto::socket;
 use rustix::process::Signal;
 use serde_json::json;
@@ -20,20 +22,17 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until};
 
 use self::commit::{Commit, Waiter};
-use crate::codex::cleanup::Case;
-use crate::codex::handle::{Handle, Message};
-use crate::codex::listener::Listener;
-use crate::codex::supervisor::Role;
-use crate::codex::supervisor::{Record, Supervisor};
-use crate::codex::termination::Exit;
-use crate::codex::turn::Turn;
-use crate::codex::{last_message, rollout};
+use super::cleanup::Case;
+use super::handle::{Handle, Message};
+use super::listener::Listener;
+use super::supervisor::{Record, Role, Supervisor};
+use super::turn::Turn;
+use super::{last_message, rollout};
 use crate::fault;
-use crate::ids::WorkId;
 use crate::process::ProcessTable;
 use crate::process::conditions::USUAL_UMASK;
 use crate::process::link::{self, Link};
-use crate::process::sweep::{self, Method, Remains};
+use crate::process::sweep::{self, Remains};
 use crate::time::{Backoff, if_some};
 
 /// How long output that nobody is waiting for may gather for one commit, and how much of it.
@@ -85,7 +84,7 @@ impl Attendant {
             committing: None,
         };
         if attendant.listener.record.overdue {
-            attendant.supervisor.cleanup.reopen_case(attendant.case(Method::OF_KEEPER));
+            attendant.supervisor.cleanup.reopen_case(attendant.case(sweep::KEEPER_METHOD));
         }
         tokio::spawn(attendant.run());
         handle
@@ -121,7 +120,7 @@ impl Attendant {
             link.order(Order::Dismiss(Empty {}));
         }
         let buried = tokio::spawn(async move { sweep::bury(&keeper).await });
-        if method != Method::Forgotten {
+        if method != CleanupMethod::Forgotten {
             let _ = buried.await;
         }
         let _ = fs::remove_file(link::socket_path(&self.supervisor.home, &id));
@@ -129,7 +128,7 @@ impl Attendant {
     }
 
     /// Returns when no process is left, or when a person has written them off.
-    async fn serve(&mut self, link: &mut Link) -> io::Result<Method> {
+    async fn serve(&mut self, link: &mut Link) -> io::Result<CleanupMethod> {
         link.order(Order::Go(Empty {}));
         self.listener.attached();
         // The last daemon may have died before it could say so, and the keeper may be full.
@@ -159,7 +158,7 @@ impl Attendant {
                     link.order(Order::Stored(self.published.borrow().position));
                 }
                 report = link.report(), if has_room => match report? {
-                    (_, Report::Clean(_)) => return Ok(Method::OF_KEEPER),
+                    (_, Report::Clean(_)) => return Ok(sweep::KEEPER_METHOD),
                     (_, Report::Memo(memo)) => self.listener.remember(memo),
                     (number, report) => self.take(number, report).await,
                 },
@@ -268,8 +267,8 @@ impl Attendant {
     }
 
     /// Lists what a living keeper has not managed to end in time. It goes on trying.
-    fn await_write_off(&self) -> Pin<Box<dyn Future<Output = Method> + Send>> {
-        let (supervisor, case) = (self.supervisor.clone(), self.case(Method::OF_KEEPER));
+    fn await_write_off(&self) -> Pin<Box<dyn Future<Output = CleanupMethod> + Send>> {
+        let (supervisor, case) = (self.supervisor.clone(), self.case(sweep::KEEPER_METHOD));
         let keeper = self.listener.record.keeper.clone();
         Box::pin(async move {
             let look = || {
@@ -284,10 +283,10 @@ impl Attendant {
     }
 
     /// Does a dead keeper's work.
-    async fn sweep(&mut self) -> Method {
+    async fn sweep(&mut self) -> CleanupMethod {
         let Record { keeper, mark, .. } = self.listener.record.clone();
         let remains = Remains::of(keeper, mark);
-        let rebooted = remains.method == Method::Reboot;
+        let rebooted = remains.method == CleanupMethod::Reboot;
         self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
         self.commit_now().await;
         let supervisor = self.supervisor.clone();
@@ -313,7 +312,7 @@ impl Attendant {
         }
     }
 
-    fn case(&self, method: Method) -> Case {
+    fn case(&self, method: CleanupMethod) -> Case {
         let Listener { record, tracks, .. } = &self.listener;
         Case::new(
             &record.id,

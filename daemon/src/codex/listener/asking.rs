@@ -1,14 +1,15 @@
 //! Codex's own requests. Each gets exactly one answer.
 
+use codexd_proto::ids::{self, ApprovalId, ThreadId, WorkId};
 use codexd_proto::keeper::order::Order;
 use codexd_proto::keeper::{Memo, Write};
+use codexd_proto::replies::ApprovalState;
 use serde_json::{Value, json};
 
 use super::Listener;
-use crate::codex::approval::{Answer, Approval, Kind, State};
+use crate::codex::approval::{self, Answer, Approval};
 use crate::codex::rpc;
 use crate::codex::turn::End;
-use crate::ids::{self, ApprovalId, ThreadId, WorkId};
 use crate::{redact, time};
 
 impl Listener {
@@ -19,7 +20,7 @@ impl Listener {
             .tracks
             .values_mut()
             .find(|track| track.turn.lasting && track.turn.concerns(&thread));
-        let Some((kind, track)) = Kind::of(&method).zip(track) else {
+        let Some((kind, track)) = approval::kind_of(&method).zip(track) else {
             let (key, data) = (format!("answer {request}"), rpc::refusal(&request).into());
             return self.urgent.push(Order::Write(Write { data, key }));
         };
@@ -36,7 +37,7 @@ impl Listener {
             ),
             kind,
             method,
-            state: State::Pending,
+            state: ApprovalState::Pending,
             thread_id: ThreadId(thread),
             turn_id: params["turnId"].as_str().map(str::to_owned),
             details,
@@ -76,7 +77,7 @@ impl Listener {
         self.tracks
             .values_mut()
             .for_each(|track| track.turn.answers.retain(|(id, _)| !is_over(id, None)));
-        let nothing = Answer { response: Value::Null, state: State::Interrupted, by: None };
+        let nothing = Answer { response: Value::Null, state: ApprovalState::Interrupted, by: None };
         self.settle(|approval| is_over(&approval.request, Some(approval)), &nothing);
     }
 

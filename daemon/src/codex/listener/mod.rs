@@ -7,21 +7,19 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use bytes::Bytes;
+use codexd_proto::ids::{self, ApprovalId, ThreadId, WorkId};
 use codexd_proto::keeper::order::Order;
 use codexd_proto::keeper::{Oversized, Write};
+use codexd_proto::replies::{CleanupMethod, Code, Exit, RateLimit};
 use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 use self::window::Window;
-use crate::codex::quota::Quota;
-use crate::codex::supervisor::{Record, Role};
-use crate::codex::termination::Exit;
-use crate::codex::track::{NOTIFICATION, Track};
-use crate::codex::turn::{End, Halt, Turn};
-use crate::codex::{Failure, fold, rpc};
-use crate::error::{Code, Result};
-use crate::ids::{self, ApprovalId, ThreadId, WorkId};
-use crate::process::sweep::Method;
+use super::supervisor::{Record, Role};
+use super::track::{NOTIFICATION, Track};
+use super::turn::{End, Halt, Turn};
+use super::{Failure, fold, quota, rpc};
+use crate::error::{Raise, Result};
 use crate::text;
 
 pub struct Listener {
@@ -35,7 +33,7 @@ pub struct Listener {
     answer_time: Duration,
     /// The keys of the writes that `enforce` has made already.
     enforced: HashSet<String>,
-    pub quota: Option<Quota>,
+    pub quota: Option<RateLimit>,
     requests: HashMap<String, oneshot::Sender<Result<Value>>>,
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
     /// The tokens of each loaded thread so far. A turn that fails has its last count said again.
@@ -210,7 +208,7 @@ impl Listener {
         self.unloading.clear();
     }
 
-    pub fn cleaned(&mut self, method: Method) {
+    pub fn cleaned(&mut self, method: CleanupMethod) {
         self.record.cleanup = Some(method);
         self.announce("session.cleaned_up", json!({"method": method}));
         self.tracks.values_mut().for_each(|track| track.turn.cleanup = Some(method));
@@ -257,7 +255,7 @@ impl Listener {
         let thread = params["threadId"].as_str().unwrap_or_default().to_owned();
         match method.as_str() {
             "account/rateLimits/updated" => {
-                self.quota = Quota::read(&params["rateLimits"]).or(self.quota.take())
+                self.quota = quota::read(&params["rateLimits"]).or(self.quota.take())
             }
             "thread/tokenUsage/updated" => {
                 self.totals.insert(ThreadId(thread.clone()), fold::total(&params["tokenUsage"]));

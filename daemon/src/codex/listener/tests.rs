@@ -3,9 +3,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
-use crate::ids::{ProcessId, Subject};
 use crate::process::Process;
 use crate::store::claims::Claimant;
+use codexd_proto::ids::{ProcessId, Subject};
 
 const METHODS: &str = "turn/started turn/completed item/started item/completed error \
     item/agentMessage/delta thread/tokenUsage/updated thread/goal/updated thread/goal/cleared \

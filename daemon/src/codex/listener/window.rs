@@ -5,11 +5,11 @@
 
 use std::collections::VecDeque;
 
+use codexd_proto::ids;
 use codexd_proto::keeper::Write;
 use serde_json::json;
 
 use crate::codex::rpc;
-use crate::ids;
 
 const SIZE: usize = 96;
 

@@ -1,6 +1,8 @@
 //! Sealing a thread of an App Server.
 
 use codexd_proto::Home;
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 
 use super::{PROFILE, Rules, Seal, Writable};
@@ -8,8 +10,7 @@ use crate::codex::managed::{self, READ_ONLY};
 use crate::codex::rpc;
 use crate::codex::runtime::Runtime;
 use crate::codex::user::UserSettings;
-use crate::error::{Code, Error, Result};
-use crate::ids::ThreadId;
+use crate::error::{Error, Raise, Result};
 use crate::json;
 
 #[derive(Clone)]

@@ -5,9 +5,10 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use codexd_proto::ids;
+
 use super::{Action, Edit, Replacement, Step, directories_above};
 use crate::disk::obstacle;
-use crate::ids;
 
 impl Replacement {
     /// Only looks. New directories get the `umask`.

@@ -7,14 +7,15 @@ use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::Code;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::disk::replacement::{Fault, RESCUED, Replacement};
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::{self, Merged};
-use crate::ids::WorkId;
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
 use crate::store::receipts::Receipt;

@@ -1,49 +1,40 @@
 //! The copy of a patch that a reply carries.
 
-use serde::{Deserialize, Serialize};
+use codexd_proto::replies::{JobMeta, ShownPatch};
 
 use super::Work;
-use crate::git::patch::{self, Content, Section, Summary};
-use crate::jobs::outcome::Meta;
+use crate::git::patch::{self, Content, Section};
 use crate::redact::{self, Masker};
 
 const SHOWN_BYTES: usize = 2 << 20;
 /// Encoded bytes tell a reader nothing, so only those of a small file are shown.
 const BINARY_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Diff {
-    diff: Option<String>,
-    diffstat: Option<String>,
-}
-
-impl Diff {
-    /// Says in `meta` where it differs from the patch.
-    pub fn of(work: &Work, meta: &mut Meta) -> Self {
-        let sections = patch::sections(&work.patch);
-        meta.context_summary = Some(Summary::of(&sections));
-        meta.diff_note = work.note.map(str::to_owned);
-        if sections.is_empty() {
-            return Self::default();
-        }
-        let (mut diff, masker) = (String::new(), Masker::new());
-        for section in &sections {
-            let (text, has_secret) =
-                show(section, SHOWN_BYTES.saturating_sub(diff.len()), work, &masker);
-            diff.push_str(&text);
-            meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
-        }
-        let is_exact = diff.as_bytes() == work.patch;
-        meta.diff_exact = Some(is_exact);
-        if !is_exact {
-            meta.compat_warnings.push(
-                "diff is not the exact patch: secrets, large parts or text that is not UTF-8 are \
-                 left out. codex_job_apply and `codexctl diff` have all of it."
-                    .to_owned(),
-            );
-        }
-        Self { diff: Some(diff), diffstat: Some(patch::diffstat(&sections)) }
+/// Says in `meta` where the copy differs from the patch.
+pub fn shown_patch(work: &Work, meta: &mut JobMeta) -> ShownPatch {
+    let sections = patch::sections(&work.patch);
+    meta.context_summary = Some(patch::summary(&sections));
+    meta.diff_note = work.note.map(str::to_owned);
+    if sections.is_empty() {
+        return ShownPatch::default();
     }
+    let (mut diff, masker) = (String::new(), Masker::new());
+    for section in &sections {
+        let (text, has_secret) =
+            show(section, SHOWN_BYTES.saturating_sub(diff.len()), work, &masker);
+        diff.push_str(&text);
+        meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
+    }
+    let is_exact = diff.as_bytes() == work.patch;
+    meta.diff_exact = Some(is_exact);
+    if !is_exact {
+        meta.compat_warnings.push(
+            "diff is not the exact patch: secrets, large parts or text that is not UTF-8 are \
+                 left out. codex_job_apply and `codexctl diff` have all of it."
+                .to_owned(),
+        );
+    }
+    ShownPatch { diff: Some(diff), diffstat: Some(patch::diffstat(&sections)) }
 }
 
 /// Also says whether a secret was taken out.

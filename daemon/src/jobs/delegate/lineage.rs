@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use codexd_proto::ids::{Oid, WorkId};
+use codexd_proto::replies::Code;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Code, Result};
-use crate::git::Oid;
-use crate::ids::WorkId;
+use crate::error::{Raise, Result};
 use crate::settings::{MAX_DEADLINE, Settings};
 use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn};

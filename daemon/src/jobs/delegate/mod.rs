@@ -9,9 +9,11 @@ use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
 use codexd_proto::Home;
+use codexd_proto::ids::{Oid, Subject, WorkId};
+use codexd_proto::replies::{Code, Omitted};
 use serde::{Deserialize, Serialize};
 
-pub use self::diff::Diff;
+pub use self::diff::shown_patch;
 use self::lineage::Lineage;
 use self::tidy::Thoroughness;
 use super::answer::{self, frame};
@@ -19,11 +21,10 @@ use super::outcome::Outcome;
 use super::record::{JOBS, Job};
 use crate::codex::Environment;
 use crate::codex::seal::Writable;
-use crate::error::{Code, Context, Error, Result};
+use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::Patch;
 use crate::git::slot::{self, Slot};
-use crate::git::{Oid, Omitted, Repository, Shadow};
-use crate::ids::{Subject, WorkId};
+use crate::git::{Repository, Shadow};
 use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
 use crate::work::Core;

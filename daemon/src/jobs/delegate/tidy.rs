@@ -10,10 +10,10 @@ use tokio::time::{sleep, timeout};
 use super::lineage::LINEAGES;
 use crate::disk;
 use crate::error::Result;
-use crate::ids::WorkId;
 use crate::jobs::record::UNFINISHED;
 use crate::store::Read;
 use crate::work::Core;
+use codexd_proto::ids::WorkId;
 
 /// Tidying waits for a pause of this length in the work, but no longer than `LONGEST_WAIT`.
 const LULL: Duration = Duration::from_secs(1);

@@ -3,10 +3,12 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use super::{Plan, Report};
-use crate::git::Reason;
+use codexd_proto::replies::OmitReason;
+
+use super::Plan;
+use super::verdict::VERDICT_FORM;
 use crate::git::changes::{Changes, Revisions};
-use crate::git::patch::{self, Content, Section, Summary};
+use crate::git::patch::{self, Content, Section};
 use crate::jobs::answer::{self, frame};
 use crate::redact::{self, Masker};
 use crate::settings::Settings;
@@ -61,7 +63,7 @@ impl Brief {
             parts: Vec::new(),
             omitted: changes.omitted,
             redacted_paths: Vec::new(),
-            summary: Summary::of(&sections),
+            summary: patch::summary(&sections),
         };
         let mut brief = Self { plan, diffs: Vec::new() };
         let (size, most) = (settings.review_part_bytes.get(), settings.max_review_parts.get());
@@ -100,7 +102,7 @@ impl Brief {
                     format!(" This is part {} of {count}, and others review the rest.", index + 1)
                 }
             };
-            let form = answer::form(Report::FORM);
+            let form = answer::form(VERDICT_FORM);
             format!(
                 "{TASK}\n\n{form}\n\n{subject}{share}\n\n{focus}{context}{}",
                 frame("diff", diff)
@@ -117,14 +119,14 @@ impl Brief {
         size: usize,
         most: usize,
         masker: &Masker,
-    ) -> Result<(), Reason> {
+    ) -> Result<(), OmitReason> {
         if section.paths().any(|path| redact::is_secret_file(path)) {
             self.plan.redacted_paths.push(section.path.clone());
-            return Err(Reason::SecretFile);
+            return Err(OmitReason::SecretFile);
         }
         match section.content {
-            Content::Submodule => return Err(Reason::Submodule),
-            Content::Binary if !section.is_deletion => return Err(Reason::Binary),
+            Content::Submodule => return Err(OmitReason::Submodule),
+            Content::Binary if !section.is_deletion => return Err(OmitReason::Binary),
             Content::Binary | Content::Text => {}
         }
         let (header, body) = section.bytes.split_at(section.body);
@@ -134,7 +136,7 @@ impl Brief {
             self.diffs.len().saturating_sub(1) * size + self.diffs.last().map_or(0, String::len);
         // A file that can't fit leaves its room to those after it.
         if used + header.len() + body.len() > size.saturating_mul(most) {
-            return Err(Reason::TooManyParts);
+            return Err(OmitReason::TooManyParts);
         }
         let masked = masker.diff(&section.path, &body);
         if masked != body {
@@ -143,7 +145,7 @@ impl Brief {
         for piece in pieces(&header, &masked, size) {
             if self.diffs.last().is_none_or(|last| last.len() + piece.len() > size) {
                 if self.diffs.len() == most {
-                    return Err(Reason::TooManyParts);
+                    return Err(OmitReason::TooManyParts);
                 }
                 self.diffs.push(String::new());
                 self.plan.parts.push(Vec::new());
@@ -157,7 +159,7 @@ impl Brief {
         }
         // All between the two ends of a key goes, whatever it is.
         if masked != body && body.contains("PRIVATE KEY") {
-            Err(Reason::MaskedLines)
+            Err(OmitReason::MaskedLines)
         } else {
             Ok(())
         }

@@ -7,13 +7,12 @@ mod verdict;
 
 use std::path::PathBuf;
 
+use codexd_proto::replies::{Coverage, CoverageStatus, DiffSummary, OmitReason, Omitted};
 use serde::{Deserialize, Serialize};
 
 pub use self::brief::Brief;
-pub use self::verdict::{Report, conclude, has_verdict};
+pub use self::verdict::{conclude, has_verdict, verdict_schema};
 use crate::git::changes::Revisions;
-use crate::git::patch::Summary;
-use crate::git::{Omitted, Reason};
 use crate::store::Table;
 
 /// By the id of their job, which removes them.
@@ -28,27 +27,13 @@ pub struct Plan {
     pub parts: Vec<Vec<String>>,
     pub omitted: Vec<Omitted>,
     pub redacted_paths: Vec<String>,
-    pub summary: Summary,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Coverage {
-    status: Extent,
-    files_reviewed: usize,
-    omitted: Vec<Omitted>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Extent {
-    Complete,
-    Partial,
+    pub summary: DiffSummary,
 }
 
 impl Plan {
     /// For a follow-up, whose thread has seen the first part alone.
     pub fn first_part(mut self) -> Self {
-        (1..self.parts.len()).for_each(|part| self.omit(part, Reason::OtherPart));
+        (1..self.parts.len()).for_each(|part| self.omit(part, OmitReason::OtherPart));
         self.parts.truncate(1);
         self
     }
@@ -61,11 +46,12 @@ impl Plan {
             |path: &&String| omitted.binary_search_by(|other| other.path.cmp(path)).is_err();
         let reviewed: std::collections::HashSet<_> =
             self.parts.iter().flatten().filter(is_whole).collect();
-        let status = if omitted.is_empty() { Extent::Complete } else { Extent::Partial };
+        let status =
+            if omitted.is_empty() { CoverageStatus::Complete } else { CoverageStatus::Partial };
         Coverage { status, files_reviewed: reviewed.len(), omitted }
     }
 
-    fn omit(&mut self, part: usize, reason: Reason) {
+    fn omit(&mut self, part: usize, reason: OmitReason) {
         self.omitted.extend(self.parts[part].iter().map(|path| reason.of(path)));
     }
 }

@@ -2,25 +2,19 @@
 
 use std::path::Path;
 
+use codexd_proto::replies::{
+    Confidence, CoverageStatus, OmitReason, ReviewReport, ReviewStatus, Severity, Verdict,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Coverage, Extent, Plan};
+use super::Plan;
 use crate::codex::Environment;
-use crate::git::{Reason, Repository};
-use crate::jobs::answer::{Answer, Severity};
+use crate::git::Repository;
+use crate::jobs::answer::{self, Answer};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::state::Ending;
 use crate::json;
-
-/// What a review has beside the members of every answer.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Report {
-    #[serde(flatten)]
-    judgement: Judgement,
-    review_status: Status,
-    coverage: Coverage,
-}
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Judgement {
@@ -28,46 +22,18 @@ struct Judgement {
     confidence: Confidence,
 }
 
-/// From best to worst.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Verdict {
-    Pass,
-    Unknown,
-    Concerns,
-    Fail,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Confidence {
-    Low,
-    Medium,
-    High,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Status {
-    Completed,
-    NotRun,
-    Unstructured,
-}
-
 const UNKNOWN: Judgement = Judgement { verdict: Verdict::Unknown, confidence: Confidence::Low };
 
-impl Report {
-    /// `schema` in words.
-    pub const FORM: &str =
-        r#""verdict": "pass|concerns|fail|unknown", "confidence": "low|medium|high", "#;
+/// `verdict_schema` in words.
+pub const VERDICT_FORM: &str =
+    r#""verdict": "pass|concerns|fail|unknown", "confidence": "low|medium|high", "#;
 
-    /// The members that the model is asked for.
-    pub fn schema() -> Value {
-        json!({
-            "verdict": {"type": "string", "enum": ["pass", "concerns", "fail", "unknown"]},
-            "confidence": {"type": "string", "enum": ["low", "medium", "high"]},
-        })
-    }
+/// The members that the model is asked for.
+pub fn verdict_schema() -> Value {
+    json!({
+        "verdict": {"type": "string", "enum": ["pass", "concerns", "fail", "unknown"]},
+        "confidence": {"type": "string", "enum": ["low", "medium", "high"]},
+    })
 }
 
 /// Merges the outcomes of the further parts into that of the first.
@@ -78,7 +44,9 @@ pub async fn conclude(
     environment: &Environment,
 ) -> Outcome {
     let parts: Vec<_> = [whole.clone()].into_iter().chain(others).take(plan.parts.len()).collect();
-    parts.iter().skip(1).for_each(|part| whole.meta.add_usage(part.meta.usage));
+    for usage in parts.iter().skip(1).filter_map(|part| part.meta.usage) {
+        whole.meta.usage = Some(whole.meta.usage.unwrap_or_default().plus(usage));
+    }
     whole.text = parts
         .iter()
         .map(|part| part.text.as_str())
@@ -87,7 +55,7 @@ pub async fn conclude(
         .trim()
         .to_owned();
     whole.meta.context_summary = Some(plan.summary);
-    whole.meta.revisions = Some(plan.revisions.clone());
+    whole.meta.revisions = Some(plan.revisions.clone().into());
     whole.meta.redacted_paths = plan.redacted_paths.clone();
     let cancelled = parts.iter().find(|part| part.ending == Ending::Cancelled);
     if let Some(part) = cancelled.filter(|_| whole.ending != Ending::Cancelled) {
@@ -101,7 +69,7 @@ pub async fn conclude(
     let (mut merged, mut judgements, mut summaries) = (Answer::default(), Vec::new(), Vec::new());
     for (index, part) in parts.iter().enumerate() {
         if let Err(error) = &part.answer {
-            plan.omit(index, Reason::PartFailed);
+            plan.omit(index, OmitReason::PartFailed);
             whole
                 .meta
                 .compat_warnings
@@ -119,8 +87,8 @@ pub async fn conclude(
     }
     let coverage = plan.coverage();
     merged.summary = match (parts.is_empty(), coverage.status) {
-        (true, Extent::Complete) => "There are no changes to review.".to_owned(),
-        (true, Extent::Partial) => "None of the changes could be reviewed.".to_owned(),
+        (true, CoverageStatus::Complete) => "There are no changes to review.".to_owned(),
+        (true, CoverageStatus::Partial) => "None of the changes could be reviewed.".to_owned(),
         (false, _) => summaries.join("\n\n"),
     };
     merged.findings.sort_by_key(|finding| finding.severity);
@@ -130,20 +98,21 @@ pub async fn conclude(
     let is_serious = merged.findings.first().is_some_and(|worst| worst.severity <= Severity::High);
     let floor = match coverage.status {
         _ if is_serious => Verdict::Concerns,
-        Extent::Partial => Verdict::Unknown,
-        Extent::Complete => Verdict::Pass,
+        CoverageStatus::Partial => Verdict::Unknown,
+        CoverageStatus::Complete => Verdict::Pass,
     };
     let judgement = Judgement {
         verdict: each().map(|part| part.verdict).max().unwrap_or(UNKNOWN.verdict).max(floor),
         confidence: each().map(|part| part.confidence).min().unwrap_or(UNKNOWN.confidence),
     };
     let review_status = match judgements.iter().all(Option::is_some) {
-        _ if parts.is_empty() => Status::NotRun,
-        true => Status::Completed,
-        false => Status::Unstructured,
+        _ if parts.is_empty() => ReviewStatus::NotRun,
+        true => ReviewStatus::Completed,
+        false => ReviewStatus::Unstructured,
     };
     (whole.ending, whole.answer) = (Ending::Answered, Ok(merged));
-    whole.review = Some(Report { judgement, review_status, coverage });
+    let Judgement { verdict, confidence } = judgement;
+    whole.review = Some(ReviewReport { verdict, confidence, review_status, coverage });
     whole
 }
 
@@ -186,6 +155,7 @@ async fn verify(answer: &mut Answer, plan: &Plan, environment: &Environment) {
             (Ok(repository), Some(file)) => repository.file(commit, file).await,
             _ => None,
         };
-        finding.location_verified = content.is_some_and(|content| finding.fits(content.as_slice()));
+        finding.location_verified =
+            content.is_some_and(|content| answer::has_lines_of(finding, content.as_slice()));
     }
 }

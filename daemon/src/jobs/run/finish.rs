@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Run;
 use crate::codex::turn::START;
 use crate::jobs::Stage;
-use crate::jobs::delegate::{Diff, Work};
+use crate::jobs::delegate::{self, Work};
 use crate::jobs::launch::Launched;
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::Job;
@@ -45,8 +45,9 @@ impl Run {
         match delegation.collect(&core, &self.job.id, &environment).await {
             Ok((work, warnings)) => {
                 outcome.meta.compat_warnings.extend(warnings);
-                outcome.diff =
-                    Some(tokio::task::block_in_place(|| Diff::of(&work, &mut outcome.meta)));
+                outcome.diff = Some(tokio::task::block_in_place(|| {
+                    delegate::shown_patch(&work, &mut outcome.meta)
+                }));
                 (outcome, Some(work))
             }
             Err(error) => {

@@ -8,21 +8,20 @@ mod second_look;
 use std::future::pending;
 use std::sync::Arc;
 
+use codexd_proto::replies::{CleanupMethod, Code};
 use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::isolated;
 use super::launch::{self, Launched, Prepared};
 use super::outcome::Outcome;
 use super::queue::Place;
 use super::record::{JOBS, Job, UNFINISHED};
 use super::state::Event;
-use super::{Jobs, Live, Stage, WAITING};
+use super::{Jobs, Live, Stage, WAITING, isolated};
 use crate::codex::Environment;
 use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
-use crate::error::{Code, Error, Result};
-use crate::process::sweep::Method;
+use crate::error::{Error, Raise, Result};
 use crate::store::{Read, events};
 use crate::threads::Use;
 use crate::time::if_some;
@@ -92,7 +91,8 @@ impl Run {
     }
 
     async fn conclude(mut self, launched: Option<Launched>) {
-        let mut method = if self.is_lost { Method::Forgotten } else { Method::NeverStarted };
+        let mut method =
+            if self.is_lost { CleanupMethod::Forgotten } else { CleanupMethod::NeverStarted };
         if let Some(mut launched) = launched {
             if self.job.state.ended().is_none() {
                 let outcome = self.follow(&mut launched).await;
@@ -326,7 +326,7 @@ impl Run {
     async fn clean_up(
         &mut self,
         Launched { mut turn, process, hold, thread, .. }: Launched,
-    ) -> Method {
+    ) -> CleanupMethod {
         let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
         let method = match (hold, thread.map(Use::end)) {
             (Some(hold), _) => {
@@ -357,7 +357,7 @@ impl Run {
             }
             // Its thread has been released, which ends with confirmed cleanup.
             (None, None) if self.job.setup.is_some() && ended.termination.is_none() => {
-                Method::Attribution
+                CleanupMethod::Attribution
             }
             (None, None) => turn::cleaned(&mut turn).await,
         };

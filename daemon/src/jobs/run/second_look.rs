@@ -1,12 +1,14 @@
 //! What follows a turn that has ended: another try, or a closer look at why it went as it did.
 
+use codexd_proto::replies::JobKind;
+
 use super::Run;
 use crate::codex::turn::{self, End, Retry, Turn};
 use crate::codex::user::UserSettings;
 use crate::codex::{Program, readiness};
 use crate::error::Error;
 use crate::jobs::launch::Launched;
-use crate::jobs::record::{Job, Kind};
+use crate::jobs::record::Job;
 use crate::jobs::{isolated, review};
 
 impl Retry {
@@ -30,7 +32,7 @@ impl Retry {
                 {
                     Self::WithoutSchema
                 }
-                End::Completed if job.kind == Kind::Review => {
+                End::Completed if job.kind == JobKind::Review => {
                     (!review::has_verdict(turn.answer.as_deref()?)).then_some(Self::ForVerdict)?
                 }
                 _ => return None,

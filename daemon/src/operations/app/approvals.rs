@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use codexd_proto::ids::ApprovalId;
+use codexd_proto::replies::{ApprovalState, Code, NextCall, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::scope::Scope;
-use crate::access::{Need, Profile};
-use crate::codex::approval::{APPROVALS, Answer, Approval, State};
+use crate::access::Need;
+use crate::codex::approval::{APPROVALS, Answer, Approval};
 use crate::codex::turn::Turn;
-use crate::error::{Code, Error, NextCall, Result};
-use crate::ids::ApprovalId;
+use crate::error::{Error, Raise, Result};
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry, person};
 use crate::store::Read;
@@ -32,7 +33,7 @@ pub fn entries() -> Vec<Entry> {
 /// Codex's requests to run a command, change files or get permissions, newest first.
 #[derive(Deserialize, JsonSchema)]
 struct List {
-    state: Option<State>,
+    state: Option<ApprovalState>,
     /// Default 100.
     #[schemars(range(min = 1, max = 1000))]
     limit: Option<usize>,
@@ -183,11 +184,7 @@ impl Operation for Decide {
         respond(
             call,
             &request,
-            if self.accept {
-                request.kind.consent(&details, &Value::Null)
-            } else {
-                request.kind.refusal()
-            },
+            if self.accept { request.consent(&details, &Value::Null) } else { request.refusal() },
         )
         .await
     }
@@ -197,23 +194,23 @@ impl Operation for Decide {
 async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
     let request = load(call, id)?;
     let settled = Need::new(Profile::ReadOnly, "Declining");
-    if request.state != State::Pending {
+    if request.state != ApprovalState::Pending {
         return Ok(settled);
     }
     schema::check_foreign(&response_schema(call, &request).await?, response, "response")?;
-    let need = match request.kind.meaning(response) {
-        State::Approved if !request.grants_something() => {
+    let need = match request.meaning(response) {
+        ApprovalState::Approved if !request.grants_something() => {
             Need::new(Profile::Standard, "Answering a question")
         }
-        State::Approved
+        ApprovalState::Approved
             if call.caller.profile == Profile::Standard
                 && person::confirms(call, &request, response).await =>
         {
             settled
         }
         // It was answered elsewhere while the person was being asked.
-        State::Approved if load(call, id)?.state != State::Pending => settled,
-        State::Approved => Need::new(
+        ApprovalState::Approved if load(call, id)?.state != ApprovalState::Pending => settled,
+        ApprovalState::Approved => Need::new(
             Profile::Full,
             format_args!(
                 "The person has not accepted this, which they can do with `codexctl approve {id}`. Accepting it without them"
@@ -221,7 +218,7 @@ async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
         ),
         _ => settled,
     };
-    Ok(need.max(escalation(call, &request, request.kind.meaning(response) == State::Approved)))
+    Ok(need.max(escalation(call, &request, request.meaning(response) == ApprovalState::Approved)))
 }
 
 /// An approval lets even a read-only turn write, which no lease was shown for at its start.
@@ -234,17 +231,18 @@ fn escalated(call: &Call, request: &Approval) -> Option<(Arc<Loaded>, PathBuf)> 
     let mut loaded = call.daemon.threads.loaded().into_iter();
     let thread = loaded.find(|thread| thread.turn.borrow().concerns(&request.thread_id.0))?;
     let setup = thread.record.borrow().setup.clone();
-    let widens =
-        request.state == State::Pending && request.grants_something() && !setup.policy.can_write();
+    let widens = request.state == ApprovalState::Pending
+        && request.grants_something()
+        && !setup.policy.can_write();
     widens.then_some((thread, setup.cwd))
 }
 
 /// Gives a request its one answer.
 pub async fn respond(call: &Call, request: &Approval, response: Value) -> Result<Value> {
     let answer =
-        Answer { state: request.kind.meaning(&response), response, by: Some(call.request.clone()) };
+        Answer { state: request.meaning(&response), response, by: Some(call.request.clone()) };
     if let Some((thread, cwd)) =
-        escalated(call, request).filter(|_| answer.state == State::Approved)
+        escalated(call, request).filter(|_| answer.state == ApprovalState::Approved)
     {
         thread.writes_too([cwd]);
     }
@@ -273,11 +271,7 @@ fn load(call: &Call, id: &ApprovalId) -> Result<Approval> {
 
 async fn response_schema(call: &Call, request: &Approval) -> Result<Value> {
     let program = Scope::of(call, None, None)?.program;
-    call.daemon
-        .catalogs
-        .of(&call.core().home, &program)
-        .await?
-        .schema(request.kind.response_schema())
+    call.daemon.catalogs.of(&call.core().home, &program).await?.schema(request.response_schema())
 }
 
 pub fn view(request: &Approval) -> Value {
@@ -302,7 +296,7 @@ pub fn view(request: &Approval) -> Value {
 /// The person sees the request as it is, and a model as it is stored.
 pub async fn view_for(call: &Call, request: &Approval) -> Value {
     let mut view = view(request);
-    if call.caller.owner && request.state == State::Pending {
+    if call.caller.owner && request.state == ApprovalState::Pending {
         view["details"] = person::details(call, request).await;
     }
     view
@@ -319,10 +313,8 @@ pub fn pending(turn: &Turn) -> Vec<Value> {
         let reply =
             |response| json!(NextCall::new(tool, json!({name: request.id, "response": response})));
         let mut view = view(request);
-        (view["reply"], view["decline"]) = (
-            reply(request.kind.consent(&request.details, &Value::Null)),
-            reply(request.kind.refusal()),
-        );
+        (view["reply"], view["decline"]) =
+            (reply(request.consent(&request.details, &Value::Null)), reply(request.refusal()));
         view["command"] = format!("codexctl approve {}", request.id).into();
         view
     };

@@ -3,16 +3,16 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Profile::{Full, ReadOnly, Standard};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::paths;
 use super::scope::{Known, Scope};
-use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, roots};
 use crate::codex::methods::{self, Risk};
 use crate::error::Result;
-use crate::ids::ThreadId;
 use crate::json::{self, entries, members};
 use crate::operations::Call;
 use crate::threads::record::Setup;

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Code, EventPage};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,11 +12,10 @@ use super::approvals;
 use super::scope::Scope;
 use crate::codex::messages;
 use crate::codex::turn::{End, Turn, without_items};
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::operations::{Call, Entry, Operation, Paging, Risk, Set, entry};
-use crate::store::events::{self, Page};
+use crate::store::events;
 use crate::threads::record::work_id;
 
 pub fn entries() -> Vec<Entry> {
@@ -146,9 +147,9 @@ impl Operation for Events {
     const NAME: &str = "codex.app.events.read";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Page;
+    type Output = EventPage;
 
-    async fn run(self, call: &Call) -> Result<Page> {
+    async fn run(self, call: &Call) -> Result<EventPage> {
         let mut work = None;
         if let Some(id) = &self.thread_id {
             let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;

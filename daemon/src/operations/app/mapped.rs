@@ -13,9 +13,9 @@ use crate::access::Need;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::codex::rpc;
 use crate::error::{Error, Result};
-use crate::ids::ThreadId;
 use crate::operations::schema::any_object;
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
+use codexd_proto::ids::ThreadId;
 
 trait Request: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;

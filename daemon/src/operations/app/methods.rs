@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -12,7 +13,7 @@ use super::scope::Scope;
 use crate::access::Need;
 use crate::codex::catalog::{Catalog, DIRECTIONS, Method, Methods};
 use crate::codex::methods;
-use crate::error::{Code, Error, Result};
+use crate::error::{Error, Raise, Result};
 use crate::json;
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use codexd_proto::ids;
+use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 
 use super::methods::catalog;
 use crate::codex::catalog::Catalog;
 use crate::codex::methods;
-use crate::error::{Code, Result};
-use crate::ids;
+use crate::error::{Raise, Result};
 use crate::json::word;
 use crate::operations::{Call, Risk, annotations};
 use crate::text;

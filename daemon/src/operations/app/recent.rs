@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 
 use super::scope::Scope;
 use crate::error::Result;
-use crate::ids::ThreadId;
 use crate::json::members;
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 use crate::text;
+use codexd_proto::ids::ThreadId;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Recent>()]

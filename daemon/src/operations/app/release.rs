@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use codexd_proto::ids::{Subject, ThreadId};
+use codexd_proto::replies::{Code, NextCall};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,8 +12,7 @@ use tokio::time::sleep;
 
 use super::runtimes;
 use super::scope::Scope;
-use crate::error::{Code, NextCall, Result};
-use crate::ids::{Subject, ThreadId};
+use crate::error::{Raise, Result};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 
 pub fn entries() -> Vec<Entry> {

@@ -1,10 +1,11 @@
 //! What a reply of the App Server goes through before a caller gets it.
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::error::{Code, Result};
-use crate::ids::ThreadId;
+use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::operations::Call;
 use crate::store::claims::Claimant;

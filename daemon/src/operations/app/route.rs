@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -10,8 +12,7 @@ use super::{release, reply};
 use crate::codex::Handle;
 use crate::codex::methods::{self, Risk};
 use crate::codex::turn::Turn;
-use crate::error::{Code, Error, Result};
-use crate::ids::ThreadId;
+use crate::error::{Error, Raise, Result};
 use crate::operations::Call;
 use crate::threads::record::Thread;
 use crate::threads::{Threads, Wish};

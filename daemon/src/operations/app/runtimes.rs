@@ -1,16 +1,16 @@
 //! The Codex processes that carry a subject's threads.
 
+use codexd_proto::ids::{ProcessId, ThreadId, WorkId};
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::approvals;
-use crate::codex::Handle;
-use crate::codex::cleanup;
 use crate::codex::supervisor::{ENDED_RUNTIMES, Record, Role};
 use crate::codex::turn::Turn;
-use crate::error::{Code, Result};
-use crate::ids::{ProcessId, ThreadId, WorkId};
+use crate::codex::{Handle, cleanup};
+use crate::error::{Raise, Result};
 use crate::jobs::record::JOBS;
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 use crate::process::ProcessTable;

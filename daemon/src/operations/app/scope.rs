@@ -9,11 +9,11 @@ use crate::access::Need;
 use crate::codex::Program;
 use crate::codex::methods::{self, Risk};
 use crate::error::Result;
-use crate::ids::{Subject, ThreadId};
 use crate::operations::Call;
 use crate::store::claims::Claimant;
 use crate::threads::record::{Setup, Thread};
 use crate::threads::{self, Wish};
+use codexd_proto::ids::{Subject, ThreadId};
 
 /// The caller's Codex, and the subject that it acts for.
 pub struct Scope {

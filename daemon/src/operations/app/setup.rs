@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
+use codexd_proto::ids::Subject;
+use codexd_proto::replies::Code;
+use codexd_proto::replies::Profile::{self, Full, ReadOnly, Standard};
 use serde_json::{Map, Value};
 
-use crate::access::Profile::{self, Full, ReadOnly, Standard};
 use crate::access::{Need, is_harmless_setting};
 use crate::codex::Program;
 use crate::codex::user::UserSettings;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::ids::Subject;
 use crate::json::{entries, members};
 use crate::operations::Call;
 use crate::text;

@@ -5,17 +5,17 @@ mod start;
 
 use std::sync::Arc;
 
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{Aside, Code, EventPage, SessionView};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Paging, Risk, Set, entry};
-use crate::codex::messages::Aside;
 use crate::codex::turn::{Halt, Turn};
-use crate::error::{Code, Error, Result};
-use crate::exec::session::{self, Session, View};
-use crate::ids::WorkId;
-use crate::store::events::{self, Page};
+use crate::error::{Error, Raise, Result};
+use crate::exec::session::{self, Session};
+use crate::store::events;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -80,9 +80,9 @@ impl Operation for Events {
     const NAME: &str = "codex.exec.events";
     const SET: Set = Set::Exec;
     const RISK: Risk = Risk::Inspect;
-    type Output = Page;
+    type Output = EventPage;
 
-    async fn run(self, call: &Call) -> Result<Page> {
+    async fn run(self, call: &Call) -> Result<EventPage> {
         let (id, store) = (&self.session_id, &call.core().store);
         let page = |max| events::page(&store.read()?, id, self.paging.after_cursor, max);
         let has_news = |turn: &Turn| {
@@ -96,7 +96,7 @@ impl Operation for Events {
 #[derive(Serialize)]
 struct Report {
     #[serde(flatten)]
-    session: View,
+    session: SessionView,
     /// What the model has said on its way, beside progress notes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     messages: Vec<Aside>,
@@ -141,9 +141,9 @@ impl Operation for Cancel {
     const NAME: &str = "codex.exec.cancel";
     const SET: Set = Set::Exec;
     const RISK: Risk = Risk::Destructive;
-    type Output = View;
+    type Output = SessionView;
 
-    async fn run(self, call: &Call) -> Result<View> {
+    async fn run(self, call: &Call) -> Result<SessionView> {
         let id = &self.session_id;
         let (session, before) = load(call, id)?;
         halt(call, id, &before);

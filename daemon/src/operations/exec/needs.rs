@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use codexd_proto::replies::Profile::{Full, ReadOnly, Standard};
 use serde_json::Value;
 
-use crate::access::Profile::{Full, ReadOnly, Standard};
 use crate::access::{Need, is_harmless_setting, roots};
 use crate::codex::exec::Sandbox;
 use crate::codex::history::Permissions;

@@ -1,22 +1,22 @@
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::ThreadId;
+use codexd_proto::replies::{Code, Profile, SessionView, WorkspaceSource};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{halt, load, needs};
-use crate::access::{Need, Profile, roots};
+use crate::access::{Need, roots};
 use crate::codex::Program;
 use crate::codex::exec::{ApprovalPolicy, Options, Sandbox};
 use crate::codex::managed::READ_ONLY;
 use crate::codex::runtime::Hold;
 use crate::codex::seal::Seal;
 use crate::codex::user::UserSettings;
-use crate::error::{Code, Result};
-use crate::exec;
-use crate::exec::session::{self, View};
-use crate::ids::ThreadId;
+use crate::error::{Raise, Result};
+use crate::exec::{self, session};
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::work::workspace::{self, Source};
+use crate::work::workspace;
 
 /// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
 /// Returns the session at once; codex_exec_result waits for it.
@@ -56,13 +56,13 @@ impl Operation for Start {
     const NAME: &str = "codex.exec.start";
     const SET: Set = Set::Exec;
     const RISK: Risk = Risk::FullShell;
-    type Output = View;
+    type Output = SessionView;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {
         self.setup.plan(call, None, Some(&self.prompt)).await
     }
 
-    async fn run(self, call: &Call) -> Result<View> {
+    async fn run(self, call: &Call) -> Result<SessionView> {
         self.setup.start(call).await
     }
 }
@@ -71,13 +71,13 @@ impl Operation for Resume {
     const NAME: &str = "codex.exec.resume";
     const SET: Set = Set::Exec;
     const RISK: Risk = Risk::FullShell;
-    type Output = View;
+    type Output = SessionView;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {
         self.setup.plan(call, Some(&self.upstream_session_id), self.prompt.as_deref()).await
     }
 
-    async fn run(self, call: &Call) -> Result<View> {
+    async fn run(self, call: &Call) -> Result<SessionView> {
         self.setup.start(call).await
     }
 }
@@ -95,7 +95,7 @@ impl Setup {
         }
         options.check()?;
         let workspace = call.workspace(self.workspace_root.as_deref())?;
-        if workspace.source == Source::None
+        if workspace.source == WorkspaceSource::None
             && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
         {
             return Err(
@@ -134,7 +134,7 @@ impl Setup {
         Ok(needs::of(call, start).await?.writing(start.writes()).working_on(resume.cloned()))
     }
 
-    async fn start(self, call: &Call) -> Result<View> {
+    async fn start(self, call: &Call) -> Result<SessionView> {
         let (core, id) = (call.core(), call.work_id());
         if let Some(mut start) = self.planned {
             let writes = start.writes();

@@ -1,11 +1,12 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
+use codexd_proto::replies::{Code, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Which, result};
-use crate::access::{Need, Profile, roots};
-use crate::error::{Code, Error, Result};
+use crate::access::{Need, roots};
+use crate::error::{Error, Raise, Result};
 use crate::git::Repository;
 use crate::git::merge::Patch;
 use crate::jobs::delegate::apply::Request;

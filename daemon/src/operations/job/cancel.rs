@@ -3,7 +3,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::status::{self, JobStatus};
+use super::status::{self, JobView};
 use super::{Which, reached};
 use crate::error::Result;
 use crate::jobs::Stage;
@@ -20,9 +20,9 @@ impl Operation for Cancel {
     const NAME: &str = "codex_job_cancel";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Destructive;
-    type Output = JobStatus;
+    type Output = JobView;
 
-    async fn run(self, call: &Call) -> Result<JobStatus> {
+    async fn run(self, call: &Call) -> Result<JobView> {
         let job = self.which.load(call)?;
         // After its end, a sub-agent of it may still run.
         if job.cleanup.is_none() {

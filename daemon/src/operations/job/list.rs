@@ -1,19 +1,18 @@
 use std::path::PathBuf;
 
+use codexd_proto::replies::{JobStatus, WorkspaceSource};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::status::{self, JobStatus};
+use super::status::{self, JobView};
 use crate::error::Result;
 use crate::jobs::record::{Filter, Job};
-use crate::jobs::state::Status;
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::work::workspace::Source;
 
 /// The workspace's jobs, newest first, also those from before the editor was restarted.
 #[derive(Deserialize, JsonSchema)]
 pub struct List {
-    status: Option<Status>,
+    status: Option<JobStatus>,
     /// Only those that ended with an answer, or without.
     result_ok: Option<bool>,
     /// Default 20.
@@ -28,7 +27,7 @@ pub struct List {
 
 #[derive(Serialize)]
 pub struct Listed {
-    jobs: Vec<JobStatus>,
+    jobs: Vec<JobView>,
     next_cursor: Option<String>,
 }
 
@@ -41,7 +40,8 @@ impl Operation for List {
     async fn run(self, call: &Call) -> Result<Listed> {
         let workspace =
             (!self.all_workspaces).then(|| call.workspace(self.workspace_root.as_deref()));
-        let workspace = workspace.transpose()?.filter(|workspace| workspace.source != Source::None);
+        let workspace =
+            workspace.transpose()?.filter(|workspace| workspace.source != WorkspaceSource::None);
         let workspace = workspace.as_ref().map(|workspace| workspace.path.as_path());
         let filter = Filter {
             viewer: call.viewer(),

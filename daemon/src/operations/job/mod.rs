@@ -17,9 +17,9 @@ use tokio::sync::watch;
 use super::{Call, Entry, entry};
 use crate::codex::turn::Turn;
 use crate::error::Result;
-use crate::ids::WorkId;
 use crate::jobs::record::Job;
 use crate::jobs::{Progress, Stage, WAITING};
+use codexd_proto::ids::WorkId;
 
 /// Below the minute after which many clients give up on a call.
 const DEFAULT_WAIT: u64 = 50;

@@ -1,3 +1,4 @@
+use codexd_proto::replies::{Code, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -5,8 +6,8 @@ use serde_json::{Value, json};
 use super::result::Detail;
 use super::start::{self, Wait};
 use super::{DEFAULT_WAIT, Which, reached};
-use crate::access::{Need, Profile};
-use crate::error::{Code, Result};
+use crate::access::Need;
+use crate::error::{Raise, Result};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
 use crate::jobs::review::PLANS;

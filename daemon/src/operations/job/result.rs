@@ -1,16 +1,16 @@
 use std::time::Duration;
 
 use codexd_proto::PAGED;
+use codexd_proto::replies::{Code, JobStatus};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DEFAULT_WAIT, Which, settled, status};
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::page;
 use crate::jobs::record::Job;
-use crate::jobs::state::Status;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::work::callers::Viewer;
 use crate::{fault, time};
@@ -76,7 +76,10 @@ impl Operation for Consume {
         let mut kept = render(call, &job, self.detail, None)?;
         kept["meta"]["consumed"] = false.into();
         let is_only_copy = job.has_unapplied_patch() && kept["meta"]["diff_exact"] != true;
-        if job.state.status() != Status::Done || kept["meta"]["truncated"] == true || is_only_copy {
+        if job.state.status() != JobStatus::Done
+            || kept["meta"]["truncated"] == true
+            || is_only_copy
+        {
             return Ok(kept);
         }
         let mut consumed = kept.clone();

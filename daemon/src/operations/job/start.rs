@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use codexd_proto::ids::{self, IdempotencyKey, WorkId};
+use codexd_proto::replies::{Code, Isolation, JobKind, Usage};
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -12,10 +14,8 @@ use serde_json::{Value, json};
 use super::result::{self, Detail};
 use super::{DEFAULT_WAIT, load, reached, settled, status};
 use crate::access::Need;
-use crate::codex::turn::Usage;
-use crate::error::{Code, Result};
-use crate::ids::{self, IdempotencyKey, WorkId};
-use crate::jobs::record::{Isolation, Job, Kind, Options};
+use crate::error::{Raise, Result};
+use crate::jobs::record::{Job, Options};
 use crate::jobs::state::State;
 use crate::jobs::{Accepted, Offer, Stage};
 use crate::operations::{Call, Operation, Risk, Set};
@@ -116,7 +116,7 @@ impl Run {
     }
 
     /// `title` is for lists. `asked` is all that the caller has said, to know a repeat by.
-    pub fn job(&self, call: &Call, kind: Kind, title: &str, asked: &str) -> Result<Job> {
+    pub fn job(&self, call: &Call, kind: JobKind, title: &str, asked: &str) -> Result<Job> {
         let options = Options {
             model: self.model.clone(),
             reasoning_effort: self.reasoning_effort.clone(),
@@ -135,7 +135,7 @@ impl Run {
 
 pub fn new_job(
     call: &Call,
-    kind: Kind,
+    kind: JobKind,
     workspace: Workspace,
     options: Options,
     asked: &str,

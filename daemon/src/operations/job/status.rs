@@ -1,5 +1,7 @@
 use std::path::PathBuf;
 
+use codexd_proto::ids::{Subject, ThreadId, WorkId};
+use codexd_proto::replies::{Aside, CleanupMethod, Code, JobKind, JobStatus, NextCall};
 use futures_util::future::select_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
@@ -7,14 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{DEFAULT_WAIT, load, settled};
-use crate::codex::messages::Aside;
-use crate::error::{Code, NextCall, Result};
-use crate::ids::{Subject, ThreadId, WorkId};
-use crate::jobs::record::{Job, Kind};
-use crate::jobs::state::Status;
+use crate::error::{Raise, Result};
+use crate::jobs::record::Job;
 use crate::operations::app::approvals;
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::process::sweep::Method;
 use crate::time;
 
 /// A job's status and what Codex is doing. With wait_seconds it returns as soon as the job ends or needs an answer, so
@@ -33,11 +31,11 @@ pub struct GetStatus {
 }
 
 #[derive(Serialize)]
-pub struct JobStatus {
+pub struct JobView {
     job_id: WorkId,
-    kind: Kind,
+    kind: JobKind,
     subject: Subject,
-    status: Status,
+    status: JobStatus,
     prompt: String,
     cwd: PathBuf,
     created_at: Timestamp,
@@ -57,7 +55,7 @@ pub struct JobStatus {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     messages: Vec<Aside>,
     cleanup_confirmed: bool,
-    cleanup_method: Option<Method>,
+    cleanup_method: Option<CleanupMethod>,
     session_id: Option<ThreadId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     follow_up: Option<FollowUp>,
@@ -78,9 +76,9 @@ impl Operation for GetStatus {
     const NAME: &str = "codex_job_status";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Inspect;
-    type Output = JobStatus;
+    type Output = JobView;
 
-    async fn run(self, call: &Call) -> Result<JobStatus> {
+    async fn run(self, call: &Call) -> Result<JobView> {
         let several = self.job_ids.is_some();
         let ids = match (self.job_id, self.job_ids) {
             (Some(id), None) => vec![id],
@@ -98,7 +96,7 @@ impl Operation for GetStatus {
         let first_ended = first_ended.min_by_key(|job| job.state.ended().map(|(at, _)| at));
         let has_news = |job: &&Job| {
             let turn = call.core().supervisor.turn(&job.id).ok().flatten();
-            refine(call, &job.id, job.state.status()) == Status::Waiting
+            refine(call, &job.id, job.state.status()) == JobStatus::Waiting
                 || turn.is_some_and(|turn| call.has_unheard_aside(&turn.borrow()))
         };
         let waiting = || jobs.iter().find(has_news);
@@ -112,7 +110,7 @@ impl Operation for GetStatus {
 }
 
 /// A running job that needs an answer is `waiting`.
-pub fn refine(call: &Call, id: &WorkId, status: Status) -> Status {
+pub fn refine(call: &Call, id: &WorkId, status: JobStatus) -> JobStatus {
     let waits = || {
         call.core()
             .supervisor
@@ -121,10 +119,10 @@ pub fn refine(call: &Call, id: &WorkId, status: Status) -> Status {
             .flatten()
             .is_some_and(|turn| !turn.borrow().pending.is_empty())
     };
-    if status == Status::Running && waits() { Status::Waiting } else { status }
+    if status == JobStatus::Running && waits() { JobStatus::Waiting } else { status }
 }
 
-pub fn of(call: &Call, job: &Job) -> JobStatus {
+pub fn of(call: &Call, job: &Job) -> JobView {
     let (now, ended, started_at) = (time::now(), job.state.ended(), job.state.started_at());
     let live = ended.is_none();
     let turn = live
@@ -132,7 +130,7 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         .flatten()
         .map(|turn| turn.borrow().clone());
     let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
-    JobStatus {
+    JobView {
         job_id: job.id.clone(),
         kind: job.kind,
         subject: job.tether.subject.clone(),
@@ -146,14 +144,14 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
         deadline_seconds: job.options.timeout_seconds,
         expires_at: job.expires_at,
         poll_after_ms: live.then_some(1000),
-        result_available: job.state.status() == Status::Done,
+        result_available: job.state.status() == JobStatus::Done,
         result_ok: job.state.result_ok(),
         activity: live.then(|| call.daemon.jobs.progress(&job.id).borrow().activity.clone()),
         event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
         total_tokens: turn.as_ref().map_or(job.total_tokens, |turn| Some(turn.usage?.total_tokens)),
         pending: turn.as_ref().map(approvals::pending).unwrap_or_default(),
         messages: turn.as_ref().map(|turn| call.hear_asides(turn)).unwrap_or_default(),
-        cleanup_confirmed: job.cleanup.is_some_and(Method::confirms),
+        cleanup_confirmed: job.cleanup.is_some_and(CleanupMethod::confirms),
         cleanup_method: job.cleanup,
         session_id: job.thread.clone(),
         follow_up: Some(FollowUp {
@@ -165,6 +163,6 @@ pub fn of(call: &Call, job: &Job) -> JobStatus {
 }
 
 /// For a list, where the same advice on each row would only take space.
-pub fn brief(call: &Call, job: &Job) -> JobStatus {
-    JobStatus { follow_up: None, ..of(call, job) }
+pub fn brief(call: &Call, job: &Job) -> JobView {
+    JobView { follow_up: None, ..of(call, job) }
 }

@@ -1,22 +1,22 @@
 use std::path::PathBuf;
 
+use codexd_proto::replies::{Code, Criterion, Head, RunTerms, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{load, observe};
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::runs::record::{Criterion, Run, Terms};
-use crate::work::revised::Head;
+use crate::runs::record::Run;
+use crate::time;
 
 /// Begin a run: an objective with criteria and budgets, which counts as done only when its evidence
 /// says so. Give a criterion a check, and codexd runs that itself.
 #[derive(Deserialize, JsonSchema)]
 pub struct Create {
     #[serde(flatten)]
-    terms: Terms,
+    terms: RunTerms,
     #[schemars(length(min = 1, max = 100))]
     acceptance_criteria: Vec<Wanted>,
     workspace_root: Option<PathBuf>,
@@ -42,9 +42,9 @@ impl Operation for Create {
     const NAME: &str = "codex.run.create";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let workspace = call.project(self.workspace_root.as_deref())?;
         Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let parent =
@@ -64,7 +64,12 @@ impl Operation for Create {
             }
         };
         let criteria = self.acceptance_criteria.into_iter().enumerate().map(criterion).collect();
-        let mut run = Run::new(Head::new(call.subject().clone()), self.terms, workspace, criteria);
+        let mut run = Run::new(
+            Head::new(call.subject().clone(), time::now()),
+            self.terms,
+            workspace,
+            criteria,
+        );
         let observed = observe(call, &run)?;
         run.ledger.first_reading = observed.reading;
         let created = call.transact(move |txn| run.save(txn).map(|()| run.view(&observed))).await;

@@ -1,14 +1,14 @@
 //! What the daemon finds out about a run for itself.
 
+use codexd_proto::ids::Label;
+use codexd_proto::replies::{Code, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Which, change, load, observe_with_tree};
 use crate::access::Need;
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::ids::Label;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::runs::change::Change;
 use crate::runs::record::Run;
@@ -49,7 +49,7 @@ impl Operation for Verify {
     const NAME: &str = "codex.run.verify";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = RunView;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {
         let workspace = load(call, &self.which.run.run_id)?.workspace;
@@ -57,7 +57,7 @@ impl Operation for Verify {
         Ok(need.max(call.need_to_enter(&workspace).await).writing([workspace]))
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let (id, runs) = (&self.which.run.run_id, &call.daemon.runs);
         if load(call, id)?.ledger.verified_by.as_ref() != Some(&call.request) {
             let (run, request) = (self.which.load(call)?, call.request.clone());
@@ -113,9 +113,9 @@ impl Operation for Evaluate {
     const NAME: &str = "codex.run.evaluate";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         self.which.load(call)?;
         self.which.run.run(call).await
     }
@@ -125,9 +125,9 @@ impl Operation for Accept {
     const NAME: &str = "codex.run.accept";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let run = self.which.load(call)?;
         let repository = Repository::open(&call.caller.environment, &run.workspace).await?;
         let is_written =

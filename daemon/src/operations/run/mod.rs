@@ -7,14 +7,14 @@ mod record;
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{RunList, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::codex::turn::Turn;
 use crate::error::Result;
-use crate::ids::RecordId;
 use crate::runs::record::Run;
 use crate::runs::view::Observed;
 use crate::work::callers::Viewer;
@@ -61,10 +61,10 @@ impl Operation for List {
     const NAME: &str = "codex.run.list";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = RunList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"runs": newest(call, self.limit.get()).await?}))
+    async fn run(self, call: &Call) -> Result<RunList> {
+        Ok(RunList { runs: newest(call, self.limit.get()).await? })
     }
 }
 
@@ -72,9 +72,9 @@ impl Operation for ReadOne {
     const NAME: &str = "codex.run.read";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let run = load(call, &self.run_id)?;
         Ok(run.view(&observe_with_tree(call, &run).await?))
     }
@@ -83,15 +83,15 @@ impl Operation for ReadOne {
 impl Which {
     fn load(&self, call: &Call) -> Result<Run> {
         let run = load(call, &self.run.run_id)?;
-        run.head.expect(self.expected_revision).map(|()| run)
+        run.expect_revision(self.expected_revision).map(|()| run)
     }
 }
 
-pub async fn newest(call: &Call, limit: usize) -> Result<Vec<Value>> {
+pub async fn newest(call: &Call, limit: usize) -> Result<Vec<RunView>> {
     let (mut views, mut trees) = (Vec::new(), Trees::default());
     for run in Run::newest(&call.core().store, call.viewer(), limit)? {
         let mut view = run.view(&trees.observe(call, &run).await?);
-        view.as_object_mut().map(|view| view.shift_remove("evidence"));
+        view.evidence = None;
         views.push(view);
     }
     Ok(views)
@@ -107,10 +107,10 @@ async fn change(
     run: Run,
     observed: Observed,
     change: impl FnOnce(Run) -> Result<Run> + Send + 'static,
-) -> Result<Value> {
+) -> Result<RunView> {
     let changed = call.transact(move |txn| {
         let current = Run::load(txn, Viewer::Owner, &run.head.id)?;
-        current.head.expect(run.head.revision)?;
+        current.expect_revision(run.head.revision)?;
         let mut changed = change(current)?;
         changed.save(txn).map(|()| changed.view(&observed))
     });

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
+use codexd_proto::ids::{Label, RecordId};
+use codexd_proto::replies::{Code, Evidence, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::{Which, change, load, observe_with_tree};
-use crate::error::{Code, Result};
-use crate::ids::{Label, RecordId};
+use crate::error::{Raise, Result};
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::runs::change::Change;
-use crate::runs::record::{Course, Evidence, Run};
+use crate::runs::record::{Course, Run};
+use crate::work::revised::Revised;
 use crate::{redact, time};
 
 /// Tell a run what has happened. What you say here is kept as claimed, and passes no criterion
@@ -103,9 +104,9 @@ impl Operation for Record {
     const NAME: &str = "codex.run.record";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let happened = self.change()?;
         apply(call, self.which.load(call)?, happened, move |run| {
             run.last_summary = Some(clean(&self.summary));
@@ -175,9 +176,9 @@ impl Operation for Transition {
     const NAME: &str = "codex.run.transition";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let decided = match self.action {
             Action::Pause => Change::Pause,
             Action::Resume => Change::Resume,
@@ -194,11 +195,11 @@ impl Operation for Reconcile {
     const NAME: &str = "codex.run.reconcile";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call) -> Result<RunView> {
         let (parent, child) = (load(call, &self.parent_run_id)?, load(call, &self.child_run_id)?);
-        parent.head.expect(self.expected_revision)?;
+        parent.expect_revision(self.expected_revision)?;
         if child.terms.parent_run_id != Some(self.parent_run_id)
             || !matches!(child.ledger.course, Course::Completed(_))
         {
@@ -235,7 +236,7 @@ async fn apply(
     run: Run,
     what: Change,
     note: impl FnOnce(&mut Run) + Send + 'static,
-) -> Result<Value> {
+) -> Result<RunView> {
     let observed = observe_with_tree(call, &run).await?;
     change(call, run, observed, move |mut run| {
         note(&mut run);

@@ -1,16 +1,17 @@
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, Head, Holder, LeaseMode};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::access::{Need, roots};
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::ids::RecordId;
 use crate::operations::{Call, Entry, Limit, Operation, Risk, Set, entry};
-use crate::work::revised::{Head, Revised};
-use crate::worktrees::lease::{Event, Holder, Lease, Mode};
+use crate::work::revised::Revised;
+use crate::worktrees::lease::{Event, Lease};
 use crate::{text, time};
 
 pub fn entries() -> Vec<Entry> {
@@ -32,7 +33,7 @@ struct Acquire {
     parent_lease_id: Option<RecordId>,
     #[schemars(length(max = 255))]
     branch: Option<String>,
-    mode: Option<Mode>,
+    mode: Option<LeaseMode>,
     workspace_root: Option<PathBuf>,
 }
 
@@ -96,7 +97,7 @@ impl Operation for Acquire {
             parent_lease_id: self.parent_lease_id,
             branch: self.branch,
             mode: self.mode.unwrap_or_default(),
-            ..Lease::new(Head::new(call.subject().clone()), path, self.holder)
+            ..Lease::new(Head::new(call.subject().clone(), time::now()), path, self.holder)
         };
         let lease = leases.grant(wanted, &call.daemon.occupants())?;
         call.transact(move |txn| lease.save(txn).map(|()| json!(lease))).await

@@ -6,13 +6,14 @@ mod remove;
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::Code;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
-use crate::error::{Code, Result};
-use crate::ids::RecordId;
+use crate::error::{Raise, Result};
 use crate::work::revised::Revised;
 use crate::worktrees::receipt::Receipt;
 

@@ -1,18 +1,20 @@
 use std::path::PathBuf;
 
+use codexd_proto::ids::RecordId;
+use codexd_proto::replies::{Code, Head, Holder, WorktreeState};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{load, require_consent, require_source};
 use crate::access::{Need, roots};
-use crate::error::{Code, Result};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::ids::RecordId;
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::work::revised::{Head, Revised};
-use crate::worktrees::lease::{Holder, Lease};
-use crate::worktrees::receipt::{Event, PLAN_TIME, Receipt, State};
+use crate::time;
+use crate::work::revised::Revised;
+use crate::worktrees::lease::Lease;
+use crate::worktrees::receipt::{Event, PLAN_TIME, Receipt};
 use crate::worktrees::steps;
 
 /// Plan a git worktree on a new branch for another agent. It changes nothing in git, and holds for
@@ -55,10 +57,11 @@ impl Operation for Plan {
         .await?;
         call.granted(source.top.clone())?;
         let commit = source.commit(self.start_point.as_deref().unwrap_or("HEAD")).await?;
-        let (head, parent) = (Head::new(call.subject().clone()), &call.core().home.worktrees);
+        let (head, parent) =
+            (Head::new(call.subject().clone(), time::now()), &call.core().home.worktrees);
         let name = format!("{}-{}", source.top.file_name().unwrap_or_default().display(), head.id);
         let receipt = Receipt {
-            state: State::Planned,
+            state: WorktreeState::Planned,
             path: roots::resolve(parent, "The directory for worktrees")?.join(name),
             source: source.top.clone(),
             branch: self.branch,
@@ -98,12 +101,12 @@ impl Operation for Perform {
         let mut receipt = load(call, &self.plan_id)?;
         require_source(&receipt, &call.project(self.workspace_root.as_deref())?)?;
         // The caller may have seen it half made, before a new daemon finished it.
-        let was_finished_since = receipt.state == State::Active
+        let was_finished_since = receipt.state == WorktreeState::Active
             && self.expected_revision > 1
             && receipt.head.revision == self.expected_revision + 1;
         if receipt.request_id.as_ref() != Some(&call.request) && !was_finished_since {
-            receipt.head.expect(self.expected_revision)?;
-            if receipt.state == State::Planned {
+            receipt.expect_revision(self.expected_revision)?;
+            if receipt.state == WorktreeState::Planned {
                 check(call, &receipt, &Repository::open(environment, &receipt.source).await?)
                     .await?;
             }

@@ -1,16 +1,18 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::Profile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{ReadOne, load, require_consent};
-use crate::access::{Need, Profile};
+use crate::access::Need;
 use crate::error::Result;
-use crate::git::Oid;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::time;
+use crate::work::revised::Revised;
 use crate::worktrees::managed::head_has_moved;
 use crate::worktrees::receipt::{Event, Receipt};
 use crate::worktrees::steps;
@@ -70,7 +72,7 @@ impl Operation for Perform {
         let mut receipt = load(call, &self.which.managed_worktree_id)?;
         let mut cleared = None;
         if receipt.request_id.as_ref() != Some(&call.request) {
-            receipt.head.expect(self.expected_revision)?;
+            receipt.expect_revision(self.expected_revision)?;
             let Cleared { head, .. } = cleared.insert(clear(call, &receipt).await?);
             if head.as_ref().is_some_and(|head| *head != receipt.head_oid) {
                 return Err(head_has_moved());

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use codexd_proto::Home;
+use codexd_proto::ids::ProcessId;
 use codexd_proto::keeper::{Launch, Order, Report, Write, order, report};
 use futures_util::{SinkExt, StreamExt};
 use prost::Message;
@@ -29,7 +30,6 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 use self::child::{Controls, Stop};
 use self::spool::Spool;
 use super::{Mark, link, peer, system};
-use crate::ids::ProcessId;
 
 /// How many keys of writes are remembered. A daemon repeats only those that were in flight.
 const KEYS: usize = 4096;
