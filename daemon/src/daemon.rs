@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use codexd_proto::Home;
 use codexd_proto::conditions::Conditions;
+use codexd_proto::ids::{RequestId, WorkId};
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -23,22 +24,21 @@ use crate::jobs::delegate::apply::Applies;
 use crate::jobs::delegate::lineage::LINEAGES;
 use crate::jobs::delegate::tidy;
 use crate::jobs::record::JOBS;
+use crate::records::expiry::{self, Due, Kind};
+use crate::records::receipts::{RECEIPTS, TOMBSTONES};
+use crate::records::revised::Revised;
 use crate::runs::Runs;
 use crate::settings::Settings;
-use crate::store::expiry::{self, Due, Kind};
-use crate::store::receipts::{RECEIPTS, TOMBSTONES};
 use crate::store::{Read, Store, Txn};
 use crate::threads::desks::Desks;
 use crate::threads::{Threads, record};
 use crate::work::callers::{Callers, Environments, Viewer};
 use crate::work::occupant::Occupant;
-use crate::work::revised::Revised;
 use crate::work::{Activity, Core, Writers};
 use crate::worktrees::lease::Lease;
 use crate::worktrees::steps;
 use crate::worktrees::turnstile::{Leases, Turnstile};
 use crate::{exec, fault, time};
-use codexd_proto::ids::{RequestId, WorkId};
 
 /// A request to hand over, and the way to say why it failed.
 pub type Restart = (Successor, oneshot::Sender<Error>);

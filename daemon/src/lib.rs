@@ -18,6 +18,7 @@ mod lifecycle;
 mod locks;
 mod operations;
 mod process;
+mod records;
 mod redact;
 mod runs;
 mod settings;
@@ -27,6 +28,7 @@ mod text;
 mod threads;
 mod time;
 mod transport;
+mod turns;
 mod work;
 mod worktrees;
 

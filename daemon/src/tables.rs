@@ -4,12 +4,14 @@ use crate::access::{audit, subjects};
 use crate::codex::{approval, supervisor, turn};
 use crate::exec::session;
 use crate::jobs::{self, delegate, outcome, review};
-use crate::runs::{self, record::Run};
-use crate::store::{AnyTable, claims, events, expiry, meters, receipts};
-use crate::work::revised::Revised;
+use crate::records::revised::Revised;
+use crate::records::{expiry, receipts};
+use crate::runs::record::Run;
+use crate::store::AnyTable;
+use crate::turns::{claims, events, meters};
 use crate::worktrees::lease::{self, Lease};
 use crate::worktrees::receipt::Receipt;
-use crate::{operations, threads};
+use crate::{operations, runs, threads};
 
 pub fn all() -> Vec<AnyTable> {
     let tables = [

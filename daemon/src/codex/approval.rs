@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::json::{entries, members};
-use crate::store::expiry::{self, Due};
+use crate::records::expiry::{self, Due};
 use crate::store::{Table, Txn};
 
 pub const APPROVALS: Table<Approval> = Table::new("approvals");

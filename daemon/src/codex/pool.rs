@@ -21,7 +21,7 @@ use super::turn::{self, INTERRUPT_GRACE, Turn};
 use super::{Handle, Program, rpc, strays};
 use crate::error::{Context, Result};
 use crate::process::Process;
-use crate::store::claims::Claimant;
+use crate::turns::claims::Claimant;
 
 /// Without the delay an unsubscribed thread is unloaded at once, which frees it for other writers.
 pub const ARGUMENTS: [&str; 3] = ["app-server", "-c", "thread_unload_delay_secs=0"];

@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::Environment;
 use crate::error::{Raise, Result};
 use crate::settings::{Settings, from_home};
-use crate::store::claims::Claimant;
+use crate::turns::claims::Claimant;
 
 #[derive(Clone)]
 pub struct Program {

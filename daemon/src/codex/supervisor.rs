@@ -23,10 +23,10 @@ use super::{Handle, quota};
 use crate::error::{Context, Error, Raise, Result};
 use crate::process::link::{self, Link};
 use crate::process::{Identity, Mark, sweep};
+use crate::records::expiry::{Due, Kind};
 use crate::settings::Settings;
-use crate::store::claims::Claimant;
-use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Store, Table, Txn};
+use crate::turns::claims::Claimant;
 use crate::{fault, time};
 
 /// A record lasts until its process's cleanup is confirmed.

@@ -12,8 +12,8 @@ use super::deltas::Deltas;
 use super::turn::{START, TURNS, Turn};
 use crate::error::Result;
 use crate::store::Txn;
-use crate::store::events::{self, Limits};
-use crate::store::meters::Meter;
+use crate::turns::events::{self, Limits};
+use crate::turns::meters::Meter;
 use crate::{redact, text, time};
 
 /// Longer text in an event is cut. Answers are kept whole apart from the events.

@@ -23,8 +23,8 @@ use super::messages::Standing;
 use super::rpc::Rejection;
 use super::termination::Termination;
 use crate::store::Table;
-use crate::store::claims::Claimant;
 use crate::time;
+use crate::turns::claims::Claimant;
 
 /// By the id of their work, which removes them.
 pub const TURNS: Table<Turn> = Table::new("turns");

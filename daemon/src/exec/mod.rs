@@ -18,7 +18,7 @@ use crate::codex::{Program, history};
 use crate::error::Result;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
-use crate::store::claims::Claimant;
+use crate::turns::claims::Claimant;
 use crate::work::callers::Tether;
 use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};

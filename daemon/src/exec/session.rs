@@ -10,8 +10,9 @@ use serde_json::json;
 
 use crate::codex::turn::{End, Halt, TURNS, Turn};
 use crate::error::{Error, Raise, Result};
-use crate::store::receipts::{self, RESEND_WINDOW, TOMBSTONES};
-use crate::store::{Read, Table, Txn, events};
+use crate::records::receipts::{self, RESEND_WINDOW, TOMBSTONES};
+use crate::store::{Read, Table, Txn};
+use crate::turns::events;
 use crate::work::callers::{Tether, Viewer};
 
 pub const SESSIONS: Table<Session> = Table::new("exec_sessions");

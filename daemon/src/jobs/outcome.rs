@@ -15,7 +15,8 @@ use super::state::Ending;
 use crate::codex::deltas;
 use crate::codex::turn::{End, Halt, RETRYING, Turn};
 use crate::error::{Error, Raise, Result};
-use crate::store::{Read, Table, Txn, events};
+use crate::store::{Read, Table, Txn};
+use crate::turns::events;
 use crate::{redact, time};
 
 pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");

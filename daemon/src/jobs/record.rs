@@ -17,11 +17,12 @@ use super::state::State;
 use crate::codex::Program;
 use crate::codex::turn::{Retry, Turn};
 use crate::error::{Raise, Result};
-use crate::store::claims::Claimant;
-use crate::store::expiry::{Due, Kind as Expiring};
-use crate::store::receipts::{self, RESEND_WINDOW};
-use crate::store::{Keys, Read, Table, Txn, events};
+use crate::records::expiry::{Due, Kind as Expiring};
+use crate::records::receipts::{self, RESEND_WINDOW};
+use crate::store::{Keys, Read, Table, Txn};
 use crate::threads::record::Setup;
+use crate::turns::claims::Claimant;
+use crate::turns::events;
 use crate::work::callers::{Tether, Viewer};
 use crate::work::workspace::Workspace;
 

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::subjects::Grant;
 use crate::error::{Raise, Result};
-use crate::store::claims::{CLAIMS, Claimant};
 use crate::store::{Keys, Read};
+use crate::turns::claims::{CLAIMS, Claimant};
 use crate::work::workspace;
 
 pub fn entries() -> Vec<Entry> {

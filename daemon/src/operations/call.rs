@@ -17,9 +17,9 @@ use tokio_util::sync::CancellationToken;
 use crate::codex::cleanup::Case;
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
+use crate::records::receipts::Receipt;
 use crate::redact;
 use crate::store::Txn;
-use crate::store::receipts::Receipt;
 use crate::work::Core;
 use crate::work::callers::{Caller, Viewer};
 

@@ -11,10 +11,10 @@ use crate::codex::approval::APPROVALS;
 use crate::error::{Raise, Result};
 use crate::exec::session::SESSIONS;
 use crate::jobs::record::JOBS;
-use crate::store::claims::CLAIMS;
+use crate::records::revised::Revised;
 use crate::store::{Keys, Read, Table};
 use crate::text;
-use crate::work::revised::Revised;
+use crate::turns::claims::CLAIMS;
 use crate::worktrees::lease::Lease;
 
 /// The one id that begins with a prefix.

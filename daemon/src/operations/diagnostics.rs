@@ -12,9 +12,9 @@ use crate::codex::approval::APPROVALS;
 use crate::codex::{Program, pool, seal};
 use crate::error::Result;
 use crate::json::{self, members};
-use crate::store::claims::CLAIMS;
+use crate::records::revised::Revised;
 use crate::store::{Keys, Read};
-use crate::work::revised::Revised;
+use crate::turns::claims::CLAIMS;
 use crate::worktrees::receipt::Receipt;
 
 /// What needs attention: the list, the state that does, the severity, the code, and the way out.

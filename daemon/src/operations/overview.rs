@@ -19,7 +19,8 @@ use crate::exec::session::SESSIONS;
 use crate::jobs::record::{Filter, JOBS, Job};
 use crate::process::{self, Process, ProcessTable, conditions, sweep};
 use crate::settings::from_home;
-use crate::store::{Read, events};
+use crate::store::Read;
+use crate::turns::events;
 
 /// Changes that come together are shown together.
 const GATHER: Duration = Duration::from_millis(100);

@@ -7,7 +7,7 @@ use codexd_proto::replies::{Code, Profile, WorkspaceSource};
 use super::Call;
 use crate::access::{Need, roots};
 use crate::error::{Raise, Result};
-use crate::work::revised::Revised;
+use crate::records::revised::Revised;
 use crate::work::workspace::Workspace;
 use crate::worktrees::receipt::Receipt as Managed;
 

@@ -14,7 +14,7 @@ use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Need;
 use crate::error::{Raise, Result};
 use crate::json::members;
-use crate::store::events;
+use crate::turns::events;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Transfer>()]

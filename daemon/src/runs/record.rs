@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::verify::Verification;
 use crate::error::Result;
-use crate::store::meters::Meter;
+use crate::records::revised::Revised;
 use crate::store::{Read, Table, Txn};
-use crate::work::revised::Revised;
+use crate::turns::meters::Meter;
 
 /// The runs that have a thread to watch or checks to finish.
 pub const WATCHED: Table<RecordId> = Table::new("runs_watched");

@@ -14,9 +14,10 @@ use crate::codex::supervisor::Role;
 use crate::codex::turn::{Halt, TURNS, Turn};
 use crate::codex::{Environment, Program};
 use crate::error::{Error, Raise, Result};
-use crate::store::{Txn, events};
+use crate::records::revised::Revised;
+use crate::store::Txn;
+use crate::turns::events;
 use crate::work::callers::Viewer;
-use crate::work::revised::Revised;
 use crate::{fault, time};
 
 const TAIL_BYTES: usize = 4000;

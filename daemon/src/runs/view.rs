@@ -9,7 +9,7 @@ use codexd_proto::replies::{
 use jiff::Timestamp;
 
 use super::record::{Course, Run};
-use crate::store::meters::Meter;
+use crate::turns::meters::Meter;
 use crate::{text, time};
 
 #[derive(Clone, Debug, Default)]

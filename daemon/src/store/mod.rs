@@ -2,14 +2,9 @@
 //!
 //! Reads see the last commit. A write returns once it is on disk.
 
-pub mod claims;
 mod damage;
-pub mod events;
-pub mod expiry;
 mod file;
 mod format;
-pub mod meters;
-pub mod receipts;
 mod row;
 pub mod salvage;
 mod table;

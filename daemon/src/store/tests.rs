@@ -2,13 +2,11 @@ use std::collections::BTreeMap;
 use std::io;
 use std::panic::AssertUnwindSafe;
 
-use codexd_proto::ids::WorkId;
 use parking_lot::Mutex;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use redb::{BackendError, StorageBackend};
 
-use super::events::{self, Limits};
 use super::*;
 
 /// A disk that fails after a set number of operations, and can lose what was not synced.
@@ -169,34 +167,15 @@ proptest! {
         }
         prop_assert_eq!(store.every(table).unwrap(), Vec::from_iter(expected));
     }
+}
 
-    #[test]
-    fn every_event_is_either_read_or_counted_as_missed(
-        appends in vec((0..3usize, vec(0..60usize, 1..5)), 1..12), page_size in 1..5usize,
-    ) {
-        let store = Disk::default().store(false);
-        let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
-        let (mut appended, mut total) = ([0; 3], 0);
-        for (stream, sizes) in appends {
-            let event = |size: &usize| events::new("", &"e".repeat(*size));
-            let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
-            store.commit_one(move |txn| events::append(txn, &work, &events, limits).map(drop)).unwrap();
-            appended[stream] += sizes.len() as u64;
-        }
-        for (stream, appended) in appended.into_iter().enumerate() {
-            let (mut cursor, mut kept, mut bytes) = (0, 0, 0);
-            while cursor < appended {
-                let page = events::page(&store, &WorkId(stream.to_string()), cursor, page_size).unwrap();
-                cursor += page.missed_events;
-                for event in &page.events {
-                    (cursor, kept, bytes) = (cursor + 1, kept + 1, bytes + event.payload.get().len() as u64);
-                    prop_assert_eq!(event.cursor, cursor);
-                }
-                prop_assert_eq!((page.next_cursor, page.remaining_events), (cursor, appended - cursor));
-            }
-            prop_assert!(kept <= limits.events && bytes <= limits.bytes);
-            total += bytes;
-        }
-        prop_assert!(total <= limits.total_bytes);
+impl Store {
+    /// For the tests of other modules.
+    pub fn in_memory() -> Self {
+        Disk::default().store(false)
+    }
+
+    pub fn write_now(&self, change: impl FnOnce(&Txn) -> Result<()> + Send + 'static) {
+        self.commit_one(change).unwrap()
     }
 }

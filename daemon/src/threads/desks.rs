@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use codexd_proto::ids::{self, ConnectionId, WorkId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -15,12 +16,11 @@ use crate::codex::runtime::Hold;
 use crate::codex::turn::{self, Turn};
 use crate::codex::{Handle, Program};
 use crate::error::Result;
-use crate::store::expiry::{Due, Kind};
+use crate::records::expiry::{Due, Kind};
 use crate::store::{Read, Table};
 use crate::time;
 use crate::work::Core;
 use crate::work::callers::Tether;
-use codexd_proto::ids::{self, ConnectionId, WorkId};
 
 pub const DESKS: Table<Tether> = Table::new("desks");
 

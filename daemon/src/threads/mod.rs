@@ -25,8 +25,8 @@ use crate::codex::{Handle, Program, pool, rpc};
 use crate::error::{Error, Raise, Result};
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
-use crate::store::claims::Claimant;
 use crate::time;
+use crate::turns::claims::Claimant;
 use crate::work::callers::Tether;
 use crate::work::{Core, Writer, Writers};
 

@@ -14,8 +14,9 @@ use crate::codex::turn::TURNS;
 use crate::codex::user::UserSettings;
 use crate::error::Result;
 use crate::json::members;
-use crate::store::expiry::{Due, Kind};
-use crate::store::{Read, Table, Txn, events};
+use crate::records::expiry::{Due, Kind};
+use crate::store::{Read, Table, Txn};
+use crate::turns::events;
 use crate::work::callers::Tether;
 
 pub const THREADS: Table<Thread> = Table::new("threads");

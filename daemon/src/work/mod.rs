@@ -6,7 +6,6 @@ mod disk_usage;
 mod filters;
 mod notify;
 pub mod occupant;
-pub mod revised;
 pub mod workspace;
 mod writers;
 

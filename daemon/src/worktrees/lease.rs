@@ -9,10 +9,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Raise, Result};
-use crate::store::expiry::{Due, Kind};
+use crate::records::expiry::{Due, Kind};
+use crate::records::revised::Revised;
 use crate::store::{Read, Table, Txn};
 use crate::work::occupant::Occupant;
-use crate::work::revised::Revised;
 
 /// The leases that are stored as active, though their time may be up.
 pub const ACTIVE: Table<Lease> = Table::new("leases_active");

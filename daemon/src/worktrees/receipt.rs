@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Raise, Result};
+use crate::records::revised::Revised;
 use crate::store::{Table, Txn};
-use crate::work::revised::Revised;
 
 pub const PLAN_TIME: Duration = Duration::from_secs(300);
 

@@ -13,9 +13,9 @@ use crate::codex::Environment;
 use crate::error::Result;
 use crate::git::Repository;
 use crate::git::linked::Lock;
+use crate::records::revised::Revised;
 use crate::store::Read;
 use crate::work::Core;
-use crate::work::revised::Revised;
 use crate::{fault, time};
 
 /// Whoever holds it is alone in changing receipts.

@@ -1,11 +1,11 @@
+use codexd_proto::ids::{ProcessId, Subject};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 
 use super::*;
 use crate::process::Process;
-use crate::store::claims::Claimant;
-use codexd_proto::ids::{ProcessId, Subject};
+use crate::turns::claims::Claimant;
 
 const METHODS: &str = "turn/started turn/completed item/started item/completed error \
     item/agentMessage/delta thread/tokenUsage/updated thread/goal/updated thread/goal/cleared \

@@ -18,7 +18,7 @@ use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::{self, Merged};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
-use crate::store::receipts::Receipt;
+use crate::records::receipts::Receipt;
 use crate::store::{Read, Table, Txn};
 use crate::work::Core;
 use crate::{fault, text, time};

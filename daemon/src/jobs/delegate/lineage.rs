@@ -9,8 +9,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Raise, Result};
+use crate::records::expiry::{Due, Kind};
 use crate::settings::{MAX_DEADLINE, Settings};
-use crate::store::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn};
 use crate::time;
 

@@ -22,9 +22,10 @@ use super::{Jobs, Live, Stage, WAITING, isolated};
 use crate::codex::Environment;
 use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
 use crate::error::{Error, Raise, Result};
-use crate::store::{Read, events};
+use crate::store::Read;
 use crate::threads::Use;
 use crate::time::if_some;
+use crate::turns::events;
 use crate::work::{Core, Writer};
 use crate::{fault, text};
 

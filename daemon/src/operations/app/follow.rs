@@ -15,8 +15,8 @@ use crate::codex::turn::{End, Turn, without_items};
 use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::operations::{Call, Entry, Operation, Paging, Risk, Set, entry};
-use crate::store::events;
 use crate::threads::record::work_id;
+use crate::turns::events;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Wait>(), entry::<Events>()]

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::operations::Call;
-use crate::store::claims::Claimant;
+use crate::turns::claims::Claimant;
 
 const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/list"];
 

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::{Subject, ThreadId};
 use serde_json::{Value, json};
 
 use super::setup;
@@ -10,10 +11,9 @@ use crate::codex::Program;
 use crate::codex::methods::{self, Risk};
 use crate::error::Result;
 use crate::operations::Call;
-use crate::store::claims::Claimant;
 use crate::threads::record::{Setup, Thread};
 use crate::threads::{self, Wish};
-use codexd_proto::ids::{Subject, ThreadId};
+use crate::turns::claims::Claimant;
 
 /// The caller's Codex, and the subject that it acts for.
 pub struct Scope {

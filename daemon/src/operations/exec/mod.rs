@@ -15,7 +15,7 @@ use super::{Call, Entry, Operation, Paging, Risk, Set, entry};
 use crate::codex::turn::{Halt, Turn};
 use crate::error::{Error, Raise, Result};
 use crate::exec::session::{self, Session};
-use crate::store::events;
+use crate::turns::events;
 
 pub fn entries() -> Vec<Entry> {
     vec![

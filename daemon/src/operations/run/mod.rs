@@ -15,10 +15,10 @@ use serde::Deserialize;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::codex::turn::Turn;
 use crate::error::Result;
+use crate::records::revised::Revised;
 use crate::runs::record::Run;
 use crate::runs::view::Observed;
 use crate::work::callers::Viewer;
-use crate::work::revised::Revised;
 use crate::{runs, time};
 
 pub fn entries() -> Vec<Entry> {

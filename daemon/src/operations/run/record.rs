@@ -10,9 +10,9 @@ use serde::Deserialize;
 use super::{Which, change, load, observe_with_tree};
 use crate::error::{Raise, Result};
 use crate::operations::{Call, Operation, Risk, Set};
+use crate::records::revised::Revised;
 use crate::runs::change::Change;
 use crate::runs::record::{Course, Run};
-use crate::work::revised::Revised;
 use crate::{redact, time};
 
 /// Tell a run what has happened. What you say here is kept as claimed, and passes no criterion

@@ -10,7 +10,7 @@ use crate::access::{Need, roots};
 use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::operations::{Call, Entry, Limit, Operation, Risk, Set, entry};
-use crate::work::revised::Revised;
+use crate::records::revised::Revised;
 use crate::worktrees::lease::{Event, Lease};
 use crate::{text, time};
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::error::{Raise, Result};
-use crate::work::revised::Revised;
+use crate::records::revised::Revised;
 use crate::worktrees::receipt::Receipt;
 
 pub fn entries() -> Vec<Entry> {

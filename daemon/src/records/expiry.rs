@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Keys, Read, Store, Table, Txn};
 use crate::error::Result;
+use crate::store::{Keys, Read, Store, Table, Txn};
 use crate::time;
 
 pub const EXPIRY: Table<Due> = Table::new("expiry");

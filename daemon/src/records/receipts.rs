@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::expiry::{Due, Kind};
-use super::{Read, Table, Txn};
 use crate::error::Result;
+use crate::store::{Read, Table, Txn};
 use crate::time;
 
 /// The replies of calls that deleted something.

@@ -1,11 +1,11 @@
 //! What each thread has used, counted in the same commit as the turns themselves.
 
+use codexd_proto::ids::{Subject, ThreadId};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Read, Table, Txn};
 use crate::error::Result;
-use codexd_proto::ids::{Subject, ThreadId};
+use crate::store::{Read, Table, Txn};
 
 pub const METERS: Table<Meter> = Table::new("meters");
 

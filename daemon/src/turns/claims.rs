@@ -6,8 +6,8 @@ use codexd_proto::ids::{Subject, ThreadId};
 use codexd_proto::replies::Claim;
 use serde::{Deserialize, Serialize};
 
-use super::{Read, Table, Txn};
 use crate::error::Result;
+use crate::store::{Read, Table, Txn};
 use crate::time;
 
 pub const CLAIMS: Table<Claim> = Table::new("claims");

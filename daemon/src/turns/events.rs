@@ -7,9 +7,9 @@ use codexd_proto::replies::{EventPage, LogEvent};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AnyTable, Keys, Read, Table, Txn};
 use crate::error::{Context, Result};
 use crate::settings::Settings;
+use crate::store::{AnyTable, Keys, Read, Table, Txn};
 use crate::time;
 
 const EVENTS: Table<LogEvent> = Table::new("events");
@@ -209,4 +209,47 @@ fn key(work: &WorkId, cursor: u64) -> String {
 
 fn keys(work: &WorkId) -> Keys {
     Keys::starting_with(format!("{work} "))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::store::Store;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn every_event_is_either_read_or_counted_as_missed(
+            appends in vec((0..3usize, vec(0..60usize, 1..5)), 1..12), page_size in 1..5usize,
+        ) {
+            let store = Store::in_memory();
+            let limits = Limits { events: 6, bytes: 150, total_bytes: 300 };
+            let (mut appended, mut total) = ([0; 3], 0);
+            for (stream, sizes) in appends {
+                let event = |size: &usize| new("", &"e".repeat(*size));
+                let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
+                store.write_now(move |txn| append(txn, &work, &events, limits).map(drop));
+                appended[stream] += sizes.len() as u64;
+            }
+            for (stream, appended) in appended.into_iter().enumerate() {
+                let (mut cursor, mut kept, mut bytes) = (0, 0, 0);
+                while cursor < appended {
+                    let page = page(&store, &WorkId(stream.to_string()), cursor, page_size).unwrap();
+                    cursor += page.missed_events;
+                    for event in &page.events {
+                        (cursor, kept, bytes) = (cursor + 1, kept + 1, bytes + event.payload.get().len() as u64);
+                        prop_assert_eq!(event.cursor, cursor);
+                    }
+                    prop_assert_eq!((page.next_cursor, page.remaining_events), (cursor, appended - cursor));
+                }
+                prop_assert!(kept <= limits.events && bytes <= limits.bytes);
+                total += bytes;
+            }
+            prop_assert!(total <= limits.total_bytes);
+        }
+    }
 }
