@@ -12,11 +12,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::audit::Audit;
-use crate::codex::Environment;
-use crate::codex::approval::APPROVALS;
 use crate::codex::catalog::Catalogs;
-use crate::codex::pool::Pool;
-use crate::codex::supervisor::{ENDED_RUNTIMES, Supervisor};
+use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::git::Shadows;
 use crate::jobs::Jobs;
@@ -24,14 +21,18 @@ use crate::jobs::delegate::apply::Applies;
 use crate::jobs::delegate::lineage::LINEAGES;
 use crate::jobs::delegate::tidy;
 use crate::jobs::record::JOBS;
+use crate::pool::Pool;
 use crate::records::expiry::{self, Due, Kind};
 use crate::records::receipts::{RECEIPTS, TOMBSTONES};
 use crate::records::revised::Revised;
 use crate::runs::Runs;
 use crate::settings::Settings;
 use crate::store::{Read, Store, Txn};
+use crate::supervisor::Supervisor;
+use crate::supervisor::record::ENDED_RUNTIMES;
 use crate::threads::desks::Desks;
 use crate::threads::{Threads, record};
+use crate::turns::approval::APPROVALS;
 use crate::work::callers::{Callers, Environments, Viewer};
 use crate::work::occupant::Occupant;
 use crate::work::{Activity, Core, Writers};
@@ -92,7 +93,7 @@ impl Daemon {
         let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
         fault::point("recovering").await;
         // Kept until the work on each runtime holds it itself.
-        let (pool, _holds) = Pool::recover(supervisor.clone());
+        let (pool, _holds) = Pool::recover(home.clone(), settings.clone(), supervisor.clone());
         tokio::spawn(expiry::run(store.clone(), expire));
         let core = Arc::new(Core {
             shadows: Shadows::new(home.clone(), settings.max_snapshot_bytes.get()),

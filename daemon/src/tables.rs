@@ -1,17 +1,16 @@
 //! Every table of the store. A check or a salvage takes any other for damage.
 
 use crate::access::{audit, subjects};
-use crate::codex::{approval, supervisor, turn};
 use crate::exec::session;
 use crate::jobs::{self, delegate, outcome, review};
 use crate::records::revised::Revised;
 use crate::records::{expiry, receipts};
 use crate::runs::record::Run;
 use crate::store::AnyTable;
-use crate::turns::{claims, events, meters};
+use crate::turns::{self, approval, claims, events, meters};
 use crate::worktrees::lease::{self, Lease};
 use crate::worktrees::receipt::Receipt;
-use crate::{operations, runs, threads};
+use crate::{operations, runs, supervisor, threads};
 
 pub fn all() -> Vec<AnyTable> {
     let tables = [
@@ -26,9 +25,9 @@ pub fn all() -> Vec<AnyTable> {
         session::SESSIONS.any(),
         threads::record::THREADS.any(),
         threads::desks::DESKS.any(),
-        supervisor::PROCESSES.any(),
-        supervisor::ENDED_RUNTIMES.any(),
-        turn::TURNS.any(),
+        supervisor::record::PROCESSES.any(),
+        supervisor::record::ENDED_RUNTIMES.any(),
+        turns::TURNS.any(),
         approval::APPROVALS.any(),
         Run::TABLE.any(),
         runs::record::WATCHED.any(),

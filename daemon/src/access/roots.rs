@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use codexd_proto::replies::Code;
 
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
 

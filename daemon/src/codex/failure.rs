@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::quota;
 use crate::error::{Error, Raise};
-use crate::{redact, time};
+use crate::{redact, text, time};
 
 /// Faults of the service, or of the way to it.
 const PASSING: [&str; 7] = [
@@ -120,4 +120,12 @@ pub fn of_account(error: Error) -> Error {
     } else {
         error
     }
+}
+
+pub fn broken_sandbox(cause: &str) -> Error {
+    Code::CodexSandboxBroken.error(format_args!(
+        "Codex's sandbox does not work here, so it can run no command: {}. On Linux, install \
+         bubblewrap, and allow it unprivileged user namespaces.",
+        text::preview(cause, 300)
+    ))
 }

@@ -6,13 +6,11 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Code;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::runtime::Runtime;
-use crate::error::{Error, Raise, Result};
+use crate::error::{Error, Raise};
 
 #[derive(Default)]
 pub struct Permissions {
@@ -47,17 +45,6 @@ pub fn unknown_thread() -> Error {
         "Codex has no such thread, or it belongs to another subject. Pass the upstream_session_id \
          of an earlier session, or a job's session_id.",
     )
-}
-
-/// The thread's history file. Fails if there is no such thread.
-pub async fn locate(runtime: &Runtime, thread: &ThreadId) -> Result<PathBuf> {
-    // `codex exec` takes anything else for a name, and an unknown name for a wish to start anew.
-    if !thread.is_canonical() {
-        return Err(unknown_thread());
-    }
-    let read = runtime.request("thread/read", json!({"threadId": thread})).await;
-    let read = read.map_err(|error| if error.is_rejection() { unknown_thread() } else { error })?;
-    Ok(read["thread"]["path"].as_str().unwrap_or_default().into())
 }
 
 impl Permissions {

@@ -9,15 +9,14 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use codexd_proto::ids::{self, Subject, ThreadId};
+use codexd_proto::ids::{self, ThreadId};
 use codexd_proto::keeper::Launch;
 use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 
-use super::Environment;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::settings::{Settings, from_home};
-use crate::turns::claims::Claimant;
 
 #[derive(Clone)]
 pub struct Program {
@@ -69,10 +68,6 @@ impl Program {
         let mut environment = self.environment.clone();
         environment.set("CODEX_HOME", codex_home.as_os_str());
         Self { path: self.path.clone(), codex_home, environment }
-    }
-
-    pub fn claimant(&self, subject: &Subject) -> Claimant {
-        Claimant { subject: subject.clone(), codex_home: self.codex_home.clone() }
     }
 
     /// Whether any Codex holds the thread's writer lock.

@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use self::session::{SESSIONS, Session};
 use crate::access::roots;
 use crate::codex::exec::{Options, Sandbox};
-use crate::codex::supervisor::Role;
-use crate::codex::turn::Turn;
 use crate::codex::{Program, history};
 use crate::error::Result;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
+use crate::supervisor::record::Role;
+use crate::turns::Turn;
 use crate::turns::claims::Claimant;
 use crate::work::callers::Tether;
 use crate::work::occupant::Occupant;
@@ -72,14 +72,14 @@ impl Start {
             return Err(history::unknown_thread());
         }
         let runtime = core.pool.hold(&self.tether.subject, &self.program).await?;
-        history::locate(&runtime, thread).await.map(Some)
+        runtime.history_file(thread).await.map(Some)
     }
 
     /// Returns once the session is on disk. `writes` is from before a seal has reworded the options.
     pub async fn launch(self, core: &Arc<Core>, writes: Vec<PathBuf>) -> Result<()> {
         let claimant = self.claimant();
         let Self { id, tether, program, cwd, resume, model, .. } = self;
-        core.supervisor.cleanup.admit(&cwd, resume.as_ref())?;
+        core.supervisor.cleanup().admit(&cwd, resume.as_ref())?;
         let writer = match &resume {
             Some(thread) => Some(take_thread(core, &claimant, thread).await?),
             None => None,
@@ -139,7 +139,7 @@ impl Start {
     }
 
     fn claimant(&self) -> Claimant {
-        self.program.claimant(&self.tether.subject)
+        Claimant::new(&self.tether.subject, &self.program)
     }
 }
 

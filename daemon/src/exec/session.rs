@@ -8,11 +8,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::codex::turn::{End, Halt, TURNS, Turn};
 use crate::error::{Error, Raise, Result};
 use crate::records::receipts::{self, RESEND_WINDOW, TOMBSTONES};
 use crate::store::{Read, Table, Txn};
-use crate::turns::events;
+use crate::turns::{End, Halt, TURNS, Turn, events};
 use crate::work::callers::{Tether, Viewer};
 
 pub const SESSIONS: Table<Session> = Table::new("exec_sessions");

@@ -11,7 +11,7 @@ use codexd_proto::ids::Oid;
 use codexd_proto::replies::Code;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
 use crate::process::conditions;
 use crate::process::helper::Helper;

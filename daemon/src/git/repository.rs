@@ -11,8 +11,8 @@ use super::Git;
 use super::command::{path, records, split_once};
 use super::disarm::disarm;
 use super::files::{self, Found};
-use crate::codex::Environment;
 use crate::disk;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
 
 #[derive(Clone)]

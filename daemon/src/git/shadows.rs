@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedRwLockReadGuard, OwnedRwLockWriteGuard, RwLock, watch};
 
 use super::{Git, Repository, Shadow};
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::{disk, text};
 

@@ -9,13 +9,13 @@ use super::delegate::Delegation;
 use super::launch::Launched;
 use super::record::Job;
 use crate::codex::exec::Options;
-use crate::codex::seal::Seal;
-use crate::codex::supervisor::Role;
-use crate::codex::turn::{End, Turn};
-use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Failure, Program};
+use crate::codex::{Failure, Program};
 use crate::disk;
+use crate::environment::Environment;
 use crate::error::{Context, Result};
+use crate::pool::seal::Seal;
+use crate::supervisor::record::Role;
+use crate::turns::{End, Turn};
 use crate::work::Core;
 
 pub struct Prepared {
@@ -29,8 +29,7 @@ impl Prepared {
         let (subject, isolation) = (&job.tether.subject, job.options.isolation);
         let mut program = Program::locate(&core.settings, environment, &job.workspace.path)?;
         let claimant = job.claimant(&core.store, &program)?;
-        let (runtime, user) =
-            UserSettings::read_anyway(&core.pool, subject, &program, &job.cwd()).await?;
+        let (runtime, user) = core.pool.settings_or_stand_in(subject, &program, &job.cwd()).await?;
         let effort = job.options.reasoning_effort.as_ref();
         let effort =
             effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));

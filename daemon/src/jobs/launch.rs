@@ -9,15 +9,17 @@ use tokio::sync::watch;
 use super::delegate::Delegation;
 use super::record::Job;
 use super::{Jobs, isolated};
-use crate::codex::runtime::Hold;
-use crate::codex::seal::{self, Seal};
-use crate::codex::turn::{self, START, Turn};
-use crate::codex::user::UserSettings;
-use crate::codex::{Environment, Handle, Program, readiness, rpc, strays};
+use crate::codex::{Program, rpc};
+use crate::environment::Environment;
 use crate::error::Result;
+use crate::pool::readiness;
+use crate::pool::runtime::Hold;
+use crate::pool::seal::{self, Seal};
 use crate::process::Process;
+use crate::supervisor::{Handle, strays};
 use crate::threads::{Use, Wish};
 use crate::time::Backoff;
+use crate::turns::{self, START, Turn};
 use crate::work::Core;
 
 /// A job's turn, on record.
@@ -73,7 +75,7 @@ impl Prepared {
         }
         let (hold, model) =
             (core.pool.hold(subject, &program).await?, job.options.model.as_deref());
-        let user = UserSettings::read(&hold, &job.cwd()).await?;
+        let user = hold.user_settings(&job.cwd()).await?;
         hold.require_login().await?;
         readiness::require_provider_key(&user, environment)?;
         let writable = job.delegation.as_ref().map(Delegation::writable);
@@ -82,14 +84,14 @@ impl Prepared {
             return in_exec().await;
         }
         let ready = if job.thread.is_none() && writable.is_none() {
-            hold.ahead.take(&user, model).await
+            core.pool.take_ahead(&hold, &user, model).await
         } else {
             None
         };
         let thread = match ready {
             Some(thread) => thread,
             None => {
-                seal::open(&hold, &core.home, &user, model, job.thread.as_ref(), writable.as_ref())
+                seal::open(&hold, &core.home, user, model, job.thread.as_ref(), writable.as_ref())
                     .await?
                     .0
             }
@@ -165,7 +167,7 @@ impl Launched {
         let ended = turn.borrow().clone();
         let quiet = async {
             let Some(hold) = &self.hold else {
-                turn::cleaned(&mut turn).await;
+                turns::cleaned(&mut turn).await;
                 return;
             };
             let keeper = hold.process.record.borrow().keeper.clone();

@@ -29,14 +29,15 @@ pub use self::offer::Offer;
 use self::queue::Queue;
 use self::record::{JOBS, Job, UNFINISHED, Unfinished};
 use self::run::Run;
-use crate::codex::turn::Turn;
-use crate::codex::{Environment, Program, rpc};
+use crate::codex::{Program, rpc};
+use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
 use crate::fault;
 use crate::locks::Locks;
 use crate::records::receipts::TOMBSTONES;
 use crate::store::Read;
 use crate::threads::Threads;
+use crate::turns::Turn;
 use crate::work::callers::Viewer;
 use crate::work::occupant::Occupant;
 use crate::work::{Core, Writers};
@@ -168,7 +169,7 @@ impl Jobs {
         }
         let (core, settings) = (&self.core, &self.core.settings);
         job.claimant(&core.store, &Program::locate(settings, &environment, &job.workspace.path)?)?;
-        core.supervisor.cleanup.admit(&job.workspace.path, job.thread.as_ref())?;
+        core.supervisor.cleanup().admit(&job.workspace.path, job.thread.as_ref())?;
         let runs = self.take_in(&offer, &environment)?;
         fault::point("job offered").await;
         let settings = settings.clone();

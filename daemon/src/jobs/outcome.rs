@@ -12,11 +12,9 @@ use serde_json::{Value, json};
 use super::answer::Answer;
 use super::record::Job;
 use super::state::Ending;
-use crate::codex::deltas;
-use crate::codex::turn::{End, Halt, RETRYING, Turn};
 use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Table, Txn};
-use crate::turns::events;
+use crate::turns::{End, Halt, RETRYING, Turn, deltas, events};
 use crate::{redact, time};
 
 pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");

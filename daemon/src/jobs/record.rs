@@ -15,14 +15,13 @@ use super::outcome::OUTCOMES;
 use super::review::{self, PLANS};
 use super::state::State;
 use crate::codex::Program;
-use crate::codex::turn::{Retry, Turn};
 use crate::error::{Raise, Result};
 use crate::records::expiry::{Due, Kind as Expiring};
 use crate::records::receipts::{self, RESEND_WINDOW};
 use crate::store::{Keys, Read, Table, Txn};
 use crate::threads::record::Setup;
 use crate::turns::claims::Claimant;
-use crate::turns::events;
+use crate::turns::{Retry, Turn, events};
 use crate::work::callers::{Tether, Viewer};
 use crate::work::workspace::Workspace;
 
@@ -199,7 +198,7 @@ impl Job {
 
     /// Fails for a follow-up whose thread has been given to another subject.
     pub fn claimant(&self, store: &impl Read, program: &Program) -> Result<Claimant> {
-        let claimant = program.claimant(&self.tether.subject);
+        let claimant = Claimant::new(&self.tether.subject, &program);
         match &self.thread {
             Some(thread) if !claimant.may_use(store, thread)? => Err(Code::PermissionDenied
                 .error("That job's thread belongs to another subject. Start a new job.")),

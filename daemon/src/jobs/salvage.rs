@@ -6,10 +6,10 @@ use codexd_proto::Home;
 use codexd_proto::replies::Code;
 
 use super::record::{JOBS, UNFINISHED, Unfinished};
-use crate::codex::supervisor::PROCESSES;
-use crate::codex::turn::TURNS;
 use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Txn};
+use crate::supervisor::record::PROCESSES;
+use crate::turns::TURNS;
 
 /// Marks the jobs that can neither be followed nor safely be launched, so that the next daemon fails
 /// them. Returns where the files of such delegates are kept.

@@ -22,11 +22,11 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::timeout;
 
 use self::handover::Handover;
-use crate::codex::Handle;
 use crate::daemon::{Beginning, Daemon, Successor};
 use crate::error::{Context, Error, Raise, Result};
 use crate::process::{self, Activation, Process, Removals, conditions, helper, peer};
 use crate::settings::Settings;
+use crate::supervisor::Handle;
 use crate::transport;
 
 /// How long a stop waits for work to end by itself, before it stops the processes under it.

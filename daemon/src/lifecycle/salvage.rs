@@ -7,12 +7,12 @@ use codexd_proto::Home;
 use serde::Serialize;
 
 use super::{launcher, lock};
-use crate::codex::turn::TURNS;
 use crate::error::{Context, Error, Result};
 use crate::jobs::delegate;
 use crate::jobs::salvage::give_up_lost;
 use crate::store::{Store, salvage};
 use crate::tables;
+use crate::turns::TURNS;
 
 #[derive(Serialize)]
 struct Report {

@@ -93,7 +93,7 @@ impl Operation for Stop {
     async fn run(self, call: &Call) -> Result<Value> {
         call.core().stopping.cancel();
         call.daemon.stopped.cancelled().await;
-        Ok(json!({"cleanup_pending": call.core().supervisor.cleanup.pending()}))
+        Ok(json!({"cleanup_pending": call.core().supervisor.cleanup().pending()}))
     }
 }
 
@@ -122,7 +122,7 @@ impl Operation for Cleanup {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let cleanup = &call.core().supervisor.cleanup;
+        let cleanup = call.core().supervisor.cleanup();
         cleanup.retry(self.forget).await;
         Ok(json!({"cleanup_pending": cleanup.pending()}))
     }

@@ -10,8 +10,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::Call;
-use crate::codex::turn::Turn;
 use crate::jobs::record::Job;
+use crate::turns::Turn;
 
 /// An answer that follows at once is worth more than a reply to the aside, and saves a call.
 const GRACE: Duration = Duration::from_secs(1);

@@ -14,12 +14,12 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::codex::cleanup::Case;
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
 use crate::records::receipts::Receipt;
 use crate::redact;
 use crate::store::Txn;
+use crate::supervisor::cleanup::Case;
 use crate::work::Core;
 use crate::work::callers::{Caller, Viewer};
 
@@ -74,7 +74,7 @@ impl Call {
 
     /// The pending cleanup that the caller may know of.
     pub fn pending_cleanup(&self) -> Vec<Case> {
-        let mut cases = self.core().supervisor.cleanup.pending();
+        let mut cases = self.core().supervisor.cleanup().pending();
         cases.retain(|case| self.viewer().sees(&case.subject));
         cases
     }

@@ -7,13 +7,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Operation, Risk, Set};
-use crate::codex::approval::APPROVALS;
 use crate::error::{Raise, Result};
 use crate::exec::session::SESSIONS;
 use crate::jobs::record::JOBS;
 use crate::records::revised::Revised;
 use crate::store::{Keys, Read, Table};
 use crate::text;
+use crate::turns::approval::APPROVALS;
 use crate::turns::claims::CLAIMS;
 use crate::worktrees::lease::Lease;
 

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 use super::app::{approvals, runtimes};
 use super::worktree::leases;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry, import, run};
-use crate::codex::approval::APPROVALS;
-use crate::codex::{Program, pool, seal};
+use crate::codex::Program;
 use crate::error::Result;
 use crate::json::{self, members};
+use crate::pool::{self, seal};
 use crate::records::revised::Revised;
 use crate::store::{Keys, Read};
+use crate::turns::approval::APPROVALS;
 use crate::turns::claims::CLAIMS;
 use crate::worktrees::receipt::Receipt;
 

@@ -12,15 +12,14 @@ use super::app::{approvals, runtimes};
 use super::job::status;
 use super::status::Queue;
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::codex::supervisor::{Record, Role};
-use crate::codex::turn::{TURNS, Turn};
 use crate::error::{Error, Result};
 use crate::exec::session::SESSIONS;
 use crate::jobs::record::{Filter, JOBS, Job};
 use crate::process::{self, Process, ProcessTable, conditions, sweep};
 use crate::settings::from_home;
 use crate::store::Read;
-use crate::turns::events;
+use crate::supervisor::record::{ProcessRecord, Role};
+use crate::turns::{TURNS, Turn, events};
 
 /// Changes that come together are shown together.
 const GATHER: Duration = Duration::from_millis(100);
@@ -109,7 +108,7 @@ impl Overview {
             "exec_sessions": execs.iter().flat_map(|record| &record.works).filter_map(session).collect::<Value>(),
             "threads": core.supervisor.turns().iter().filter_map(|(work, turn)| thread(work, turn)).collect::<Value>(),
             "damaged_records": core.store.damage().records(),
-            "cleanup_pending": core.supervisor.cleanup.pending(),
+            "cleanup_pending": core.supervisor.cleanup().pending(),
         }))
     }
 }
@@ -184,7 +183,7 @@ impl Operation for Events {
     }
 }
 
-fn records(call: &Call) -> impl Iterator<Item = Record> {
+fn records(call: &Call) -> impl Iterator<Item = ProcessRecord> {
     call.core().supervisor.processes().into_iter().map(|process| process.record.borrow().clone())
 }
 

@@ -7,9 +7,9 @@ use tokio::sync::watch;
 
 use super::app::approvals;
 use super::{Call, gate};
-use crate::codex::approval::Approval;
-use crate::codex::turn::Turn;
 use crate::json::members;
+use crate::turns::Turn;
+use crate::turns::approval::Approval;
 
 /// The request as Codex sent it. If its keeper no longer has that, the stored one.
 pub async fn details(call: &Call, request: &Approval) -> Value {
@@ -26,7 +26,7 @@ pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool
         describe(request.kind, &details(call, request).await)
     );
     let question = ids::digest([request.id.as_ref(), &response.to_string()]);
-    let mut news = call.core().supervisor.news.subscribe();
+    let mut news = call.core().supervisor.news();
     let is_pending =
         || call.core().supervisor.turns().iter().any(|(_, turn)| turn.pending.contains(request));
     tokio::select! {

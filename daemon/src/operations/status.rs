@@ -11,11 +11,11 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::codex::cleanup::Case;
-use crate::codex::seal::Seal;
-use crate::codex::user::UserSettings;
-use crate::codex::{Program, quota, readiness};
+use crate::codex::{Program, quota};
 use crate::error::{Error, Result};
+use crate::pool::readiness;
+use crate::pool::seal::Seal;
+use crate::supervisor::cleanup::Case;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<GetStatus>()]
@@ -86,7 +86,7 @@ impl Operation for GetStatus {
             status.check("codex", Err(problem));
         }
         let problem = status.checks.iter().find_map(|check| check.problem.clone());
-        let problem = problem.or(call.core().supervisor.cleanup.admit(&workspace, None).err());
+        let problem = problem.or(call.core().supervisor.cleanup().admit(&workspace, None).err());
         Ok(Status {
             ready: problem.is_none(),
             problem,
@@ -111,7 +111,7 @@ impl Status {
         let directory = core.home.empty();
         let (login, user, sandbox, limits) = tokio::join!(
             runtime.require_login(),
-            UserSettings::read(&runtime, workspace),
+            runtime.user_settings(workspace),
             readiness::require_sandbox(&runtime, &directory),
             timeout(Duration::from_secs(3), limits),
         );

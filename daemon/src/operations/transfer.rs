@@ -52,7 +52,7 @@ impl Operation for Transfer {
             .await?;
 
         let mut result = Value::Null;
-        let mut news = core.supervisor.news.subscribe();
+        let mut news = core.supervisor.news();
         let completed = news.wait_for(|()| {
             let _ = events::rewind(&core.store, &desk.work, |event| {
                 let mut event: Value =

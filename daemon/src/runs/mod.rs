@@ -13,12 +13,12 @@ use codexd_proto::replies::Code;
 use tokio::sync::watch;
 
 use self::record::Run;
-use crate::codex::Environment;
-use crate::codex::turn::Halt;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::threads::Threads;
 use crate::time::{self, if_some};
+use crate::turns::Halt;
 use crate::work::Core;
 use crate::work::callers::Viewer;
 use crate::work::occupant::Occupant;
@@ -79,7 +79,7 @@ impl Runs {
     /// Stops each thread whose run has spent a budget. Without such runs it costs nothing.
     async fn enforce(self: Arc<Self>, threads: Arc<Threads>) {
         let (core, mut changed) = (&self.core, self.changed.subscribe());
-        let mut news = core.supervisor.news.subscribe();
+        let mut news = core.supervisor.news();
         loop {
             let watched = Run::watched(&core.store).unwrap_or_default();
             let mut runs: Vec<_> = watched.into_iter().flatten().collect();

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::change::Change;
 use super::record::Run;
 use super::{Runs, digest};
-use crate::codex::supervisor::Role;
-use crate::codex::turn::{Halt, TURNS, Turn};
-use crate::codex::{Environment, Program};
+use crate::codex::Program;
+use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
 use crate::records::revised::Revised;
 use crate::store::Txn;
-use crate::turns::events;
+use crate::supervisor::record::Role;
+use crate::turns::claims::Claimant;
+use crate::turns::{Halt, TURNS, Turn, events};
 use crate::work::callers::Viewer;
 use crate::{fault, time};
 
@@ -90,7 +91,7 @@ impl Runs {
             .ok_or_else(|| Code::JobFailed.error("its caller or its run has gone."))?;
         let command = run.clone().criterion(criterion, false)?.check.clone().unwrap_or_default();
         let program = Program::locate(&core.settings, environment, workspace)?;
-        core.supervisor.cleanup.admit(workspace, None)?;
+        core.supervisor.cleanup().admit(workspace, None)?;
         let check = Check {
             work: WorkId::derive(subject, "check", &ids::random()),
             digest: digest(core, subject, environment, workspace).await?,
@@ -101,7 +102,7 @@ impl Runs {
             .chain([workspace.as_ref(), "--".as_ref()]);
         let arguments: Vec<_> =
             sandbox.chain(SHELL.map(OsStr::new)).chain([command.as_ref()]).collect();
-        let (process, claimant) = (ProcessId::random(), program.claimant(subject));
+        let (process, claimant) = (ProcessId::random(), Claimant::new(subject, &program));
         let turns = vec![(
             check.work.clone(),
             Turn::new(process.clone(), claimant.clone(), workspace.clone()),

@@ -12,13 +12,15 @@ use codexd_proto::ids::{self, ConnectionId, WorkId};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::codex::runtime::Hold;
-use crate::codex::turn::{self, Turn};
-use crate::codex::{Handle, Program};
+use crate::codex::Program;
 use crate::error::Result;
+use crate::pool::runtime::Hold;
 use crate::records::expiry::{Due, Kind};
 use crate::store::{Read, Table};
+use crate::supervisor::Handle;
 use crate::time;
+use crate::turns::claims::Claimant;
+use crate::turns::{self, Turn};
 use crate::work::Core;
 use crate::work::callers::Tether;
 
@@ -77,7 +79,7 @@ impl Desks {
         stored.await?;
         let turn = Turn::lasting(
             hold.process.id(),
-            program.claimant(&tether.subject),
+            Claimant::new(&tether.subject, &program),
             workspace.to_owned(),
         );
         let turn = hold.process.follow(&work, turn).await?;
@@ -103,7 +105,7 @@ impl Desks {
             }
             desks.open.lock().retain(|_, desk| desk.work != work);
             hold.process.stop();
-            turn::cleaned(&mut turn).await;
+            turns::cleaned(&mut turn).await;
         });
         desk
     }

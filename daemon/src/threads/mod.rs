@@ -17,18 +17,18 @@ use serde_json::{Value, json};
 use self::record::{Policy, Setup, THREADS, Thread, work_id};
 pub use self::steward::Loaded;
 use crate::codex::managed::READ_ONLY;
-use crate::codex::runtime::Hold;
-use crate::codex::seal::Seal;
-use crate::codex::turn::{TURNS, Turn};
-use crate::codex::user::UserSettings;
-use crate::codex::{Handle, Program, pool, rpc};
+use crate::codex::{Program, rpc};
 use crate::error::{Error, Raise, Result};
+use crate::pool::runtime::Hold;
+use crate::pool::seal::Seal;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
-use crate::time;
+use crate::supervisor::Handle;
 use crate::turns::claims::Claimant;
+use crate::turns::{TURNS, Turn};
 use crate::work::callers::Tether;
 use crate::work::{Core, Writer, Writers};
+use crate::{pool, time};
 
 pub struct Threads {
     core: Arc<Core>,
@@ -143,7 +143,7 @@ impl Threads {
     ) -> Result<(Use, Option<Value>)> {
         let (core, subject) = (&self.core, &wish.tether.subject);
         let _loading = self.loading.acquire(id).await;
-        core.supervisor.cleanup.admit(&wish.setup.cwd, Some(id))?;
+        core.supervisor.cleanup().admit(&wish.setup.cwd, Some(id))?;
         if let Some(thread) = self.find(subject, id) {
             let outdated = !pool::suits(&thread.process, &wish.program)
                 || thread.turn.borrow().was_refused_its_login()
@@ -154,7 +154,7 @@ impl Threads {
             }
             thread.release().await;
         }
-        self.claim(wish.program.claimant(subject), id.clone()).await?;
+        self.claim(Claimant::new(subject, &wish.program), id.clone()).await?;
         let writer = core.writers.acquire_soon(id).await?;
         let lingering = self.runtime_of(subject, id).filter(|process| {
             let is_plain =
@@ -205,7 +205,7 @@ impl Threads {
 
     async fn hold(&self, wish: &Wish, id: Option<&ThreadId>) -> Result<Hold> {
         let core = &self.core;
-        core.supervisor.cleanup.admit(&wish.setup.cwd, id)?;
+        core.supervisor.cleanup().admit(&wish.setup.cwd, id)?;
         // Without a sandbox, only the end of its own keeper shows that nothing is left.
         let (name, directory) = (ids::random(), core.home.empty());
         let private =
@@ -231,7 +231,7 @@ impl Threads {
         (params["cwd"], params["runtimeWorkspaceRoots"]) = (json!(setup.cwd), json!([setup.cwd]));
         (params["approvalPolicy"], params["approvalsReviewer"]) =
             (setup.approval_policy.clone(), setup.reviewer.clone());
-        let user = UserSettings::read(hold, &setup.cwd).await?;
+        let user = hold.user_settings(&setup.cwd).await?;
         match &setup.policy {
             Policy::Named(name) if has_history => params["permissions"] = json!(name),
             // Under such a policy a `sandbox` would silently become its default.
@@ -262,7 +262,7 @@ impl Threads {
         let thread = self.record(id, wish);
         let mut turn = Turn::lasting(
             hold.process.id(),
-            wish.program.claimant(&wish.tether.subject),
+            Claimant::new(&wish.tether.subject, &wish.program),
             wish.setup.cwd.clone(),
         );
         (turn.thread, turn.sandbox) =

@@ -10,13 +10,12 @@ use serde_json::{Map, Value, json};
 
 use super::desks::DESKS;
 use crate::access::roots;
-use crate::codex::turn::TURNS;
-use crate::codex::user::UserSettings;
+use crate::codex::settings::UserSettings;
 use crate::error::Result;
 use crate::json::members;
 use crate::records::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn};
-use crate::turns::events;
+use crate::turns::{TURNS, events};
 use crate::work::callers::Tether;
 
 pub const THREADS: Table<Thread> = Table::new("threads");

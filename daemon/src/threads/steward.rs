@@ -15,12 +15,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{Setup, Thread};
 use super::{Threads, Use};
-use crate::codex::approval::Answer;
-use crate::codex::runtime::Hold;
-use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, Turn};
-use crate::codex::{Handle, strays};
 use crate::json::members;
+use crate::pool::runtime::Hold;
+use crate::supervisor::{Handle, strays};
 use crate::time::{self, if_some};
+use crate::turns::approval::Answer;
+use crate::turns::{self, Halt, INTERRUPT_GRACE, Turn};
 use crate::work::occupant::Occupant;
 use crate::work::{Core, Writer};
 
@@ -215,7 +215,7 @@ impl Loaded {
         let (mut record, mut turn) = (self.record.subscribe(), self.turn.clone());
         loop {
             let tether = record.borrow_and_update().tether.clone();
-            let overdue = turn::overdue(self.turn.clone(), core.settings.job_deadline);
+            let overdue = turns::overdue(self.turn.clone(), core.settings.job_deadline);
             let limit = async {
                 let halt = core.limit(core.callers.abandoned(&tether), overdue).await;
                 if halt == Halt::Disconnect {
@@ -327,7 +327,7 @@ impl Loaded {
         }
         if (!unloaded || was_unconfined) && !hold.has_other_users() {
             drop(hold);
-            return turn::cleaned(&mut turn).await;
+            return turns::cleaned(&mut turn).await;
         }
         if !unloaded {
             threads.lingering.lock().push((

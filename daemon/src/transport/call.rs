@@ -175,7 +175,7 @@ async fn report<T>(call: &Call, outputs: &Outputs) -> T {
             // A client that reads slowly misses some.
             let _ = outputs.try_send(said(output::Output::Progress(activity.clone())));
         }
-        if activity.starts_with(crate::codex::turn::RETRYING) {
+        if activity.starts_with(crate::turns::RETRYING) {
             let _ = outputs.try_send(said(output::Output::Outage(activity)));
         }
         let _ = timeout(PROGRESS_REPEAT, progress.changed()).await;

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 use tonic::Status;
 
 use crate::access::subjects::Grant;
-use crate::codex::Environment;
 use crate::daemon::Daemon;
+use crate::environment::Environment;
 use crate::error::OUT_OF_FILES;
 use crate::process::conditions;
 use crate::process::peer::{self, Refusal};

@@ -6,6 +6,7 @@ use codexd_proto::ids::{Subject, ThreadId};
 use codexd_proto::replies::Claim;
 use serde::{Deserialize, Serialize};
 
+use crate::codex::Program;
 use crate::error::Result;
 use crate::store::{Read, Table, Txn};
 use crate::time;
@@ -20,6 +21,10 @@ pub struct Claimant {
 }
 
 impl Claimant {
+    pub fn new(subject: &Subject, program: &Program) -> Self {
+        Self { subject: subject.clone(), codex_home: program.codex_home.clone() }
+    }
+
     /// Whether the thread is this subject's, or nobody's.
     pub fn may_use(&self, store: &impl Read, thread: &ThreadId) -> Result<bool> {
         Ok(store.get(CLAIMS, self.key(thread))?.is_none_or(|claim| self.holds(&claim)))

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use crate::access::subjects::Grant;
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::process::peer::Refusal;
 
 /// How long clients get to come back to a new daemon.

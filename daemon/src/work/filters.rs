@@ -1,7 +1,8 @@
 //! Running the user's git filters, which are programs of theirs, inside Codex's sandbox.
 
 use super::Core;
-use crate::codex::{Environment, Program};
+use crate::codex::Program;
+use crate::environment::Environment;
 use crate::git::filters::Sandboxed;
 use crate::git::{Git, Repository};
 

@@ -21,14 +21,14 @@ use tokio_util::sync::CancellationToken;
 pub use self::activity::Activity;
 use self::callers::Callers;
 pub use self::writers::{Writer, Writers};
-use crate::codex::pool::Pool;
-use crate::codex::supervisor::Supervisor;
-use crate::codex::turn::{self, Halt, Turn};
 use crate::error::{Raise, Result};
 use crate::git::Shadows;
+use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::store::Store;
+use crate::supervisor::Supervisor;
 use crate::time;
+use crate::turns::{self, Halt, Turn};
 
 /// The services that all work runs on.
 pub struct Core {
@@ -68,12 +68,12 @@ impl Core {
     ) {
         let process = self.supervisor.process(&turn.borrow().process);
         tokio::select! {
-            _ = turn::cleaned(turn) => return,
+            _ = turns::cleaned(turn) => return,
             halt = self.limit(abandoned, time::sleep_until(deadline)) => {
                 process.inspect(|process| process.halt(work, halt));
             }
         }
-        turn::cleaned(turn).await;
+        turns::cleaned(turn).await;
     }
 
     pub fn check_prompt(&self, prompt: &str) -> Result<()> {

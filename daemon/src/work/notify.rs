@@ -5,15 +5,14 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 use super::Core;
-use crate::codex::turn::Turn;
 use crate::process::helper::Helper;
 use crate::settings::from_home;
 use crate::text;
+use crate::turns::Turn;
 
 const PATIENCE: Duration = Duration::from_secs(30);
 static AT_ONCE: Semaphore = Semaphore::const_new(4);

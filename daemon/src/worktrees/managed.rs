@@ -7,7 +7,7 @@ use codexd_proto::ids::Oid;
 use codexd_proto::replies::Code;
 
 use super::receipt::Receipt;
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::error::{Context, Error, Raise, Result};
 use crate::git::Repository;
 use crate::git::linked::Lock;

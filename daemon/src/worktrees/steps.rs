@@ -9,7 +9,7 @@ use codexd_proto::replies::{Head, LeaseMode, WorktreeState};
 
 use super::lease::Lease;
 use super::receipt::{Event, Receipt};
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::error::Result;
 use crate::git::Repository;
 use crate::git::linked::Lock;

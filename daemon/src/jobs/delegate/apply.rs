@@ -40,11 +40,11 @@ pub struct Intent {
 
 pub struct Applies {
     core: Arc<Core>,
-    turn: Arc<Mutex<()>>,
+    mutex: Arc<Mutex<()>>,
 }
 
 /// Whoever holds it is alone in applying, and no earlier apply is half done.
-pub struct Turn {
+pub struct ApplyLock {
     core: Arc<Core>,
     _alone: OwnedMutexGuard<()>,
 }
@@ -62,34 +62,35 @@ pub struct Request {
 impl Applies {
     /// Settles what an earlier daemon left half done.
     pub fn recover(core: Arc<Core>) -> Arc<Self> {
-        let applies = Arc::new(Self { core, turn: Arc::default() });
+        let applies = Arc::new(Self { core, mutex: Arc::default() });
         let recovering = applies.clone();
-        applies.core.activity.spawn(async move { drop(recovering.turn().await) });
+        applies.core.activity.spawn(async move { drop(recovering.lock().await) });
         applies
     }
 
     /// Waits for the apply under way, and holds up later ones for as long as the guard lives.
     pub async fn pause(&self) -> impl Sized {
-        self.turn.lock().await
+        self.mutex.lock().await
     }
 
-    pub async fn turn(&self) -> Turn {
-        let turn = Turn { core: self.core.clone(), _alone: self.turn.clone().lock_owned().await };
+    pub async fn lock(&self) -> ApplyLock {
+        let lock =
+            ApplyLock { core: self.core.clone(), _alone: self.mutex.clone().lock_owned().await };
         for intent in self.core.store.all(INTENTS).unwrap_or_default() {
             // Its disk may be back later.
-            if intent.replacement.top.is_dir() || !turn.has_job(&intent) {
-                let failure = turn.settle(&intent).await.err();
+            if intent.replacement.top.is_dir() || !lock.has_job(&intent) {
+                let failure = lock.settle(&intent).await.err();
                 tracing::info!(job = %intent.job, ?failure, "settled an interrupted apply");
                 if let Some(failure) = failure {
-                    turn.report(intent.job, failure).await;
+                    lock.report(intent.job, failure).await;
                 }
             }
         }
-        turn
+        lock
     }
 }
 
-impl Turn {
+impl ApplyLock {
     pub async fn apply(&self, request: Request) -> Result<Value> {
         let Request { job, top, merged, umask, receipt, reply } = request;
         // Its undo would take back files that this apply relies on.
@@ -174,7 +175,7 @@ impl Turn {
     async fn forget(&self, intent: &Intent) -> Result<()> {
         intent.on_disk(Replacement::tidy).await?;
         let id = intent.replacement.id.clone();
-        // If this fails, the next turn finds nothing to do on disk, and tries again.
+        // If this fails, the next apply finds nothing to do on disk, and tries again.
         let _ = self.core.store.write(move |txn| txn.remove(INTENTS, id)).await;
         Ok(())
     }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::Plan;
-use crate::codex::Environment;
+use crate::environment::Environment;
 use crate::git::Repository;
 use crate::jobs::answer::{self, Answer};
 use crate::jobs::outcome::Outcome;

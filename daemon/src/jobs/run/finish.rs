@@ -3,7 +3,6 @@
 use serde_json::json;
 
 use super::Run;
-use crate::codex::turn::START;
 use crate::jobs::Stage;
 use crate::jobs::delegate::{self, Work};
 use crate::jobs::launch::Launched;
@@ -13,6 +12,7 @@ use crate::jobs::review::{self, PLANS};
 use crate::jobs::state::{Ending, Event, State};
 use crate::json::word;
 use crate::store::Read;
+use crate::turns::START;
 use crate::{fault, time};
 
 impl Run {

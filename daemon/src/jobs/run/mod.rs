@@ -19,13 +19,12 @@ use super::queue::Place;
 use super::record::{JOBS, Job, UNFINISHED};
 use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING, isolated};
-use crate::codex::Environment;
-use crate::codex::turn::{self, Halt, INTERRUPT_GRACE, TURNS, Turn};
+use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
 use crate::store::Read;
 use crate::threads::Use;
 use crate::time::if_some;
-use crate::turns::events;
+use crate::turns::{self, Halt, INTERRUPT_GRACE, TURNS, Turn, events};
 use crate::work::{Core, Writer};
 use crate::{fault, text};
 
@@ -230,7 +229,7 @@ impl Run {
             let writer = self.jobs.writers(job).acquire(thread);
             self.writer = Some(self.live.queue_for("the thread's earlier job", writer).await);
         }
-        let (cleanup, cwd) = (&core.supervisor.cleanup, &job.workspace.path);
+        let (cleanup, cwd) = (core.supervisor.cleanup(), &job.workspace.path);
         while self.place.is_none() {
             self.live
                 .queue_for("pending cleanup", cleanup.admitted(cwd, job.thread.as_ref()))
@@ -274,7 +273,7 @@ impl Run {
     /// The turn when it has ended, or when Codex has had its time to interrupt it.
     async fn await_end(&mut self, launched: &mut Launched) -> Turn {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
-        let overdue = turn::overdue(launched.turn.clone(), job.deadline());
+        let overdue = turns::overdue(launched.turn.clone(), job.deadline());
         let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
         let about = json!({"job_id": job.id});
         let mut asides = Box::pin(jobs.core.announce_asides(launched.turn.clone(), about));
@@ -332,8 +331,9 @@ impl Run {
         let method = match (hold, thread.map(Use::end)) {
             (Some(hold), _) => {
                 let (runtime, job) = (hold.process.id(), &self.job);
-                let start_ahead =
-                    || pool.start_ahead(&runtime, &job.workspace.path, job.options.model.clone());
+                let start_ahead = || {
+                    pool.start_ahead(&runtime, &job.workspace.path, job.options.model.as_deref())
+                };
                 // Unloading can take half a second. Of jobs that end together, the last one acts.
                 start_ahead();
                 let method = pool.clean_up(hold, turn).await;
@@ -360,7 +360,7 @@ impl Run {
             (None, None) if self.job.setup.is_some() && ended.termination.is_none() => {
                 CleanupMethod::Attribution
             }
-            (None, None) => turn::cleaned(&mut turn).await,
+            (None, None) => turns::cleaned(&mut turn).await,
         };
         if let Some(process) = process {
             process.unfollow(&self.job.id).await;

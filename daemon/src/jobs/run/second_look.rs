@@ -3,13 +3,13 @@
 use codexd_proto::replies::JobKind;
 
 use super::Run;
-use crate::codex::turn::{self, End, Retry, Turn};
-use crate::codex::user::UserSettings;
-use crate::codex::{Program, readiness};
+use crate::codex::Program;
 use crate::error::Error;
 use crate::jobs::launch::Launched;
 use crate::jobs::record::Job;
 use crate::jobs::{isolated, review};
+use crate::pool::readiness;
+use crate::turns::{self, End, Retry, Turn};
 
 impl Retry {
     pub fn prompt(self) -> &'static str {
@@ -56,7 +56,7 @@ impl Run {
             };
             let mut exec = isolated::Prepared::new(self.core(), job, environment).await.ok()?;
             exec.continues(ended.clone().retried(why))?;
-            turn::cleaned(&mut launched.turn).await.confirms().then_some(())?;
+            turns::cleaned(&mut launched.turn).await.confirms().then_some(())?;
             let next = exec.launch(&self.jobs, job, why.prompt()).await.ok()?;
             launched.process = next.process;
             Some(next.turn)
@@ -90,7 +90,7 @@ impl Run {
         };
         // A running Codex keeps the login that it began with.
         runtime.drain();
-        let user = UserSettings::read(&runtime, &turn.workspace).await.ok()?;
+        let user = runtime.user_settings(&turn.workspace).await.ok()?;
         Some(failure.refused_login(&readiness::login_advice(&runtime, &user).await?))
     }
 }

@@ -11,13 +11,13 @@ use serde_json::{Value, json};
 
 use super::scope::Scope;
 use crate::access::Need;
-use crate::codex::approval::{APPROVALS, Answer, Approval};
-use crate::codex::turn::Turn;
 use crate::error::{Error, Raise, Result};
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry, person};
 use crate::store::Read;
 use crate::threads::Loaded;
+use crate::turns::Turn;
+use crate::turns::approval::{APPROVALS, Answer, Approval};
 
 pub fn entries() -> Vec<Entry> {
     vec![

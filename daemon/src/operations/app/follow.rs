@@ -10,13 +10,11 @@ use serde_json::{Value, json};
 
 use super::approvals;
 use super::scope::Scope;
-use crate::codex::messages;
-use crate::codex::turn::{End, Turn, without_items};
 use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::operations::{Call, Entry, Operation, Paging, Risk, Set, entry};
 use crate::threads::record::work_id;
-use crate::turns::events;
+use crate::turns::{End, Turn, events, messages, without_items};
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Wait>(), entry::<Events>()]
@@ -156,7 +154,7 @@ impl Operation for Events {
             work = Some(work_id(&scope.subject, id));
         }
         let (core, max) = (call.core(), self.paging.limit());
-        let mut news = core.supervisor.news.subscribe();
+        let mut news = core.supervisor.news();
         loop {
             let page = match &work {
                 Some(work) => {

@@ -9,13 +9,13 @@ use tokio::time::timeout;
 
 use super::bridge::{Plan, STOPS, stops_goal};
 use super::{release, reply};
-use crate::codex::Handle;
 use crate::codex::methods::{self, Risk};
-use crate::codex::turn::Turn;
 use crate::error::{Error, Raise, Result};
 use crate::operations::Call;
+use crate::supervisor::Handle;
 use crate::threads::record::Thread;
 use crate::threads::{Threads, Wish};
+use crate::turns::Turn;
 
 /// Codex's answer to these is stored with the thread, so a crash neither loses nor repeats them.
 const ONCE: [&str; 3] = ["turn/start", "turn/steer", "review/start"];

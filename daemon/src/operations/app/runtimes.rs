@@ -7,15 +7,15 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::approvals;
-use crate::codex::supervisor::{ENDED_RUNTIMES, Record, Role};
-use crate::codex::turn::Turn;
-use crate::codex::{Handle, cleanup};
 use crate::error::{Raise, Result};
 use crate::jobs::record::JOBS;
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
 use crate::process::ProcessTable;
 use crate::store::Read;
+use crate::supervisor::record::{ENDED_RUNTIMES, ProcessRecord, Role};
+use crate::supervisor::{Handle, cleanup};
 use crate::threads::record::THREADS;
+use crate::turns::Turn;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -162,7 +162,7 @@ pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
     Ok(threads(&turns))
 }
 
-pub fn running(call: &Call) -> Vec<Record> {
+pub fn running(call: &Call) -> Vec<ProcessRecord> {
     let records = call
         .core()
         .supervisor
@@ -174,7 +174,7 @@ pub fn running(call: &Call) -> Vec<Record> {
         .collect()
 }
 
-fn find(call: &Call, id: &ProcessId) -> Result<Record> {
+fn find(call: &Call, id: &ProcessId) -> Result<ProcessRecord> {
     let ended = call
         .core()
         .store
@@ -203,10 +203,10 @@ fn threads(turns: &[(WorkId, Turn)]) -> Vec<ThreadId> {
     ids.into_iter().collect()
 }
 
-pub fn describe(call: &Call, record: &Record) -> Value {
+pub fn describe(call: &Call, record: &ProcessRecord) -> Value {
     json!({
         "id": record.id,
-        "state": if record.cleanup.is_some() { json!("stopped") } else { json!(call.core().pool.phase(&record.id)) },
+        "state": if record.cleanup.is_some() { json!("stopped") } else { json!(call.core().pool.state(&record.id)) },
         "subject": record.claimant.subject,
         "keeper_pid": record.keeper.pid,
         "codex_version": record.version,
@@ -218,7 +218,7 @@ pub fn describe(call: &Call, record: &Record) -> Value {
     })
 }
 
-fn inspect(call: &Call, record: &Record) -> Value {
+fn inspect(call: &Call, record: &ProcessRecord) -> Value {
     let keeper = record.keeper.find().ok().flatten();
     let processes =
         keeper.and_then(|keeper| Some(ProcessTable::read().ok()?.descendants(keeper.pid)));

@@ -41,7 +41,7 @@ impl Scope {
         let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
         let claimed = thread
             .filter(|_| call.caller.owner)
-            .map(|id| program.claimant(call.subject()).owner_of(&core.store, id));
+            .map(|id| Claimant::new(call.subject(), &program).owner_of(&core.store, id));
         let subject = claimed.transpose()?.flatten().unwrap_or_else(|| call.subject().clone());
         Ok(Self { subject, program, workspace })
     }
@@ -58,7 +58,7 @@ impl Scope {
     }
 
     pub fn claimant(&self) -> Claimant {
-        self.program.claimant(&self.subject)
+        Claimant::new(&self.subject, &self.program)
     }
 
     /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.

@@ -9,7 +9,6 @@ use serde_json::{Map, Value};
 
 use crate::access::{Need, is_harmless_setting};
 use crate::codex::Program;
-use crate::codex::user::UserSettings;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::json::{entries, members};
@@ -47,7 +46,7 @@ pub async fn build(
     let cwd = call.granted(workspace::directory(&cwd, "The thread's cwd")?)?;
     let user = async || {
         let runtime = call.core().pool.hold(subject, program).await?;
-        UserSettings::read(&runtime, &cwd).await
+        runtime.user_settings(&cwd).await
     };
     let mut setup = match base {
         Some(base) => Setup { cwd: cwd.clone(), ..base },

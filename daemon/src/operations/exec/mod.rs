@@ -12,10 +12,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Paging, Risk, Set, entry};
-use crate::codex::turn::{Halt, Turn};
 use crate::error::{Error, Raise, Result};
 use crate::exec::session::{self, Session};
-use crate::turns::events;
+use crate::turns::{Halt, Turn, events};
 
 pub fn entries() -> Vec<Entry> {
     vec![

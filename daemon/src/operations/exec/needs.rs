@@ -9,7 +9,6 @@ use serde_json::Value;
 use crate::access::{Need, is_harmless_setting, roots};
 use crate::codex::exec::Sandbox;
 use crate::codex::history::Permissions;
-use crate::codex::user::UserSettings;
 use crate::error::{Context, Result};
 use crate::exec::Start;
 use crate::operations::Call;
@@ -91,7 +90,7 @@ async fn is_within_settings(call: &Call, start: &Start, saved: &Permissions) -> 
     let runtime = call.core().pool.hold(call.subject(), &start.program).await?;
     let config = match start.options.ignore_user_config {
         true => Value::Null,
-        false => UserSettings::read(&runtime, &start.cwd).await?.config,
+        false => runtime.user_settings(&start.cwd).await?.config,
     };
     let default = config["default_permissions"].as_str();
     let sandbox_fits = match (saved.unconfined, saved.profile.as_deref()) {

@@ -10,12 +10,12 @@ use crate::access::{Need, roots};
 use crate::codex::Program;
 use crate::codex::exec::{ApprovalPolicy, Options, Sandbox};
 use crate::codex::managed::READ_ONLY;
-use crate::codex::runtime::Hold;
-use crate::codex::seal::Seal;
-use crate::codex::user::UserSettings;
+use crate::codex::settings::UserSettings;
 use crate::error::{Raise, Result};
 use crate::exec::{self, session};
 use crate::operations::{Call, Operation, Risk, Set};
+use crate::pool::runtime::Hold;
+use crate::pool::seal::Seal;
 use crate::work::workspace;
 
 /// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
@@ -172,8 +172,7 @@ async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
     }
     // Where a managed policy lists profiles, Codex takes its default in place of a `--sandbox`.
     if options.sandbox == Some(Sandbox::ReadOnly) && call.caller.profile != Profile::ReadOnly {
-        let read =
-            UserSettings::read_anyway(&core.pool, call.subject(), &start.program, &start.cwd);
+        let read = core.pool.settings_or_stand_in(call.subject(), &start.program, &start.cwd);
         if let Ok((_, UserSettings { policy, .. })) = read.await
             && policy.lists_profiles()
         {
@@ -193,8 +192,8 @@ async fn settings(
 ) -> Result<(Hold, UserSettings)> {
     let (pool, subject) = (&call.core().pool, call.subject());
     if options.ignore_user_config {
-        return UserSettings::read_anyway(pool, subject, program, cwd).await;
+        return pool.settings_or_stand_in(subject, program, cwd).await;
     }
     let runtime = pool.hold(subject, program).await?;
-    UserSettings::read(&runtime, cwd).await.map(|user| (runtime, user))
+    runtime.user_settings(cwd).await.map(|user| (runtime, user))
 }

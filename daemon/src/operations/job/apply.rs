@@ -60,7 +60,7 @@ impl Operation for Apply {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let turn = call.daemon.applies.turn().await;
+        let lock = call.daemon.applies.lock().await;
         // A crash may have come between the apply and its reply.
         if let Some(reply) = call.receipt().find(&call.core().store)? {
             return Ok(reply);
@@ -80,7 +80,7 @@ impl Operation for Apply {
             return Ok(reply);
         }
         let (umask, receipt) = (call.caller.environment.umask(), call.receipt());
-        turn.apply(Request { job, top, merged, umask, receipt, reply }).await
+        lock.apply(Request { job, top, merged, umask, receipt, reply }).await
     }
 }
 

@@ -10,16 +10,16 @@ pub mod status;
 
 use std::path::PathBuf;
 
+use codexd_proto::ids::WorkId;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::watch;
 
 use super::{Call, Entry, entry};
-use crate::codex::turn::Turn;
 use crate::error::Result;
 use crate::jobs::record::Job;
 use crate::jobs::{Progress, Stage, WAITING};
-use codexd_proto::ids::WorkId;
+use crate::turns::Turn;
 
 /// Below the minute after which many clients give up on a call.
 const DEFAULT_WAIT: u64 = 50;

@@ -13,11 +13,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
-use crate::codex::turn::Turn;
 use crate::error::Result;
 use crate::records::revised::Revised;
 use crate::runs::record::Run;
 use crate::runs::view::Observed;
+use crate::turns::Turn;
 use crate::work::callers::Viewer;
 use crate::{runs, time};
 

@@ -1,23 +1,24 @@
-//! Storing what an attendant has folded, and then telling those who wait for it.
+//! Storing what the task has folded, and then telling those who wait for it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use codexd_proto::ids::WorkId;
 use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
-use super::{Attendant, GATHER_BYTES};
-use crate::codex::supervisor::{PROCESSES, Record, Supervisor};
-use crate::codex::track::{Change, Track};
-use crate::codex::turn::Turn;
+use super::{GATHER_BYTES, ProcessTask};
 use crate::fault;
+use crate::supervisor::record::{PROCESSES, ProcessRecord};
+use crate::supervisor::shared::Shared;
 use crate::time::Backoff;
-use codexd_proto::ids::WorkId;
+use crate::turns::Turn;
+use crate::turns::track::{Change, Track};
 
 pub struct Commit {
     changes: Arc<[Change]>,
-    record: Record,
+    record: ProcessRecord,
     waiters: Vec<Waiter>,
     task: JoinHandle<()>,
 }
@@ -45,7 +46,7 @@ impl Commit {
     }
 }
 
-impl Attendant {
+impl ProcessTask {
     pub(super) fn commit_within(&mut self, wait: Duration) {
         let due = Instant::now() + wait;
         self.commit_at = Some(self.commit_at.map_or(due, |earlier| earlier.min(due)));
@@ -80,7 +81,7 @@ impl Attendant {
         let changes: Arc<[_]> =
             tracks.filter_map(|(work, track)| track.take_change(work)).collect();
         let record = self.listener.record.clone();
-        let task = tokio::spawn(store(self.supervisor.clone(), changes.clone(), record.clone()));
+        let task = tokio::spawn(store(self.shared.clone(), changes.clone(), record.clone()));
         let waiters = std::mem::take(&mut self.waiters);
         self.committing = Some(Commit { changes, record, waiters, task });
     }
@@ -113,18 +114,18 @@ impl Attendant {
         }
         self.published.send_replace(record);
         waiters.into_iter().for_each(|waiter| self.answer(waiter));
-        self.supervisor.news.send_replace(());
+        self.shared.news.send_replace(());
     }
 
     fn answer(&mut self, waiter: Waiter) {
         match waiter {
             Waiter::Follow { work, stored, reply } => {
-                self.supervisor.turns.lock().insert(work, stored.clone());
+                self.shared.turns.lock().insert(work, stored.clone());
                 let _ = reply.send(stored);
             }
             Waiter::Unfollow { work, reply } => {
                 self.listener.tracks.remove(&work);
-                self.supervisor.turns.lock().remove(&work);
+                self.shared.turns.lock().remove(&work);
                 self.published.send_modify(|record| _ = record.works.remove(&work));
                 let _ = reply.send(());
             }
@@ -134,13 +135,13 @@ impl Attendant {
 }
 
 /// Tries for as long as it takes, whatever is in the way: until then the keeper keeps the output.
-async fn store(supervisor: Arc<Supervisor>, changes: Arc<[Change]>, record: Record) {
-    let keep = supervisor.settings.keep_jobs;
-    let limits = (&*supervisor.settings).into();
+async fn store(shared: Arc<Shared>, changes: Arc<[Change]>, record: ProcessRecord) {
+    let keep = shared.settings.keep_jobs;
+    let limits = (&*shared.settings).into();
     let mut backoff = Backoff::new(1000, 60_000);
     loop {
         let (changes, saved) = (changes.clone(), record.clone());
-        let committed = supervisor.store.insist(move |txn| {
+        let committed = shared.store.insist(move |txn| {
             changes.iter().try_for_each(|change| change.save(txn, limits))?;
             match saved.cleanup {
                 Some(_) => saved.retire(txn, keep),

@@ -9,8 +9,8 @@ use codexd_proto::replies::Usage;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::turn::{End, Turn};
-use super::{Failure, readiness};
+use super::{End, Turn};
+use crate::codex::{Failure, failure};
 
 /// How the output of a command begins that the sandbox could not start.
 const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
@@ -51,7 +51,7 @@ pub fn complete(turn: &mut Turn) {
         && !turn.has_run_a_command
         && turn.end == Some(End::Completed)
     {
-        turn.end = Some(End::Failed(Failure::of(&readiness::broken_sandbox(&fault).message)));
+        turn.end = Some(End::Failed(Failure::of(&failure::broken_sandbox(&fault).message)));
     }
     let (mut usage, mut seen) = (tokens, HashSet::from([thread.0]));
     while let Some(helper) = helpers.pop() {

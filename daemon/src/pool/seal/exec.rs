@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::{PROFILE, Rules, Seal, Writable};
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::managed::{self, READ_ONLY, WORKSPACE};
-use crate::codex::runtime::Runtime;
-use crate::codex::user::UserSettings;
+use crate::codex::settings::UserSettings;
 use crate::codex::{Program, rpc};
 use crate::error::Result;
 use crate::json::{self, entries};
+use crate::pool::runtime::Runtime;
 
 impl Seal {
     /// Over as much of the user's settings and rules as those options leave in force.

@@ -3,20 +3,12 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::Instant;
 
-use codexd_proto::ids::{self, Subject};
-use codexd_proto::replies::Code;
-use serde_json::{Map, Value, json};
+use codexd_proto::ids;
+use serde_json::{Map, Value};
 
-use super::Program;
 use super::managed::ManagedPolicy;
-use super::pool::Pool;
-use super::runtime::{Hold, Runtime};
-use crate::error::{Error, Raise, Result};
-use crate::json::{entries, members};
-use crate::locks::Locks;
+use crate::json::{self, entries, members};
 
 #[derive(Clone)]
 pub struct UserSettings {
@@ -24,46 +16,27 @@ pub struct UserSettings {
     pub cwd: PathBuf,
     /// The directory of each layer of settings. Any of them may hold rules.
     layers: Vec<PathBuf>,
+    pub has_rules: bool,
+    has_hooks_file: bool,
     /// What holds for a Codex that skips the user's own file.
     pub system_config: Value,
     pub policy: ManagedPolicy,
-    /// The names of those in the runtime's environment.
+    /// The names of the secret variables in the runtime's environment.
     pub secret_variables: Vec<String>,
-    /// These are from an empty Codex home, so the policy of a business login is not among them.
+    /// The settings were read from an empty Codex home, so they lack the policy of a business login.
     pub is_stand_in: bool,
 }
 
-/// A runtime's readings by their directories, for as long as somebody waits for one.
-pub type Readings = Locks<PathBuf, Option<(Instant, Result<UserSettings>)>>;
-
 impl UserSettings {
-    /// Callers that come together share a reading, but none that began before they came.
-    pub async fn read(runtime: &Runtime, cwd: &Path) -> Result<Self> {
-        let wanted_at = Instant::now();
-        let mut latest = runtime.readings.of(&cwd.to_owned()).lock_owned().await;
-        match &*latest {
-            Some((began, reading)) if *began > wanted_at => reading.clone(),
-            _ => latest.insert((Instant::now(), Self::ask(runtime, cwd).await)).1.clone(),
-        }
-    }
-
-    async fn ask(runtime: &Runtime, cwd: &Path) -> Result<Self> {
-        let rejected = |error: Error| {
-            let advice = "Mend your Codex settings, or call with isolation \"ignore-config\".";
-            if error.is_rejection() {
-                Code::UserConfigRejected
-                    .error(format_args!("{}. {advice}", error.message.trim_end()))
-            } else {
-                error
-            }
-        };
-        let params = json!({"cwd": cwd, "includeLayers": true});
-        let (read, required) = tokio::join!(
-            runtime.request("config/read", params),
-            runtime.request("configRequirements/read", Value::Null),
-        );
-        let mut read = read.map_err(rejected)?;
-        let policy = ManagedPolicy::new(required?["requirements"].clone(), &read["layers"]);
+    /// From Codex's replies to `config/read` and `configRequirements/read`.
+    pub fn new(
+        mut read: Value,
+        requirements: Value,
+        cwd: &Path,
+        codex_home: PathBuf,
+        secret_variables: Vec<String>,
+    ) -> Self {
+        let policy = ManagedPolicy::new(requirements, &read["layers"]);
         let system = members(&read["layers"]).find(|layer| layer["name"]["type"] == "system");
         let system_config = system.map(|layer| layer["config"].clone()).unwrap_or_default();
         let directory = |layer: &Value| {
@@ -71,42 +44,25 @@ impl UserSettings {
             file.or(layer["name"]["dotCodexFolder"].as_str().map(Path::new)).map(Path::to_owned)
         };
         let mut layers: Vec<_> = members(&read["layers"]).filter_map(directory).collect();
-        layers.push(runtime.process.record.borrow().claimant.codex_home.clone());
+        layers.push(codex_home);
         let mut user = Self {
-            config: read["config"].take(),
+            config: json::take(&mut read, "config"),
             cwd: cwd.to_owned(),
+            has_rules: false,
+            has_hooks_file: layers.iter().any(|layer| layer.join("hooks.json").exists()),
             layers,
             system_config,
             policy,
-            secret_variables: runtime.secret_variables.get().cloned().unwrap_or_default(),
+            secret_variables,
             is_stand_in: false,
         };
+        user.look_for_rules();
         let key = user.provider()["env_key"].as_str().map(str::to_owned);
         user.secret_variables.extend(key.filter(|key| !user.secret_variables.contains(key)));
-        Ok(user)
+        user
     }
 
-    /// For work that skips the user's settings, and so must not fail for them. Codex tells its
-    /// policy only if it can read those, so in their place it may get an empty home.
-    pub async fn read_anyway(
-        pool: &Arc<Pool>,
-        subject: &Subject,
-        program: &Program,
-        cwd: &Path,
-    ) -> Result<(Hold, Self)> {
-        let read = async |program| {
-            let runtime = pool.hold(subject, program).await?;
-            Self::read(&runtime, cwd).await.map(|user| (runtime, user))
-        };
-        if let Ok(found) = read(program).await {
-            return Ok(found);
-        }
-        let stand_in = program.with_home(pool.spare_codex_home()?);
-        let (runtime, user) = read(&stand_in).await?;
-        Ok((runtime, Self { is_stand_in: true, ..user }))
-    }
-
-    /// Null for one that is built into Codex.
+    /// The settings of the chosen model provider. Null for a provider that is built into Codex.
     pub fn provider(&self) -> &Value {
         &self.config["model_providers"][self.config["model_provider"].as_str().unwrap_or_default()]
     }
@@ -116,8 +72,10 @@ impl UserSettings {
         self.config["projects"][&*self.cwd.to_string_lossy()]["trust_level"].is_string()
     }
 
-    pub fn has_rules(&self) -> bool {
-        self.rules().next().is_some()
+    /// Brings `has_rules` up to date.
+    pub fn look_for_rules(&mut self) {
+        let has_rules = self.rules().next().is_some();
+        self.has_rules = has_rules;
     }
 
     /// Changes with anything that Codex reads once, when it opens a thread.
@@ -171,7 +129,7 @@ impl UserSettings {
     pub fn unconfined(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let config = &self.config;
         let hooks = entries(&config["hooks"]).any(|(_, hooks)| members(hooks).next().is_some())
-            || self.layers.iter().any(|layer| layer.join("hooks.json").exists());
+            || self.has_hooks_file;
         let extras = [
             (hooks, ("features.hooks", "hooks")),
             (members(&config["notify"]).next().is_some(), ("notify", "notify program")),

@@ -7,10 +7,10 @@ use codexd_proto::replies::Code;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::approval::Answer;
-use super::supervisor::Record;
-use super::turn::{Halt, Turn};
+use super::record::ProcessRecord;
 use crate::error::{Raise, Result};
+use crate::turns::approval::Answer;
+use crate::turns::{Halt, Turn};
 
 /// Codex answers most requests in milliseconds, but may wait for the user's MCP servers.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -28,11 +28,11 @@ pub(super) enum Message {
     Dismiss,
 }
 
-/// The way to one Codex process. Its state belongs to its attendant.
+/// The way to one Codex process. Its state belongs to its task.
 #[derive(Clone)]
 pub struct Handle {
     pub(super) messages: mpsc::UnboundedSender<Message>,
-    pub record: watch::Receiver<Record>,
+    pub record: watch::Receiver<ProcessRecord>,
 }
 
 impl Handle {

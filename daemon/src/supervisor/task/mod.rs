@@ -25,15 +25,16 @@ use self::commit::{Commit, Waiter};
 use super::cleanup::Case;
 use super::handle::{Handle, Message};
 use super::listener::Listener;
-use super::supervisor::{Record, Role, Supervisor};
-use super::turn::Turn;
-use super::{last_message, rollout};
+use super::record::{ProcessRecord, Role};
+use super::shared::Shared;
+use crate::codex::last_message;
 use crate::fault;
 use crate::process::ProcessTable;
 use crate::process::conditions::USUAL_UMASK;
 use crate::process::link::{self, Link};
 use crate::process::sweep::{self, Remains};
 use crate::time::{Backoff, if_some};
+use crate::turns::{Turn, rollout};
 
 /// How long output that nobody is waiting for may gather for one commit, and how much of it.
 const GATHER: Duration = Duration::from_millis(100);
@@ -41,11 +42,11 @@ const GATHER_BYTES: usize = 2 << 20;
 /// How long killed processes may take to vanish before their cleanup counts as pending.
 const PATIENCE: Duration = Duration::from_secs(1);
 
-pub struct Attendant {
-    supervisor: Arc<Supervisor>,
+pub struct ProcessTask {
+    shared: Arc<Shared>,
     listener: Listener,
     messages: mpsc::UnboundedReceiver<Message>,
-    published: watch::Sender<Record>,
+    published: watch::Sender<ProcessRecord>,
     stopping: bool,
     /// When the next commit is due, if there is anything to commit.
     commit_at: Option<Instant>,
@@ -56,24 +57,24 @@ pub struct Attendant {
     committing: Option<Commit>,
 }
 
-impl Attendant {
+impl ProcessTask {
     pub fn spawn(
-        supervisor: &Arc<Supervisor>,
-        record: Record,
+        shared: &Arc<Shared>,
+        record: ProcessRecord,
         turns: Vec<(WorkId, Turn)>,
     ) -> Handle {
         let (sender, messages) = mpsc::unbounded_channel();
         let published = watch::Sender::new(record.clone());
         let handle = Handle { messages: sender, record: published.subscribe() };
-        let listener = Listener::new(record, turns, supervisor.settings.answer_time);
+        let listener = Listener::new(record, turns, shared.settings.answer_time);
         let turns =
             listener.tracks.iter().map(|(work, track)| (work.clone(), track.stored.subscribe()));
-        supervisor.turns.lock().extend(turns);
-        supervisor.processes.send_modify(|all| _ = all.insert(handle.id(), handle.clone()));
-        let supervisor = supervisor.clone();
+        shared.turns.lock().extend(turns);
+        shared.processes.send_modify(|all| _ = all.insert(handle.id(), handle.clone()));
+        let shared = shared.clone();
         let stopping = listener.record.exit.is_some() || listener.record.overdue;
         let attendant = Self {
-            supervisor,
+            shared,
             listener,
             messages,
             published,
@@ -84,7 +85,7 @@ impl Attendant {
             committing: None,
         };
         if attendant.listener.record.overdue {
-            attendant.supervisor.cleanup.reopen_case(attendant.case(sweep::KEEPER_METHOD));
+            attendant.shared.cleanup.reopen_case(attendant.case(sweep::KEEPER_METHOD));
         }
         tokio::spawn(attendant.run());
         handle
@@ -95,7 +96,7 @@ impl Attendant {
         let mut backoff = Backoff::new(5, 1000);
         let (method, link) = loop {
             let position = self.listener.record.position;
-            let error = match Link::attach(&self.supervisor.home, &id, position).await {
+            let error = match Link::attach(&self.shared.home, &id, position).await {
                 Ok(mut link) => match self.serve(&mut link).await {
                     Ok(method) => break (method, Some(link)),
                     Err(error) => error,
@@ -110,10 +111,10 @@ impl Attendant {
             }
             backoff.pause().await;
         };
-        self.supervisor.cleanup.close_cases(&id);
+        self.shared.cleanup.close_cases(&id);
         self.listener.cleaned(method);
         self.commit_now().await;
-        self.supervisor.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
+        self.shared.turns.lock().retain(|work, _| !self.listener.tracks.contains_key(work));
         self.messages.close();
         while self.messages.try_recv().is_ok() {}
         if let Some(link) = &link {
@@ -123,8 +124,8 @@ impl Attendant {
         if method != CleanupMethod::Forgotten {
             let _ = buried.await;
         }
-        let _ = fs::remove_file(link::socket_path(&self.supervisor.home, &id));
-        self.supervisor.processes.send_modify(|all| _ = all.remove(&id));
+        let _ = fs::remove_file(link::socket_path(&self.shared.home, &id));
+        self.shared.processes.send_modify(|all| _ = all.remove(&id));
     }
 
     /// Returns when no process is left, or when a person has written them off.
@@ -144,7 +145,7 @@ impl Attendant {
             self.listener.orders().for_each(|order| link.order(order));
             if self.stopping && !std::mem::replace(&mut stop_ordered, true) {
                 link.order(Order::Stop(Empty {}));
-                overdue_at = Some(Instant::now() + self.supervisor.settings.stop_grace + PATIENCE);
+                overdue_at = Some(Instant::now() + self.shared.settings.stop_grace + PATIENCE);
             }
             if self.published.borrow().overdue && written_off.is_none() {
                 (overdue_at, written_off) = (None, Some(self.await_write_off()));
@@ -200,7 +201,7 @@ impl Attendant {
             Report::Protocol(_) | Report::Memo(_) | Report::Clean(_) => {}
         }
         if let Some(quota) = self.listener.quota.take() {
-            self.supervisor.note_quota(&self.listener.record.claimant, quota);
+            self.shared.note_quota(&self.listener.record.claimant, quota);
         }
         self.commit_within(GATHER);
     }
@@ -268,7 +269,7 @@ impl Attendant {
 
     /// Lists what a living keeper has not managed to end in time. It goes on trying.
     fn await_write_off(&self) -> Pin<Box<dyn Future<Output = CleanupMethod> + Send>> {
-        let (supervisor, case) = (self.supervisor.clone(), self.case(sweep::KEEPER_METHOD));
+        let (shared, case) = (self.shared.clone(), self.case(sweep::KEEPER_METHOD));
         let keeper = self.listener.record.keeper.clone();
         Box::pin(async move {
             let look = || {
@@ -278,22 +279,22 @@ impl Attendant {
                 // Only the keeper's own word closes this case.
                 Ok(if left.is_empty() { vec![keeper] } else { left })
             };
-            supervisor.cleanup.confirm(case, Duration::ZERO, look).await
+            shared.cleanup.confirm(case, Duration::ZERO, look).await
         })
     }
 
     /// Does a dead keeper's work.
     async fn sweep(&mut self) -> CleanupMethod {
-        let Record { keeper, mark, .. } = self.listener.record.clone();
+        let ProcessRecord { keeper, mark, .. } = self.listener.record.clone();
         let remains = Remains::of(keeper, mark);
         let rebooted = remains.method == CleanupMethod::Reboot;
         self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
         self.commit_now().await;
-        let supervisor = self.supervisor.clone();
+        let shared = self.shared.clone();
         let patience = if self.listener.record.overdue { Duration::ZERO } else { PATIENCE };
         let overdue_at = Instant::now() + patience;
         let confirmed =
-            supervisor.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
+            shared.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
         tokio::pin!(confirmed);
         loop {
             tokio::select! {

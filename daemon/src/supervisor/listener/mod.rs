@@ -15,15 +15,15 @@ use serde_json::{Value, json};
 use tokio::sync::{oneshot, watch};
 
 use self::window::Window;
-use super::supervisor::{Record, Role};
-use super::track::{NOTIFICATION, Track};
-use super::turn::{End, Halt, Turn};
-use super::{Failure, fold, quota, rpc};
+use super::record::{ProcessRecord, Role};
+use crate::codex::{Failure, quota, rpc};
 use crate::error::{Raise, Result};
 use crate::text;
+use crate::turns::track::{NOTIFICATION, Track};
+use crate::turns::{End, Halt, Turn, fold};
 
 pub struct Listener {
-    pub record: Record,
+    pub record: ProcessRecord,
     pub tracks: HashMap<WorkId, Track>,
     /// What must reach the keeper before the next commit, after which its cause is not read again.
     urgent: Vec<Order>,
@@ -43,7 +43,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn new(record: Record, turns: Vec<(WorkId, Turn)>, answer_time: Duration) -> Self {
+    pub fn new(record: ProcessRecord, turns: Vec<(WorkId, Turn)>, answer_time: Duration) -> Self {
         let tracks = turns.into_iter().map(|(work, turn)| (work, Track::new(turn))).collect();
         let (requests, unloading) = (HashMap::new(), HashMap::new());
         Self {

@@ -5,10 +5,10 @@ use codexd_proto::replies::{Exit, Usage};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Failure;
-use super::rpc::Rejection;
 use super::termination::Termination;
-use super::turn::{End, Halt, RETRYING, START, Turn, without_items};
+use super::{End, Halt, RETRYING, START, Turn, without_items};
+use crate::codex::Failure;
+use crate::codex::rpc::Rejection;
 use crate::{redact, text, time};
 
 /// How many replies a loaded thread remembers, for calls that are sent again.
@@ -136,7 +136,7 @@ impl Turn {
     }
 
     /// A thread's own record keeps Codex's word. Other work is there for its answer.
-    pub(super) fn completed(&self) -> End {
+    pub fn completed(&self) -> End {
         match self.lasting || self.answer.is_some() {
             true => End::Completed,
             false => End::Failed(Failure::of("the model ended its turn without an answer")),
@@ -200,7 +200,7 @@ impl Turn {
     }
 
     /// Adds the tokens of one response.
-    pub(super) fn charge(&mut self, tokens: &Value) {
+    pub fn charge(&mut self, tokens: &Value) {
         let count = |name| tokens[name].as_u64().unwrap_or(0);
         let used =
             Usage::new(count("inputTokens"), count("cachedInputTokens"), count("outputTokens"));

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::turn::Turn;
+use super::Turn;
 use crate::json::{self, members};
 use crate::redact;
 
@@ -28,7 +28,7 @@ pub enum Standing {
 
 impl Turn {
     /// Takes in a whole message of the model.
-    pub(super) fn said(&mut self, item: &Value) {
+    pub fn said(&mut self, item: &Value) {
         let (text, phase) = (item["text"].as_str().unwrap_or_default(), item["phase"].as_str());
         if text.trim().is_empty() || phase == Some("commentary") {
             return;
@@ -66,14 +66,14 @@ impl Turn {
     }
 
     /// The model has called a tool.
-    pub(super) fn works_on(&mut self) {
+    pub fn works_on(&mut self) {
         if self.standing == Standing::Unmarked {
             self.answer = None;
         }
     }
 
     /// A response is complete. If one has come after the answer's, a tool was called in between.
-    pub(super) fn responded(&mut self) {
+    pub fn responded(&mut self) {
         self.responses += 1;
         if self.responses > self.answered_in + 1 {
             self.works_on();
@@ -81,21 +81,21 @@ impl Turn {
     }
 
     /// For when the history shows that what `codex exec` has printed last was no answer.
-    pub(super) fn retract(&mut self) {
+    pub fn retract(&mut self) {
         if let Some(text) = self.answer.take().filter(|_| self.standing == Standing::Declared) {
             self.set_aside(&text, false);
         }
     }
 
     /// For when the history shows that this was no aside, and that what replaced it only trailed it.
-    pub(super) fn reinstate(&mut self, answer: String) {
+    pub fn reinstate(&mut self, answer: String) {
         if self.answer.as_ref().is_some_and(|last| !last.contains(&answer) && !is_json(last)) {
             self.asides.pop_if(|aside| redact::text(&answer).starts_with(&aside.text));
             self.answer = Some(answer.into());
         }
     }
 
-    pub(super) fn was_spoken_to(&mut self) {
+    pub fn was_spoken_to(&mut self) {
         self.standing = Standing::Outdated;
     }
 

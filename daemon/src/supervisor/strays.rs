@@ -2,9 +2,9 @@
 
 use std::io;
 
-use super::turn::Turn;
 use crate::process::{Identity, Process, ProcessTable};
 use crate::time;
+use crate::turns::Turn;
 
 /// Codex puts the thread's id into the environment of each command.
 const THREAD_VARIABLE: &str = "CODEX_THREAD_ID";

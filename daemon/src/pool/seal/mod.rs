@@ -15,9 +15,9 @@ use std::path::PathBuf;
 use codexd_proto::Home;
 use serde_json::{Map, Value, json};
 
-pub use self::thread::{Thread, confine_turn, open};
-use super::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
-use super::user::UserSettings;
+pub use self::thread::{SealedThread, confine_turn, open};
+use crate::codex::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
+use crate::codex::settings::UserSettings;
 use crate::error::Result;
 use crate::json::{entries, members};
 
@@ -71,7 +71,7 @@ impl Seal {
             denied.clear();
         }
         // The profile slows each turn by half, so it is used only where it is needed.
-        let needs_profile = user.has_rules() || !denied.is_empty();
+        let needs_profile = user.has_rules || !denied.is_empty();
         let mut seal = Self::new(user, home, needs_profile.then_some(denied))?;
         seal.set("mcp_servers", read_only_mcp_servers(&user.config));
         seal.withhold(&user.secret_variables, &user.config["shell_environment_policy"]);

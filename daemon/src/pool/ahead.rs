@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use codexd_proto::Home;
@@ -14,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::runtime::Runtime;
-use super::seal::{self, Thread};
-use super::user::UserSettings;
+use super::seal::{self, SealedThread};
+use crate::codex::settings::UserSettings;
 use crate::json::entries;
 
 #[derive(Default)]
@@ -35,7 +36,7 @@ struct Offer {
 }
 
 /// The fingerprint of the settings as they are now, and the way to send the thread.
-type Claim = (String, oneshot::Sender<Thread>);
+type Claim = (String, oneshot::Sender<SealedThread>);
 
 impl Offer {
     fn is_for(&self, cwd: &Path, model: Option<&str>) -> bool {
@@ -46,23 +47,26 @@ impl Offer {
 impl Ahead {
     /// Starts what is missing in the background, in place of any others, and keeps each for `period`.
     pub fn prepare(
-        runtime: Arc<Runtime>,
-        home: Home,
-        cwd: PathBuf,
-        model: Option<String>,
+        &self,
+        runtime: &Arc<Runtime>,
+        home: &Home,
+        cwd: &Path,
+        model: Option<&str>,
         period: Duration,
     ) {
-        let mut offers = runtime.ahead.offers.lock();
-        offers.retain(|offer| offer.is_for(&cwd, model.as_deref()) && !offer.claim.is_closed());
-        while offers.len() <= usize::from(runtime.ahead.wants_two.load(Relaxed)) {
+        let mut offers = self.offers.lock();
+        offers.retain(|offer| offer.is_for(cwd, model) && !offer.claim.is_closed());
+        while offers.len() <= usize::from(self.wants_two.load(Relaxed)) {
             let (claim, claimed) = oneshot::channel::<Claim>();
+            let cwd = cwd.to_owned();
+            let model = model.map(str::to_owned);
             offers.push_back(Offer { cwd: cwd.clone(), model: model.clone(), claim });
-            let (runtime, home, cwd, model) =
-                (runtime.clone(), home.clone(), cwd.clone(), model.clone());
+            let runtime = runtime.clone();
+            let home = home.clone();
             tokio::spawn(async move {
-                let user = UserSettings::read(&runtime, &cwd).await.ok()?;
-                let (thread, fingerprint) =
-                    seal::open(&runtime, &home, &user, model.as_deref(), None, None).await.ok()?;
+                let user = runtime.user_settings(&cwd).await.ok()?;
+                let opening = seal::open(&runtime, &home, user, model.as_deref(), None, None);
+                let (thread, fingerprint) = opening.await.ok()?;
                 let taken = match tokio::time::timeout(period, claimed).await {
                     Ok(Ok((wanted, taker))) if wanted == fingerprint => {
                         taker.send(thread.clone()).is_ok()
@@ -78,7 +82,7 @@ impl Ahead {
     }
 
     /// The thread, if it is just what a start at this moment would give.
-    pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<Thread> {
+    pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<SealedThread> {
         self.wants_two.store(
             entries(&user.config["mcp_servers"]).any(|(_, server)| server["enabled"] != false),
             Relaxed,

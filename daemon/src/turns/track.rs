@@ -9,11 +9,11 @@ use tokio::sync::watch;
 
 use super::approval::Approval;
 use super::deltas::Deltas;
-use super::turn::{START, TURNS, Turn};
+use super::events::{self, Limits};
+use super::meters::Meter;
+use super::{START, TURNS, Turn};
 use crate::error::Result;
 use crate::store::Txn;
-use crate::turns::events::{self, Limits};
-use crate::turns::meters::Meter;
 use crate::{redact, text, time};
 
 /// Longer text in an event is cut. Answers are kept whole apart from the events.

@@ -13,11 +13,11 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::turn::Turn;
 use crate::error::{Raise, Result};
 use crate::process::Process;
 use crate::text;
 use crate::time::{self, Backoff};
+use crate::turns::Turn;
 
 #[derive(Default)]
 pub struct Cleanup {

@@ -7,9 +7,9 @@ use codexd_proto::replies::ApprovalState;
 use serde_json::{Value, json};
 
 use super::Listener;
-use crate::codex::approval::{self, Answer, Approval};
 use crate::codex::rpc;
-use crate::codex::turn::End;
+use crate::turns::End;
+use crate::turns::approval::{self, Answer, Approval};
 use crate::{redact, time};
 
 impl Listener {

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use super::{PROFILE, Rules, Seal, Writable};
 use crate::codex::managed::{self, READ_ONLY};
 use crate::codex::rpc;
-use crate::codex::runtime::Runtime;
-use crate::codex::user::UserSettings;
+use crate::codex::settings::UserSettings;
 use crate::error::{Error, Raise, Result};
 use crate::json;
+use crate::pool::runtime::Runtime;
 
 #[derive(Clone)]
-pub struct Thread {
+pub struct SealedThread {
     pub id: ThreadId,
     pub model: Option<String>,
     /// Codex has said that it has just what `confine_turn` would give a consult.
@@ -47,7 +47,7 @@ impl Seal {
     }
 
     /// Starts or resumes a thread. A writable start would mark its project as trusted.
-    async fn open(&self, runtime: &Runtime, mut params: Value) -> Result<Thread> {
+    async fn open(&self, runtime: &Runtime, mut params: Value) -> Result<SealedThread> {
         let resuming = !params["threadId"].is_null();
         self.impose(&mut params)?;
         let opened = runtime
@@ -66,7 +66,7 @@ impl Seal {
             && opened["approvalPolicy"] == "never"
             && opened["activePermissionProfile"].is_null()
             && self.rules == Rules::Absent;
-        Ok(Thread { id, model: opened["model"].as_str().map(str::to_owned), is_plain })
+        Ok(SealedThread { id, model: opened["model"].as_str().map(str::to_owned), is_plain })
     }
 
     /// For when Codex has `opened` a thread with another sandbox than the one asked for.
@@ -84,19 +84,20 @@ impl Seal {
 pub async fn open(
     runtime: &Runtime,
     home: &Home,
-    user: &UserSettings,
+    mut user: UserSettings,
     model: Option<&str>,
     resume: Option<&ThreadId>,
     writable: Option<&Writable>,
-) -> Result<(Thread, String)> {
+) -> Result<(SealedThread, String)> {
     let mut params = json!({"cwd": user.cwd, "model": model});
     if let Some(thread) = resume {
         (params["threadId"], params["excludeTurns"]) = (json!(thread), true.into());
     }
     loop {
-        let (fingerprint, seal) = (user.fingerprint(), Seal::over(user, home)?.writing(writable)?);
+        let (fingerprint, seal) = (user.fingerprint(), Seal::over(&user, home)?.writing(writable)?);
         let thread = seal.open(runtime, params.clone()).await?;
-        if seal.rules == Rules::Contained || !user.has_rules() {
+        user.look_for_rules();
+        if seal.rules == Rules::Contained || !user.has_rules {
             return Ok((thread, fingerprint));
         }
         // The user's first rule appeared while the thread was opening.

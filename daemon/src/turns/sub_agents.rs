@@ -1,12 +1,11 @@
 //! Sub-agents. Each has a thread of its own, and outlives its parent's turn unless it is interrupted.
 
+use codexd_proto::ids::ThreadId;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::fold;
-use super::turn::{End, Turn};
+use super::{End, Turn, fold};
 use crate::json::members;
-use codexd_proto::ids::ThreadId;
 
 impl Turn {
     pub fn add_helper(&mut self, thread: &Value) {
@@ -15,14 +14,14 @@ impl Turn {
     }
 
     /// Notes the sub-agents that an item names.
-    pub(super) fn add_helpers_of(&mut self, item: &Value) {
+    pub fn add_helpers_of(&mut self, item: &Value) {
         let lists = ["receiverThreadIds", "receiver_thread_ids"].map(|name| members(&item[name]));
         let named = lists.into_iter().flatten().chain([&item["agentThreadId"]]);
         named.for_each(|helper| self.add_helper(helper));
     }
 
     /// Takes in a notification about a sub-agent's thread. The listener notes the start of its turn.
-    pub(super) fn helper_notified(&mut self, helper: &str, method: &str, params: &Value) {
+    pub fn helper_notified(&mut self, helper: &str, method: &str, params: &Value) {
         match method {
             "turn/completed" | "thread/closed" => _ = self.helper_turns.remove(helper),
             "item/started" | "item/completed" => self.add_helpers_of(&params["item"]),
@@ -37,7 +36,7 @@ impl Turn {
     }
 
     /// The threads and turns of the sub-agents that are to stop, because their work has.
-    pub(super) fn helpers_to_interrupt(&self) -> impl Iterator<Item = (&String, &String)> {
+    pub fn helpers_to_interrupt(&self) -> impl Iterator<Item = (&String, &String)> {
         let is_over = self.halt.is_some()
             || self.end == Some(End::Interrupted)
             || self.sealed && self.end.is_some();

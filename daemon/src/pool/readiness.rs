@@ -7,11 +7,11 @@ use codexd_proto::replies::Code;
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::Environment;
 use super::runtime::Runtime;
-use super::user::UserSettings;
-use crate::error::{Error, Raise, Result};
-use crate::text;
+use crate::codex::failure::broken_sandbox;
+use crate::codex::settings::UserSettings;
+use crate::environment::Environment;
+use crate::error::{Raise, Result};
 
 /// The oldest that the tests run.
 pub const LEAST_VERSION: &str = "0.153.4";
@@ -74,12 +74,4 @@ pub async fn require_sandbox(runtime: &Runtime, directory: &Path) -> Result<()> 
         _ if ran["exitCode"] == 0 => Err(broken_sandbox("a read-only command could write")),
         _ => Err(broken_sandbox(said("stderr"))),
     }
-}
-
-pub fn broken_sandbox(cause: &str) -> Error {
-    Code::CodexSandboxBroken.error(format_args!(
-        "Codex's sandbox does not work here, so it can run no command: {}. On Linux, install \
-         bubblewrap, and allow it unprivileged user namespaces.",
-        text::preview(cause, 300)
-    ))
 }

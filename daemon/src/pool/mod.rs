@@ -1,45 +1,70 @@
 //! Warm runtimes: one `codex app-server` for all callers that would start the same one.
 
+mod ahead;
+pub mod readiness;
+pub mod runtime;
+pub mod seal;
+
+use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use codexd_proto::Home;
 use codexd_proto::ids::{self, ProcessId, Subject, ThreadId};
-use codexd_proto::replies::CleanupMethod;
+use codexd_proto::replies::{CleanupMethod, RuntimeState};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::ahead::Ahead;
-use super::cleanup::Case;
-use super::runtime::{Hold, Phase, Runtime, State};
-use super::supervisor::{Role, Supervisor};
-use super::turn::{self, INTERRUPT_GRACE, Turn};
-use super::{Handle, Program, rpc, strays};
+use self::ahead::Ahead;
+use self::runtime::{Hold, Runtime, State};
+use self::seal::SealedThread;
+use crate::codex::settings::UserSettings;
+use crate::codex::{Program, rpc};
 use crate::error::{Context, Result};
 use crate::process::Process;
+use crate::settings::Settings;
+use crate::supervisor::cleanup::Case;
+use crate::supervisor::record::Role;
+use crate::supervisor::{Handle, Supervisor, strays};
 use crate::turns::claims::Claimant;
+use crate::turns::{self, INTERRUPT_GRACE, Turn};
 
 /// Without the delay an unsubscribed thread is unloaded at once, which frees it for other writers.
 pub const ARGUMENTS: [&str; 3] = ["app-server", "-c", "thread_unload_delay_secs=0"];
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Pool {
+    home: Home,
+    settings: Arc<Settings>,
     supervisor: Arc<Supervisor>,
     runtimes: Mutex<Vec<Arc<Runtime>>>,
+    /// The threads that each runtime has started ahead.
+    ahead: Mutex<HashMap<ProcessId, Arc<Ahead>>>,
     /// App Servers that start together on a new Codex home can fail on its database.
     starting: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Pool {
     /// Takes over the runtimes of an earlier daemon.
-    pub fn recover(supervisor: Arc<Supervisor>) -> (Arc<Self>, Vec<Hold>) {
+    pub fn recover(
+        home: Home,
+        settings: Arc<Settings>,
+        supervisor: Arc<Supervisor>,
+    ) -> (Arc<Self>, Vec<Hold>) {
         let processes = supervisor.processes();
-        let pool =
-            Arc::new(Self { supervisor, runtimes: Mutex::default(), starting: Arc::default() });
+        let pool = Arc::new(Self {
+            home,
+            settings,
+            supervisor,
+            runtimes: Mutex::default(),
+            ahead: Mutex::default(),
+            starting: Arc::default(),
+        });
         let runtimes =
             processes.into_iter().filter(|process| process.record.borrow().role != Role::Exec);
         let holds = runtimes.map(|process| pool.add(process, false)).collect();
@@ -59,14 +84,14 @@ impl Pool {
         program: &Program,
         private: Option<(&str, &Path)>,
     ) -> Result<Hold> {
-        let (name, directory) = private
-            .map_or(("", self.supervisor.home.empty()), |(name, path)| (name, path.to_owned()));
+        let (name, directory) =
+            private.map_or(("", self.home.empty()), |(name, path)| (name, path.to_owned()));
         let quiet = Program { environment: program.environment.without_noise(), ..program.clone() };
         let role = role(subject, &quiet, name);
         let hold = match self.find(&role) {
             Some(hold) => hold,
             None => {
-                let claimant = program.claimant(subject);
+                let claimant = Claimant::new(subject, &program);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
                 tokio::spawn(self.clone().start(role, claimant, quiet, directory))
                     .await
@@ -78,9 +103,30 @@ impl Pool {
         Ok(hold)
     }
 
-    /// One with no settings and no login.
+    /// For work that skips the user's settings, and so must not fail for them. Codex tells its
+    /// policy only if it can read those, so in their place it may get an empty home.
+    pub async fn settings_or_stand_in(
+        self: &Arc<Self>,
+        subject: &Subject,
+        program: &Program,
+        cwd: &Path,
+    ) -> Result<(Hold, UserSettings)> {
+        let read = async |program| {
+            let runtime = self.hold(subject, program).await?;
+            runtime.user_settings(cwd).await.map(|user| (runtime, user))
+        };
+        if let Ok(found) = read(program).await {
+            return Ok(found);
+        }
+        let stand_in = program.with_home(self.spare_codex_home()?);
+        let (runtime, mut user) = read(&stand_in).await?;
+        user.is_stand_in = true;
+        Ok((runtime, user))
+    }
+
+    /// A Codex home with no settings and no login.
     pub fn spare_codex_home(&self) -> Result<PathBuf> {
-        let home = self.supervisor.home.state.join("spare-codex-home");
+        let home = self.home.state.join("spare-codex-home");
         std::fs::create_dir_all(&home).context(home.display()).map(|()| home)
     }
 
@@ -98,14 +144,14 @@ impl Pool {
         self.runtimes.lock().iter().find(|runtime| runtime.process.id() == *process).map(Hold::new)
     }
 
-    pub fn phase(&self, process: &ProcessId) -> Phase {
+    pub fn state(&self, process: &ProcessId) -> RuntimeState {
         let runtimes = self.runtimes.lock();
         let runtime = runtimes.iter().find(|runtime| runtime.process.id() == *process);
         match runtime.map(|runtime| *runtime.state.borrow()) {
-            None => Phase::Stopping,
-            Some(State { draining: true, .. }) => Phase::Draining,
-            Some(State { users: 0, .. }) => Phase::Idle,
-            Some(State { .. }) => Phase::Running,
+            None => RuntimeState::Stopping,
+            Some(State { draining: true, .. }) => RuntimeState::Draining,
+            Some(State { users: 0, .. }) => RuntimeState::Idle,
+            Some(State { .. }) => RuntimeState::Running,
         }
     }
 
@@ -145,7 +191,7 @@ impl Pool {
                 }
                 Ok([found.commands, found.strays].concat())
             };
-            self.supervisor.cleanup.confirm(case, SHORT_WAIT, look).await
+            self.supervisor.cleanup().confirm(case, SHORT_WAIT, look).await
         };
         drop(hold);
         tokio::select! {
@@ -153,27 +199,32 @@ impl Pool {
             () = runtime.process.exited() => {}
             method = by_attribution => return method,
         }
-        turn::cleaned(&mut turn).await
+        turns::cleaned(&mut turn).await
     }
 
     /// Readies a thread for the next question, unless the runtime is busy with several jobs.
-    pub fn start_ahead(&self, process: &ProcessId, cwd: &Path, model: Option<String>) {
-        let Supervisor { home, settings, .. } = &*self.supervisor;
+    pub fn start_ahead(&self, process: &ProcessId, cwd: &Path, model: Option<&str>) {
         let is_free = |runtime: &&Arc<Runtime>| {
             runtime.process.id() == *process
                 && matches!(*runtime.state.borrow(), State { users: 0 | 1, draining: false, .. })
         };
-        if let Some(runtime) =
-            self.runtimes.lock().iter().find(is_free).filter(|_| settings.start_threads_ahead)
+        if self.settings.start_threads_ahead
+            && let Some(runtime) = self.runtimes.lock().iter().find(is_free)
+            && let Some(ahead) = self.ahead.lock().get(process)
         {
-            Ahead::prepare(
-                runtime.clone(),
-                home.clone(),
-                cwd.to_owned(),
-                model,
-                settings.idle_thread,
-            );
+            ahead.prepare(runtime, &self.home, cwd, model, self.settings.idle_thread);
         }
+    }
+
+    /// A thread that was started ahead, if it is just what a start at this moment would give.
+    pub async fn take_ahead(
+        &self,
+        runtime: &Runtime,
+        user: &UserSettings,
+        model: Option<&str>,
+    ) -> Option<SealedThread> {
+        let ahead = self.ahead.lock().get(&runtime.process.id())?.clone();
+        ahead.take(user, model).await
     }
 
     /// Also drains the runtimes that a new binary or login has outdated.
@@ -220,6 +271,7 @@ impl Pool {
         let runtime = Arc::new(Runtime::new(process, new));
         let hold = Hold::new(&runtime);
         self.runtimes.lock().push(runtime.clone());
+        self.ahead.lock().insert(runtime.process.id(), Arc::default());
         let pool = self.clone();
         tokio::spawn(async move {
             if !new {
@@ -231,6 +283,7 @@ impl Pool {
                 () = runtime.process.exited() => {}
             }
             pool.runtimes.lock().retain(|other| !Arc::ptr_eq(other, &runtime));
+            pool.ahead.lock().remove(&runtime.process.id());
         });
         hold
     }
@@ -258,9 +311,7 @@ impl Pool {
         loop {
             let draining = state.wait_for(|state| state.users == 0).await.is_ok_and(|s| s.draining);
             self.drain_surplus();
-            if draining
-                || timeout(self.supervisor.settings.idle_runtime, state.changed()).await.is_err()
-            {
+            if draining || timeout(self.settings.idle_runtime, state.changed()).await.is_err() {
                 // Holds are given out under this lock.
                 let _runtimes = self.runtimes.lock();
                 if runtime.state.borrow().users == 0 {
@@ -276,8 +327,7 @@ impl Pool {
         let mut idle: Vec<_> =
             runtimes.iter().filter_map(|it| Some((it.state.borrow().idle_since()?, it))).collect();
         idle.sort_by_key(|(since, _)| std::cmp::Reverse(*since));
-        for (_, runtime) in idle.into_iter().skip(self.supervisor.settings.max_idle_runtimes.get())
-        {
+        for (_, runtime) in idle.into_iter().skip(self.settings.max_idle_runtimes.get()) {
             runtime.drain();
         }
     }

@@ -1,26 +1,27 @@
 //! One warm `codex app-server`, and the holds that keep it running.
 
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Code;
-use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::ahead::Ahead;
-use super::user::Readings;
-use super::{Handle, failure};
-use crate::error::Result;
+use crate::codex::settings::UserSettings;
+use crate::codex::{failure, history};
+use crate::error::{Error, Raise, Result};
+use crate::locks::Locks;
+use crate::supervisor::Handle;
 
 const UNLOAD_WAIT: Duration = Duration::from_secs(1);
 
 pub struct Runtime {
     pub process: Handle,
-    pub ahead: Ahead,
-    pub(super) readings: Readings,
+    /// The latest reading of the settings for each directory, while somebody waits for one.
+    readings: Locks<PathBuf, Option<(Instant, Result<UserSettings>)>>,
     /// Known from its first caller on, since an environment is never stored.
     pub(super) secret_variables: OnceLock<Vec<String>>,
     pub(super) state: watch::Sender<State>,
@@ -43,28 +44,13 @@ impl State {
     }
 }
 
-#[derive(Clone, Copy, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    Idle,
-    Running,
-    Draining,
-    Stopping,
-}
-
 /// Keeps a runtime from being stopped as idle.
 pub struct Hold(pub(super) Arc<Runtime>);
 
 impl Runtime {
     pub(super) fn new(process: Handle, tidy: bool) -> Self {
         let state = watch::Sender::new(State { tidy, ..State::default() });
-        Self {
-            process,
-            ahead: Ahead::default(),
-            readings: Readings::default(),
-            secret_variables: OnceLock::new(),
-            state,
-        }
+        Self { process, readings: Locks::default(), secret_variables: OnceLock::new(), state }
     }
 
     pub fn has_other_users(&self) -> bool {
@@ -83,6 +69,35 @@ impl Runtime {
                 self.drain()
             }
         })
+    }
+
+    /// Callers that come together share a reading, but none that began before they came.
+    pub async fn user_settings(&self, cwd: &Path) -> Result<UserSettings> {
+        let wanted_at = Instant::now();
+        let mut latest = self.readings.of(&cwd.to_owned()).lock_owned().await;
+        match &*latest {
+            Some((began, reading)) if *began > wanted_at => reading.clone(),
+            _ => latest.insert((Instant::now(), self.read_settings(cwd).await)).1.clone(),
+        }
+    }
+
+    async fn read_settings(&self, cwd: &Path) -> Result<UserSettings> {
+        let rejected = |error: Error| {
+            if !error.is_rejection() {
+                return error;
+            }
+            let advice = "Mend your Codex settings, or call with isolation \"ignore-config\".";
+            Code::UserConfigRejected.error(format_args!("{}. {advice}", error.message.trim_end()))
+        };
+        let (read, required) = tokio::join!(
+            self.request("config/read", json!({"cwd": cwd, "includeLayers": true})),
+            self.request("configRequirements/read", Value::Null),
+        );
+        let read = read.map_err(rejected)?;
+        let requirements = required?["requirements"].clone();
+        let codex_home = self.process.record.borrow().claimant.codex_home.clone();
+        let secrets = self.secret_variables.get().cloned().unwrap_or_default();
+        Ok(UserSettings::new(read, requirements, cwd, codex_home, secrets))
     }
 
     /// Fails if Codex needs a login and has none, rather than let it retry against the service.
@@ -107,6 +122,20 @@ impl Runtime {
         }
         self.state.send_modify(|state| state.logged_in = true);
         Ok(())
+    }
+
+    /// The thread's history file. Fails if there is no such thread.
+    pub async fn history_file(&self, thread: &ThreadId) -> Result<PathBuf> {
+        // `codex exec` takes anything else for a name, and an unknown name for a request for a new thread.
+        if !thread.is_canonical() {
+            return Err(history::unknown_thread());
+        }
+        let read = self.request("thread/read", json!({"threadId": thread})).await;
+        let read =
+            read.map_err(
+                |error| if error.is_rejection() { history::unknown_thread() } else { error },
+            )?;
+        Ok(read["thread"]["path"].as_str().unwrap_or_default().into())
     }
 
     /// Whether a turn runs on the thread, or Codex does not say.

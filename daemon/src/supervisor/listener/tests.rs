@@ -44,7 +44,7 @@ fn listener(role: Role) -> Listener {
         (WorkId(work.into()), turn)
     });
     let (keeper, mark) = (Process::this().unwrap().identity(), "1".parse().unwrap());
-    let record = Record::new(process, role, claimant, keeper, mark);
+    let record = ProcessRecord::new(process, role, claimant, keeper, mark);
     Listener::new(record, turns.into(), Duration::from_secs(1))
 }
 
