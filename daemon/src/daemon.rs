@@ -12,7 +12,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::audit::Audit;
+use crate::access::callers::{Callers, Environments, Viewer};
 use crate::codex::catalog::Catalogs;
+use crate::driver::activity::Activity;
+use crate::driver::footprint::Footprint;
+use crate::driver::writers::Writers;
 use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::git::Shadows;
@@ -21,24 +25,22 @@ use crate::jobs::delegate::apply::Applies;
 use crate::jobs::delegate::lineage::LINEAGES;
 use crate::jobs::delegate::tidy;
 use crate::jobs::record::JOBS;
+use crate::leases::Lease;
+use crate::leases::gate::{LeaseGate, Leases};
 use crate::pool::Pool;
 use crate::records::expiry::{self, Due, Kind};
 use crate::records::receipts::{RECEIPTS, TOMBSTONES};
 use crate::records::revised::Revised;
 use crate::runs::Runs;
+use crate::services::Services;
 use crate::settings::Settings;
 use crate::store::{Read, Store, Txn};
 use crate::supervisor::Supervisor;
 use crate::supervisor::record::ENDED_RUNTIMES;
-use crate::threads::desks::Desks;
+use crate::threads::connection_runtimes::ConnectionRuntimes;
 use crate::threads::{Threads, record};
 use crate::turns::approval::APPROVALS;
-use crate::work::callers::{Callers, Environments, Viewer};
-use crate::work::occupant::Occupant;
-use crate::work::{Activity, Core, Writers};
-use crate::worktrees::lease::Lease;
 use crate::worktrees::steps;
-use crate::worktrees::turnstile::{Leases, Turnstile};
 use crate::{exec, fault, time};
 
 /// A request to hand over, and the way to say why it failed.
@@ -61,13 +63,13 @@ pub struct Beginning {
 }
 
 pub struct Daemon {
-    pub core: Arc<Core>,
+    pub services: Arc<Services>,
     pub jobs: Arc<Jobs>,
     pub applies: Arc<Applies>,
     pub threads: Arc<Threads>,
-    pub desks: Arc<Desks>,
+    pub connection_runtimes: Arc<ConnectionRuntimes>,
     pub runs: Arc<Runs>,
-    turnstile: Turnstile,
+    lease_gate: LeaseGate,
     pub catalogs: Catalogs,
     pub audit: Arc<Audit>,
     pub started_at: Timestamp,
@@ -95,7 +97,7 @@ impl Daemon {
         // Kept until the work on each runtime holds it itself.
         let (pool, _holds) = Pool::recover(home.clone(), settings.clone(), supervisor.clone());
         tokio::spawn(expiry::run(store.clone(), expire));
-        let core = Arc::new(Core {
+        let services = Arc::new(Services {
             shadows: Shadows::new(home.clone(), settings.max_snapshot_bytes.get()),
             home,
             settings,
@@ -107,20 +109,20 @@ impl Daemon {
             stopping: CancellationToken::new(),
             activity: Activity::new(),
         });
-        exec::recover(&core)?;
-        tidy::start(core.clone());
-        steps::recover(core.clone())?;
-        let threads = Threads::recover(core.clone());
+        exec::recover(&services)?;
+        tidy::start(services.clone());
+        steps::recover(services.clone())?;
+        let threads = Threads::recover(services.clone());
         Ok(Arc::new(Self {
-            jobs: Jobs::recover(core.clone(), threads.clone())?,
-            runs: Runs::recover(core.clone(), threads.clone())?,
-            applies: Applies::recover(core.clone()),
-            turnstile: Turnstile::default(),
+            jobs: Jobs::recover(services.clone(), threads.clone())?,
+            runs: Runs::recover(services.clone(), threads.clone())?,
+            applies: Applies::recover(services.clone()),
+            lease_gate: LeaseGate::default(),
             threads,
-            desks: Desks::recover(core.clone()),
+            connection_runtimes: ConnectionRuntimes::recover(services.clone()),
             catalogs: Catalogs::default(),
-            audit: Audit::start(core.store.clone(), core.settings.max_audit_rows.get())?,
-            core,
+            audit: Audit::start(services.store.clone(), services.settings.max_audit_rows.get())?,
+            services,
             started_at: time::now(),
             restarted_by,
             inherited,
@@ -131,18 +133,18 @@ impl Daemon {
     }
 
     /// All work under way, of whatever kind.
-    pub fn occupants(&self) -> Vec<Occupant> {
+    pub fn footprints(&self) -> Vec<Footprint> {
         // The calls first: one that ends meanwhile has made its work visible by then.
-        let mut all = self.turnstile.passing();
-        all.extend(self.jobs.occupants());
-        all.extend(self.threads.loaded().iter().filter_map(|thread| thread.occupant()));
-        all.extend(exec::occupants(&self.core));
-        all.extend(self.runs.occupants());
+        let mut all = self.lease_gate.passing();
+        all.extend(self.jobs.footprints());
+        all.extend(self.threads.loaded().iter().filter_map(|thread| thread.footprint()));
+        all.extend(exec::footprints(&self.services));
+        all.extend(self.runs.footprints());
         all
     }
 
     pub async fn leases(&self) -> Result<Leases<'_>> {
-        self.turnstile.leases(&self.core.store, || self.occupants()).await
+        self.lease_gate.leases(&self.services.store, || self.footprints()).await
     }
 
     /// Whether this caller's work would be held to the limits of the client that started the daemon,

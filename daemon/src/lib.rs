@@ -8,6 +8,8 @@ mod access;
 mod codex;
 mod daemon;
 mod disk;
+mod disk_usage;
+mod driver;
 mod environment;
 mod error;
 mod exec;
@@ -15,14 +17,17 @@ mod fault;
 mod git;
 mod jobs;
 mod json;
+mod leases;
 mod lifecycle;
 mod locks;
+mod notify;
 mod operations;
 mod pool;
 mod process;
 mod records;
 mod redact;
 mod runs;
+mod services;
 mod settings;
 mod store;
 mod supervisor;
@@ -32,7 +37,6 @@ mod threads;
 mod time;
 mod transport;
 mod turns;
-mod work;
 mod worktrees;
 
 use std::process::ExitCode;
@@ -42,7 +46,7 @@ use codexd_proto::{Home, ids};
 use tokio::runtime::Builder;
 
 use self::error::{Context, Result};
-use self::lifecycle::{Origin, handover, launcher};
+use self::lifecycle::{StartedBy, handover, launcher};
 use self::settings::Settings;
 
 /// The daemon that owns Codex processes. Its clients start it when they need it.
@@ -57,8 +61,8 @@ struct Arguments {
 enum Command {
     /// Run in the foreground (the default). TERM and INT stop all work; HUP restarts in place.
     Run {
-        #[arg(long, hide = true, default_value = "foreground")]
-        origin: Origin,
+        #[arg(long = "origin", hide = true, default_value = "foreground")]
+        started_by: StartedBy,
     },
     /// Start in the background, unless a daemon is running.
     Start {
@@ -80,7 +84,8 @@ pub fn command() -> clap::Command {
 }
 
 pub fn main() -> ExitCode {
-    let command = Arguments::parse().command.unwrap_or(Command::Run { origin: Origin::Foreground });
+    let command =
+        Arguments::parse().command.unwrap_or(Command::Run { started_by: StartedBy::Foreground });
     execute(command).unwrap_or_else(|error| {
         eprintln!("codexd: {error}");
         ExitCode::FAILURE
@@ -99,7 +104,7 @@ fn execute(command: Command) -> Result<ExitCode> {
     let runtime = runtime.worker_threads(2).enable_all().build().context("starting")?;
     let outcome = runtime.block_on(async {
         match command {
-            Command::Run { origin } => return lifecycle::run(home, origin).await,
+            Command::Run { started_by } => return lifecycle::run(home, started_by).await,
             Command::Start { replace } => launcher::start(&home, replace).await?,
             Command::Check => drop(Settings::load(&home.settings)?),
             Command::Salvage => lifecycle::salvage::run(&home).await?,

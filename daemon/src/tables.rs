@@ -3,13 +3,13 @@
 use crate::access::{audit, subjects};
 use crate::exec::session;
 use crate::jobs::{self, delegate, outcome, review};
+use crate::leases::{self, Lease};
 use crate::records::revised::Revised;
 use crate::records::{expiry, receipts};
 use crate::runs::record::Run;
 use crate::store::AnyTable;
 use crate::turns::{self, approval, claims, events, meters};
-use crate::worktrees::lease::{self, Lease};
-use crate::worktrees::receipt::Receipt;
+use crate::worktrees::record::ManagedWorktree;
 use crate::{operations, runs, supervisor, threads};
 
 pub fn all() -> Vec<AnyTable> {
@@ -18,13 +18,13 @@ pub fn all() -> Vec<AnyTable> {
         jobs::record::UNFINISHED.any(),
         jobs::record::ORDER.any(),
         outcome::OUTCOMES.any(),
-        review::PLANS.any(),
+        review::MATERIALS.any(),
         delegate::PATCHES.any_bytes(),
         delegate::lineage::LINEAGES.any(),
         delegate::apply::INTENTS.any(),
         session::SESSIONS.any(),
         threads::record::THREADS.any(),
-        threads::desks::DESKS.any(),
+        threads::connection_runtimes::CONNECTION_RUNTIMES.any(),
         supervisor::record::PROCESSES.any(),
         supervisor::record::ENDED_RUNTIMES.any(),
         turns::TURNS.any(),
@@ -32,8 +32,8 @@ pub fn all() -> Vec<AnyTable> {
         Run::TABLE.any(),
         runs::record::WATCHED.any(),
         Lease::TABLE.any(),
-        lease::ACTIVE.any(),
-        Receipt::TABLE.any(),
+        leases::ACTIVE.any(),
+        ManagedWorktree::TABLE.any(),
         subjects::SUBJECTS.any(),
         audit::ROWS.any(),
         operations::IMPORTED.any(),

@@ -1,8 +1,10 @@
 //! Who may do what: profiles, subjects, the places where they may write, and the audit trail.
 
 pub mod audit;
+pub mod callers;
 pub mod roots;
 pub mod subjects;
+pub mod workspace;
 
 use std::fmt::Display;
 use std::path::PathBuf;

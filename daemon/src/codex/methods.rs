@@ -4,7 +4,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Risk {
+pub enum Effect {
     ReadOnly,
     /// Changes a thread, or has the model work within its sandbox.
     WorkspaceWrite,
@@ -52,13 +52,13 @@ const FULL_SHELL: &str = "
     command/exec/terminate command/exec/resize";
 
 /// Nothing, for a method that this release doesn't know.
-pub fn classified(method: &str) -> Option<Risk> {
+pub fn classified(method: &str) -> Option<Effect> {
     let table = [
-        (READ_ONLY, Risk::ReadOnly),
-        (WORKSPACE_WRITE, Risk::WorkspaceWrite),
-        (EXTERNAL_WRITE, Risk::ExternalWrite),
-        (DESTRUCTIVE, Risk::Destructive),
-        (FULL_SHELL, Risk::FullShell),
+        (READ_ONLY, Effect::ReadOnly),
+        (WORKSPACE_WRITE, Effect::WorkspaceWrite),
+        (EXTERNAL_WRITE, Effect::ExternalWrite),
+        (DESTRUCTIVE, Effect::Destructive),
+        (FULL_SHELL, Effect::FullShell),
     ];
     table
         .into_iter()
@@ -66,8 +66,8 @@ pub fn classified(method: &str) -> Option<Risk> {
         .map(|(_, risk)| risk)
 }
 
-pub fn risk(method: &str) -> Risk {
-    classified(method).unwrap_or(Risk::FullShell)
+pub fn risk(method: &str) -> Effect {
+    classified(method).unwrap_or(Effect::FullShell)
 }
 
 /// The handshake is codexd's own, and verification is between Codex and the person.

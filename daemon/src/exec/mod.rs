@@ -10,23 +10,24 @@ use codexd_proto::replies::SessionOperation;
 use tokio::sync::watch;
 
 use self::session::{SESSIONS, Session};
+use crate::access::callers::Origin;
 use crate::access::roots;
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::{Program, history};
+use crate::driver::footprint::Footprint;
+use crate::driver::writers::Writer;
 use crate::error::Result;
+use crate::services::Services;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::supervisor::record::Role;
 use crate::turns::Turn;
 use crate::turns::claims::Claimant;
-use crate::work::callers::Tether;
-use crate::work::occupant::Occupant;
-use crate::work::{Core, Writer};
 use crate::{fault, time};
 
 pub struct Start {
     pub id: WorkId,
-    pub tether: Tether,
+    pub origin: Origin,
     pub program: Program,
     pub cwd: PathBuf,
     pub resume: Option<ThreadId>,
@@ -40,48 +41,49 @@ pub struct Start {
 }
 
 /// Takes up the sessions that an earlier daemon left running.
-pub fn recover(core: &Arc<Core>) -> Result<()> {
-    for session in core.store.read()?.all(SESSIONS)? {
-        if let Ok(Some(turn)) = core.supervisor.turn(&session.id)
+pub fn recover(services: &Arc<Services>) -> Result<()> {
+    for session in services.store.read()?.all(SESSIONS)? {
+        if let Ok(Some(turn)) = services.supervisor.turn(&session.id)
             && turn.borrow().cleanup.is_none()
         {
-            let writer = turn.borrow().thread.as_ref().and_then(|thread| core.writers.take(thread));
-            core.activity.spawn(watch_over(core.clone(), session, turn, writer));
+            let writer =
+                turn.borrow().thread.as_ref().and_then(|thread| services.writers.take(thread));
+            services.activity.spawn(watch_over(services.clone(), session, turn, writer));
         }
     }
     Ok(())
 }
 
 /// The sessions that are running.
-pub fn occupants(core: &Core) -> impl Iterator<Item = Occupant> {
-    let turns = core.supervisor.turns().into_iter().map(|(_, turn)| turn);
-    let occupant = |turn: Turn| Occupant {
+pub fn footprints(services: &Services) -> impl Iterator<Item = Footprint> {
+    let turns = services.supervisor.turns().into_iter().map(|(_, turn)| turn);
+    let footprint = |turn: Turn| Footprint {
         subject: turn.claimant.subject,
         thread: turn.thread,
         cwd: Some(turn.workspace),
         writes: turn.writes,
     };
-    turns.filter(|turn| turn.end.is_none() && !turn.lasting).map(occupant)
+    turns.filter(|turn| turn.end.is_none() && !turn.lasting).map(footprint)
 }
 
 impl Start {
     /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
-    pub async fn find_history(&self, core: &Core) -> Result<Option<PathBuf>> {
+    pub async fn find_history(&self, services: &Services) -> Result<Option<PathBuf>> {
         let Some(thread) = &self.resume else { return Ok(None) };
-        if !self.claimant().may_use(&core.store, thread)? {
+        if !self.claimant().may_use(&services.store, thread)? {
             return Err(history::unknown_thread());
         }
-        let runtime = core.pool.hold(&self.tether.subject, &self.program).await?;
+        let runtime = services.pool.hold(&self.origin.subject, &self.program).await?;
         runtime.history_file(thread).await.map(Some)
     }
 
     /// Returns once the session is on disk. `writes` is from before a seal has reworded the options.
-    pub async fn launch(self, core: &Arc<Core>, writes: Vec<PathBuf>) -> Result<()> {
+    pub async fn launch(self, services: &Arc<Services>, writes: Vec<PathBuf>) -> Result<()> {
         let claimant = self.claimant();
-        let Self { id, tether, program, cwd, resume, model, .. } = self;
-        core.supervisor.cleanup().admit(&cwd, resume.as_ref())?;
+        let Self { id, origin, program, cwd, resume, model, .. } = self;
+        services.supervisor.cleanup().admit(&cwd, resume.as_ref())?;
         let writer = match &resume {
-            Some(thread) => Some(take_thread(core, &claimant, thread).await?),
+            Some(thread) => Some(take_thread(services, &claimant, thread).await?),
             None => None,
         };
         let arguments = self.options.arguments(&cwd, model.as_deref(), resume.as_ref());
@@ -93,16 +95,17 @@ impl Start {
         (turn.thread, turn.model, turn.last_message_file) = (resume, model, self.last_message);
         turn.writes = writes;
         turn.umask = Some(program.environment.umask());
-        let session = Session { id: id.clone(), tether, operation, created_at: time::now() };
-        let (record, limit) = (session.clone(), core.settings.max_exec_sessions.get());
+        let session = Session { id: id.clone(), origin, operation, created_at: time::now() };
+        let (record, limit) = (session.clone(), services.settings.max_exec_sessions.get());
         let turns = vec![(id.clone(), turn)];
-        core.supervisor
+        services
+            .supervisor
             .launch(process, Role::Exec, claimant, launch, turns, move |txn| {
                 record.insert(txn, limit)
             })
             .await?;
-        if let Some(turn) = core.supervisor.turn(&id)? {
-            core.activity.spawn(watch_over(core.clone(), session, turn, writer));
+        if let Some(turn) = services.supervisor.turn(&id)? {
+            services.activity.spawn(watch_over(services.clone(), session, turn, writer));
         }
         Ok(())
     }
@@ -139,18 +142,22 @@ impl Start {
     }
 
     fn claimant(&self) -> Claimant {
-        Claimant::new(&self.tether.subject, &self.program)
+        Claimant::new(&self.origin.subject, &self.program)
     }
 }
 
 /// The claim is committed first, and stands whatever becomes of the session.
-async fn take_thread(core: &Core, claimant: &Claimant, thread: &ThreadId) -> Result<Writer> {
+async fn take_thread(
+    services: &Services,
+    claimant: &Claimant,
+    thread: &ThreadId,
+) -> Result<Writer> {
     let (owner, wanted) = (claimant.clone(), thread.clone());
-    if core.store.write(move |txn| owner.claim(txn, &wanted, false)).await? {
+    if services.store.write(move |txn| owner.claim(txn, &wanted, false)).await? {
         fault::point("claim committed").await;
-        let writer = core.writers.acquire_soon(thread).await?;
+        let writer = services.writers.acquire_soon(thread).await?;
         // The owner may have transferred it during the wait.
-        if claimant.may_use(&core.store, thread)? {
+        if claimant.may_use(&services.store, thread)? {
             return Ok(writer);
         }
     }
@@ -159,7 +166,7 @@ async fn take_thread(core: &Core, claimant: &Claimant, thread: &ThreadId) -> Res
 
 /// Holds the session's thread, and stops the session at its limits, until it is cleaned up.
 async fn watch_over(
-    core: Arc<Core>,
+    services: Arc<Services>,
     session: Session,
     mut turn: watch::Receiver<Turn>,
     writer: Option<Writer>,
@@ -167,9 +174,9 @@ async fn watch_over(
     let mut named = turn.clone();
     let writing = async {
         let named = named.wait_for(|turn| turn.thread.is_some() || turn.cleanup.is_some()).await;
-        writer.or_else(|| core.writers.take(named.ok()?.thread.as_ref()?))
+        writer.or_else(|| services.writers.take(named.ok()?.thread.as_ref()?))
     };
     let (abandoned, deadline) =
-        (core.callers.abandoned(&session.tether), session.created_at + MAX_DEADLINE);
-    tokio::join!(writing, core.see_out(&session.id, &mut turn, abandoned, deadline));
+        (services.callers.abandoned(&session.origin), session.created_at + MAX_DEADLINE);
+    tokio::join!(writing, services.see_out(&session.id, &mut turn, abandoned, deadline));
 }

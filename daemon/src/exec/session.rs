@@ -8,18 +8,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::access::callers::{Origin, Viewer};
 use crate::error::{Error, Raise, Result};
 use crate::records::receipts::{self, RESEND_WINDOW, TOMBSTONES};
 use crate::store::{Read, Table, Txn};
 use crate::turns::{End, Halt, TURNS, Turn, events};
-use crate::work::callers::{Tether, Viewer};
 
 pub const SESSIONS: Table<Session> = Table::new("exec_sessions");
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
     pub id: WorkId,
-    pub tether: Tether,
+    #[serde(rename = "tether")]
+    pub origin: Origin,
     pub operation: SessionOperation,
     pub created_at: Timestamp,
 }
@@ -28,7 +29,7 @@ impl Session {
     /// Another subject's session is as good as none.
     pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<(Self, Turn)> {
         let session =
-            store.get(SESSIONS, id)?.filter(|session| viewer.sees(&session.tether.subject));
+            store.get(SESSIONS, id)?.filter(|session| viewer.sees(&session.origin.subject));
         session.zip(store.get(TURNS, id)?).ok_or_else(|| {
             Code::ExecSessionUnknown
                 .error("There is no such session. It may have been released or evicted.")
@@ -53,7 +54,7 @@ impl Session {
                 Code::IdempotencyConflict.error("This call has started its session already.")
             );
         }
-        let sessions = Self::all_of(txn, Viewer::Subject(&self.tether.subject))?;
+        let sessions = Self::all_of(txn, Viewer::Subject(&self.origin.subject))?;
         let mut evictable = sessions.iter().filter(|(_, turn)| turn.cleanup.is_some());
         for _ in limit..=sessions.len() {
             let (oldest, _) = evictable.next().ok_or_else(|| {

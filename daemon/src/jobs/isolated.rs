@@ -14,9 +14,9 @@ use crate::disk;
 use crate::environment::Environment;
 use crate::error::{Context, Result};
 use crate::pool::seal::Seal;
+use crate::services::Services;
 use crate::supervisor::record::Role;
 use crate::turns::{End, Turn};
-use crate::work::Core;
 
 pub struct Prepared {
     program: Program,
@@ -25,11 +25,12 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub async fn new(core: &Core, job: &Job, environment: &Environment) -> Result<Self> {
-        let (subject, isolation) = (&job.tether.subject, job.options.isolation);
-        let mut program = Program::locate(&core.settings, environment, &job.workspace.path)?;
-        let claimant = job.claimant(&core.store, &program)?;
-        let (runtime, user) = core.pool.settings_or_stand_in(subject, &program, &job.cwd()).await?;
+    pub async fn new(services: &Services, job: &Job, environment: &Environment) -> Result<Self> {
+        let (subject, isolation) = (&job.origin.subject, job.options.isolation);
+        let mut program = Program::locate(&services.settings, environment, &job.workspace.path)?;
+        let claimant = job.claimant(&services.store, &program)?;
+        let (runtime, user) =
+            services.pool.settings_or_stand_in(subject, &program, &job.cwd()).await?;
         let effort = job.options.reasoning_effort.as_ref();
         let effort =
             effort.map(|effort| format!("model_reasoning_effort={}", toml::Value::from(&**effort)));
@@ -40,7 +41,7 @@ impl Prepared {
             skip_git_repo_check: true,
             ..Options::default()
         };
-        let seal = Seal::for_exec(&user, &core.home, &options)?;
+        let seal = Seal::for_exec(&user, &services.home, &options)?;
         let seal = seal.writing(job.delegation.as_ref().map(Delegation::writable).as_ref())?;
         let mut turn = Turn::new(ProcessId::random(), claimant, job.workspace.path.clone());
         (turn.model, turn.sealed, turn.is_exec) = (job.options.model.clone(), true, true);
@@ -60,10 +61,10 @@ impl Prepared {
     }
 
     pub async fn launch(self, jobs: &Jobs, job: &Job, prompt: &str) -> Result<Launched> {
-        let (core, Self { program, mut options, turn }) = (&jobs.core, self);
+        let (services, Self { program, mut options, turn }) = (&jobs.services, self);
         if let Some(schema) = job.answer_schema(&turn).map(|schema| schema.to_string()) {
             let file =
-                core.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
+                services.home.state.join(format!("answer-{}.json", &ids::digest([&schema])[..8]));
             disk::put(&file, Some(schema.as_bytes())).context(file.display())?;
             options.output_schema = Some(file);
         }
@@ -71,7 +72,8 @@ impl Prepared {
         let arguments = options.arguments(cwd, job.options.model.as_deref(), thread);
         let launch = program.launch(&arguments, cwd, prompt.to_owned());
         let (id, claimant) = (turn.process.clone(), turn.claimant.clone());
-        core.supervisor
+        services
+            .supervisor
             .launch(id, Role::Exec, claimant, launch, vec![(job.id.clone(), turn)], |_| Ok(()))
             .await?;
         Launched::find(jobs, job)?.ok_or("it is not on record").context("following the turn")
@@ -79,14 +81,18 @@ impl Prepared {
 }
 
 /// `codex exec` prints a failure as words only, but the thread's history has its type.
-pub async fn type_failure(core: &Core, turn: &mut Turn, environment: &Environment) -> Option<()> {
+pub async fn type_failure(
+    services: &Services,
+    turn: &mut Turn,
+    environment: &Environment,
+) -> Option<()> {
     let Some(End::Failed(failure @ Failure { codex_error_info: Value::Null, .. })) = &mut turn.end
     else {
         return None;
     };
     let params = json!({"threadId": turn.thread.as_ref()?, "limit": 1, "itemsView": "notLoaded"});
-    let program = Program::locate(&core.settings, environment, &turn.workspace).ok()?;
-    let hold = core.pool.hold(&turn.claimant.subject, &program).await.ok()?;
+    let program = Program::locate(&services.settings, environment, &turn.workspace).ok()?;
+    let hold = services.pool.hold(&turn.claimant.subject, &program).await.ok()?;
     let turns = hold.process.request("thread/turns/list", params).await.ok()?;
     failure.codex_error_info = Failure::read(&turns["data"][0]["error"]).codex_error_info;
     Some(())

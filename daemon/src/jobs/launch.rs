@@ -16,11 +16,11 @@ use crate::pool::readiness;
 use crate::pool::runtime::Hold;
 use crate::pool::seal::{self, Seal};
 use crate::process::Process;
+use crate::services::Services;
 use crate::supervisor::{Handle, strays};
-use crate::threads::{Use, Wish};
+use crate::threads::{ThreadInUse, ThreadRequest};
 use crate::time::Backoff;
 use crate::turns::{self, START, Turn};
-use crate::work::Core;
 
 /// A job's turn, on record.
 pub struct Launched {
@@ -30,7 +30,7 @@ pub struct Launched {
     /// For a sealed job on a runtime.
     pub hold: Option<Hold>,
     /// For a job on a live thread.
-    pub thread: Option<Use>,
+    pub thread: Option<ThreadInUse>,
     /// Its sealed thread has its permissions already. Saying them again costs Codex 8 ms.
     is_confined: bool,
 }
@@ -38,26 +38,26 @@ pub struct Launched {
 /// A job that lacks only the last step, after which Codex has its prompt.
 pub enum Prepared {
     Sealed { hold: Hold, turn: Box<Turn>, is_confined: bool },
-    Live(Use, Box<Turn>),
+    Live(ThreadInUse, Box<Turn>),
     Exec(Box<isolated::Prepared>),
 }
 
 impl Prepared {
     /// Does nothing that a crash would leave half done.
     pub async fn new(
-        Jobs { core, threads, .. }: &Jobs,
+        Jobs { services, threads, .. }: &Jobs,
         job: &Job,
         environment: &Environment,
     ) -> Result<Self> {
-        let (subject, cwd) = (&job.tether.subject, &job.workspace.path);
-        let program = Program::locate(&core.settings, environment, cwd)?;
-        let claimant = job.claimant(&core.store, &program)?;
+        let (subject, cwd) = (&job.origin.subject, &job.workspace.path);
+        let program = Program::locate(&services.settings, environment, cwd)?;
+        let claimant = job.claimant(&services.store, &program)?;
         if let Some(setup) = job.setup.clone() {
             let sandbox = setup.policy.name().to_owned();
-            let wish = Wish { tether: job.tether.clone(), program, setup };
+            let request = ThreadRequest { origin: job.origin.clone(), program, setup };
             let thread = match &job.thread {
-                Some(id) => threads.open(id, wish, json!({"excludeTurns": true})).await?.0,
-                None => threads.start(wish, json!({})).await?.0,
+                Some(id) => threads.open(id, request, json!({"excludeTurns": true})).await?.0,
+                None => threads.start(request, json!({})).await?.0,
             };
             let mut turn = Turn::new(thread.process.id(), claimant, cwd.clone());
             (turn.thread, turn.sandbox) = (Some(thread.id.clone()), Some(sandbox));
@@ -65,35 +65,44 @@ impl Prepared {
             return Ok(Self::Live(thread, Box::new(turn)));
         }
         if let Some(delegation) = &job.delegation {
-            delegation.prepare(core, environment).await?;
+            delegation.prepare(services, environment).await?;
         }
         let in_exec = async || {
-            isolated::Prepared::new(core, job, environment).await.map(|it| Self::Exec(it.into()))
+            isolated::Prepared::new(services, job, environment)
+                .await
+                .map(|it| Self::Exec(it.into()))
         };
         if job.options.isolation != Isolation::Inherit {
             return in_exec().await;
         }
         let (hold, model) =
-            (core.pool.hold(subject, &program).await?, job.options.model.as_deref());
+            (services.pool.hold(subject, &program).await?, job.options.model.as_deref());
         let user = hold.user_settings(&job.cwd()).await?;
         hold.require_login().await?;
         readiness::require_provider_key(&user, environment)?;
         let writable = job.delegation.as_ref().map(Delegation::writable);
-        let seal = Seal::over(&user, &core.home)?.writing(writable.as_ref())?;
+        let seal = Seal::over(&user, &services.home)?.writing(writable.as_ref())?;
         if seal.needs_exec() {
             return in_exec().await;
         }
         let ready = if job.thread.is_none() && writable.is_none() {
-            core.pool.take_ahead(&hold, &user, model).await
+            services.pool.take_ahead(&hold, &user, model).await
         } else {
             None
         };
         let thread = match ready {
             Some(thread) => thread,
             None => {
-                seal::open(&hold, &core.home, user, model, job.thread.as_ref(), writable.as_ref())
-                    .await?
-                    .0
+                seal::open(
+                    &hold,
+                    &services.home,
+                    user,
+                    model,
+                    job.thread.as_ref(),
+                    writable.as_ref(),
+                )
+                .await?
+                .0
             }
         };
         let mut turn = Turn::new(hold.process.id(), claimant, cwd.clone());
@@ -144,16 +153,16 @@ impl Prepared {
 
 impl Launched {
     /// The turn that an earlier daemon put on record, if it got that far.
-    pub fn find(Jobs { core, threads, .. }: &Jobs, job: &Job) -> Result<Option<Self>> {
-        Ok(core.supervisor.turn(&job.id)?.map(|turn| {
+    pub fn find(Jobs { services, threads, .. }: &Jobs, job: &Job) -> Result<Option<Self>> {
+        Ok(services.supervisor.turn(&job.id)?.map(|turn| {
             let (process, thread) = (turn.borrow().process.clone(), turn.borrow().thread.clone());
             let thread = thread
                 .filter(|_| job.setup.is_some())
-                .and_then(|id| threads.find(&job.tether.subject, &id));
-            let hold = core.pool.hold_of(&process).filter(|_| job.setup.is_none());
+                .and_then(|id| threads.find(&job.origin.subject, &id));
+            let hold = services.pool.hold_of(&process).filter(|_| job.setup.is_none());
             Self {
                 turn,
-                process: core.supervisor.process(&process),
+                process: services.supervisor.process(&process),
                 hold,
                 thread,
                 is_confined: false,
@@ -206,8 +215,8 @@ impl Launched {
 }
 
 /// For a job that has timed out before it began: the next one is not to wait for the same Codex.
-pub async fn drain_if_silent(core: &Core, job: &Job, environment: &Environment) {
-    if let Ok(program) = Program::locate(&core.settings, environment, &job.workspace.path) {
-        core.pool.drain_if_silent(&job.tether.subject, &program).await;
+pub async fn drain_if_silent(services: &Services, job: &Job, environment: &Environment) {
+    if let Ok(program) = Program::locate(&services.settings, environment, &job.workspace.path) {
+        services.pool.drain_if_silent(&job.origin.subject, &program).await;
     }
 }

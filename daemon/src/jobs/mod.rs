@@ -2,6 +2,7 @@
 
 pub mod answer;
 pub mod delegate;
+pub mod filters;
 mod isolated;
 mod launch;
 mod offer;
@@ -29,24 +30,25 @@ pub use self::offer::Offer;
 use self::queue::Queue;
 use self::record::{JOBS, Job, UNFINISHED, Unfinished};
 use self::run::Run;
+use crate::access::callers::Viewer;
 use crate::codex::{Program, rpc};
+use crate::driver::footprint::Footprint;
+use crate::driver::writers::Writers;
 use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
 use crate::fault;
 use crate::locks::Locks;
 use crate::records::receipts::TOMBSTONES;
+use crate::services::Services;
 use crate::store::Read;
 use crate::threads::Threads;
 use crate::turns::Turn;
-use crate::work::callers::Viewer;
-use crate::work::occupant::Occupant;
-use crate::work::{Core, Writers};
 
 /// The activity of a job that needs an answer.
 pub const WAITING: &str = "waiting for an answer (see `codexctl approvals`)";
 
 pub struct Jobs {
-    core: Arc<Core>,
+    services: Arc<Services>,
     threads: Arc<Threads>,
     queue: Queue,
     live: Mutex<HashMap<WorkId, Arc<Live>>>,
@@ -104,11 +106,11 @@ pub enum Accepted {
 
 impl Jobs {
     /// Takes up every job that an earlier daemon left unfinished.
-    pub fn recover(core: Arc<Core>, threads: Arc<Threads>) -> Result<Arc<Self>> {
+    pub fn recover(services: Arc<Services>, threads: Arc<Threads>) -> Result<Arc<Self>> {
         let (queue, snapshot) =
-            (Queue::new(core.settings.max_running_jobs.get()), core.store.read()?);
+            (Queue::new(services.settings.max_running_jobs.get()), services.store.read()?);
         let jobs = Arc::new(Self {
-            core,
+            services,
             threads,
             queue,
             live: Mutex::default(),
@@ -129,7 +131,7 @@ impl Jobs {
                 job.state.after(state::Event::Ended(job.created_at, state::Ending::Answered));
             job.state =
                 snapshot.get(JOBS, &job.id).ok().flatten().map_or(consumed, |job| job.state);
-            let environment = jobs.core.callers.environment(&job.tether.connection);
+            let environment = jobs.services.callers.environment(&job.origin.connection);
             let mut run = jobs.enter(job, prompt, environment);
             run.is_relaunch = true;
             let launched = Launched::find(&jobs, &run.job).unwrap_or_else(|error| {
@@ -152,7 +154,7 @@ impl Jobs {
             runs.push(run.run(launched));
         }
         // Only now that the running jobs hold their places and threads.
-        runs.into_iter().for_each(|run| jobs.core.activity.spawn(run));
+        runs.into_iter().for_each(|run| jobs.services.activity.spawn(run));
         Ok(jobs)
     }
 
@@ -167,19 +169,23 @@ impl Jobs {
         if self.is_repeat(job)? {
             return Ok(Accepted::Again);
         }
-        let (core, settings) = (&self.core, &self.core.settings);
-        job.claimant(&core.store, &Program::locate(settings, &environment, &job.workspace.path)?)?;
-        core.supervisor.cleanup().admit(&job.workspace.path, job.thread.as_ref())?;
+        let (services, settings) = (&self.services, &self.services.settings);
+        job.claimant(
+            &services.store,
+            &Program::locate(settings, &environment, &job.workspace.path)?,
+        )?;
+        services.supervisor.cleanup().admit(&job.workspace.path, job.thread.as_ref())?;
         let runs = self.take_in(&offer, &environment)?;
         fault::point("job offered").await;
         let settings = settings.clone();
         // The offer comes back, to be dropped only after the commit.
-        let stored = core.store.write(move |txn| offer.save(txn, &settings).map(|()| offer)).await;
+        let stored =
+            services.store.write(move |txn| offer.save(txn, &settings).map(|()| offer)).await;
         stored.inspect_err(|_| {
             runs.iter().for_each(|run| _ = self.live.lock().remove(&run.job.id))
         })?;
         fault::point("job committed").await;
-        runs.into_iter().for_each(|run| core.activity.spawn(run.run(None)));
+        runs.into_iter().for_each(|run| services.activity.spawn(run.run(None)));
         Ok(Accepted::New)
     }
 
@@ -189,7 +195,7 @@ impl Jobs {
         offer: &Offer,
         environment: &Arc<Environment>,
     ) -> Result<Vec<Run>> {
-        let (_counting, settings) = (self.counting.lock(), &self.core.settings);
+        let (_counting, settings) = (self.counting.lock(), &self.services.settings);
         let (running, queued) = self.load(Viewer::Owner);
         let room = settings.max_running_jobs.get().saturating_add(settings.max_queued_jobs.get());
         if running + queued + offer.jobs.len() > room {
@@ -206,7 +212,7 @@ impl Jobs {
 
     /// Whether this very job was accepted before. Fails if its id was used otherwise.
     pub fn is_repeat(&self, job: &Job) -> Result<bool> {
-        let snapshot = self.core.store.read()?;
+        let snapshot = self.services.store.read()?;
         let stored = snapshot.get(JOBS, &job.id)?.map(|earlier| earlier.arguments);
         match (stored, snapshot.get(TOMBSTONES, &job.id)?) {
             (None, None) => Ok(false),
@@ -228,8 +234,14 @@ impl Jobs {
     }
 
     pub fn cancel(&self, id: &WorkId) {
-        let parts =
-            self.core.store.get(JOBS, id).ok().flatten().map(|job| job.parts).unwrap_or_default();
+        let parts = self
+            .services
+            .store
+            .get(JOBS, id)
+            .ok()
+            .flatten()
+            .map(|job| job.parts)
+            .unwrap_or_default();
         for id in parts.iter().chain([id]) {
             self.live.lock().get(id).inspect(|live| live.cancel.cancel());
         }
@@ -273,16 +285,18 @@ impl Jobs {
         (count(|stage| **stage == Stage::Running), count(|stage| **stage < Stage::Running))
     }
 
-    pub fn occupants(&self) -> Vec<Occupant> {
-        let jobs =
-            self.unfinished().into_iter().filter_map(|id| self.core.store.get(JOBS, id).ok()?);
-        let occupant = |job: Job| Occupant {
-            subject: job.tether.subject,
+    pub fn footprints(&self) -> Vec<Footprint> {
+        let jobs = self
+            .unfinished()
+            .into_iter()
+            .filter_map(|id| self.services.store.get(JOBS, id).ok()?);
+        let footprint = |job: Job| Footprint {
+            subject: job.origin.subject,
             thread: job.thread,
             cwd: Some(job.workspace.path),
             writes: job.setup.map(|setup| setup.writes()).unwrap_or_default(),
         };
-        jobs.filter(|job| job.state.ended().is_none()).map(occupant).collect()
+        jobs.filter(|job| job.state.ended().is_none()).map(footprint).collect()
     }
 
     pub fn unfinished(&self) -> Vec<WorkId> {
@@ -291,7 +305,7 @@ impl Jobs {
 
     /// A live thread's own writer is its steward, so there jobs only take turns among themselves.
     fn writers(&self, job: &Job) -> &Writers {
-        if job.setup.is_some() { &self.threads.job_turns } else { &self.core.writers }
+        if job.setup.is_some() { &self.threads.job_turns } else { &self.services.writers }
     }
 
     fn enter(
@@ -301,7 +315,7 @@ impl Jobs {
         environment: Option<Arc<Environment>>,
     ) -> Run {
         let live = Arc::new(Live {
-            subject: job.tether.subject.clone(),
+            subject: job.origin.subject.clone(),
             progress: watch::Sender::default(),
             cancel: CancellationToken::new(),
             abandoned: CancellationToken::new(),

@@ -12,8 +12,10 @@ use serde_json::Value;
 use super::answer::Answer;
 use super::delegate::{Delegation, Delivery, PATCHES};
 use super::outcome::OUTCOMES;
-use super::review::{self, PLANS};
+use super::review::{self, MATERIALS};
 use super::state::State;
+use crate::access::callers::{Origin, Viewer};
+use crate::access::workspace::Workspace;
 use crate::codex::Program;
 use crate::error::{Raise, Result};
 use crate::records::expiry::{Due, Kind as Expiring};
@@ -22,8 +24,6 @@ use crate::store::{Keys, Read, Table, Txn};
 use crate::threads::record::Setup;
 use crate::turns::claims::Claimant;
 use crate::turns::{Retry, Turn, events};
-use crate::work::callers::{Tether, Viewer};
-use crate::work::workspace::Workspace;
 
 pub const JOBS: Table<Job> = Table::new("jobs");
 /// The jobs that have not both ended and been cleaned up, with their prompts.
@@ -38,7 +38,8 @@ const KEY_MEMORY: Duration = Duration::from_hours(30 * 24);
 pub struct Job {
     pub id: WorkId,
     pub kind: JobKind,
-    pub tether: Tether,
+    #[serde(rename = "tether")]
+    pub origin: Origin,
     pub workspace: Workspace,
     pub options: Options,
     /// The start of what was asked.
@@ -118,7 +119,7 @@ pub struct Filter<'a> {
 impl Job {
     /// Another subject's job is as good as none.
     pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<Self> {
-        store.get(JOBS, id)?.filter(|job| viewer.sees(&job.tether.subject)).ok_or_else(|| {
+        store.get(JOBS, id)?.filter(|job| viewer.sees(&job.origin.subject)).ok_or_else(|| {
             Code::JobNotFound
                 .error("There is no such job. It may have been consumed, or have expired.")
                 .repair("codex_job_list", serde_json::json!({"all_workspaces": true}))
@@ -140,7 +141,7 @@ impl Job {
     pub fn save(&self, txn: &Txn) -> Result<()> {
         if !self.is_part {
             let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
-            let (subject, status) = (self.tether.subject.clone(), self.state.status());
+            let (subject, status) = (self.origin.subject.clone(), self.state.status());
             let listing =
                 Listing { id, subject, workspace, status, result_ok: self.state.result_ok() };
             txn.put(ORDER, self.position(), &listing)?;
@@ -158,7 +159,7 @@ impl Job {
         )?;
         events::remove(txn, &self.id)?;
         txn.remove(OUTCOMES, &self.id)?;
-        txn.remove(PLANS, &self.id)?;
+        txn.remove(MATERIALS, &self.id)?;
         txn.remove(PATCHES, &self.id)?;
         self.delegation.iter().try_for_each(|delegation| delegation.remove_job(txn, &self.id))?;
         txn.remove(ORDER, self.position())?;
@@ -198,7 +199,7 @@ impl Job {
 
     /// Fails for a follow-up whose thread has been given to another subject.
     pub fn claimant(&self, store: &impl Read, program: &Program) -> Result<Claimant> {
-        let claimant = Claimant::new(&self.tether.subject, &program);
+        let claimant = Claimant::new(&self.origin.subject, &program);
         match &self.thread {
             Some(thread) if !claimant.may_use(store, thread)? => Err(Code::PermissionDenied
                 .error("That job's thread belongs to another subject. Start a new job.")),

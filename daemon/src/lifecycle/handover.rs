@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::launcher;
+use crate::access::callers::Environments;
 use crate::daemon::{Daemon, Successor};
 use crate::error::{Context, Error, Result};
 use crate::process::helper::Helper;
 use crate::process::{Activation, Identity, Process, sweep};
-use crate::work::callers::Environments;
 
 const APPLY_WAIT: Duration = Duration::from_secs(30);
 
@@ -68,13 +68,13 @@ async fn replace(
     if !checked.status.success() {
         return Err(Error::internal(complaint(&checked.stderr)));
     }
-    let core = &daemon.core;
+    let services = &daemon.services;
     // The next daemon could finish an apply too, but the user's tree is not to wait for that.
     let _applies = timeout(APPLY_WAIT, daemon.applies.pause()).await;
-    let _launches = core.supervisor.pause_launching().await;
+    let _launches = services.supervisor.pause_launching().await;
     daemon.audit.flush().await;
-    let _writes = core.store.pause().await;
-    let turn = launcher::take_turn(&core.home)?;
+    let _writes = services.store.pause().await;
+    let turn = launcher::lock_out_launchers(&services.home)?;
     let mut relay = Command::new(&program);
     // The relay's copy of the launchers' lock keeps them from starting a second daemon in the gap.
     let relay =
@@ -82,7 +82,7 @@ async fn replace(
     let mut relay = relay.context("starting the relay")?;
     let identity = Process::find(relay.id() as i32).ok().flatten().map(|relay| relay.identity());
     let handover = Handover {
-        environments: core.callers.environments(),
+        environments: services.callers.environments(),
         request,
         was_autostarted: daemon.inherited.is_some(),
         relay: identity,

@@ -30,7 +30,7 @@ const INHERITED: [&str; 2] = ["HOME", "PATH"];
 /// The daemon with the pid to `replace` is killed first. Its work goes on, as after any crash.
 pub async fn start(home: &Home, replace: Option<i32>) -> Result<()> {
     prepare(home)?;
-    let _turn = take_turn(home)?;
+    let _turn = lock_out_launchers(home)?;
     let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
     let mut has_asked = false;
     let replaced = holder(home).filter(|daemon| Some(daemon.pid) == replace);
@@ -61,7 +61,7 @@ pub async fn start(home: &Home, replace: Option<i32>) -> Result<()> {
 }
 
 /// Launchers go one at a time, so that all but the first find a daemon.
-pub fn take_turn(home: &Home) -> Result<File> {
+pub fn lock_out_launchers(home: &Home) -> Result<File> {
     let turn = lock_file(&home.state.join("launch.lock"))?;
     turn.lock().context("waiting for another launcher")?;
     Ok(turn)

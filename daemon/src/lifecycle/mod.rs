@@ -38,7 +38,7 @@ const STORE_GONE: &str = "the store has gone";
 
 /// How the daemon came to be started.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Origin {
+pub enum StartedBy {
     /// By a person or a service manager.
     Foreground,
     /// By `codexd start`, which waits for standard error to close.
@@ -47,7 +47,7 @@ pub enum Origin {
     Handover,
 }
 
-pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
+pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     // First of all: until its handler is set, a signal would end the daemon in disorder.
     let listen_for = |kind| signal(kind).context("handling signals");
     let mut hangup = listen_for(SignalKind::hangup())?;
@@ -57,7 +57,7 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let deaths = listen_for(SignalKind::child())?;
     // A write past a limit of file size then fails with its cause, and does not kill.
     let _oversized = listen_for(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    if origin == Origin::Launcher {
+    if started_by == StartedBy::Launcher {
         rustix::process::setsid().context("leaving the client's session")?;
         conditions::shed_inherited();
     }
@@ -67,13 +67,16 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let lock = lock::become_the_only_one(&home).await?;
     // For launchers. On a full disk they do without.
     let _ = lock::sign(&lock);
-    let handover =
-        if origin == Origin::Handover { Handover::receive().await } else { Handover::default() };
+    let handover = if started_by == StartedBy::Handover {
+        Handover::receive().await
+    } else {
+        Handover::default()
+    };
     let settings = Settings::load(&home.settings)?;
     logs::init(&home);
     process::adopt_orphans().context("becoming a subreaper")?;
-    let (restarts, mut wishes) = mpsc::unbounded_channel();
-    let is_autostarted = origin == Origin::Launcher || handover.was_autostarted;
+    let (restarts, mut restart_requests) = mpsc::unbounded_channel();
+    let is_autostarted = started_by == StartedBy::Launcher || handover.was_autostarted;
     let beginning = Beginning {
         environments: handover.environments,
         restarted_by: handover.request,
@@ -87,26 +90,26 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     let listener = listener.context(home.socket().display())?;
     tokio::spawn(transport::serve(daemon.clone(), listener));
     tokio::spawn(listen_again(daemon.clone(), reminders));
-    tokio::spawn(shrink_after_work(daemon.core.store.commits()));
+    tokio::spawn(shrink_after_work(daemon.services.store.commits()));
     tracing::info!(pid = std::process::id(), version = env!("CARGO_PKG_VERSION"), "started");
     sd_notify::notify(&[NotifyState::Ready]).context("telling systemd")?;
-    if origin == Origin::Launcher {
+    if started_by == StartedBy::Launcher {
         logs::detach_stderr()?;
     }
 
-    let core = &daemon.core;
-    let idle_exit = core.settings.idle_exit;
+    let services = &daemon.services;
+    let idle_exit = services.settings.idle_exit;
     let cause = loop {
         let (successor, reply) = tokio::select! {
             _ = terminate.recv() => break "TERM",
             _ = interrupt.recv() => break "INT",
-            () = core.stopping.cancelled() => break "codexctl",
-            () = core.activity.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
+            () = services.stopping.cancelled() => break "codexctl",
+            () = services.activity.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
             () = &mut store_gone => break STORE_GONE,
             _ = hangup.recv() => {
                 (Successor { program: process::program().to_owned(), request: None }, None)
             }
-            Some((successor, reply)) = wishes.recv() => (successor, Some(reply)),
+            Some((successor, reply)) = restart_requests.recv() => (successor, Some(reply)),
         };
         let error = handover::hand_over(&daemon, successor, activation).await;
         tracing::error!("{error}");
@@ -114,7 +117,7 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     };
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     tracing::info!(cause, "stopping");
-    drop(wishes);
+    drop(restart_requests);
     let clean = stop(&daemon).await;
     // In a new state directory, the socket would be a new daemon's.
     if activation.is_none() && cause != STORE_GONE {
@@ -124,23 +127,23 @@ pub async fn run(home: Home, origin: Origin) -> Result<ExitCode> {
     daemon.replies.close();
     let _ = timeout(Duration::from_secs(1), daemon.replies.wait()).await;
     daemon.audit.flush().await;
-    std::mem::forget(core.store.pause().await);
+    std::mem::forget(services.store.pause().await);
     tracing::info!(clean, "stopped");
     Ok(if clean { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
 }
 
 /// Ends all work, and returns whether every process is confirmed gone.
 async fn stop(daemon: &Daemon) -> bool {
-    let core = &daemon.core;
-    core.stopping.cancel();
-    core.supervisor.stop_launching().await;
-    let _ = timeout(WORK_GRACE, core.activity.idle_for(Duration::ZERO)).await;
+    let services = &daemon.services;
+    services.stopping.cancel();
+    services.supervisor.stop_launching().await;
+    let _ = timeout(WORK_GRACE, services.activity.idle_for(Duration::ZERO)).await;
     let everything = async {
-        core.supervisor.stop_all().await;
-        core.activity.idle_for(Duration::ZERO).await;
+        services.supervisor.stop_all().await;
+        services.activity.idle_for(Duration::ZERO).await;
     };
-    let _ = timeout(core.settings.stop_grace + CLEANUP_GRACE, everything).await;
-    let left = core.supervisor.processes();
+    let _ = timeout(services.settings.stop_grace + CLEANUP_GRACE, everything).await;
+    let left = services.supervisor.processes();
     left.iter().for_each(Handle::dismiss);
     left.is_empty()
 }
@@ -164,8 +167,8 @@ fn store_gone(home: &Home) -> impl Future<Output = ()> {
 /// The socket can go from under a daemon: systemd replaces it when the service is started beside
 /// one that a client has started, and removes it when that fails. A launcher then reminds us.
 async fn listen_again(daemon: Arc<Daemon>, mut reminders: Signal) {
-    let path = daemon.core.home.socket();
-    while daemon.core.stopping.run_until_cancelled(reminders.recv()).await.is_some() {
+    let path = daemon.services.home.socket();
+    while daemon.services.stopping.run_until_cancelled(reminders.recv()).await.is_some() {
         if socket::is_deaf(&path).await {
             tracing::warn!("the socket had gone");
             let listener = socket::listen(&path).inspect_err(|error| tracing::error!("{error}"));

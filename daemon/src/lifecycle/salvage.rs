@@ -28,7 +28,7 @@ struct Report {
 pub async fn run(home: &Home) -> Result<()> {
     fs::metadata(home.store()).context(home.store().display())?;
     // Keepers and editors keep trying to start a daemon, and now wait until this is done.
-    let _turn = launcher::take_turn(home)?;
+    let _turn = launcher::lock_out_launchers(home)?;
     let _lock = lock::become_the_only_one(home)
         .await
         .map_err(|_| Error::internal("The daemon is running. Run `codexctl stop` first."))?;

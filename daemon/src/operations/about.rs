@@ -69,7 +69,7 @@ impl Operation for Capabilities {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let settings = &call.core().settings;
+        let settings = &call.services().settings;
         Ok(json!({
             "daemon_version": env!("CARGO_PKG_VERSION"),
             "codex_version": methods::catalog(call).await.ok().map(|catalog| catalog.version.clone()),

@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::subjects::Grant;
+use crate::access::workspace;
 use crate::error::{Raise, Result};
 use crate::store::{Keys, Read};
 use crate::turns::claims::{CLAIMS, Claimant};
-use crate::work::workspace;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -87,7 +87,7 @@ impl Operation for AddSubject {
         let workspaces = self.workspaces.iter().map(real).collect::<Result<_>>()?;
         let (grant, token) = Grant::new(Subject(self.name), self.profile, workspaces);
         let mut reply = describe(&grant);
-        call.core().store.write(move |txn| grant.add(txn)).await?;
+        call.services().store.write(move |txn| grant.add(txn)).await?;
         reply["token"] = token.into();
         Ok(reply)
     }
@@ -101,7 +101,7 @@ impl Operation for ListSubjects {
 
     async fn run(self, call: &Call) -> Result<Value> {
         Ok(
-            json!({"subjects": Grant::all(&call.core().store)?.iter().map(describe).collect::<Value>()}),
+            json!({"subjects": Grant::all(&call.services().store)?.iter().map(describe).collect::<Value>()}),
         )
     }
 }
@@ -113,7 +113,7 @@ impl Operation for RemoveSubject {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let removed = call.core().store.write(move |txn| {
+        let removed = call.services().store.write(move |txn| {
             let grant = Grant::named(txn, &self.name)?;
             grant.remove(txn).map(|()| describe(&grant))
         });
@@ -130,7 +130,7 @@ impl Operation for ListThreads {
     async fn run(self, call: &Call) -> Result<Value> {
         // Codex's thread ids begin with their time.
         let (keys, limit) = (Keys::starting_with("").backwards(), self.limit.unwrap_or(100));
-        let threads = call.core().store.first(CLAIMS, keys, limit, |claim| {
+        let threads = call.services().store.first(CLAIMS, keys, limit, |claim| {
             self.subject.as_ref().is_none_or(|subject| claim.subject == *subject)
         })?;
         Ok(json!({"threads": threads}))
@@ -145,8 +145,8 @@ impl Operation for TransferThread {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { thread_id, subject } = self;
-        let _writer = call.core().writers.acquire_soon(&thread_id).await?;
-        let transferred = call.core().store.write(move |txn| {
+        let _writer = call.services().writers.acquire_soon(&thread_id).await?;
+        let transferred = call.services().store.write(move |txn| {
             Grant::require(txn, &subject)?;
             let claims = txn.first(
                 CLAIMS,

@@ -58,12 +58,12 @@ impl Operation for Prune {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let core = call.core();
-        let before = core.disk_usage().await?;
-        tidy::run(core, if self.all { Thoroughness::Snapshots } else { Thoroughness::Copies })
+        let services = call.services();
+        let before = services.disk_usage().await?;
+        tidy::run(services, if self.all { Thoroughness::Snapshots } else { Thoroughness::Copies })
             .await?;
-        core.store.compact().await?;
-        let after = core.disk_usage().await?;
+        services.store.compact().await?;
+        let after = services.disk_usage().await?;
         Ok(
             json!({"freed_bytes": before.total_bytes.saturating_sub(after.total_bytes), "disk": after}),
         )
@@ -77,10 +77,10 @@ impl Operation for Verify {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let snapshot = call.core().store.read()?;
+        let snapshot = call.services().store.read()?;
         let verified = tokio::task::spawn_blocking(move || snapshot.verify(&tables::all()));
         verified.await.context("checking the store")??;
-        Ok(json!({"damaged_records": call.core().store.damage().records()}))
+        Ok(json!({"damaged_records": call.services().store.damage().records()}))
     }
 }
 
@@ -91,9 +91,9 @@ impl Operation for Stop {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        call.core().stopping.cancel();
+        call.services().stopping.cancel();
         call.daemon.stopped.cancelled().await;
-        Ok(json!({"cleanup_pending": call.core().supervisor.cleanup().pending()}))
+        Ok(json!({"cleanup_pending": call.services().supervisor.cleanup().pending()}))
     }
 }
 
@@ -122,7 +122,7 @@ impl Operation for Cleanup {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let cleanup = call.core().supervisor.cleanup();
+        let cleanup = call.services().supervisor.cleanup();
         cleanup.retry(self.forget).await;
         Ok(json!({"cleanup_pending": cleanup.pending()}))
     }

@@ -14,14 +14,14 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::access::callers::{Caller, Viewer};
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
 use crate::records::receipts::Receipt;
 use crate::redact;
+use crate::services::Services;
 use crate::store::Txn;
 use crate::supervisor::cleanup::Case;
-use crate::work::Core;
-use crate::work::callers::{Caller, Viewer};
 
 const STOP_WAIT: Duration = Duration::from_secs(3);
 
@@ -51,8 +51,8 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn core(&self) -> &Arc<Core> {
-        &self.daemon.core
+    pub fn services(&self) -> &Arc<Services> {
+        &self.daemon.services
     }
 
     pub fn subject(&self) -> &Subject {
@@ -74,7 +74,7 @@ impl Call {
 
     /// The pending cleanup that the caller may know of.
     pub fn pending_cleanup(&self) -> Vec<Case> {
-        let mut cases = self.core().supervisor.cleanup().pending();
+        let mut cases = self.services().supervisor.cleanup().pending();
         cases.retain(|case| self.viewer().sees(&case.subject));
         cases
     }
@@ -99,7 +99,7 @@ impl Call {
         is_harmless: bool,
         action: impl Future<Output = Result<Value>>,
     ) -> Result<Value> {
-        let store = &self.core().store;
+        let store = &self.services().store;
         let keep = |reply: Value| {
             let receipt = self.receipt();
             store.write(move |txn| receipt.keep(txn, &reply))
@@ -131,7 +131,7 @@ impl Call {
             Some(reply) => Ok(reply),
             None => change(txn).and_then(|reply| receipt.keep(txn, &reply).map(|()| reply)),
         };
-        self.core().store.write(once).await
+        self.services().store.write(once).await
     }
 
     /// Says what the work is doing, to a caller that asked for progress.
@@ -168,7 +168,7 @@ impl Call {
             () = async { if deadline > Instant::now() { sleep_until(deadline).await } } => None,
             () = self.abandoned.cancelled() => None,
             // Work gets a moment to end first, so that its callers learn how it did.
-            () = async { self.core().stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
+            () = async { self.services().stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
         }
     }
 }

@@ -10,12 +10,12 @@ use super::{Call, Operation, Risk, Set};
 use crate::error::{Raise, Result};
 use crate::exec::session::SESSIONS;
 use crate::jobs::record::JOBS;
+use crate::leases::Lease;
 use crate::records::revised::Revised;
 use crate::store::{Keys, Read, Table};
 use crate::text;
 use crate::turns::approval::APPROVALS;
 use crate::turns::claims::CLAIMS;
-use crate::worktrees::lease::Lease;
 
 /// The one id that begins with a prefix.
 #[derive(Deserialize, JsonSchema)]
@@ -59,7 +59,7 @@ impl Operation for Complete {
         }
         // One that is not there is for the next call to report.
         let (kind, id) = found.pop().unwrap_or((self.kind, self.prefix.0));
-        let mut turns = call.core().supervisor.turns().into_iter();
+        let mut turns = call.services().supervisor.turns().into_iter();
         let loaded = turns.find(|(_, turn)| turn.thread.as_ref().is_some_and(|it| it.0 == id));
         Ok(Found { kind, work_id: loaded.map_or(WorkId(id.clone()), |(work, _)| work), id })
     }
@@ -89,6 +89,12 @@ impl Complete {
         id: impl Fn(T) -> Option<String>,
     ) -> Result<Vec<String>> {
         let keys = Keys::starting_with(&self.prefix.0);
-        Ok(call.core().store.first(table, keys, 20, |_| true)?.into_iter().filter_map(id).collect())
+        Ok(call
+            .services()
+            .store
+            .first(table, keys, 20, |_| true)?
+            .into_iter()
+            .filter_map(id)
+            .collect())
     }
 }

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::job::start::{self, Async, Run, Starter};
+use super::job::start::{self, Async, JobArguments, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::Need;
 use crate::error::Result;
@@ -26,7 +26,7 @@ struct Consult {
     /// Material to consider, such as a plan or a log.
     extra_context: Option<String>,
     #[serde(flatten)]
-    run: Run,
+    run: JobArguments,
 }
 
 impl Operation for Consult {
@@ -42,7 +42,7 @@ impl Operation for Consult {
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { question, extra_context, run } = self;
         start::check_text(call, "question", &question)?;
-        call.core()
+        call.services()
             .check_prompt(&[&question, extra_context.as_deref().unwrap_or_default()].concat())?;
         let prompt = answer::consult_prompt(&question, extra_context.as_deref());
         let job = run.job(call, JobKind::Consult, &question, &prompt)?;
@@ -53,7 +53,7 @@ impl Operation for Consult {
 impl Starter for Consult {
     const ASYNC_NAME: &str = "codex_consult_async";
 
-    fn options(&mut self) -> &mut Run {
+    fn options(&mut self) -> &mut JobArguments {
         &mut self.run
     }
 }

@@ -11,6 +11,7 @@ use super::job::{self, start};
 use super::schema::any_object;
 use super::{Call, Entry, Operation, Risk, Set, asides, entry, person};
 use crate::access::Need;
+use crate::access::workspace::Workspace;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::error::{Error, Raise, Result};
 use crate::jobs::outcome::Outcome;
@@ -18,7 +19,6 @@ use crate::jobs::record::{JOBS, Job};
 use crate::jobs::{Offer, Stage};
 use crate::store::Read;
 use crate::threads::record::Setup;
-use crate::work::workspace::Workspace;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Codex>(), entry::<Reply>()]
@@ -121,9 +121,9 @@ async fn converse(
     thread: Option<ThreadId>,
     setup: Option<Setup>,
 ) -> Result<Value> {
-    let (core, jobs, id) = (call.core(), &call.daemon.jobs, call.work_id());
-    core.check_prompt(&prompt)?;
-    if let Some(setup) = setup.filter(|_| matches!(core.store.get(JOBS, &id), Ok(None))) {
+    let (services, jobs, id) = (call.services(), &call.daemon.jobs, call.work_id());
+    services.check_prompt(&prompt)?;
+    if let Some(setup) = setup.filter(|_| matches!(services.store.get(JOBS, &id), Ok(None))) {
         let workspace = Workspace { path: setup.cwd.clone(), source: WorkspaceSource::Param };
         let job = Job {
             thread,
@@ -149,7 +149,7 @@ async fn converse(
     job.state.ended().ok_or_else(|| {
         Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id)
     })?;
-    let Outcome { text, answer, asides, meta, .. } = Outcome::load(&core.store, &id)?;
+    let Outcome { text, answer, asides, meta, .. } = Outcome::load(&services.store, &id)?;
     job::result::mark_read(call, &job);
     let failed = |error: Error| json!({"ok": false, "error": error, "threadId": meta.session_id, "content": error.message});
     let mut reply =

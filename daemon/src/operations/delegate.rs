@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::job::start::{self, Async, Run, Starter};
+use super::job::start::{self, Async, JobArguments, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::error::Result;
 use crate::git::Repository;
@@ -25,7 +25,7 @@ struct Delegate {
     #[schemars(length(min = 1))]
     task: String,
     #[serde(flatten)]
-    run: Run,
+    run: JobArguments,
 }
 
 /// What codex_delegate would send, and what its worktree would have and lack. No model call.
@@ -48,7 +48,7 @@ impl Operation for Delegate {
             let workspace = &job.workspace.path;
             let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
             let (delegation, contents, shadow) = Delegation::begin(
-                call.core(),
+                call.services(),
                 job.id.clone(),
                 call.subject(),
                 &repository,
@@ -65,7 +65,7 @@ impl Operation for Delegate {
 impl Starter for Delegate {
     const ASYNC_NAME: &str = "codex_delegate_async";
 
-    fn options(&mut self) -> &mut Run {
+    fn options(&mut self) -> &mut JobArguments {
         &mut self.run
     }
 }
@@ -84,7 +84,7 @@ impl Operation for DryRun {
         let listing = repository.list(&[]).await?;
         let omitted = tokio::task::block_in_place(|| listing.omitted(&repository.top));
         let files = listing.tracked.iter().chain(&listing.untracked);
-        let contents = Contents::new(&call.core().settings, &repository.top, files, omitted);
+        let contents = Contents::new(&call.services().settings, &repository.top, files, omitted);
         let prompt = contents.prompt(&task);
         Ok(json!({
             "tool": Self::NAME,

@@ -16,7 +16,7 @@ use crate::records::revised::Revised;
 use crate::store::{Keys, Read};
 use crate::turns::approval::APPROVALS;
 use crate::turns::claims::CLAIMS;
-use crate::worktrees::receipt::Receipt;
+use crate::worktrees::record::ManagedWorktree;
 
 /// What needs attention: the list, the state that does, the severity, the code, and the way out.
 const FINDINGS: [(&str, &str, &str, &str, &str); 7] = [
@@ -78,8 +78,8 @@ impl Operation for Snapshot {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (core, viewer, limit) = (call.core(), call.viewer(), self.limit.get());
-        let (store, newest) = (&core.store, || Keys::starting_with("").backwards());
+        let (services, viewer, limit) = (call.services(), call.viewer(), self.limit.get());
+        let (store, newest) = (&services.store, || Keys::starting_with("").backwards());
         let pending = store.first(APPROVALS, newest(), usize::MAX, |request| {
             request.state == ApprovalState::Pending && viewer.sees(&request.subject)
         })?;
@@ -91,9 +91,9 @@ impl Operation for Snapshot {
             "pending_approvals": pending.iter().map(approvals::view).collect::<Value>(),
             "runs": runs,
             "leases": leases::newest(call, usize::MAX)?,
-            "worktrees": Receipt::newest(store, viewer, usize::MAX)?,
+            "worktrees": ManagedWorktree::newest(store, viewer, usize::MAX)?,
         });
-        let unbound = core.home.state.join("codex.sqlite").exists();
+        let unbound = services.home.state.join("codex.sqlite").exists();
         let mut findings = findings(call, &lists, unbound);
         let mut snapshot =
             json!({"subject": call.subject(), "summary": {"findings": findings.len()}});
@@ -106,8 +106,8 @@ impl Operation for Snapshot {
         snapshot["state_storage"] = json!({"unbound_history_available": unbound, "imported_history": import::counts(store, viewer)?});
         snapshot["codex_configuration"] = configuration(call);
         (snapshot["host_diagnostics_available"], snapshot["recent_tool_audits"]) =
-            (core.settings.host_services.into(), Value::Null);
-        if core.settings.host_services {
+            (services.settings.host_services.into(), Value::Null);
+        if services.settings.host_services {
             let audits = call.daemon.audit.newest(limit, |row| {
                 row.subject.as_ref().is_some_and(|subject| viewer.sees(subject))
             });
@@ -156,9 +156,9 @@ fn findings(call: &Call, lists: &Value, has_unbound_history: bool) -> Vec<Value>
 }
 
 fn configuration(call: &Call) -> Value {
-    let (core, workspace) =
-        (call.core(), call.workspace(None).map(|workspace| workspace.path).unwrap_or_default());
-    let program = Program::locate(&core.settings, &call.caller.environment, &workspace).ok();
+    let (services, workspace) =
+        (call.services(), call.workspace(None).map(|workspace| workspace.path).unwrap_or_default());
+    let program = Program::locate(&services.settings, &call.caller.environment, &workspace).ok();
     json!({
         "executable": program.as_ref().map(|program| program.path.to_string_lossy()),
         "codex_home": program.as_ref().map(|program| program.codex_home.to_string_lossy()),

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::{Call, Operation, Risk};
 use crate::access::Need;
+use crate::driver::footprint::Footprint;
 use crate::error::{Error, Raise, Result};
 use crate::process::peer::Refusal;
 use crate::time;
-use crate::work::occupant::Occupant;
 
 /// `arguments` is called only for a caller who is let in.
 pub async fn pass<O: Operation>(
@@ -25,7 +25,7 @@ pub async fn pass<O: Operation>(
         at: time::now(),
         subject: (caller.refusal != Some(Refusal::WrongToken)).then(|| caller.subject.clone()),
         profile: caller.profile,
-        scope: caller.scope(&call.roots().0.into_iter().next().unwrap_or_default()),
+        scope: caller.access_digest(&call.roots().0.into_iter().next().unwrap_or_default()),
         pid: caller.pid,
         operation: O::NAME.to_owned(),
         decision: Decision::Allowed,
@@ -37,7 +37,7 @@ pub async fn pass<O: Operation>(
         let (mut operation, lease) =
             arguments().inspect_err(|_| row.decision = Decision::Invalid)?;
         if O::RISK == Risk::Record
-            && let Some(reply) = call.receipt().find(&call.core().store)?
+            && let Some(reply) = call.receipt().find(&call.services().store)?
         {
             return Ok(reply);
         }
@@ -64,13 +64,13 @@ pub async fn let_work_in(
     call: &Call,
     need: Need,
     lease: Option<&RecordId>,
-) -> Result<Option<Arc<Occupant>>> {
+) -> Result<Option<Arc<Footprint>>> {
     let daemon = &call.daemon;
     need.thread.iter().try_for_each(|thread| daemon.runs.admit(call.viewer(), thread))?;
     if need.writes.is_empty() && lease.is_none() {
         return Ok(None);
     }
-    let work = Occupant {
+    let work = Footprint {
         subject: call.subject().clone(),
         thread: need.thread,
         cwd: None,
@@ -84,7 +84,7 @@ fn admit(call: &Call) -> Result<()> {
         .caller
         .grant
         .as_ref()
-        .map(|grant| grant.is_in_force(&call.core().store))
+        .map(|grant| grant.is_in_force(&call.services().store))
         .transpose()?
         == Some(false);
     let denied = |message| Err(Code::PermissionDenied.error(message));

@@ -11,10 +11,10 @@ use serde_json::{Value, json};
 
 use super::schema::any_object;
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
+use crate::access::callers::Viewer;
 use crate::access::subjects::Grant;
 use crate::error::{Raise, Result};
 use crate::store::{Keys, Read, Table};
-use crate::work::callers::Viewer;
 use crate::{redact, text};
 
 pub const IMPORTED: Table<Imported> = Table::new("imported");
@@ -66,7 +66,7 @@ impl Operation for Import {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let Self { subject, rows, plan_digest } = self;
-        Grant::require(&call.core().store, &subject)?;
+        Grant::require(&call.services().store, &subject)?;
         let rows: Vec<_> = tokio::task::block_in_place(|| {
             rows.into_iter().map(|row| row.for_subject(&subject)).collect()
         });
@@ -79,12 +79,12 @@ impl Operation for Import {
             json!({"subject": subject, "applied": applied, "new": tables, "identical": all - new.len()})
         };
         let mut reply = match plan_digest {
-            None => report(&new_among(&call.core().store.read()?, &rows)?, rows.len(), false),
+            None => report(&new_among(&call.services().store.read()?, &rows)?, rows.len(), false),
             Some(planned) if planned.0 != digest => {
                 return Err(Code::PlanExpired.error("The plan digest is not that of this file and subject. Preview the import again."));
             }
             Some(_) => {
-                let import = call.core().store.write(move |txn| {
+                let import = call.services().store.write(move |txn| {
                     let new = new_among(txn, &rows)?;
                     new.iter().try_for_each(|row| txn.put(IMPORTED, row.key(), row))?;
                     Ok(report(&new, rows.len(), true))
@@ -106,7 +106,7 @@ impl Operation for History {
     async fn run(self, call: &Call) -> Result<Value> {
         let (keys, limit) = (Keys::starting_with("").after(self.cursor), self.limit.get());
         let rows = call
-            .core()
+            .services()
             .store
             .first(IMPORTED, keys, limit, |row| call.viewer().sees(&row.subject))?;
         let describe = |row: &Imported| json!({"subject": row.subject, "table": row.table, "id": row.id, "row": row.row});

@@ -45,9 +45,9 @@ pub use self::import::IMPORTED;
 use self::schema::Schema;
 pub use self::tool::{Tool, list, resources};
 use crate::access::Need;
+use crate::access::callers::Caller;
 use crate::error::{Raise, Result};
 use crate::settings::Provider;
-use crate::work::callers::Caller;
 
 pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     /// With dots where the dotted spelling has them.
@@ -257,7 +257,7 @@ impl Entry {
     }
 
     fn check(&self, arguments: &mut Value, call: &Call) -> Result<()> {
-        if !self.is_enabled(&call.core().settings.providers) {
+        if !self.is_enabled(&call.services().settings.providers) {
             let advice = "It is left out of `providers` in codexd's config.toml.";
             return Err(Code::ProviderDisabled
                 .error(format_args!("{} is switched off. {advice}", self.name)));

@@ -55,7 +55,7 @@ impl Operation for Overview {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let disk = call.core().disk_usage().await?;
+        let disk = call.services().disk_usage().await?;
         let mut overview = Self::without_disk(call)?;
         overview["disk"] = json!(disk);
         Ok(overview)
@@ -65,7 +65,7 @@ impl Operation for Overview {
 impl Overview {
     /// Measuring that is too slow for each change.
     fn without_disk(call: &Call) -> Result<Value> {
-        let (core, snapshot) = (call.core(), call.core().store.read()?);
+        let (services, snapshot) = (call.services(), call.services().store.read()?);
         let (execs, runtimes): (Vec<_>, Vec<_>) =
             records(call).partition(|record| record.role == Role::Exec);
         let session = |work: &WorkId| {
@@ -90,25 +90,25 @@ impl Overview {
                 "program": process::program().to_string_lossy(),
                 "open_files_limit": conditions::open_files_limit(),
                 "is_short_of_files": conditions::is_short_of_files(),
-                "max_idle_runtimes": core.settings.max_idle_runtimes,
+                "max_idle_runtimes": services.settings.max_idle_runtimes,
                 "started_at": call.daemon.started_at,
-                "stopping": core.stopping.is_cancelled(),
-                "connections": core.callers.count(),
-                "state_directory": core.home.state.to_string_lossy(),
+                "stopping": services.stopping.is_cancelled(),
+                "connections": services.callers.count(),
+                "state_directory": services.home.state.to_string_lossy(),
                 "cleanup_method": sweep::KEEPER_METHOD,
-                "notify": core.settings.notify.first().map(|program| {
+                "notify": services.settings.notify.first().map(|program| {
                     json!({"program": program, "path": which::which(from_home(program)).ok()})
                 }),
             },
-            "busy": !call.daemon.occupants().is_empty(),
+            "busy": !call.daemon.footprints().is_empty(),
             "queue": Queue::of(call),
             "runtimes": runtimes.iter().map(|record| runtimes::describe(call, record)).collect::<Value>(),
-            "rate_limit": runtimes.iter().find_map(|record| core.supervisor.quota(&record.claimant)),
+            "rate_limit": runtimes.iter().find_map(|record| services.supervisor.quota(&record.claimant)),
             "jobs": jobs.iter().map(|job| status::brief(call, job)).collect::<Vec<_>>(),
             "exec_sessions": execs.iter().flat_map(|record| &record.works).filter_map(session).collect::<Value>(),
-            "threads": core.supervisor.turns().iter().filter_map(|(work, turn)| thread(work, turn)).collect::<Value>(),
-            "damaged_records": core.store.damage().records(),
-            "cleanup_pending": core.supervisor.cleanup().pending(),
+            "threads": services.supervisor.turns().iter().filter_map(|(work, turn)| thread(work, turn)).collect::<Value>(),
+            "damaged_records": services.store.damage().records(),
+            "cleanup_pending": services.supervisor.cleanup().pending(),
         }))
     }
 }
@@ -120,8 +120,8 @@ impl Operation for Watch {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (core, _no_idle_exit) = (call.core(), call.core().activity.begin());
-        let mut commits = core.store.commits();
+        let (services, _no_idle_exit) = (call.services(), call.services().activity.begin());
+        let mut commits = services.store.commits();
         loop {
             commits.mark_unchanged();
             let mut overview = Overview::without_disk(call)?;
@@ -132,13 +132,13 @@ impl Operation for Watch {
                 result_ok: None,
                 refine: &|_, status| status,
             };
-            let recent = Job::list(&core.store, filter, None, RECENT_JOBS)?.0;
+            let recent = Job::list(&services.store, filter, None, RECENT_JOBS)?.0;
             let ended = recent.iter().filter(|job| job.cleanup.is_some());
             overview["recent_jobs"] =
                 json!(ended.map(|job| status::brief(call, job)).collect::<Vec<_>>());
             overview["memory_bytes"] = tokio::task::block_in_place(|| memory(call)).into();
             let mut requests = Vec::new();
-            for (_, turn) in core.supervisor.turns() {
+            for (_, turn) in services.supervisor.turns() {
                 for request in turn.pending.iter().filter(|_| turn.lasting) {
                     requests.push(approvals::view_for(call, request).await);
                 }
@@ -149,7 +149,7 @@ impl Operation for Watch {
                 _ = commits.changed() => sleep(GATHER).await,
                 () = sleep(MEASURE), if records(call).next().is_some() => {}
                 () = call.abandoned.cancelled() => return Ok(json!({})),
-                () = core.stopping.cancelled() => return Err(Error::stopping()),
+                () = services.stopping.cancelled() => return Err(Error::stopping()),
             }
         }
     }
@@ -162,7 +162,7 @@ impl Operation for Events {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (store, id) = (&call.core().store, &self.work_id);
+        let (store, id) = (&call.services().store, &self.work_id);
         let mut commits = store.commits();
         loop {
             let snapshot = store.read()?;
@@ -184,7 +184,11 @@ impl Operation for Events {
 }
 
 fn records(call: &Call) -> impl Iterator<Item = ProcessRecord> {
-    call.core().supervisor.processes().into_iter().map(|process| process.record.borrow().clone())
+    call.services()
+        .supervisor
+        .processes()
+        .into_iter()
+        .map(|process| process.record.borrow().clone())
 }
 
 /// Of the daemon, its keepers and all that runs under them.

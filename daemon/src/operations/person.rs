@@ -13,7 +13,7 @@ use crate::turns::approval::Approval;
 
 /// The request as Codex sent it. If its keeper no longer has that, the stored one.
 pub async fn details(call: &Call, request: &Approval) -> Value {
-    let Some(process) = call.core().supervisor.process(&request.process) else {
+    let Some(process) = call.services().supervisor.process(&request.process) else {
         return request.details.clone();
     };
     process.unredacted(&request.id).await.unwrap_or_else(|| request.details.clone())
@@ -26,9 +26,10 @@ pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool
         describe(request.kind, &details(call, request).await)
     );
     let question = ids::digest([request.id.as_ref(), &response.to_string()]);
-    let mut news = call.core().supervisor.news();
-    let is_pending =
-        || call.core().supervisor.turns().iter().any(|(_, turn)| turn.pending.contains(request));
+    let mut news = call.services().supervisor.news();
+    let is_pending = || {
+        call.services().supervisor.turns().iter().any(|(_, turn)| turn.pending.contains(request))
+    };
     tokio::select! {
         answer = call.ask(&question[..20], message, no_fields()) => answer.is_some_and(|answer| answer["action"] == "accept"),
         _ = news.wait_for(|()| !is_pending()) => false,

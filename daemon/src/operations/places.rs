@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use codexd_proto::replies::{Code, Profile, WorkspaceSource};
 
 use super::Call;
+use crate::access::workspace::Workspace;
 use crate::access::{Need, roots};
 use crate::error::{Raise, Result};
 use crate::records::revised::Revised;
-use crate::work::workspace::Workspace;
-use crate::worktrees::receipt::Receipt as Managed;
+use crate::worktrees::record::ManagedWorktree;
 
 impl Call {
     /// The directories that the person gave this connection, as far as its subject may use them.
@@ -30,7 +30,7 @@ impl Call {
         let Workspace { path, source } = match (asked, roots.first()) {
             (Some(path), _) => Workspace::at(path, WorkspaceSource::Param),
             (None, Some(first)) => Workspace::at(first, source),
-            (None, None) => Workspace::at(&self.core().home.empty(), WorkspaceSource::None),
+            (None, None) => Workspace::at(&self.services().home.empty(), WorkspaceSource::None),
         }?;
         Ok(Workspace { path: self.granted(path)?, source })
     }
@@ -49,9 +49,11 @@ impl Call {
     pub fn granted(&self, path: PathBuf) -> Result<PathBuf> {
         let covers =
             |granted: &[PathBuf]| granted.iter().any(|workspace| path.starts_with(workspace));
-        let is_own = |tree: &Managed| tree.is_workspace() && path.starts_with(&tree.path);
+        let is_own = |tree: &ManagedWorktree| tree.is_workspace() && path.starts_with(&tree.path);
         if self.grants().is_none_or(covers)
-            || Managed::newest(&self.core().store, self.viewer(), usize::MAX)?.iter().any(is_own)
+            || ManagedWorktree::newest(&self.services().store, self.viewer(), usize::MAX)?
+                .iter()
+                .any(is_own)
         {
             return Ok(path);
         }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::job::start::{self, Async, Run, Starter};
+use super::job::start::{self, Async, JobArguments, Starter};
 use super::{Call, Entry, Operation, Risk, Set, entry};
 use crate::access::{Need, roots};
 use crate::error::{Context, Raise, Result};
@@ -26,9 +26,9 @@ pub fn entries() -> Vec<Entry> {
 #[derive(Deserialize, JsonSchema)]
 struct Review {
     #[serde(flatten)]
-    subject: Subject,
+    selection: Selection,
     #[serde(flatten)]
-    run: Run,
+    run: JobArguments,
 }
 
 /// What codex_review_changes would send, with its size and coverage. No model call. With detail
@@ -40,7 +40,7 @@ struct DryRun {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-struct Subject {
+struct Selection {
     /// Default working_tree: all that is not committed.
     scope: Option<Scope>,
     /// For branch: what HEAD is compared with. Default: the default branch.
@@ -88,11 +88,12 @@ impl Operation for Review {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let Self { subject, run } = self;
-        let job = run.job(call, JobKind::Review, &subject.title(), &json!(subject).to_string())?;
+        let Self { selection, run } = self;
+        let job =
+            run.job(call, JobKind::Review, &selection.title(), &json!(selection).to_string())?;
         let offer = async |job: Job| {
-            let (brief, prompts) = subject.gather(call, &job.workspace.path).await?;
-            Ok(Offer::review(job, brief.plan, prompts))
+            let (brief, prompts) = selection.gather(call, &job.workspace.path).await?;
+            Ok(Offer::review(job, brief.material, prompts))
         };
         start::submit(call, job, offer, run.wait()).await
     }
@@ -101,7 +102,7 @@ impl Operation for Review {
 impl Starter for Review {
     const ASYNC_NAME: &str = "codex_review_changes_async";
 
-    fn options(&mut self) -> &mut Run {
+    fn options(&mut self) -> &mut JobArguments {
         &mut self.run
     }
 }
@@ -113,9 +114,9 @@ impl Operation for DryRun {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let Review { subject, run } = self.review;
+        let Review { selection, run } = self.review;
         let workspace = run.workspace(call)?.path;
-        let (Brief { plan, .. }, prompts) = subject.gather(call, &workspace).await?;
+        let (Brief { material, .. }, prompts) = selection.gather(call, &workspace).await?;
         let part = |(files, prompt): (_, &String)| json!({"files": files, "prompt_bytes": prompt.len(), "prompt": run.is_full().then_some(prompt)});
         Ok(json!({
             "tool": Self::NAME,
@@ -123,16 +124,16 @@ impl Operation for DryRun {
             "sandbox": "read-only",
             "would_call_model": !prompts.is_empty(),
             "prompt_bytes": prompts.iter().map(String::len).sum::<usize>(),
-            "revisions": plan.revisions,
-            "context_summary": plan.summary,
-            "coverage": plan.coverage(),
-            "redacted_paths": plan.redacted_paths,
-            "parts": plan.parts.iter().zip(&prompts).map(part).collect::<Value>(),
+            "revisions": material.revisions,
+            "context_summary": material.summary,
+            "coverage": material.coverage(),
+            "redacted_paths": material.redacted_paths,
+            "parts": material.parts.iter().zip(&prompts).map(part).collect::<Value>(),
         }))
     }
 }
 
-impl Subject {
+impl Selection {
     fn scope(&self) -> Result<Scope> {
         match (self.scope, &self.base, &self.commit) {
             (None | Some(Scope::WorkingTree), None, None) => Ok(Scope::WorkingTree),
@@ -155,9 +156,9 @@ impl Subject {
     }
 
     async fn gather(&self, call: &Call, workspace: &Path) -> Result<(Brief, Vec<String>)> {
-        let (core, scope) = (call.core(), self.scope()?);
+        let (services, scope) = (call.services(), self.scope()?);
         let (focus, context) = (self.focus.as_deref(), self.extra_context.as_deref());
-        core.check_prompt(&[focus, context].map(Option::unwrap_or_default).concat())?;
+        services.check_prompt(&[focus, context].map(Option::unwrap_or_default).concat())?;
         let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
         let revisions = match scope {
             Scope::WorkingTree => Revisions::working_tree(&repository),
@@ -188,17 +189,17 @@ impl Subject {
             Some(Untracked::ExplicitOnly) => !self.paths.is_empty(),
             Some(Untracked::Exclude) => false,
         };
-        let sandboxed = || core.sandboxed_git(&call.caller.environment, &repository);
-        let scratch = core.home.scratch();
+        let sandboxed = || services.sandboxed_git(&call.caller.environment, &repository);
+        let scratch = services.home.scratch();
         let changes =
             revisions.changes(&repository, &paths, untracked, &scratch, sandboxed).await?;
-        let settings = core.settings.clone();
+        let settings = services.settings.clone();
         let brief = tokio::task::spawn_blocking(move || {
             Brief::new(repository.top, revisions, changes, &settings)
         });
         let brief = brief.await.context("preparing the review")?;
         let prompts = brief.prompts(focus, context);
-        prompts.iter().try_for_each(|prompt| core.check_prompt(prompt))?;
+        prompts.iter().try_for_each(|prompt| services.check_prompt(prompt))?;
         Ok((brief, prompts))
     }
 }

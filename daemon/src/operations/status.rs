@@ -66,7 +66,7 @@ pub struct Queue {
 impl Queue {
     pub fn of(call: &Call) -> Self {
         let ((running, queued), settings) =
-            (call.daemon.jobs.load(call.viewer()), &call.core().settings);
+            (call.daemon.jobs.load(call.viewer()), &call.services().settings);
         let (max_running, max_queued) =
             (settings.max_running_jobs.get(), settings.max_queued_jobs.get());
         Self { running, queued, max_running, max_queued }
@@ -86,7 +86,8 @@ impl Operation for GetStatus {
             status.check("codex", Err(problem));
         }
         let problem = status.checks.iter().find_map(|check| check.problem.clone());
-        let problem = problem.or(call.core().supervisor.cleanup().admit(&workspace, None).err());
+        let problem =
+            problem.or(call.services().supervisor.cleanup().admit(&workspace, None).err());
         Ok(Status {
             ready: problem.is_none(),
             problem,
@@ -102,13 +103,13 @@ impl Operation for GetStatus {
 impl Status {
     /// Fails where Codex can't be asked anything more.
     async fn examine(&mut self, call: &Call, workspace: &Path) -> Result<()> {
-        let (core, environment) = (call.core(), &call.caller.environment);
-        let program = Program::locate(&core.settings, environment, workspace)?;
+        let (services, environment) = (call.services(), &call.caller.environment);
+        let program = Program::locate(&services.settings, environment, workspace)?;
         (self.codex_found, self.codex_path) = (true, Some(program.path.clone()));
-        let runtime = core.pool.hold(call.subject(), &program).await?;
+        let runtime = services.pool.hold(call.subject(), &program).await?;
         // Only an account that has limits answers, and only after a look at the network.
         let limits = runtime.process.request("account/rateLimits/read", Value::Null);
-        let directory = core.home.empty();
+        let directory = services.home.empty();
         let (login, user, sandbox, limits) = tokio::join!(
             runtime.require_login(),
             runtime.user_settings(workspace),
@@ -117,9 +118,9 @@ impl Status {
         );
         let record = runtime.process.record.borrow().clone();
         if let Some(quota) = limits.ok().and_then(|it| quota::read(&it.ok()?["rateLimits"])) {
-            core.supervisor.note_quota(&record.claimant, quota);
+            services.supervisor.note_quota(&record.claimant, quota);
         }
-        self.rate_limit = core.supervisor.quota(&record.claimant).unwrap_or_default();
+        self.rate_limit = services.supervisor.quota(&record.claimant).unwrap_or_default();
         self.codex_version = record.version;
         self.codex_version.as_deref().map_or(Ok(()), readiness::require_version)?;
         let has_key = |user| readiness::require_provider_key(user, environment);
@@ -131,7 +132,7 @@ impl Status {
         let user = user?;
         self.check("codex", Ok(()));
         self.check("login", login);
-        self.check("policy", Seal::over(&user, &core.home).map(drop));
+        self.check("policy", Seal::over(&user, &services.home).map(drop));
         self.check("sandbox", sandbox);
         Ok(())
     }

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use super::app::methods;
 use super::app::native::Native;
 use super::{Call, Entry, REGISTRY, Set, annotations};
+use crate::access::callers::Caller;
 use crate::error::Result;
-use crate::work::callers::Caller;
 
 /// What a name stands for.
 pub enum Tool {
@@ -31,7 +31,7 @@ impl Tool {
         let natives =
             if with_native { Native::all(call).await.unwrap_or_default() } else { Vec::new() };
         let all = own(&call.caller).map(Self::Own).chain(natives.into_iter().map(Self::Native));
-        all.filter(|tool| tool.entry().is_enabled(&call.core().settings.providers)).collect()
+        all.filter(|tool| tool.entry().is_enabled(&call.services().settings.providers)).collect()
     }
 
     pub async fn invoke(&self, arguments: Value, call: &Call) -> Result<Value> {

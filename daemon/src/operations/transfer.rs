@@ -44,17 +44,18 @@ impl Operation for Transfer {
         let path = path.map_err(|error| {
             Code::InvalidArguments.error(format_args!("transcript_path can't be opened: {error}."))
         })?;
-        let (path, desk, core) = (path.to_string_lossy(), scope.desk(call).await?, call.core());
+        let (path, runtime, services) =
+            (path.to_string_lossy(), scope.own_runtime(call).await?, call.services());
         let item = json!({"itemType": "SESSIONS", "description": "", "details": {"sessions": [{"path": path, "cwd": scope.workspace}]}});
-        let started = desk
+        let started = runtime
             .process
             .request("externalAgentConfig/import", json!({"migrationItems": [item]}))
             .await?;
 
         let mut result = Value::Null;
-        let mut news = core.supervisor.news();
+        let mut news = services.supervisor.news();
         let completed = news.wait_for(|()| {
-            let _ = events::rewind(&core.store, &desk.work, |event| {
+            let _ = events::rewind(&services.store, &runtime.work, |event| {
                 let mut event: Value =
                     serde_json::from_str(event.payload.get()).unwrap_or_default();
                 if event["method"] != "externalAgentConfig/import/completed"
@@ -74,8 +75,10 @@ impl Operation for Transfer {
             )));
         }
         // A transcript that was imported before is only in the history of imports.
-        let history =
-            desk.process.request("externalAgentConfig/import/readHistories", Value::Null).await?;
+        let history = runtime
+            .process
+            .request("externalAgentConfig/import/readHistories", Value::Null)
+            .await?;
         let imports = members(&result["itemTypeResults"]).chain(members(&history["data"]));
         let imported = imports
             .flat_map(|import| members(&import["successes"]))

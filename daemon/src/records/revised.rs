@@ -5,9 +5,9 @@ use codexd_proto::replies::{Code, Head};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::access::callers::Viewer;
 use crate::error::{Raise, Result};
 use crate::store::{Keys, Read, Table};
-use crate::work::callers::Viewer;
 
 pub trait Revised: Serialize + DeserializeOwned {
     const TABLE: Table<Self>;

@@ -13,28 +13,31 @@ use codexd_proto::replies::Code;
 use tokio::sync::watch;
 
 use self::record::Run;
+use crate::access::callers::Viewer;
+use crate::driver::footprint::Footprint;
 use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
+use crate::services::Services;
 use crate::threads::Threads;
 use crate::time::{self, if_some};
 use crate::turns::Halt;
-use crate::work::Core;
-use crate::work::callers::Viewer;
-use crate::work::occupant::Occupant;
 
 pub struct Runs {
-    core: Arc<Core>,
+    services: Arc<Services>,
     /// Changes after each commit of a run.
     pub changed: watch::Sender<()>,
 }
 
 impl Runs {
-    pub fn recover(core: Arc<Core>, threads: Arc<Threads>) -> Result<Arc<Self>> {
-        let runs = Arc::new(Self { core, changed: watch::Sender::default() });
-        for run in Run::watched(&runs.core.store)?.into_iter().flatten() {
+    pub fn recover(services: Arc<Services>, threads: Arc<Threads>) -> Result<Arc<Self>> {
+        let runs = Arc::new(Self { services, changed: watch::Sender::default() });
+        for run in Run::watched(&runs.services.store)?.into_iter().flatten() {
             if let Some(verification) = &run.ledger.verification {
-                runs.verify(run.head.id, runs.core.callers.environment(&verification.connection));
+                runs.verify(
+                    run.head.id,
+                    runs.services.callers.environment(&verification.connection),
+                );
             }
         }
         tokio::spawn(runs.clone().enforce(threads));
@@ -46,9 +49,10 @@ impl Runs {
         let is_linked = |run: &&Run| {
             viewer.sees(&run.head.subject) && run.terms.thread_id.as_ref() == Some(thread)
         };
-        let runs: Vec<_> = Run::watched(&self.core.store)?.into_iter().collect::<Result<_>>()?;
+        let runs: Vec<_> =
+            Run::watched(&self.services.store)?.into_iter().collect::<Result<_>>()?;
         for run in runs.iter().filter(is_linked) {
-            if let Some(spent) = run.spent(run.reading(&self.core.store)?, time::now()) {
+            if let Some(spent) = run.spent(run.reading(&self.services.store)?, time::now()) {
                 let message = format!(
                     "This thread's run allows no more work: {} Accept the run, or cancel it.",
                     spent.summary
@@ -60,14 +64,14 @@ impl Runs {
     }
 
     /// The runs whose checks are under way.
-    pub fn occupants(&self) -> Vec<Occupant> {
-        let verifying = Run::watched(&self.core.store)
+    pub fn footprints(&self) -> Vec<Footprint> {
+        let verifying = Run::watched(&self.services.store)
             .unwrap_or_default()
             .into_iter()
             .flatten()
             .filter(|run| run.ledger.verification.is_some());
         verifying
-            .map(|run| Occupant {
+            .map(|run| Footprint {
                 subject: run.head.subject,
                 thread: None,
                 cwd: None,
@@ -78,16 +82,17 @@ impl Runs {
 
     /// Stops each thread whose run has spent a budget. Without such runs it costs nothing.
     async fn enforce(self: Arc<Self>, threads: Arc<Threads>) {
-        let (core, mut changed) = (&self.core, self.changed.subscribe());
-        let mut news = core.supervisor.news();
+        let (services, mut changed) = (&self.services, self.changed.subscribe());
+        let mut news = services.supervisor.news();
         loop {
-            let watched = Run::watched(&core.store).unwrap_or_default();
+            let watched = Run::watched(&services.store).unwrap_or_default();
             let mut runs: Vec<_> = watched.into_iter().flatten().collect();
             runs.retain(|run| run.terms.thread_id.is_some() && run.ended_at().is_none());
             while !changed.has_changed().unwrap_or(true) {
                 let now = time::now();
                 let is_spent = |run: &&Run| {
-                    run.reading(&core.store).is_ok_and(|reading| run.spent(reading, now).is_some())
+                    run.reading(&services.store)
+                        .is_ok_and(|reading| run.spent(reading, now).is_some())
                 };
                 runs.iter().filter(is_spent).for_each(|run| self.interrupt(run, &threads));
                 let deadline =
@@ -103,7 +108,7 @@ impl Runs {
     }
 
     fn interrupt(&self, run: &Run, threads: &Threads) {
-        let (supervisor, subject) = (&self.core.supervisor, &run.head.subject);
+        let (supervisor, subject) = (&self.services.supervisor, &run.head.subject);
         for (work, turn) in supervisor.turns() {
             let Some(thread) = turn.thread.as_ref().filter(|_| turn.thread == run.terms.thread_id)
             else {
@@ -111,7 +116,7 @@ impl Runs {
             };
             match threads.peek(subject, thread).filter(|_| turn.lasting) {
                 _ if turn.claimant.subject != *subject => {}
-                Some(loaded) if loaded.occupant().is_some() => loaded.stop(Halt::Budget),
+                Some(loaded) if loaded.footprint().is_some() => loaded.stop(Halt::Budget),
                 Some(_) => {}
                 None if turn.halt.is_some() || !turn.is_working() => {}
                 None => {
@@ -126,7 +131,7 @@ impl Runs {
 
 /// Of the content of a working tree and its submodules, so a commit does not change it.
 pub async fn digest(
-    core: &Core,
+    services: &Services,
     subject: &Subject,
     environment: &Environment,
     workspace: &Path,
@@ -134,8 +139,8 @@ pub async fn digest(
     let (mut pending, mut trees) =
         (vec![Repository::open(environment, workspace).await?], Vec::new());
     while let Some(repository) = pending.pop() {
-        let shadow = core.shadows.of(subject, &repository).await?;
-        let snapshot = shadow.snapshot(&repository, core.shadows.room()).await?;
+        let shadow = services.shadows.of(subject, &repository).await?;
+        let snapshot = shadow.snapshot(&repository, services.shadows.room()).await?;
         trees.push(snapshot.tree.0);
         for (path, commit) in snapshot.submodules {
             match repository.inner(&path).await {

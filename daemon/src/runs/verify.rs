@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::change::Change;
 use super::record::Run;
 use super::{Runs, digest};
+use crate::access::callers::Viewer;
 use crate::codex::Program;
 use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
@@ -18,7 +19,6 @@ use crate::store::Txn;
 use crate::supervisor::record::Role;
 use crate::turns::claims::Claimant;
 use crate::turns::{Halt, TURNS, Turn, events};
-use crate::work::callers::Viewer;
 use crate::{fault, time};
 
 const TAIL_BYTES: usize = 4000;
@@ -45,12 +45,13 @@ impl Runs {
     /// Works through the checks that are on record. After a crash there may be no environment yet.
     pub fn verify(self: &Arc<Self>, id: RecordId, mut environment: Option<Arc<Environment>>) {
         let runs = self.clone();
-        self.core.activity.spawn(async move {
-            while let Ok(run) = Run::load(&runs.core.store, Viewer::Owner, &id)
+        self.services.activity.spawn(async move {
+            while let Ok(run) = Run::load(&runs.services.store, Viewer::Owner, &id)
                 && let Some(verification) = run.ledger.verification.clone()
             {
                 if environment.is_none() && verification.running.is_none() {
-                    environment = runs.core.callers.await_return(&verification.connection).await;
+                    environment =
+                        runs.services.callers.await_return(&verification.connection).await;
                 }
                 let check = match verification.running {
                     Some(check) => Ok(check),
@@ -70,7 +71,7 @@ impl Runs {
                 fault::point("check ended").await;
                 let id = id.clone();
                 let stored =
-                    runs.core.store.insist(move |txn| record(txn, &id, evidence.clone())).await;
+                    runs.services.store.insist(move |txn| record(txn, &id, evidence.clone())).await;
                 runs.changed.send_replace(());
                 if let Err(error) = stored {
                     return tracing::error!("storing a check: {error}");
@@ -85,16 +86,16 @@ impl Runs {
         criterion: &str,
         environment: Option<&Environment>,
     ) -> Result<Check> {
-        let (core, subject, workspace) = (&self.core, &run.head.subject, &run.workspace);
+        let (services, subject, workspace) = (&self.services, &run.head.subject, &run.workspace);
         let environment = environment
             .filter(|_| run.ended_at().is_none())
             .ok_or_else(|| Code::JobFailed.error("its caller or its run has gone."))?;
         let command = run.clone().criterion(criterion, false)?.check.clone().unwrap_or_default();
-        let program = Program::locate(&core.settings, environment, workspace)?;
-        core.supervisor.cleanup().admit(workspace, None)?;
+        let program = Program::locate(&services.settings, environment, workspace)?;
+        services.supervisor.cleanup().admit(workspace, None)?;
         let check = Check {
             work: WorkId::derive(subject, "check", &ids::random()),
-            digest: digest(core, subject, environment, workspace).await?,
+            digest: digest(services, subject, environment, workspace).await?,
         };
         let sandbox = ["sandbox", "-P", ":workspace", "-C"]
             .map(OsStr::new)
@@ -114,7 +115,7 @@ impl Runs {
             run.save(txn)
         };
         let launch = program.launch(&arguments, workspace, String::new());
-        core.supervisor.launch(process, Role::Exec, claimant, launch, turns, note).await?;
+        services.supervisor.launch(process, Role::Exec, claimant, launch, turns, note).await?;
         Ok(check)
     }
 
@@ -125,17 +126,18 @@ impl Runs {
         check: &Check,
         environment: Option<&Environment>,
     ) -> Result<Evidence> {
-        let (core, id) = (&self.core, &run.head.id);
-        let mut turn = core
+        let (services, id) = (&self.services, &run.head.id);
+        let mut turn = services
             .supervisor
             .turn(&check.work)?
             .ok_or_else(|| Error::internal("it is not on record."))?;
         let (mut changed, deadline) =
-            (self.changed.subscribe(), turn.borrow().began_at + core.settings.job_deadline);
-        let has_ended =
-            || Run::load(&core.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some());
+            (self.changed.subscribe(), turn.borrow().began_at + services.settings.job_deadline);
+        let has_ended = || {
+            Run::load(&services.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some())
+        };
         let ended = async { _ = changed.wait_for(|()| has_ended()).await };
-        core.see_out(&check.work, &mut turn, ended, deadline).await;
+        services.see_out(&check.work, &mut turn, ended, deadline).await;
         let Turn { halt, termination, .. } = turn.borrow().clone();
         let termination =
             termination.ok_or_else(|| Error::internal("its end is not on record."))?;
@@ -146,7 +148,7 @@ impl Runs {
         };
         let output = &termination.capture.stderr;
         let after = digest(
-            core,
+            services,
             &run.head.subject,
             environment.unwrap_or(&Environment::own()),
             &run.workspace,

@@ -1,8 +1,8 @@
 //! Live threads: loaded on a runtime while they are in use, and released when they are idle.
 
-pub mod desks;
+pub mod connection_runtimes;
+pub mod loaded;
 pub mod record;
-mod steward;
 
 use std::collections::HashMap;
 use std::ops::Deref;
@@ -14,25 +14,26 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+pub use self::loaded::LoadedThread;
 use self::record::{Policy, Setup, THREADS, Thread, work_id};
-pub use self::steward::Loaded;
+use crate::access::callers::Origin;
 use crate::codex::managed::READ_ONLY;
 use crate::codex::{Program, rpc};
+use crate::driver::writers::{Writer, Writers};
 use crate::error::{Error, Raise, Result};
 use crate::pool::runtime::Hold;
 use crate::pool::seal::Seal;
+use crate::services::Services;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::supervisor::Handle;
 use crate::turns::claims::Claimant;
 use crate::turns::{TURNS, Turn};
-use crate::work::callers::Tether;
-use crate::work::{Core, Writer, Writers};
 use crate::{pool, time};
 
 pub struct Threads {
-    core: Arc<Core>,
-    loaded: Mutex<HashMap<WorkId, Arc<Loaded>>>,
+    services: Arc<Services>,
+    loaded: Mutex<HashMap<WorkId, Arc<LoadedThread>>>,
     /// Released threads that an old Codex keeps loaded, and until when.
     lingering: Mutex<Vec<(ThreadId, Handle, Timestamp)>>,
     /// One call at a time loads a thread.
@@ -44,14 +45,14 @@ pub struct Threads {
 }
 
 /// What a call wants of a thread.
-pub struct Wish {
-    pub tether: Tether,
+pub struct ThreadRequest {
+    pub origin: Origin,
     pub program: Program,
     pub setup: Setup,
 }
 
 /// Keeps a thread from being released as idle.
-pub struct Use(Arc<Loaded>);
+pub struct ThreadInUse(Arc<LoadedThread>);
 
 pub fn not_found() -> Error {
     Code::ThreadNotFound.error("Codex has no such thread, or it belongs to another subject.")
@@ -59,34 +60,34 @@ pub fn not_found() -> Error {
 
 impl Threads {
     /// Takes up the threads that an earlier daemon had loaded.
-    pub fn recover(core: Arc<Core>) -> Arc<Self> {
+    pub fn recover(services: Arc<Services>) -> Arc<Self> {
         let threads = Arc::new(Self {
-            core,
+            services,
             loaded: Mutex::default(),
             lingering: Mutex::default(),
             loading: Writers::default(),
             starting: Writers::default(),
             job_turns: Writers::default(),
         });
-        let core = &threads.core;
-        for (work, turn) in core.supervisor.turns() {
-            if let Ok(Some(thread)) = core.store.get(THREADS, &work)
-                && let Some(hold) = core.pool.hold_of(&turn.process)
-                && let Ok(Some(turn)) = core.supervisor.turn(&work)
+        let services = &threads.services;
+        for (work, turn) in services.supervisor.turns() {
+            if let Ok(Some(thread)) = services.store.get(THREADS, &work)
+                && let Some(hold) = services.pool.hold_of(&turn.process)
+                && let Ok(Some(turn)) = services.supervisor.turn(&work)
             {
-                let writer = core.writers.take(&thread.id);
-                steward::spawn(&threads, thread, hold, writer, turn, false);
+                let writer = services.writers.take(&thread.id);
+                loaded::spawn(&threads, thread, hold, writer, turn, false);
             }
         }
         threads
     }
 
-    pub fn find(&self, subject: &Subject, id: &ThreadId) -> Option<Use> {
-        self.peek(subject, id).map(Use::new)
+    pub fn find(&self, subject: &Subject, id: &ThreadId) -> Option<ThreadInUse> {
+        self.peek(subject, id).map(ThreadInUse::new)
     }
 
     /// Without keeping it loaded.
-    pub fn peek(&self, subject: &Subject, id: &ThreadId) -> Option<Arc<Loaded>> {
+    pub fn peek(&self, subject: &Subject, id: &ThreadId) -> Option<Arc<LoadedThread>> {
         self.loaded.lock().get(&work_id(subject, id)).cloned()
     }
 
@@ -102,19 +103,23 @@ impl Threads {
     }
 
     pub async fn claim(&self, claimant: Claimant, id: ThreadId) -> Result<()> {
-        let is_ours = self.core.store.write(move |txn| claimant.claim(txn, &id, false)).await?;
+        let is_ours = self.services.store.write(move |txn| claimant.claim(txn, &id, false)).await?;
         if is_ours { Ok(()) } else { Err(not_found()) }
     }
 
-    pub fn loaded(&self) -> Vec<Arc<Loaded>> {
+    pub fn loaded(&self) -> Vec<Arc<LoadedThread>> {
         self.loaded.lock().values().cloned().collect()
     }
 
     /// Starts a thread, or forks one if `params` name it. Returns Codex's response too.
-    pub async fn start(self: &Arc<Self>, wish: Wish, mut params: Value) -> Result<(Use, Value)> {
+    pub async fn start(
+        self: &Arc<Self>,
+        request: ThreadRequest,
+        mut params: Value,
+    ) -> Result<(ThreadInUse, Value)> {
         let forking = !params["threadId"].is_null();
-        let hold = self.hold(&wish, None).await?;
-        self.complete(&hold, &wish.setup, &mut params, forking).await?;
+        let hold = self.hold(&request, None).await?;
+        self.complete(&hold, &request.setup, &mut params, forking).await?;
         // Until we follow the new thread, an inherited Goal must not start a turn on it.
         // Codex refuses the flag for the forks that inherit none.
         let is_apart = params["ephemeral"] != true && params["attachToSource"] != true;
@@ -122,9 +127,9 @@ impl Threads {
         let response =
             hold.request(if forking { "thread/fork" } else { "thread/start" }, params).await?;
         let id = rpc::opened_thread(&response)?;
-        let writer = self.core.writers.take(&id);
-        let thread = self.adopt(id, &wish, hold, writer, response["model"].as_str()).await?;
-        match Self::apply(&thread, &wish.setup, response).await {
+        let writer = self.services.writers.take(&id);
+        let thread = self.adopt(id, &request, hold, writer, response["model"].as_str()).await?;
+        match Self::apply(&thread, &request.setup, response).await {
             Ok(response) => Ok((thread, response)),
             Err(error) => {
                 thread.release().await;
@@ -133,46 +138,46 @@ impl Threads {
         }
     }
 
-    /// Claims the thread, and loads it with the wished setup unless it is loaded. Returns Codex's
+    /// Claims the thread, and loads it with the requested setup unless it is loaded. Returns Codex's
     /// response to the resume, if there was one.
     pub async fn open(
         self: &Arc<Self>,
         id: &ThreadId,
-        wish: Wish,
+        request: ThreadRequest,
         mut params: Value,
-    ) -> Result<(Use, Option<Value>)> {
-        let (core, subject) = (&self.core, &wish.tether.subject);
+    ) -> Result<(ThreadInUse, Option<Value>)> {
+        let (services, subject) = (&self.services, &request.origin.subject);
         let _loading = self.loading.acquire(id).await;
-        core.supervisor.cleanup().admit(&wish.setup.cwd, Some(id))?;
+        services.supervisor.cleanup().admit(&request.setup.cwd, Some(id))?;
         if let Some(thread) = self.find(subject, id) {
-            let outdated = !pool::suits(&thread.process, &wish.program)
+            let outdated = !pool::suits(&thread.process, &request.program)
                 || thread.turn.borrow().was_refused_its_login()
-                || wish.setup.policy.is_unconfined() && !thread.is_private();
+                || request.setup.policy.is_unconfined() && !thread.is_private();
             if thread.is_usable().await && !(outdated && thread.can_be_reloaded()) {
-                self.update(&thread, wish).await?;
+                self.update(&thread, request).await?;
                 return Ok((thread, None));
             }
             thread.release().await;
         }
-        self.claim(Claimant::new(subject, &wish.program), id.clone()).await?;
-        let writer = core.writers.acquire_soon(id).await?;
+        self.claim(Claimant::new(subject, &request.program), id.clone()).await?;
+        let writer = services.writers.acquire_soon(id).await?;
         let lingering = self.runtime_of(subject, id).filter(|process| {
             let is_plain =
-                wish.setup.floor != Profile::ReadOnly && !wish.setup.policy.is_unconfined();
-            is_plain && pool::suits(process, &wish.program)
+                request.setup.floor != Profile::ReadOnly && !request.setup.policy.is_unconfined();
+            is_plain && pool::suits(process, &request.program)
         });
-        let hold = match lingering.and_then(|process| core.pool.hold_of(&process.id())) {
+        let hold = match lingering.and_then(|process| services.pool.hold_of(&process.id())) {
             Some(hold) => hold,
-            None => self.hold(&wish, Some(id)).await?,
+            None => self.hold(&request, Some(id)).await?,
         };
-        self.complete(&hold, &wish.setup, &mut params, true).await?;
+        self.complete(&hold, &request.setup, &mut params, true).await?;
         params["threadId"] = json!(id);
         // Followed first, because an active Goal starts a turn as soon as its thread is loaded.
-        let thread = self.adopt(id.clone(), &wish, hold, Some(writer), None).await?;
+        let thread = self.adopt(id.clone(), &request, hold, Some(writer), None).await?;
         let resumed = async {
             Self::apply(
                 &thread,
-                &wish.setup,
+                &request.setup,
                 thread.process.request("thread/resume", params).await?,
             )
             .await
@@ -188,7 +193,7 @@ impl Threads {
 
     /// Gives the loaded thread the setup's permissions, which a Goal's turns need as well, and
     /// shows them in the response.
-    pub async fn apply(thread: &Loaded, setup: &Setup, mut response: Value) -> Result<Value> {
+    pub async fn apply(thread: &LoadedThread, setup: &Setup, mut response: Value) -> Result<Value> {
         thread.only_setup.lock().take_if(|only| only != setup);
         let mut params = json!({"threadId": thread.id});
         setup.impose(&mut params);
@@ -203,14 +208,15 @@ impl Threads {
         Ok(response)
     }
 
-    async fn hold(&self, wish: &Wish, id: Option<&ThreadId>) -> Result<Hold> {
-        let core = &self.core;
-        core.supervisor.cleanup().admit(&wish.setup.cwd, id)?;
+    async fn hold(&self, request: &ThreadRequest, id: Option<&ThreadId>) -> Result<Hold> {
+        let services = &self.services;
+        services.supervisor.cleanup().admit(&request.setup.cwd, id)?;
         // Without a sandbox, only the end of its own keeper shows that nothing is left.
-        let (name, directory) = (ids::random(), core.home.empty());
+        let (name, directory) = (ids::random(), services.home.empty());
         let private =
-            wish.setup.policy.is_unconfined().then_some((name.as_str(), directory.as_path()));
-        let hold = core.pool.hold_for(&wish.tether.subject, &wish.program, private).await?;
+            request.setup.policy.is_unconfined().then_some((name.as_str(), directory.as_path()));
+        let hold =
+            services.pool.hold_for(&request.origin.subject, &request.program, private).await?;
         if private.is_some() {
             hold.drain();
         }
@@ -246,7 +252,7 @@ impl Threads {
             _ => params["sandbox"] = "read-only".into(),
         }
         if setup.floor == Profile::ReadOnly {
-            Seal::over(&user, &self.core.home)?.impose(params)?;
+            Seal::over(&user, &self.services.home)?.impose(params)?;
         }
         Ok(())
     }
@@ -254,22 +260,22 @@ impl Threads {
     async fn adopt(
         self: &Arc<Self>,
         id: ThreadId,
-        wish: &Wish,
+        request: &ThreadRequest,
         hold: Hold,
         writer: Option<Writer>,
         model: Option<&str>,
-    ) -> Result<Use> {
-        let thread = self.record(id, wish);
+    ) -> Result<ThreadInUse> {
+        let thread = self.record(id, request);
         let mut turn = Turn::lasting(
             hold.process.id(),
-            Claimant::new(&wish.tether.subject, &wish.program),
-            wish.setup.cwd.clone(),
+            Claimant::new(&request.origin.subject, &request.program),
+            request.setup.cwd.clone(),
         );
         (turn.thread, turn.sandbox) =
-            (Some(thread.id.clone()), Some(wish.setup.policy.name().to_owned()));
+            (Some(thread.id.clone()), Some(request.setup.policy.name().to_owned()));
         turn.model = model.map(str::to_owned);
         let saving = thread.clone();
-        let earlier = self.core.store.write(move |txn| {
+        let earlier = self.services.store.write(move |txn| {
             saving.save(txn)?;
             txn.get(TURNS, saving.work())
         });
@@ -280,23 +286,23 @@ impl Threads {
             (turn.end, turn.model) = (earlier.end.or(turn.end), earlier.model);
         }
         let turn = hold.process.follow(&thread.work(), turn).await?;
-        Ok(steward::spawn(self, thread, hold, writer, turn, true))
+        Ok(loaded::spawn(self, thread, hold, writer, turn, true))
     }
 
     /// Work under way keeps its permissions, and the connection that it is tied to.
-    async fn update(&self, thread: &Loaded, mut wish: Wish) -> Result<()> {
+    async fn update(&self, thread: &LoadedThread, mut request: ThreadRequest) -> Result<()> {
         let current = thread.record.borrow().clone();
         if thread.turn.borrow().is_working() {
-            if !current.setup.permits_the_same(&wish.setup) {
+            if !current.setup.permits_the_same(&request.setup) {
                 return Err(Code::TurnActive
                     .error("A turn or a Goal is running, and its sandbox, cwd and approvals can't change. Wait for it, or interrupt it.")
                     .repair("codex_app_turn_wait", json!({"thread_id": thread.id})));
             }
-            wish.tether = current.tether.clone();
+            request.origin = current.origin.clone();
         }
-        thread.carry_writes_over(&wish.setup);
-        if (&current.tether, &current.setup) != (&wish.tether, &wish.setup) {
-            self.save(self.record(thread.id.clone(), &wish)).await?;
+        thread.carry_writes_over(&request.setup);
+        if (&current.origin, &current.setup) != (&request.origin, &request.setup) {
+            self.save(self.record(thread.id.clone(), &request)).await?;
         }
         Ok(())
     }
@@ -308,7 +314,7 @@ impl Threads {
         id: &ThreadId,
         before: Option<Thread>,
     ) -> Result<()> {
-        let now = Thread::find(&self.core.store, subject, id)?;
+        let now = Thread::find(&self.services.store, subject, id)?;
         let Some(now) =
             now.filter(|now| before.as_ref().is_none_or(|before| before.setup != now.setup))
         else {
@@ -319,7 +325,7 @@ impl Threads {
             if let Some(thread) = loaded {
                 thread.release().await;
             }
-            return self.core.store.write(move |txn| now.remove(txn)).await;
+            return self.services.store.write(move |txn| now.remove(txn)).await;
         };
         self.save(before.clone()).await?;
         match loaded {
@@ -330,45 +336,45 @@ impl Threads {
 
     async fn save(&self, record: Thread) -> Result<()> {
         let saving = record.clone();
-        self.core.store.write(move |txn| saving.save(txn)).await?;
-        if let Some(thread) = self.peek(&record.tether.subject, &record.id) {
+        self.services.store.write(move |txn| saving.save(txn)).await?;
+        if let Some(thread) = self.peek(&record.origin.subject, &record.id) {
             thread.record.send_replace(record);
         }
         Ok(())
     }
 
-    fn record(&self, id: ThreadId, wish: &Wish) -> Thread {
-        let keep = self.core.settings.keep_unread_jobs + MAX_DEADLINE;
+    fn record(&self, id: ThreadId, request: &ThreadRequest) -> Thread {
+        let keep = self.services.settings.keep_unread_jobs + MAX_DEADLINE;
         Thread {
             id,
-            tether: wish.tether.clone(),
-            setup: wish.setup.clone(),
+            origin: request.origin.clone(),
+            setup: request.setup.clone(),
             expires_at: time::now() + keep,
         }
     }
 }
 
-impl Use {
-    fn new(thread: Arc<Loaded>) -> Self {
+impl ThreadInUse {
+    fn new(thread: Arc<LoadedThread>) -> Self {
         thread.users.send_modify(|users| *users += 1);
         Self(thread)
     }
 
     /// Goes on following the thread without keeping it loaded.
-    pub fn end(self) -> Arc<Loaded> {
+    pub fn end(self) -> Arc<LoadedThread> {
         self.0.clone()
     }
 }
 
-impl Deref for Use {
-    type Target = Loaded;
+impl Deref for ThreadInUse {
+    type Target = LoadedThread;
 
-    fn deref(&self) -> &Loaded {
+    fn deref(&self) -> &LoadedThread {
         &self.0
     }
 }
 
-impl Drop for Use {
+impl Drop for ThreadInUse {
     fn drop(&mut self) {
         self.0.users.send_modify(|users| *users -= 1);
     }

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::desks::DESKS;
+use super::connection_runtimes::CONNECTION_RUNTIMES;
+use crate::access::callers::Origin;
 use crate::access::roots;
 use crate::codex::settings::UserSettings;
 use crate::error::Result;
@@ -16,7 +17,6 @@ use crate::json::members;
 use crate::records::expiry::{Due, Kind};
 use crate::store::{Read, Table, Txn};
 use crate::turns::{TURNS, events};
-use crate::work::callers::Tether;
 
 pub const THREADS: Table<Thread> = Table::new("threads");
 
@@ -24,7 +24,8 @@ pub const THREADS: Table<Thread> = Table::new("threads");
 pub struct Thread {
     pub id: ThreadId,
     /// Of the last call that gave it work.
-    pub tether: Tether,
+    #[serde(rename = "tether")]
+    pub origin: Origin,
     pub setup: Setup,
     pub expires_at: Timestamp,
 }
@@ -63,7 +64,7 @@ impl Thread {
     }
 
     pub fn work(&self) -> WorkId {
-        work_id(&self.tether.subject, &self.id)
+        work_id(&self.origin.subject, &self.id)
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
@@ -85,7 +86,7 @@ impl Thread {
 pub fn delete(txn: &Txn, work: &WorkId) -> Result<()> {
     events::remove(txn, work)?;
     txn.remove(TURNS, work)?;
-    txn.remove(DESKS, work)?;
+    txn.remove(CONNECTION_RUNTIMES, work)?;
     txn.remove(THREADS, work)
 }
 

@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
+use crate::access::callers::Caller;
 use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
 use crate::operations::{self, Call, Question, Set, Tool};
 use crate::store::Read;
-use crate::work::callers::Caller;
 use crate::{fault, json, text};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
@@ -61,15 +61,15 @@ pub async fn begin(
     let unknown = || Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)));
     let tool = Tool::named(&call, &start.name).await.transpose().ok_or_else(unknown)?;
     let set = tool.as_ref().ok().map(Tool::set);
-    let busy = (set != Some(Set::Owner)).then(|| daemon.core.activity.begin());
-    if busy.is_some() && daemon.core.stopping.is_cancelled() {
+    let busy = (set != Some(Set::Owner)).then(|| daemon.services.activity.begin());
+    if busy.is_some() && daemon.services.stopping.is_cancelled() {
         // The client sends the call again, to the next daemon.
         return Err(Status::unavailable("codexd is stopping"));
     }
     let (outputs, receiver) = mpsc::channel(4);
     let run = async move {
         let updates = call.updates.subscribe();
-        let failed_reads = call.core().store.damage().failed_reads();
+        let failed_reads = call.services().store.damage().failed_reads();
         let invoke = async {
             let arguments = serde_json::from_slice(&start.arguments);
             let arguments = arguments.map_err(|error| {
@@ -85,7 +85,7 @@ pub async fn begin(
             never = report(&call, &outputs), if start.progress => never,
         };
         let outcome = outcome.map(|mut reply| {
-            if call.core().store.damage().failed_reads() > failed_reads {
+            if call.services().store.damage().failed_reads() > failed_reads {
                 json::set(&mut reply, "store_warning", STORE_WARNING);
             }
             reply

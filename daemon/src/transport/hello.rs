@@ -14,24 +14,24 @@ use tokio::net::unix::UCred;
 use tokio::time::Instant;
 use tonic::Status;
 
+use crate::access::callers::Caller;
 use crate::access::subjects::Grant;
 use crate::daemon::Daemon;
 use crate::environment::Environment;
 use crate::error::OUT_OF_FILES;
 use crate::process::conditions;
 use crate::process::peer::{self, Refusal};
-use crate::work::callers::Caller;
 
 pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
-    let core = &daemon.core;
+    let services = &daemon.services;
     // The person is let in, to see it and to stop the daemon.
     if !hello.owner && conditions::is_short_of_files() {
         return Err(Status::failed_precondition(OUT_OF_FILES));
     }
     let tolerated = |refusal: &Refusal| {
-        *refusal == Refusal::Sandboxed && core.settings.allow_other_pid_namespaces
+        *refusal == Refusal::Sandboxed && services.settings.allow_other_pid_namespaces
     };
-    let refusal = peer::screen(&core.home, peer).err().filter(|refusal| !tolerated(refusal));
+    let refusal = peer::screen(&services.home, peer).err().filter(|refusal| !tolerated(refusal));
     if refusal == Some(Refusal::OtherUser) {
         return Err(Status::permission_denied("this codexd belongs to another user"));
     }
@@ -54,7 +54,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     };
     let token =
         hello.environment.iter().find(|variable| variable.name == b"CODEXD_TOKEN" && !hello.owner);
-    let grant = token.map(|token| Grant::for_token(&core.store, &token.value)).transpose();
+    let grant = token.map(|token| Grant::for_token(&services.store, &token.value)).transpose();
     let grant = grant.map_err(|error| Status::failed_precondition(error.to_string()))?;
     let refusal = refusal.or(matches!(grant, Some(None)).then_some(Refusal::WrongToken));
     let grant = grant.flatten();

@@ -19,10 +19,10 @@ use tonic::transport::Server;
 use tonic::transport::server::UdsConnectInfo;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::access::callers::Caller;
 use crate::daemon::Daemon;
 use crate::operations;
 use crate::time::Backoff;
-use crate::work::callers::Caller;
 
 pub async fn serve(
     daemon: Arc<Daemon>,
@@ -57,18 +57,18 @@ impl Codexd for Service {
     ) -> Result<Response<Self::ConnectStream>, Status> {
         let (daemon, peer) = (self.0.clone(), peer(&request));
         let caller = Arc::new(hello::admit(&daemon, request.into_inner(), peer)?);
-        daemon.core.callers.arrive(caller.clone());
+        daemon.services.callers.arrive(caller.clone());
         let (notices, stream) = mpsc::channel(2);
         tokio::spawn(async move {
             let notify =
                 |kind: notice::Kind| _ = notices.try_send(Ok(Notice { kind: kind.into() }));
             notify(notice::Kind::Welcome);
             tokio::select! {
-                () = daemon.core.stopping.cancelled() => notify(notice::Kind::Goodbye),
+                () = daemon.services.stopping.cancelled() => notify(notice::Kind::Goodbye),
                 () = notices.closed() => {}
             }
             notices.closed().await;
-            daemon.core.callers.leave(&caller);
+            daemon.services.callers.leave(&caller);
         });
         Ok(Response::new(stream.into()))
     }
@@ -101,7 +101,7 @@ impl Codexd for Service {
 
 impl Service {
     fn caller(&self, connection: &str, peer: Option<UCred>) -> Result<Arc<Caller>, Status> {
-        let caller = self.0.core.callers.find(&ConnectionId(connection.to_owned()));
+        let caller = self.0.services.callers.find(&ConnectionId(connection.to_owned()));
         let caller = caller.filter(|caller| caller.pid == peer.and_then(|peer| peer.pid()));
         caller.ok_or_else(|| Status::unauthenticated("connect first"))
     }

@@ -6,7 +6,7 @@ use std::fs;
 use codexd_proto::ids::Oid;
 use codexd_proto::replies::Code;
 
-use super::receipt::Receipt;
+use super::record::ManagedWorktree;
 use crate::environment::Environment;
 use crate::error::{Context, Error, Raise, Result};
 use crate::git::Repository;
@@ -14,7 +14,7 @@ use crate::git::linked::Lock;
 use crate::process::conditions::USUAL_UMASK;
 use crate::{disk, fault, text};
 
-impl Receipt {
+impl ManagedWorktree {
     pub async fn require_free_branch(&self, source: &Repository) -> Result<()> {
         if !source.is_branch_name(&self.branch).await? {
             return Err(Code::InvalidArguments
@@ -64,7 +64,7 @@ impl Receipt {
         Err(error.detail("left", branch.into_iter().chain(path).collect::<Vec<_>>()))
     }
 
-    /// The worktree that was made for this receipt, if it is still at its path.
+    /// The worktree that was made for this record, if it is still at its path.
     async fn find(&self, source: &Repository) -> Result<Option<Repository>> {
         let Some(found) = source.worktree_at(&self.path).await? else { return Ok(None) };
         let is_being_made = self.lease_id.is_none() && found.is_checked_out(&self.branch).await;

@@ -1,7 +1,5 @@
 //! Several agents on one repository: who may write where, and the worktrees made for them.
 
-pub mod lease;
 pub mod managed;
-pub mod receipt;
+pub mod record;
 pub mod steps;
-pub mod turnstile;

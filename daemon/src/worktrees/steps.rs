@@ -7,31 +7,32 @@ use std::sync::Arc;
 use codexd_proto::ids::RequestId;
 use codexd_proto::replies::{Head, LeaseMode, WorktreeState};
 
-use super::lease::Lease;
-use super::receipt::{Event, Receipt};
+use super::record::{Event, ManagedWorktree};
 use crate::environment::Environment;
 use crate::error::Result;
 use crate::git::Repository;
 use crate::git::linked::Lock;
+use crate::leases::Lease;
 use crate::records::revised::Revised;
+use crate::services::Services;
 use crate::store::Read;
-use crate::work::Core;
 use crate::{fault, time};
 
-/// Whoever holds it is alone in changing receipts.
-pub async fn lock(core: &Core) -> Result<Lock> {
-    Lock::take(core.home.state.join("worktrees.lock")).await
+/// Whoever holds it is alone in changing managed worktrees.
+pub async fn lock(services: &Services) -> Result<Lock> {
+    Lock::take(services.home.state.join("worktrees.lock")).await
 }
 
 /// Returns at once. Calls wait for the outcome if they take the lock.
-pub fn recover(core: Arc<Core>) -> Result<()> {
-    let is_under_way =
-        |it: &Receipt| matches!(it.state, WorktreeState::Provisioning | WorktreeState::Removing);
-    for receipt in core.store.all(Receipt::TABLE)?.into_iter().filter(is_under_way) {
-        let resuming = core.clone();
-        core.activity.spawn(async move {
-            let id = receipt.head.id.clone();
-            if let Err(error) = resume(&resuming, receipt).await {
+pub fn recover(services: Arc<Services>) -> Result<()> {
+    let is_under_way = |it: &ManagedWorktree| {
+        matches!(it.state, WorktreeState::Provisioning | WorktreeState::Removing)
+    };
+    for worktree in services.store.all(ManagedWorktree::TABLE)?.into_iter().filter(is_under_way) {
+        let resuming = services.clone();
+        services.activity.spawn(async move {
+            let id = worktree.head.id.clone();
+            if let Err(error) = resume(&resuming, worktree).await {
                 tracing::warn!("finishing the worktree {id}: {error}");
             }
         });
@@ -39,65 +40,74 @@ pub fn recover(core: Arc<Core>) -> Result<()> {
     Ok(())
 }
 
-async fn resume(core: &Core, found: Receipt) -> Result<()> {
-    let lock = lock(core).await?;
+async fn resume(services: &Services, found: ManagedWorktree) -> Result<()> {
+    let lock = lock(services).await?;
     // Its call may have been sent again, and come first.
-    if core.store.get(Receipt::TABLE, &found.head.id)?.as_ref() != Some(&found) {
+    if services.store.get(ManagedWorktree::TABLE, &found.head.id)?.as_ref() != Some(&found) {
         return Ok(());
     }
-    finish(core, found, &Environment::own(), &lock).await.map(drop)
+    finish(services, found, &Environment::own(), &lock).await.map(drop)
 }
 
-pub async fn begin(core: &Core, receipt: Receipt, event: Event, by: &RequestId) -> Result<Receipt> {
-    let receipt = Receipt { request_id: Some(by.clone()), ..receipt.after(event, time::now())? };
-    let begun = core.store.write(move |txn| receipt.save(txn).map(|()| receipt)).await;
+pub async fn begin(
+    services: &Services,
+    worktree: ManagedWorktree,
+    event: Event,
+    by: &RequestId,
+) -> Result<ManagedWorktree> {
+    let worktree =
+        ManagedWorktree { request_id: Some(by.clone()), ..worktree.after(event, time::now())? };
+    let begun = services.store.write(move |txn| worktree.save(txn).map(|()| worktree)).await;
     fault::point("worktree step begun").await;
     begun
 }
 
 /// Does the step that has begun, if one has, and stores how it went.
 pub async fn finish(
-    core: &Core,
-    receipt: Receipt,
+    services: &Services,
+    worktree: ManagedWorktree,
     environment: &Environment,
     lock: &Lock,
-) -> Result<Receipt> {
-    let outcome = match receipt.state {
-        WorktreeState::Provisioning => match Repository::open(environment, &receipt.source).await {
-            Ok(source) => receipt.provision(&source, lock).await,
-            Err(error) => Err(error),
-        },
-        WorktreeState::Removing => receipt.remove(environment).await,
-        _ => return conclude(receipt),
+) -> Result<ManagedWorktree> {
+    let outcome = match worktree.state {
+        WorktreeState::Provisioning => {
+            match Repository::open(environment, &worktree.source).await {
+                Ok(source) => worktree.provision(&source, lock).await,
+                Err(error) => Err(error),
+            }
+        }
+        WorktreeState::Removing => worktree.remove(environment).await,
+        _ => return conclude(worktree),
     };
     fault::point("worktree step done").await;
     let event = if outcome.is_ok() { Event::Succeed } else { Event::Fail };
-    let mut receipt = Receipt { last_error: outcome.err(), ..receipt.after(event, time::now())? };
-    let lease = (receipt.state == WorktreeState::Active).then(|| lease_of(&receipt));
-    receipt.lease_id = lease.as_ref().map(|lease| lease.head.id.clone()).or(receipt.lease_id);
-    let ended = receipt.clone();
-    let stored = core.store.insist(move |txn| {
+    let mut worktree =
+        ManagedWorktree { last_error: outcome.err(), ..worktree.after(event, time::now())? };
+    let lease = (worktree.state == WorktreeState::Active).then(|| lease_of(&worktree));
+    worktree.lease_id = lease.as_ref().map(|lease| lease.head.id.clone()).or(worktree.lease_id);
+    let ended = worktree.clone();
+    let stored = services.store.insist(move |txn| {
         lease.iter().try_for_each(|lease| lease.save(txn))?;
         ended.save(txn)
     });
-    stored.await.and_then(|()| conclude(receipt))
+    stored.await.and_then(|()| conclude(worktree))
 }
 
-fn lease_of(receipt: &Receipt) -> Lease {
-    let head = Head::new(receipt.head.subject.clone(), time::now());
+fn lease_of(worktree: &ManagedWorktree) -> Lease {
+    let head = Head::new(worktree.head.subject.clone(), time::now());
     Lease {
-        parent_lease_id: Some(receipt.parent_lease_id.clone()),
-        branch: Some(receipt.branch.clone()),
+        parent_lease_id: Some(worktree.parent_lease_id.clone()),
+        branch: Some(worktree.branch.clone()),
         mode: LeaseMode::IsolatedWorktree,
-        ..Lease::new(head, receipt.path.clone(), receipt.holder.clone())
+        ..Lease::new(head, worktree.path.clone(), worktree.holder.clone())
     }
 }
 
-fn conclude(receipt: Receipt) -> Result<Receipt> {
-    match receipt.last_error.clone() {
+fn conclude(worktree: ManagedWorktree) -> Result<ManagedWorktree> {
+    match worktree.last_error.clone() {
         Some(error) => Err(error
-            .detail("managed_worktree_id", &receipt.head.id)
-            .detail("state", receipt.state)),
-        None => Ok(receipt),
+            .detail("managed_worktree_id", &worktree.head.id)
+            .detail("state", worktree.state)),
+        None => Ok(worktree),
     }
 }

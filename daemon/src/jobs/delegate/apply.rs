@@ -19,8 +19,8 @@ use crate::git::merge::{self, Merged};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
 use crate::records::receipts::Receipt;
+use crate::services::Services;
 use crate::store::{Read, Table, Txn};
-use crate::work::Core;
 use crate::{fault, text, time};
 
 const UNCHANGED: &str = "Nothing was changed.";
@@ -39,13 +39,13 @@ pub struct Intent {
 }
 
 pub struct Applies {
-    core: Arc<Core>,
+    services: Arc<Services>,
     mutex: Arc<Mutex<()>>,
 }
 
 /// Whoever holds it is alone in applying, and no earlier apply is half done.
 pub struct ApplyLock {
-    core: Arc<Core>,
+    services: Arc<Services>,
     _alone: OwnedMutexGuard<()>,
 }
 
@@ -61,10 +61,10 @@ pub struct Request {
 
 impl Applies {
     /// Settles what an earlier daemon left half done.
-    pub fn recover(core: Arc<Core>) -> Arc<Self> {
-        let applies = Arc::new(Self { core, mutex: Arc::default() });
+    pub fn recover(services: Arc<Services>) -> Arc<Self> {
+        let applies = Arc::new(Self { services, mutex: Arc::default() });
         let recovering = applies.clone();
-        applies.core.activity.spawn(async move { drop(recovering.lock().await) });
+        applies.services.activity.spawn(async move { drop(recovering.lock().await) });
         applies
     }
 
@@ -74,9 +74,11 @@ impl Applies {
     }
 
     pub async fn lock(&self) -> ApplyLock {
-        let lock =
-            ApplyLock { core: self.core.clone(), _alone: self.mutex.clone().lock_owned().await };
-        for intent in self.core.store.all(INTENTS).unwrap_or_default() {
+        let lock = ApplyLock {
+            services: self.services.clone(),
+            _alone: self.mutex.clone().lock_owned().await,
+        };
+        for intent in self.services.store.all(INTENTS).unwrap_or_default() {
             // Its disk may be back later.
             if intent.replacement.top.is_dir() || !lock.has_job(&intent) {
                 let failure = lock.settle(&intent).await.err();
@@ -94,17 +96,17 @@ impl ApplyLock {
     pub async fn apply(&self, request: Request) -> Result<Value> {
         let Request { job, top, merged, umask, receipt, reply } = request;
         // Its undo would take back files that this apply relies on.
-        if self.core.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
+        if self.services.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
             return Err(Code::WorktreeError.error(format_args!(
                 "An earlier apply there could not be undone yet. The cause is in {}.",
-                self.core.home.log().display()
+                self.services.home.log().display()
             )));
         }
         let replacement =
             tokio::task::block_in_place(|| Replacement::plan(&top, &merged.edits, umask));
         let intent = Intent { job, replacement, receipt, reply, is_applied: false };
         let stored = intent.clone();
-        self.core.store.write(move |txn| stored.save(txn)).await?;
+        self.services.store.write(move |txn| stored.save(txn)).await?;
         fault::point("apply intended").await;
         if let Err(fault) = intent.on_disk(move |it| it.stage(&merged.edits, umask)).await? {
             self.forget(&intent).await?;
@@ -131,8 +133,8 @@ impl ApplyLock {
         }
         intent.on_disk(Replacement::replace).await??;
         fault::point("patch written").await;
-        let (settings, intent) = (self.core.settings.clone(), intent.clone());
-        let recorded = self.core.store.write(move |txn| {
+        let (settings, intent) = (self.services.settings.clone(), intent.clone());
+        let recorded = self.services.store.write(move |txn| {
             let job = txn.get(JOBS, &intent.job)?;
             if let Some((delegation, delivery)) = job.and_then(|it| it.delegation.zip(it.delivery))
             {
@@ -176,7 +178,7 @@ impl ApplyLock {
         intent.on_disk(Replacement::tidy).await?;
         let id = intent.replacement.id.clone();
         // If this fails, the next apply finds nothing to do on disk, and tries again.
-        let _ = self.core.store.write(move |txn| txn.remove(INTENTS, id)).await;
+        let _ = self.services.store.write(move |txn| txn.remove(INTENTS, id)).await;
         Ok(())
     }
 
@@ -184,14 +186,14 @@ impl ApplyLock {
     async fn report(&self, job: WorkId, failure: Error) {
         let warning = format!("An apply was interrupted. {failure}");
         let _ = self
-            .core
+            .services
             .store
             .write(move |txn| Outcome::amend(txn, &job, |meta| meta.warn(warning)))
             .await;
     }
 
     fn has_job(&self, intent: &Intent) -> bool {
-        !matches!(self.core.store.get(JOBS, &intent.job), Ok(None))
+        !matches!(self.services.store.get(JOBS, &intent.job), Ok(None))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use codexd_proto::replies::{JobMeta, ShownPatch};
 
-use super::Work;
+use super::Product;
 use crate::git::patch::{self, Content, Section};
 use crate::redact::{self, Masker};
 
@@ -11,7 +11,7 @@ const SHOWN_BYTES: usize = 2 << 20;
 const BINARY_BYTES: usize = 8 << 10;
 
 /// Says in `meta` where the copy differs from the patch.
-pub fn shown_patch(work: &Work, meta: &mut JobMeta) -> ShownPatch {
+pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
     let sections = patch::sections(&work.patch);
     meta.context_summary = Some(patch::summary(&sections));
     meta.diff_note = work.note.map(str::to_owned);
@@ -38,7 +38,7 @@ pub fn shown_patch(work: &Work, meta: &mut JobMeta) -> ShownPatch {
 }
 
 /// Also says whether a secret was taken out.
-fn show(section: &Section, room: usize, work: &Work, masker: &Masker) -> (String, bool) {
+fn show(section: &Section, room: usize, work: &Product, masker: &Masker) -> (String, bool) {
     let (header, body) = section.bytes.split_at(section.body);
     let header = String::from_utf8_lossy(header);
     let is_binary = section.content == Content::Binary;

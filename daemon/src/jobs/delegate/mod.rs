@@ -25,9 +25,9 @@ use crate::git::merge::Patch;
 use crate::git::slot::{self, Slot};
 use crate::git::{Repository, Shadow};
 use crate::pool::seal::Writable;
+use crate::services::Services;
 use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
-use crate::work::Core;
 use crate::{disk, text};
 
 /// By the id of their job, which removes them.
@@ -75,7 +75,7 @@ pub struct Delivery {
 }
 
 /// What a job has made.
-pub struct Work {
+pub struct Product {
     tree: Oid,
     /// From what the user has applied so far.
     patch: Vec<u8>,
@@ -135,25 +135,29 @@ impl Contents {
 impl Delegation {
     /// Takes the snapshot that the job will start from.
     pub async fn begin(
-        core: &Core,
+        services: &Services,
         id: WorkId,
         subject: &Subject,
         repository: &Repository,
         workspace: &Path,
     ) -> Result<(Self, Contents, Shadow)> {
         let take = async || {
-            let shadow = core.shadows.of(subject, repository).await?;
-            shadow.snapshot(repository, core.shadows.room()).await.map(|taken| (shadow, taken))
+            let shadow = services.shadows.of(subject, repository).await?;
+            shadow.snapshot(repository, services.shadows.room()).await.map(|taken| (shadow, taken))
         };
         let (shadow, snapshot) = match take().await {
             Err(error) if error.code == Code::DiskFull => {
-                tidy::run(core, Thoroughness::Copies).await?;
+                tidy::run(services, Thoroughness::Copies).await?;
                 take().await
             }
             taken => taken,
         }?;
-        let contents =
-            Contents::new(&core.settings, &repository.top, snapshot.files.iter(), snapshot.omitted);
+        let contents = Contents::new(
+            &services.settings,
+            &repository.top,
+            snapshot.files.iter(),
+            snapshot.omitted,
+        );
         let delegation = Self {
             slot: Slot::new(
                 &shadow,
@@ -186,9 +190,9 @@ impl Delegation {
     }
 
     /// Fills the worktree with the base, or with what the last job has made of it.
-    pub async fn prepare(&self, core: &Core, environment: &Environment) -> Result<()> {
-        let shadow = self.shadow(core, environment).await?;
-        let lineage = Lineage::load(&core.store, &self.id)?;
+    pub async fn prepare(&self, services: &Services, environment: &Environment) -> Result<()> {
+        let shadow = self.shadow(services, environment).await?;
+        let lineage = Lineage::load(&services.store, &self.id)?;
         let fill = |parent| self.slot.fill(&shadow, lineage.latest(), &self.base, parent);
         if fill(self.head.as_ref()).await.is_ok() {
             return Ok(());
@@ -201,13 +205,13 @@ impl Delegation {
     /// worktree itself is kept, and the error says where.
     pub async fn collect(
         &self,
-        core: &Core,
+        services: &Services,
         job: &WorkId,
         environment: &Environment,
-    ) -> Result<(Work, Vec<String>)> {
+    ) -> Result<(Product, Vec<String>)> {
         let collect = async {
-            let shadow = self.shadow(core, environment).await?;
-            let lineage = Lineage::load(&core.store, &self.id)?;
+            let shadow = self.shadow(services, environment).await?;
+            let lineage = Lineage::load(&services.store, &self.id)?;
             let start = lineage.start_of(lineage.trees.len());
             let attempt = async || {
                 let found = self.slot.collect(&shadow).await?;
@@ -239,16 +243,16 @@ impl Delegation {
             };
             let filtered = async {
                 let source = Repository::open(environment, &self.slot.source).await?;
-                source.filtered_in(&[&patch], || core.sandboxed_git(environment, &source)).await
+                source.filtered_in(&[&patch], || services.sandboxed_git(environment, &source)).await
             };
             let filtered = filtered.await.unwrap_or_default();
             Ok((
-                Work { tree: found.tree, patch, note, filtered, _shadow: shadow },
+                Product { tree: found.tree, patch, note, filtered, _shadow: shadow },
                 warnings.collect(),
             ))
         };
         collect.await.map_err(|error: Error| {
-            let place = core.home.kept().join(job.as_ref());
+            let place = services.home.kept().join(job.as_ref());
             let _ = self.slot.set_aside(&place);
             let kept = if place.exists() {
                 format!(" Codex's files are kept in {}.", place.display())
@@ -262,23 +266,23 @@ impl Delegation {
     /// `is_clean` says that no process of the job is left.
     pub async fn release(
         &self,
-        core: &Core,
+        services: &Services,
         environment: &Environment,
         is_clean: bool,
     ) -> Result<()> {
-        let shadow = self.shadow(core, environment).await?;
+        let shadow = self.shadow(services, environment).await?;
         if is_clean { self.slot.free(&shadow).await } else { self.slot.discard(&shadow).await }
     }
 
     /// What applying a job's patch is to change.
     pub async fn patch(
         &self,
-        core: &Core,
+        services: &Services,
         environment: &Environment,
         delivery: Delivery,
     ) -> Result<Patch> {
-        let shadow = self.shadow(core, environment).await?;
-        let lineage = Lineage::load(&core.store, &self.id)?;
+        let shadow = self.shadow(services, environment).await?;
+        let lineage = Lineage::load(&services.store, &self.id)?;
         let result = lineage.trees.get(delivery.step);
         let result = result.ok_or_else(|| Error::internal("The job's tree is not on record."))?;
         Patch::between(shadow, &lineage.trees[lineage.start_of(delivery.step)], result).await
@@ -302,7 +306,7 @@ impl Delegation {
         txn: &Txn,
         settings: &Settings,
         job: &WorkId,
-        work: &Work,
+        work: &Product,
     ) -> Result<Delivery> {
         txn.put_bytes(PATCHES, job, &work.patch)?;
         let mut lineage = Lineage::load(txn, &self.id)?;
@@ -338,8 +342,8 @@ impl Delegation {
             .map(drop)
     }
 
-    async fn shadow(&self, core: &Core, environment: &Environment) -> Result<Shadow> {
-        core.shadows.at(&self.shadow, environment).await
+    async fn shadow(&self, services: &Services, environment: &Environment) -> Result<Shadow> {
+        services.shadows.at(&self.shadow, environment).await
     }
 }
 

@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use codexd_proto::ids::WorkId;
 use tokio::time::{sleep, timeout};
 
 use super::lineage::LINEAGES;
 use crate::disk;
 use crate::error::Result;
 use crate::jobs::record::UNFINISHED;
+use crate::services::Services;
 use crate::store::Read;
-use crate::work::Core;
-use codexd_proto::ids::WorkId;
 
 /// Tidying waits for a pause of this length in the work, but no longer than `LONGEST_WAIT`.
 const LULL: Duration = Duration::from_secs(1);
@@ -32,15 +32,16 @@ pub enum Thoroughness {
 }
 
 /// Now, after snapshots are taken or jobs deleted, and once a day.
-pub fn start(core: Arc<Core>) {
+pub fn start(services: Arc<Services>) {
     // Listed before this daemon has made any.
-    let leftovers = disk::entries(&core.home.scratch());
+    let leftovers = disk::entries(&services.home.scratch());
     tokio::task::spawn_blocking(move || leftovers.iter().for_each(|path| _ = disk::remove(path)));
-    let (mut lineages, mut uses) = (core.store.commits_to(LINEAGES), core.shadows.uses());
+    let (mut lineages, mut uses) = (services.store.commits_to(LINEAGES), services.shadows.uses());
     tokio::spawn(async move {
         loop {
-            let busy = core.activity.begin();
-            if let Some(Err(error)) = core.stopping.run_until_cancelled(keep_to_budget(&core)).await
+            let busy = services.activity.begin();
+            if let Some(Err(error)) =
+                services.stopping.run_until_cancelled(keep_to_budget(&services)).await
             {
                 tracing::warn!("tidying: {error}");
             }
@@ -61,48 +62,48 @@ pub fn start(core: Arc<Core>) {
     });
 }
 
-async fn keep_to_budget(core: &Core) -> Result<()> {
-    run(core, Thoroughness::Garbage).await?;
-    let mut usage = core.disk_usage().await?;
+async fn keep_to_budget(services: &Services) -> Result<()> {
+    run(services, Thoroughness::Garbage).await?;
+    let mut usage = services.disk_usage().await?;
     if usage.is_over_budget() {
-        run(core, Thoroughness::Copies).await?;
-        usage = core.disk_usage().await?;
+        run(services, Thoroughness::Copies).await?;
+        usage = services.disk_usage().await?;
     }
     // Follow-ups are given up only while that helps.
     while usage.is_over_budget()
         && usage.copies_bytes < usage.budget_bytes
-        && forget_settled(core, |count| count.div_ceil(4)).await? > 0
+        && forget_settled(services, |count| count.div_ceil(4)).await? > 0
     {
-        run(core, Thoroughness::Copies).await?;
-        let before = std::mem::replace(&mut usage, core.disk_usage().await?);
+        run(services, Thoroughness::Copies).await?;
+        let before = std::mem::replace(&mut usage, services.disk_usage().await?);
         if usage.snapshots_bytes >= before.snapshots_bytes {
             break;
         }
     }
-    core.shadows.set_over_budget(usage.is_over_budget());
+    services.shadows.set_over_budget(usage.is_over_budget());
     Ok(())
 }
 
 /// Passes over a repository whose snapshots are in use at the moment.
-pub async fn run(core: &Core, thoroughness: Thoroughness) -> Result<()> {
+pub async fn run(services: &Services, thoroughness: Thoroughness) -> Result<()> {
     if thoroughness == Thoroughness::Snapshots {
-        forget_settled(core, |count| count).await?;
+        forget_settled(services, |count| count).await?;
     }
-    for directory in disk::entries(&core.home.shadows()) {
-        if let Err(error) = tidy(core, &directory, thoroughness).await {
+    for directory in disk::entries(&services.home.shadows()) {
+        if let Err(error) = tidy(services, &directory, thoroughness).await {
             tracing::warn!("tidying {}: {error}", directory.display());
         }
     }
     Ok(())
 }
 
-async fn tidy(core: &Core, directory: &Path, thoroughness: Thoroughness) -> Result<()> {
-    let Some(shadow) = core.shadows.alone(directory)? else { return Ok(()) };
-    let (at_work, mut lineages) = (at_work(&core.store)?, core.store.every(LINEAGES)?);
+async fn tidy(services: &Services, directory: &Path, thoroughness: Thoroughness) -> Result<()> {
+    let Some(shadow) = services.shadows.alone(directory)? else { return Ok(()) };
+    let (at_work, mut lineages) = (at_work(&services.store)?, services.store.every(LINEAGES)?);
     lineages.retain(|lineage| lineage.shadow == directory);
     let trees: Vec<_> = lineages.into_iter().flat_map(|lineage| lineage.trees).collect();
     shadow.discard_abandoned(|name| at_work.contains(&WorkId(name.to_owned()))).await?;
-    let is_stale = shadow.unused_for() > core.settings.keep_jobs.max(Duration::from_hours(1));
+    let is_stale = shadow.unused_for() > services.settings.keep_jobs.max(Duration::from_hours(1));
     if is_stale || thoroughness >= Thoroughness::Copies {
         shadow.discard_spares().await?;
         if trees.is_empty() && disk::entries(&shadow.slots()).is_empty() {
@@ -114,8 +115,8 @@ async fn tidy(core: &Core, directory: &Path, thoroughness: Thoroughness) -> Resu
 
 /// Deletes the oldest lineages that have nothing left to apply, as many as `how_many` says of their
 /// count. Returns that number.
-async fn forget_settled(core: &Core, how_many: fn(usize) -> usize) -> Result<usize> {
-    let forgotten = core.store.write(move |txn| {
+async fn forget_settled(services: &Services, how_many: fn(usize) -> usize) -> Result<usize> {
+    let forgotten = services.store.write(move |txn| {
         let (at_work, mut settled) = (at_work(txn)?, Vec::new());
         for (id, lineage) in txn.entries(LINEAGES)? {
             let id = WorkId(id);

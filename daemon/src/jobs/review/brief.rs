@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use codexd_proto::replies::OmitReason;
 
-use super::Plan;
+use super::Material;
 use super::verdict::VERDICT_FORM;
 use crate::git::changes::{Changes, Revisions};
 use crate::git::patch::{self, Content, Section};
@@ -32,9 +32,9 @@ do not look it up, and do not open files of secrets such as .env.";
 
 const STAGED: &str = "The next file as it is staged for a commit, which is not as it is on disk:\n";
 
-/// A plan, and the text of each of its parts.
+/// A material, and the text of each of its parts.
 pub struct Brief {
-    pub plan: Plan,
+    pub material: Material,
     diffs: Vec<String>,
 }
 
@@ -57,7 +57,7 @@ impl Brief {
             staged.into_iter().partition(|section| on_disk.contains_key(&section.path));
         let first_staged = sections.len();
         sections.extend(only_staged);
-        let plan = Plan {
+        let material = Material {
             repository,
             revisions,
             parts: Vec::new(),
@@ -65,23 +65,23 @@ impl Brief {
             redacted_paths: Vec::new(),
             summary: patch::summary(&sections),
         };
-        let mut brief = Self { plan, diffs: Vec::new() };
+        let mut brief = Self { material, diffs: Vec::new() };
         let (size, most) = (settings.review_part_bytes.get(), settings.max_review_parts.get());
         let masker = Masker::new();
         for (index, section) in sections.iter().chain(&also_on_disk).enumerate() {
             let note = if index < first_staged { "" } else { STAGED };
             if let Err(reason) = brief.add(section, note, size, most, &masker) {
-                brief.plan.omitted.push(reason.of(&section.path));
+                brief.material.omitted.push(reason.of(&section.path));
             }
         }
-        brief.plan.redacted_paths.sort();
-        brief.plan.redacted_paths.dedup();
+        brief.material.redacted_paths.sort();
+        brief.material.redacted_paths.dedup();
         brief
     }
 
     /// One for each part.
     pub fn prompts(&self, focus: Option<&str>, extra_context: Option<&str>) -> Vec<String> {
-        let Plan { repository, revisions, .. } = &self.plan;
+        let Material { repository, revisions, .. } = &self.material;
         let base = revisions
             .base
             .as_ref()
@@ -121,7 +121,7 @@ impl Brief {
         masker: &Masker,
     ) -> Result<(), OmitReason> {
         if section.paths().any(|path| redact::is_secret_file(path)) {
-            self.plan.redacted_paths.push(section.path.clone());
+            self.material.redacted_paths.push(section.path.clone());
             return Err(OmitReason::SecretFile);
         }
         match section.content {
@@ -140,7 +140,7 @@ impl Brief {
         }
         let masked = masker.diff(&section.path, &body);
         if masked != body {
-            self.plan.redacted_paths.push(section.path.clone());
+            self.material.redacted_paths.push(section.path.clone());
         }
         for piece in pieces(&header, &masked, size) {
             if self.diffs.last().is_none_or(|last| last.len() + piece.len() > size) {
@@ -148,10 +148,10 @@ impl Brief {
                     return Err(OmitReason::TooManyParts);
                 }
                 self.diffs.push(String::new());
-                self.plan.parts.push(Vec::new());
+                self.material.parts.push(Vec::new());
             }
             self.diffs.last_mut().into_iter().for_each(|diff| diff.push_str(&piece));
-            self.plan
+            self.material
                 .parts
                 .last_mut()
                 .into_iter()

@@ -16,11 +16,11 @@ use crate::git::changes::Revisions;
 use crate::store::Table;
 
 /// By the id of their job, which removes them.
-pub const PLANS: Table<Plan> = Table::new("review_plans");
+pub const MATERIALS: Table<Material> = Table::new("review_plans");
 
 /// What a review is about, and what of that the model is given.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Plan {
+pub struct Material {
     pub repository: PathBuf,
     pub revisions: Revisions,
     /// The files of each part. A large file is in several.
@@ -30,7 +30,7 @@ pub struct Plan {
     pub summary: DiffSummary,
 }
 
-impl Plan {
+impl Material {
     /// For a follow-up, whose thread has seen the first part alone.
     pub fn first_part(mut self) -> Self {
         (1..self.parts.len()).for_each(|part| self.omit(part, OmitReason::OtherPart));

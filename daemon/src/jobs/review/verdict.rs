@@ -8,7 +8,7 @@ use codexd_proto::replies::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Plan;
+use super::Material;
 use crate::environment::Environment;
 use crate::git::Repository;
 use crate::jobs::answer::{self, Answer};
@@ -38,12 +38,13 @@ pub fn verdict_schema() -> Value {
 
 /// Merges the outcomes of the further parts into that of the first.
 pub async fn conclude(
-    mut plan: Plan,
+    mut material: Material,
     mut whole: Outcome,
     others: Vec<Outcome>,
     environment: &Environment,
 ) -> Outcome {
-    let parts: Vec<_> = [whole.clone()].into_iter().chain(others).take(plan.parts.len()).collect();
+    let parts: Vec<_> =
+        [whole.clone()].into_iter().chain(others).take(material.parts.len()).collect();
     for usage in parts.iter().skip(1).filter_map(|part| part.meta.usage) {
         whole.meta.usage = Some(whole.meta.usage.unwrap_or_default().plus(usage));
     }
@@ -54,9 +55,9 @@ pub async fn conclude(
         .join("\n")
         .trim()
         .to_owned();
-    whole.meta.context_summary = Some(plan.summary);
-    whole.meta.revisions = Some(plan.revisions.clone().into());
-    whole.meta.redacted_paths = plan.redacted_paths.clone();
+    whole.meta.context_summary = Some(material.summary);
+    whole.meta.revisions = Some(material.revisions.clone().into());
+    whole.meta.redacted_paths = material.redacted_paths.clone();
     let cancelled = parts.iter().find(|part| part.ending == Ending::Cancelled);
     if let Some(part) = cancelled.filter(|_| whole.ending != Ending::Cancelled) {
         (whole.ending, whole.answer) = (part.ending, part.answer.clone());
@@ -69,7 +70,7 @@ pub async fn conclude(
     let (mut merged, mut judgements, mut summaries) = (Answer::default(), Vec::new(), Vec::new());
     for (index, part) in parts.iter().enumerate() {
         if let Err(error) = &part.answer {
-            plan.omit(index, OmitReason::PartFailed);
+            material.omit(index, OmitReason::PartFailed);
             whole
                 .meta
                 .compat_warnings
@@ -85,14 +86,14 @@ pub async fn conclude(
         merged.add_lists(answer);
         judgements.push(judgement);
     }
-    let coverage = plan.coverage();
+    let coverage = material.coverage();
     merged.summary = match (parts.is_empty(), coverage.status) {
         (true, CoverageStatus::Complete) => "There are no changes to review.".to_owned(),
         (true, CoverageStatus::Partial) => "None of the changes could be reviewed.".to_owned(),
         (false, _) => summaries.join("\n\n"),
     };
     merged.findings.sort_by_key(|finding| finding.severity);
-    verify(&mut merged, &plan, environment).await;
+    verify(&mut merged, &material, environment).await;
 
     let each = || judgements.iter().map(|judgement| judgement.unwrap_or(UNKNOWN));
     let is_serious = merged.findings.first().is_some_and(|worst| worst.severity <= Severity::High);
@@ -142,15 +143,16 @@ fn read(text: &str) -> (Answer, Option<Judgement>) {
 }
 
 /// Against the version that was reviewed.
-async fn verify(answer: &mut Answer, plan: &Plan, environment: &Environment) {
-    let Some(commit) = plan.revisions.head.as_ref().filter(|_| !answer.findings.is_empty()) else {
-        return answer.verify(&plan.repository);
+async fn verify(answer: &mut Answer, material: &Material, environment: &Environment) {
+    let Some(commit) = material.revisions.head.as_ref().filter(|_| !answer.findings.is_empty())
+    else {
+        return answer.verify(&material.repository);
     };
-    let repository = Repository::open(environment, &plan.repository).await;
+    let repository = Repository::open(environment, &material.repository).await;
     for finding in &mut answer.findings {
         let file = finding.file.as_deref().map(Path::new);
         let file =
-            file.and_then(|file| file.strip_prefix(&plan.repository).unwrap_or(file).to_str());
+            file.and_then(|file| file.strip_prefix(&material.repository).unwrap_or(file).to_str());
         let content = match (&repository, file) {
             (Ok(repository), Some(file)) => repository.file(commit, file).await,
             _ => None,

@@ -4,11 +4,11 @@ use serde_json::json;
 
 use super::Run;
 use crate::jobs::Stage;
-use crate::jobs::delegate::{self, Work};
+use crate::jobs::delegate::{self, Product};
 use crate::jobs::launch::Launched;
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::Job;
-use crate::jobs::review::{self, PLANS};
+use crate::jobs::review::{self, MATERIALS};
 use crate::jobs::state::{Ending, Event, State};
 use crate::json::word;
 use crate::store::Read;
@@ -21,28 +21,32 @@ impl Run {
         &mut self,
         mut outcome: Outcome,
         launched: Option<&Launched>,
-    ) -> (Outcome, Option<Work>) {
-        let (core, environment) = (self.jobs.core.clone(), self.environment());
-        if let Ok(Some(plan)) = core.store.get(PLANS, &self.job.id) {
+    ) -> (Outcome, Option<Product>) {
+        let (services, environment) = (self.jobs.services.clone(), self.environment());
+        if let Ok(Some(material)) = services.store.get(MATERIALS, &self.job.id) {
             // The other parts may be waiting for this place.
             self.place = None;
             let mut others = Vec::new();
             for (index, part) in self.job.parts.iter().enumerate() {
-                self.live.tell(&format!("reviewing part {} of {}", index + 2, plan.parts.len()));
+                self.live.tell(&format!(
+                    "reviewing part {} of {}",
+                    index + 2,
+                    material.parts.len()
+                ));
                 self.jobs.reached(part, Stage::Ended).await;
                 others.push(
-                    Outcome::load(&core.store, part)
+                    Outcome::load(&services.store, part)
                         .unwrap_or_else(|error| Outcome::unstarted(&self.job, error)),
                 );
             }
-            return (review::conclude(plan, outcome, others, &environment).await, None);
+            return (review::conclude(material, outcome, others, &environment).await, None);
         }
         let Some((delegation, launched)) = self.job.delegation.as_ref().zip(launched) else {
             return (outcome, None);
         };
         self.live.tell("making the patch");
         launched.quiet().await;
-        match delegation.collect(&core, &self.job.id, &environment).await {
+        match delegation.collect(&services, &self.job.id, &environment).await {
             Ok((work, warnings)) => {
                 outcome.meta.compat_warnings.extend(warnings);
                 outcome.diff = Some(tokio::task::block_in_place(|| {
@@ -61,8 +65,9 @@ impl Run {
         let (outcome, work) = self.complete(outcome, launched).await;
         let turn = launched.map(|launched| launched.turn.borrow().clone());
         let (id, ending, now) = (self.job.id.clone(), outcome.ending, time::now());
-        let (settings, delegation) = (self.core().settings.clone(), self.job.delegation.clone());
-        let stored = self.core().store.insist(move |txn| {
+        let (settings, delegation) =
+            (self.services().settings.clone(), self.job.delegation.clone());
+        let stored = self.services().store.insist(move |txn| {
             outcome.save(txn)?;
             let made = delegation.as_ref().zip(work.as_ref());
             let delivery = made
@@ -104,6 +109,6 @@ impl Run {
             "event": "job_ended", "job_id": id, "kind": kind, "status": status,
             "ok": state.result_ok(), "cwd": workspace.path,
         });
-        self.core().notify(&words, &workspace.path, event);
+        self.services().notify(&words, &workspace.path, event);
     }
 }

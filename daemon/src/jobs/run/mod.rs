@@ -19,13 +19,14 @@ use super::queue::Place;
 use super::record::{JOBS, Job, UNFINISHED};
 use super::state::Event;
 use super::{Jobs, Live, Stage, WAITING, isolated};
+use crate::driver::writers::Writer;
 use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
+use crate::services::Services;
 use crate::store::Read;
-use crate::threads::Use;
+use crate::threads::ThreadInUse;
 use crate::time::if_some;
 use crate::turns::{self, Halt, INTERRUPT_GRACE, TURNS, Turn, events};
-use crate::work::{Core, Writer};
 use crate::{fault, text};
 
 pub struct Run {
@@ -56,11 +57,11 @@ impl Run {
     }
 
     pub async fn run(self, launched: Option<Launched>) {
-        let (core, live, tether) =
-            (self.jobs.core.clone(), self.live.clone(), self.job.tether.clone());
+        let (services, live, origin) =
+            (self.jobs.services.clone(), self.live.clone(), self.job.origin.clone());
         // One watch for the job's whole life, since it follows an editor that comes back.
         let watch = async {
-            core.callers.abandoned(&tether).await;
+            services.callers.abandoned(&origin).await;
             live.abandoned.cancel();
             pending().await
         };
@@ -82,7 +83,7 @@ impl Run {
             let (jobs, live) = (self.jobs.clone(), self.live.clone());
             let admitted = tokio::select! {
                 biased;
-                halt = live.halted(&jobs.core, pending()) => Err(halt),
+                halt = live.halted(&jobs.services, pending()) => Err(halt),
                 admitted = self.wait_in_line() => Ok(admitted),
             };
             launched = Box::pin(self.launch(admitted)).await;
@@ -101,14 +102,16 @@ impl Run {
             method = self.clean_up(launched).await;
         }
         if let Some(delegation) = self.job.delegation.as_ref().filter(|_| self.has_worktree) {
-            self.log(delegation.release(self.core(), &self.environment(), method.confirms()).await);
+            self.log(
+                delegation.release(self.services(), &self.environment(), method.confirms()).await,
+            );
         }
         for part in &self.job.parts {
             self.jobs.reached(part, Stage::Closed).await;
         }
         fault::point("cleaned up").await;
         let (id, parts) = (self.job.id.clone(), self.job.parts.clone());
-        let closed = self.core().store.insist(move |txn| {
+        let closed = self.services().store.insist(move |txn| {
             let mut method = method;
             for part in parts.iter().filter_map(|part| txn.get(JOBS, part).ok()?) {
                 method = part.cleanup.filter(|theirs| !theirs.confirms()).unwrap_or(method);
@@ -146,9 +149,9 @@ impl Run {
                 let overdue = sleep(job.deadline() + INTERRUPT_GRACE);
                 let prepared = tokio::select! {
                     biased;
-                    halt = live.halted(&jobs.core, overdue) => {
+                    halt = live.halted(&jobs.services, overdue) => {
                         if halt == Halt::Deadline {
-                            launch::drain_if_silent(&jobs.core, &job, &environment).await;
+                            launch::drain_if_silent(&jobs.services, &job, &environment).await;
                         }
                         self.finish(Outcome::halted(&job, halt), None).await;
                         // A thread that opens late must not stay loaded.
@@ -172,7 +175,7 @@ impl Run {
     async fn prompt_to_send(&mut self) -> Result<String> {
         if std::mem::take(&mut self.is_relaunch) && self.prompt.is_ok() {
             let id = self.job.id.clone();
-            let counted = self.core().store.insist(move |txn| {
+            let counted = self.services().store.insist(move |txn| {
                 let Some(mut unfinished) = txn.get(UNFINISHED, &id)? else { return Ok(0) };
                 unfinished.relaunches += 1;
                 txn.put(UNFINISHED, &id, &unfinished).map(|()| unfinished.relaunches)
@@ -181,7 +184,7 @@ impl Run {
                 return Err(Code::JobFailed.error(format_args!(
                     "codexd went down each time it started this job, and gave it up after \
                      {MAX_RELAUNCHES} more tries. The cause may be in {}",
-                    self.core().home.log().display()
+                    self.services().home.log().display()
                 )));
             }
         }
@@ -214,10 +217,10 @@ impl Run {
     }
 
     async fn wait_in_line(&mut self) -> Result<Arc<Environment>> {
-        let (core, job) = (&self.jobs.core, &self.job);
+        let (services, job) = (&self.jobs.services, &self.job);
         if self.environment.is_none() {
             self.live.tell("waiting for its caller to reconnect");
-            self.environment = core.callers.await_return(&job.tether.connection).await;
+            self.environment = services.callers.await_return(&job.origin.connection).await;
         }
         let environment = self.environment.clone().ok_or_else(|| {
             Code::JobFailed.error(
@@ -229,14 +232,14 @@ impl Run {
             let writer = self.jobs.writers(job).acquire(thread);
             self.writer = Some(self.live.queue_for("the thread's earlier job", writer).await);
         }
-        let (cleanup, cwd) = (core.supervisor.cleanup(), &job.workspace.path);
+        let (cleanup, cwd) = (services.supervisor.cleanup(), &job.workspace.path);
         while self.place.is_none() {
             self.live
                 .queue_for("pending cleanup", cleanup.admitted(cwd, job.thread.as_ref()))
                 .await;
             let place = self
                 .live
-                .queue_for("a free place", self.jobs.queue.join(&job.tether.connection))
+                .queue_for("a free place", self.jobs.queue.join(&job.origin.connection))
                 .await;
             self.place = place.ok().filter(|_| cleanup.admit(cwd, job.thread.as_ref()).is_ok());
         }
@@ -257,26 +260,27 @@ impl Run {
             }
         };
         turn.fall_back();
-        let (core, job) = (self.core(), &self.job);
+        let (services, job) = (self.services(), &self.job);
         if let Some(environment) =
             self.environment.as_ref().filter(|_| job.runs_in_exec(Some(&turn)))
         {
-            let _ = timeout(INTERRUPT_GRACE, isolated::type_failure(core, &mut turn, environment))
-                .await;
+            let _ =
+                timeout(INTERRUPT_GRACE, isolated::type_failure(services, &mut turn, environment))
+                    .await;
         }
         let login_fault = timeout(INTERRUPT_GRACE, self.login_fault(&turn)).await.ok().flatten();
         let fault = login_fault.or(self.sandbox_fault(launched, &turn).await);
-        let quota = core.supervisor.quota(&turn.claimant);
-        Outcome::of_turn(job, &turn, fault, quota, &core.store)
+        let quota = services.supervisor.quota(&turn.claimant);
+        Outcome::of_turn(job, &turn, fault, quota, &services.store)
     }
 
     /// The turn when it has ended, or when Codex has had its time to interrupt it.
     async fn await_end(&mut self, launched: &mut Launched) -> Turn {
         let (jobs, live, job) = (self.jobs.clone(), self.live.clone(), self.job.clone());
         let overdue = turns::overdue(launched.turn.clone(), job.deadline());
-        let mut halted = Box::pin(live.halted(&jobs.core, overdue).fuse());
+        let mut halted = Box::pin(live.halted(&jobs.services, overdue).fuse());
         let about = json!({"job_id": job.id});
-        let mut asides = Box::pin(jobs.core.announce_asides(launched.turn.clone(), about));
+        let mut asides = Box::pin(jobs.services.announce_asides(launched.turn.clone(), about));
         let (mut halt, mut give_up_at, mut recorded) = (None, None, None);
         let mut turn = loop {
             let turn = launched.turn.borrow_and_update().clone();
@@ -313,7 +317,7 @@ impl Run {
 
     async fn record_start(&mut self, turn: &Turn) {
         let (id, thread, began_at) = (self.job.id.clone(), turn.thread.clone(), turn.began_at);
-        let recorded = self.core().store.insist(move |txn| {
+        let recorded = self.services().store.insist(move |txn| {
             Job::update(txn, &id, |job| {
                 job.state = job.state.after(Event::Began(began_at));
                 job.thread = thread.clone().or(job.thread.take());
@@ -327,8 +331,8 @@ impl Run {
         &mut self,
         Launched { mut turn, process, hold, thread, .. }: Launched,
     ) -> CleanupMethod {
-        let (pool, ended) = (self.core().pool.clone(), turn.borrow().clone());
-        let method = match (hold, thread.map(Use::end)) {
+        let (pool, ended) = (self.services().pool.clone(), turn.borrow().clone());
+        let method = match (hold, thread.map(ThreadInUse::end)) {
             (Some(hold), _) => {
                 let (runtime, job) = (hold.process.id(), &self.job);
                 let start_ahead = || {
@@ -373,8 +377,8 @@ impl Run {
         self.environment.clone().unwrap_or_else(|| Environment::own().into())
     }
 
-    fn core(&self) -> &Core {
-        &self.jobs.core
+    fn services(&self) -> &Services {
+        &self.jobs.services
     }
 
     fn log<T>(&self, stored: Result<T>) {
@@ -395,11 +399,11 @@ fn activity(turn: &Turn) -> String {
 
 impl Live {
     /// Returns when the job must stop, and why.
-    async fn halted(&self, core: &Core, overdue: impl Future<Output = ()>) -> Halt {
+    async fn halted(&self, services: &Services, overdue: impl Future<Output = ()>) -> Halt {
         tokio::select! {
             biased;
             () = self.cancel.cancelled() => Halt::Cancel,
-            halt = core.limit(self.abandoned.cancelled(), overdue) => halt,
+            halt = services.limit(self.abandoned.cancelled(), overdue) => halt,
         }
     }
 

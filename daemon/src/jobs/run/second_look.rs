@@ -52,9 +52,9 @@ impl Run {
             ended.is_exec.then_some(())?;
             let environment = &match self.environment.clone() {
                 Some(environment) => environment,
-                None => self.core().callers.await_return(&job.tether.connection).await?,
+                None => self.services().callers.await_return(&job.origin.connection).await?,
             };
-            let mut exec = isolated::Prepared::new(self.core(), job, environment).await.ok()?;
+            let mut exec = isolated::Prepared::new(self.services(), job, environment).await.ok()?;
             exec.continues(ended.clone().retried(why))?;
             turns::cleaned(&mut launched.turn).await.confirms().then_some(())?;
             let next = exec.launch(&self.jobs, job, why.prompt()).await.ok()?;
@@ -71,21 +71,24 @@ impl Run {
         let is_sandboxed = self.job.setup.as_ref().is_none_or(|it| !it.policy.is_unconfined());
         let is_in_doubt = has_called && !turn.has_run_a_command && is_sandboxed;
         (is_in_doubt && turn.end == Some(End::Completed)).then_some(())?;
-        let runtime = self.core().pool.hold_of(&launched.process.as_ref()?.id())?;
-        readiness::require_sandbox(&runtime, &self.core().home.empty()).await.err()
+        let runtime = self.services().pool.hold_of(&launched.process.as_ref()?.id())?;
+        readiness::require_sandbox(&runtime, &self.services().home.empty()).await.err()
     }
 
     /// The error of a turn whose login was refused, with advice that fits that login.
     pub(super) async fn login_fault(&self, turn: &Turn) -> Option<Error> {
         let End::Failed(failure) = turn.end.as_ref()? else { return None };
         turn.was_refused_its_login().then_some(())?;
-        let (core, runtime) = (self.core(), self.core().pool.hold_of(&turn.process));
+        let (services, runtime) = (self.services(), self.services().pool.hold_of(&turn.process));
         let runtime = match runtime {
             Some(runtime) => runtime,
             None => {
-                let program =
-                    Program::locate(&core.settings, self.environment.as_ref()?, &turn.workspace);
-                core.pool.hold(&turn.claimant.subject, &program.ok()?).await.ok()?
+                let program = Program::locate(
+                    &services.settings,
+                    self.environment.as_ref()?,
+                    &turn.workspace,
+                );
+                services.pool.hold(&turn.claimant.subject, &program.ok()?).await.ok()?
             }
         };
         // A running Codex keeps the login that it began with.

@@ -15,7 +15,7 @@ use crate::error::{Error, Raise, Result};
 use crate::operations::schema::{self, any_object};
 use crate::operations::{Call, Entry, Operation, Risk, Set, entry, person};
 use crate::store::Read;
-use crate::threads::Loaded;
+use crate::threads::LoadedThread;
 use crate::turns::Turn;
 use crate::turns::approval::{APPROVALS, Answer, Approval};
 
@@ -80,7 +80,7 @@ struct Decide {
 
 impl List {
     async fn of_kind(self, call: &Call, questions: bool) -> Result<Value> {
-        let mut all = call.core().store.all(APPROVALS)?;
+        let mut all = call.services().store.all(APPROVALS)?;
         all.retain(|request| {
             call.viewer().sees(&request.subject)
                 && request.kind.is_question() == questions
@@ -227,7 +227,7 @@ pub fn escalation(call: &Call, request: &Approval, is_accepted: bool) -> Need {
     Need::new(Profile::ReadOnly, "An answer").writing(place)
 }
 
-fn escalated(call: &Call, request: &Approval) -> Option<(Arc<Loaded>, PathBuf)> {
+fn escalated(call: &Call, request: &Approval) -> Option<(Arc<LoadedThread>, PathBuf)> {
     let mut loaded = call.daemon.threads.loaded().into_iter();
     let thread = loaded.find(|thread| thread.turn.borrow().concerns(&request.thread_id.0))?;
     let setup = thread.record.borrow().setup.clone();
@@ -246,7 +246,7 @@ pub async fn respond(call: &Call, request: &Approval, response: Value) -> Result
     {
         thread.writes_too([cwd]);
     }
-    if let Some(process) = call.core().supervisor.process(&request.process) {
+    if let Some(process) = call.services().supervisor.process(&request.process) {
         process.answer(&request.id, answer).await;
     }
     let settled = load(call, &request.id)?;
@@ -260,7 +260,7 @@ pub async fn respond(call: &Call, request: &Approval, response: Value) -> Result
 
 fn load(call: &Call, id: &ApprovalId) -> Result<Approval> {
     let request = call
-        .core()
+        .services()
         .store
         .get(APPROVALS, id)?
         .filter(|request| call.viewer().sees(&request.subject));
@@ -271,7 +271,11 @@ fn load(call: &Call, id: &ApprovalId) -> Result<Approval> {
 
 async fn response_schema(call: &Call, request: &Approval) -> Result<Value> {
     let program = Scope::of(call, None, None)?.program;
-    call.daemon.catalogs.of(&call.core().home, &program).await?.schema(request.response_schema())
+    call.daemon
+        .catalogs
+        .of(&call.services().home, &program)
+        .await?
+        .schema(request.response_schema())
 }
 
 pub fn view(request: &Approval) -> Value {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::paths;
 use super::scope::{Known, Scope};
 use crate::access::{Need, roots};
-use crate::codex::methods::{self, Risk};
+use crate::codex::methods::{self, Effect};
 use crate::error::Result;
 use crate::json::{self, entries, members};
 use crate::operations::Call;
@@ -52,17 +52,19 @@ impl Plan {
         let scope = Scope::of(call, workspace_root, id.as_ref())?;
         let mut need = Need::new(
             match methods::risk(method) {
-                Risk::ReadOnly => ReadOnly,
-                Risk::WorkspaceWrite if STOPS.contains(&method) || takes_setup(method) => ReadOnly,
-                Risk::WorkspaceWrite => Standard,
-                Risk::ExternalWrite | Risk::Destructive | Risk::FullShell => Full,
+                Effect::ReadOnly => ReadOnly,
+                Effect::WorkspaceWrite if STOPS.contains(&method) || takes_setup(method) => {
+                    ReadOnly
+                }
+                Effect::WorkspaceWrite => Standard,
+                Effect::ExternalWrite | Effect::Destructive | Effect::FullShell => Full,
             },
             method,
         );
         let mut setup = None;
         if !need.is_beyond(call.caller.profile) {
             let texts = members(&params["input"]).filter_map(|part| part["text"].as_str());
-            call.core().check_prompt(&texts.collect::<String>())?;
+            call.services().check_prompt(&texts.collect::<String>())?;
             check_other_threads(call, &scope, &params).await?;
             let paths = paths::resolve(method, &mut params, &scope.workspace)?;
             check_paths(call, &scope, &paths, &mut need)?;
@@ -78,7 +80,7 @@ impl Plan {
                 json::set(&mut params, "cwds", [&scope.workspace]);
             }
             if takes_setup(method) {
-                let mut own = if methods::risk(method) == Risk::WorkspaceWrite {
+                let mut own = if methods::risk(method) == Effect::WorkspaceWrite {
                     params.take()
                 } else {
                     json!({})
@@ -91,12 +93,12 @@ impl Plan {
                 {
                     need = need.writing(built.writes()).working_on(id.clone());
                 }
-                if matches!(methods::risk(method), Risk::FullShell | Risk::ExternalWrite) {
+                if matches!(methods::risk(method), Effect::FullShell | Effect::ExternalWrite) {
                     need = need.writing([built.cwd.clone()]);
                 }
                 setup = Some(built);
             } else if let Some(Known { setup, cwd }) =
-                thread.filter(|_| methods::risk(method) == Risk::FullShell)
+                thread.filter(|_| methods::risk(method) == Effect::FullShell)
             {
                 // It may set the thread to work.
                 need = need
@@ -119,10 +121,10 @@ pub fn stops_goal(method: &str, params: &Value) -> bool {
 /// no path and could mean the project, counts as writing in the workspace too.
 fn native_writes(scope: &Scope, method: &str, paths: Vec<(String, PathBuf)>) -> Vec<PathBuf> {
     let risk = methods::risk(method);
-    if matches!(risk, Risk::ReadOnly | Risk::WorkspaceWrite) {
+    if matches!(risk, Effect::ReadOnly | Effect::WorkspaceWrite) {
         return Vec::new();
     }
-    let is_in_project = risk == Risk::FullShell && paths.iter().all(|(name, _)| name != "cwd")
+    let is_in_project = risk == Effect::FullShell && paths.iter().all(|(name, _)| name != "cwd")
         || method == "externalAgentConfig/import";
     let written = paths.into_iter().filter(|(name, _)| name != "sourcePath");
     written.map(|(_, path)| path).chain(is_in_project.then(|| scope.workspace.clone())).collect()
@@ -147,7 +149,7 @@ fn check_paths(
     paths: &[(String, PathBuf)],
     need: &mut Need,
 ) -> Result<()> {
-    let state = roots::resolve(&call.core().home.state, "codexd's state directory")?;
+    let state = roots::resolve(&call.services().home.state, "codexd's state directory")?;
     let codex_home = roots::resolve(&scope.program.codex_home, "CODEX_HOME")?;
     for (name, path) in paths {
         call.granted(path.clone())?;

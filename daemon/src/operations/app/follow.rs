@@ -51,7 +51,7 @@ impl Operation for Wait {
         let id = self.thread_id;
         let scope = Scope::of_thread(call, self.workspace_root.as_deref(), &id).await?;
         let (mut wanted, mut ours) = (self.turn_id.clone(), None);
-        if let Some(mut turn) = call.core().supervisor.turn(&work_id(&scope.subject, &id))? {
+        if let Some(mut turn) = call.services().supervisor.turn(&work_id(&scope.subject, &id))? {
             let aside = call.unheard_aside(turn.clone());
             let over = turn.wait_for(|turn| {
                 call.report(&turn.activity);
@@ -153,15 +153,15 @@ impl Operation for Events {
             let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
             work = Some(work_id(&scope.subject, id));
         }
-        let (core, max) = (call.core(), self.paging.limit());
-        let mut news = core.supervisor.news();
+        let (services, max) = (call.services(), self.paging.limit());
+        let mut news = services.supervisor.news();
         loop {
             let page = match &work {
                 Some(work) => {
-                    events::page(&core.store.read()?, work, self.paging.after_cursor, max)?
+                    events::page(&services.store.read()?, work, self.paging.after_cursor, max)?
                 }
                 None => events::indexed_page(
-                    &core.store.read()?,
+                    &services.store.read()?,
                     call.subject(),
                     self.paging.after_cursor,
                     max,

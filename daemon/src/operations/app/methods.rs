@@ -77,7 +77,7 @@ struct DescribeProtocol {
 }
 
 pub async fn catalog(call: &Call) -> Result<Arc<Catalog>> {
-    call.daemon.catalogs.of(&call.core().home, &Scope::of(call, None, None)?.program).await
+    call.daemon.catalogs.of(&call.services().home, &Scope::of(call, None, None)?.program).await
 }
 
 impl Operation for List {
@@ -123,7 +123,7 @@ impl Operation for CallMethod {
     async fn needs(&mut self, call: &Call) -> Result<Need> {
         let catalog = catalog(call).await?;
         let method = callable(&catalog, &self.method)?;
-        if !(method.stable || self.experimental && call.core().settings.experimental_api) {
+        if !(method.stable || self.experimental && call.services().settings.experimental_api) {
             return Err(Code::MethodUnavailable.error(
                 "That method is experimental. It needs experimental: true, and `experimental_api = true` in codexd's config.toml.",
             ));

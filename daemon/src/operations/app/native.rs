@@ -61,7 +61,7 @@ impl Native {
         if dotted { name } else { name.replace('.', "_") }
     }
 
-    pub fn risk(&self) -> methods::Risk {
+    pub fn risk(&self) -> methods::Effect {
         methods::risk(&self.method)
     }
 
@@ -81,7 +81,7 @@ impl Native {
     pub fn definition(&self, dotted: bool) -> Value {
         let requests = &self.catalog.requests;
         let risk =
-            if self.risk() == methods::Risk::ReadOnly { Risk::ReadOnly } else { Risk::FullShell };
+            if self.risk() == methods::Effect::ReadOnly { Risk::ReadOnly } else { Risk::FullShell };
         json!({
             "name": self.name(dotted),
             "description": self.description(),

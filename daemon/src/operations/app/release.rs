@@ -71,7 +71,7 @@ impl Operation for Release {
                 .repair(Release::NAME, force));
         }
         // A job or a session may be writing it.
-        let _writer = call.core().writers.acquire_soon(id).await?;
+        let _writer = call.services().writers.acquire_soon(id).await?;
         // A thread that is ephemeral, or has had no turn, has ended with its release.
         let is_stored =
             match scope.request(call, None, "thread/read", json!({"threadId": id})).await {
@@ -136,7 +136,7 @@ impl Operation for Diagnose {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (id, core) = (&self.thread_id, call.core());
+        let (id, services) = (&self.thread_id, call.services());
         let scope = Scope::of_thread(call, self.workspace_root.as_deref(), id).await?;
         let turn =
             call.daemon.threads.peek(&scope.subject, id).map(|thread| thread.turn.borrow().clone());
@@ -145,7 +145,7 @@ impl Operation for Diagnose {
             Some(turn) if turn.is_working() => ("codexd", &["codex_app_turn_wait"]),
             Some(_) => ("codexd", &["codex_app_thread_release"]),
             None if runtime.is_some() => ("codexd", &["codex_app_thread_release"]),
-            None if core.writers.take(id).is_none() => {
+            None if services.writers.take(id).is_none() => {
                 ("job_or_exec_session", &["codex_app_thread_read"])
             }
             None if scope.program.has_writer(id) => ("another_codex", &["codex_app_thread_read"]),
@@ -154,7 +154,7 @@ impl Operation for Diagnose {
         Ok(json!({
             "thread_id": id,
             "holder": holder,
-            "claimed_by": scope.claimant().owner_of(&core.store, id)?,
+            "claimed_by": scope.claimant().owner_of(&services.store, id)?,
             "runtime_id": runtime.map(|process| process.id()),
             "turn_active": turn.as_ref().is_some_and(|turn| turn.is_working()),
             "pending": turn.as_ref().map(super::approvals::pending).unwrap_or_default(),

@@ -16,7 +16,7 @@ const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/li
 pub fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
     let is_foreign = |id: &Value| {
         let id = ThreadId::deserialize(id).ok().filter(ThreadId::is_canonical);
-        id.is_some_and(|id| !claimant.may_use(&call.core().store, &id).unwrap_or(false))
+        id.is_some_and(|id| !claimant.may_use(&call.services().store, &id).unwrap_or(false))
     };
     match value {
         Value::Array(items) => {
@@ -38,7 +38,7 @@ pub fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
 /// A reply is whole or it is an error.
 pub fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> Result<()> {
     let (settings, bytes, is_history) =
-        (&call.core().settings, reply.to_string().len(), HISTORY.contains(&method));
+        (&call.services().settings, reply.to_string().len(), HISTORY.contains(&method));
     let limit =
         if is_history { settings.history_page_bytes } else { settings.native_reply_bytes }.get();
     if bytes <= limit {

@@ -9,12 +9,12 @@ use tokio::time::timeout;
 
 use super::bridge::{Plan, STOPS, stops_goal};
 use super::{release, reply};
-use crate::codex::methods::{self, Risk};
+use crate::codex::methods::{self, Effect};
 use crate::error::{Error, Raise, Result};
 use crate::operations::Call;
 use crate::supervisor::Handle;
 use crate::threads::record::Thread;
-use crate::threads::{Threads, Wish};
+use crate::threads::{ThreadRequest, Threads};
 use crate::turns::Turn;
 
 /// Codex's answer to these is stored with the thread, so a crash neither loses nor repeats them.
@@ -29,7 +29,7 @@ impl Plan {
     pub async fn run(self, call: &Call) -> Result<Value> {
         let (method, params, claimant) =
             (self.method.clone(), self.params.clone(), self.scope.claimant());
-        let is_repeatable = methods::risk(&method) == Risk::ReadOnly
+        let is_repeatable = methods::risk(&method) == Effect::ReadOnly
             || ONCE.contains(&&*method)
             || STOPS.contains(&&*method)
             || method == "thread/resume";
@@ -52,30 +52,32 @@ impl Plan {
             && thread.as_ref().is_some_and(|id| threads.peek(subject, id).is_none());
         match (method, thread, setup.filter(|_| !ends_goal)) {
             ("thread/start" | "thread/fork", _, Some(setup)) => {
-                Ok(threads.start(scope.wish(call, setup), params).await?.1)
+                Ok(threads.start(scope.thread_request(call, setup), params).await?.1)
             }
             ("turn/start" | "thread/resume", Some(id), Some(setup)) => {
                 let _starting = threads.starting.acquire(&id).await;
-                let before = Thread::find(&call.core().store, subject, &id)?;
-                let reply = on_thread(call, &id, scope.wish(call, setup), method, params).await;
+                let before = Thread::find(&call.services().store, subject, &id)?;
+                let reply =
+                    on_thread(call, &id, scope.thread_request(call, setup), method, params).await;
                 if reply.is_err() {
                     threads.restore(subject, &id, before).await?;
                 }
                 reply
             }
             (_, Some(id), Some(setup)) => {
-                on_thread(call, &id, scope.wish(call, setup), method, params).await
+                on_thread(call, &id, scope.thread_request(call, setup), method, params).await
             }
             ("thread/loaded/list", ..) => Ok(list_loaded(call, &params)),
             ("thread/unsubscribe", Some(id), _) => {
                 let was_loaded = release::unload(call, subject, &id, false).await?;
                 Ok(json!({"status": if was_loaded { "unsubscribed" } else { "notLoaded" }}))
             }
-            (_, None, _) if needs_desk(method) => {
-                patiently(call, &scope.desk(call).await?.process, method, params).await
+            (_, None, _) if needs_own_runtime(method) => {
+                patiently(call, &scope.own_runtime(call).await?.process, method, params).await
             }
             (_, id, _) => {
-                if let Some(id) = id.as_ref().filter(|_| methods::risk(method) != Risk::ReadOnly) {
+                if let Some(id) = id.as_ref().filter(|_| methods::risk(method) != Effect::ReadOnly)
+                {
                     threads.claim(scope.claimant(), id.clone()).await?;
                     if PUT_AWAY.contains(&method) {
                         release::unload(call, subject, id, false).await?;
@@ -87,17 +89,17 @@ impl Plan {
     }
 }
 
-/// Loads the thread as wished, and makes the request there.
+/// Loads the thread as requested, and makes the request there.
 async fn on_thread(
     call: &Call,
     id: &ThreadId,
-    wish: Wish,
+    request: ThreadRequest,
     method: &str,
     params: Value,
 ) -> Result<Value> {
-    let (is_resume, setup) = (method == "thread/resume", wish.setup.clone());
+    let (is_resume, setup) = (method == "thread/resume", request.setup.clone());
     let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
-    let (thread, response) = call.daemon.threads.open(id, wish, opening).await?;
+    let (thread, response) = call.daemon.threads.open(id, request, opening).await?;
     if method != "turn/start" {
         thread.doubt_setup();
     }
@@ -124,7 +126,8 @@ async fn on_thread(
                 .map_or(Err(Code::CodexFailed.error(cause)), |reply| reply.map_err(Error::from))
         }
         _ => {
-            thread.writes_too((methods::risk(method) != Risk::WorkspaceWrite).then_some(setup.cwd));
+            thread
+                .writes_too((methods::risk(method) != Effect::WorkspaceWrite).then_some(setup.cwd));
             let reply = patiently(call, &thread.process, method, params).await?;
             if method == "thread/goal/set" && reply["goal"]["status"] == "active" {
                 // Codex announces the Goal after its reply, and only then does it count as work.
@@ -137,8 +140,8 @@ async fn on_thread(
 }
 
 /// For a request about no thread: whether it could leave something open.
-fn needs_desk(method: &str) -> bool {
-    methods::risk(method) != Risk::ReadOnly && !FOR_THREADS.contains(&method)
+fn needs_own_runtime(method: &str) -> bool {
+    methods::risk(method) != Effect::ReadOnly && !FOR_THREADS.contains(&method)
         || matches!(method, "fs/watch" | "fs/unwatch")
 }
 
@@ -146,7 +149,7 @@ fn needs_desk(method: &str) -> bool {
 async fn patiently(call: &Call, process: &Handle, method: &str, params: Value) -> Result<Value> {
     let answer = call.abandoned.run_until_cancelled(process.request_patiently(method, params));
     let answer =
-        call.core().stopping.run_until_cancelled(answer).await.ok_or_else(Error::stopping)?;
+        call.services().stopping.run_until_cancelled(answer).await.ok_or_else(Error::stopping)?;
     answer.unwrap_or_else(|| {
         Err(Code::OutcomeUnknown.error("The call was cancelled before Codex answered."))
     })
@@ -156,7 +159,7 @@ async fn patiently(call: &Call, process: &Handle, method: &str, params: Value) -
 fn list_loaded(call: &Call, params: &Value) -> Value {
     let loaded = call.daemon.threads.loaded();
     let visible =
-        loaded.iter().filter(|thread| call.viewer().sees(&thread.record.borrow().tether.subject));
+        loaded.iter().filter(|thread| call.viewer().sees(&thread.record.borrow().origin.subject));
     let mut ids: Vec<_> = visible
         .map(|thread| &thread.id.0)
         .filter(|id| params["cursor"].as_str().is_none_or(|after| id.as_str() > after))

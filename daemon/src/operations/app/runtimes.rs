@@ -103,7 +103,7 @@ impl Operation for History {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let mut ended = call.core().store.all(ENDED_RUNTIMES)?;
+        let mut ended = call.services().store.all(ENDED_RUNTIMES)?;
         ended.retain(|record| call.viewer().sees(&record.claimant.subject));
         ended.sort_by_key(|record| std::cmp::Reverse(record.started_at));
         Ok(
@@ -130,12 +130,12 @@ impl Operation for Stop {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (id, core) = (find(call, &self.runtime_id)?.id, call.core());
-        let affected = match core.supervisor.process(&id) {
+        let (id, services) = (find(call, &self.runtime_id)?.id, call.services());
+        let affected = match services.supervisor.process(&id) {
             Some(process) => stop(call, &process).await?,
             None => Vec::new(),
         };
-        let cleanup = core.store.get(ENDED_RUNTIMES, &id)?.and_then(|record| record.cleanup);
+        let cleanup = services.store.get(ENDED_RUNTIMES, &id)?.and_then(|record| record.cleanup);
         Ok(
             json!({"runtime_id": id, "affected_threads": affected, "cleanup_confirmed": cleanup.is_some_and(|method| method.confirms())}),
         )
@@ -144,19 +144,19 @@ impl Operation for Stop {
 
 /// Returns the threads that were on it.
 pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
-    let (store, turns) = (&call.core().store, turns_on(call, &process.id()));
+    let (store, turns) = (&call.services().store, turns_on(call, &process.id()));
     for (work, _) in turns.iter().filter(|(_, turn)| turn.is_working() && !call.caller.owner) {
-        let tether = store
+        let origin = store
             .get(THREADS, work)?
-            .map(|thread| thread.tether)
-            .or(store.get(JOBS, work)?.map(|job| job.tether));
-        if tether.is_none_or(|tether| tether.connection != call.caller.id) {
+            .map(|thread| thread.origin)
+            .or(store.get(JOBS, work)?.map(|job| job.origin));
+        if origin.is_none_or(|origin| origin.connection != call.caller.id) {
             return Err(Code::TurnActive.error(
                 "Another connection's turn is running on that runtime. Wait for it to end.",
             ));
         }
     }
-    call.core().pool.hold_of(&process.id()).inspect(|runtime| runtime.drain());
+    call.services().pool.hold_of(&process.id()).inspect(|runtime| runtime.drain());
     process.stop();
     call.allow(30, process.gone()).await;
     Ok(threads(&turns))
@@ -164,7 +164,7 @@ pub async fn stop(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
 
 pub fn running(call: &Call) -> Vec<ProcessRecord> {
     let records = call
-        .core()
+        .services()
         .supervisor
         .processes()
         .into_iter()
@@ -176,7 +176,7 @@ pub fn running(call: &Call) -> Vec<ProcessRecord> {
 
 fn find(call: &Call, id: &ProcessId) -> Result<ProcessRecord> {
     let ended = call
-        .core()
+        .services()
         .store
         .get(ENDED_RUNTIMES, id)?
         .filter(|record| call.viewer().sees(&record.claimant.subject));
@@ -189,7 +189,7 @@ fn find(call: &Call, id: &ProcessId) -> Result<ProcessRecord> {
 }
 
 fn turns_on(call: &Call, process: &ProcessId) -> Vec<(WorkId, Turn)> {
-    call.core()
+    call.services()
         .supervisor
         .turns()
         .into_iter()
@@ -206,7 +206,7 @@ fn threads(turns: &[(WorkId, Turn)]) -> Vec<ThreadId> {
 pub fn describe(call: &Call, record: &ProcessRecord) -> Value {
     json!({
         "id": record.id,
-        "state": if record.cleanup.is_some() { json!("stopped") } else { json!(call.core().pool.state(&record.id)) },
+        "state": if record.cleanup.is_some() { json!("stopped") } else { json!(call.services().pool.state(&record.id)) },
         "subject": record.claimant.subject,
         "keeper_pid": record.keeper.pid,
         "codex_version": record.version,

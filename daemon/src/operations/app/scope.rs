@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 use super::setup;
 use crate::access::Need;
 use crate::codex::Program;
-use crate::codex::methods::{self, Risk};
+use crate::codex::methods::{self, Effect};
 use crate::error::Result;
 use crate::operations::Call;
 use crate::threads::record::{Setup, Thread};
-use crate::threads::{self, Wish};
+use crate::threads::{self, ThreadRequest};
 use crate::turns::claims::Claimant;
 
 /// The caller's Codex, and the subject that it acts for.
@@ -37,11 +37,11 @@ impl Scope {
         workspace_root: Option<&Path>,
         thread: Option<&ThreadId>,
     ) -> Result<Self> {
-        let (core, workspace) = (call.core(), call.workspace(workspace_root)?.path);
-        let program = Program::locate(&core.settings, &call.caller.environment, &workspace)?;
+        let (services, workspace) = (call.services(), call.workspace(workspace_root)?.path);
+        let program = Program::locate(&services.settings, &call.caller.environment, &workspace)?;
         let claimed = thread
             .filter(|_| call.caller.owner)
-            .map(|id| Claimant::new(call.subject(), &program).owner_of(&core.store, id));
+            .map(|id| Claimant::new(call.subject(), &program).owner_of(&services.store, id));
         let subject = claimed.transpose()?.flatten().unwrap_or_else(|| call.subject().clone());
         Ok(Self { subject, program, workspace })
     }
@@ -63,7 +63,7 @@ impl Scope {
 
     /// Fails alike for a thread that doesn't exist and for another subject's. Claims nothing.
     pub async fn thread(&self, call: &Call, id: &ThreadId) -> Result<Known> {
-        let store = &call.core().store;
+        let store = &call.services().store;
         if !id.is_canonical() || !self.claimant().may_use(store, id)? {
             return Err(threads::not_found());
         }
@@ -93,13 +93,13 @@ impl Scope {
     ) -> Result<Value> {
         match thread.and_then(|id| call.daemon.threads.peek(&self.subject, id)) {
             Some(loaded) => {
-                if methods::risk(method) != Risk::ReadOnly {
+                if methods::risk(method) != Effect::ReadOnly {
                     loaded.doubt_setup();
                 }
                 loaded.process.request(method, params).await
             }
             None => {
-                call.core()
+                call.services()
                     .pool
                     .hold(&self.subject, &self.program)
                     .await?
@@ -128,16 +128,19 @@ impl Scope {
         Ok((setup, need))
     }
 
-    pub fn wish(&self, call: &Call, setup: Setup) -> Wish {
-        let mut tether = call.caller.tether(&setup.cwd);
-        tether.subject = self.subject.clone();
-        Wish { tether, program: self.program.clone(), setup }
+    pub fn thread_request(&self, call: &Call, setup: Setup) -> ThreadRequest {
+        let mut origin = call.caller.origin(&setup.cwd);
+        origin.subject = self.subject.clone();
+        ThreadRequest { origin, program: self.program.clone(), setup }
     }
 
-    pub async fn desk(&self, call: &Call) -> Result<threads::desks::Desk> {
+    pub async fn own_runtime(
+        &self,
+        call: &Call,
+    ) -> Result<threads::connection_runtimes::ConnectionRuntime> {
         call.daemon
-            .desks
-            .of(call.caller.tether(&self.workspace), &self.program, &self.workspace)
+            .connection_runtimes
+            .of(call.caller.origin(&self.workspace), &self.program, &self.workspace)
             .await
     }
 }

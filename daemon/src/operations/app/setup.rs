@@ -7,7 +7,7 @@ use codexd_proto::replies::Code;
 use codexd_proto::replies::Profile::{self, Full, ReadOnly, Standard};
 use serde_json::{Map, Value};
 
-use crate::access::{Need, is_harmless_setting};
+use crate::access::{Need, is_harmless_setting, workspace};
 use crate::codex::Program;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
@@ -15,7 +15,6 @@ use crate::json::{entries, members};
 use crate::operations::Call;
 use crate::text;
 use crate::threads::record::{Policy, Setup};
-use crate::work::workspace;
 
 /// Parameters that stay with the thread, and change nothing about what it may touch.
 const LASTING: &str =
@@ -45,7 +44,7 @@ pub async fn build(
     };
     let cwd = call.granted(workspace::directory(&cwd, "The thread's cwd")?)?;
     let user = async || {
-        let runtime = call.core().pool.hold(subject, program).await?;
+        let runtime = call.services().pool.hold(subject, program).await?;
         runtime.user_settings(&cwd).await
     };
     let mut setup = match base {

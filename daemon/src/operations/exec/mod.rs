@@ -69,9 +69,11 @@ impl Operation for List {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let sessions = Session::all_of(&call.core().store.read()?, call.viewer())?;
+        let sessions = Session::all_of(&call.services().store.read()?, call.viewer())?;
         let sessions: Vec<_> = sessions.iter().map(|(session, turn)| session.view(turn)).collect();
-        Ok(json!({"sessions": sessions, "max_sessions": call.core().settings.max_exec_sessions}))
+        Ok(
+            json!({"sessions": sessions, "max_sessions": call.services().settings.max_exec_sessions}),
+        )
     }
 }
 
@@ -82,7 +84,7 @@ impl Operation for Events {
     type Output = EventPage;
 
     async fn run(self, call: &Call) -> Result<EventPage> {
-        let (id, store) = (&self.session_id, &call.core().store);
+        let (id, store) = (&self.session_id, &call.services().store);
         let page = |max| events::page(&store.read()?, id, self.paging.after_cursor, max);
         let has_news = |turn: &Turn| {
             turn.cleanup.is_some() || !page(1).is_ok_and(|page| page.events.is_empty())
@@ -167,7 +169,7 @@ impl Operation for Release {
 
     async fn run(self, call: &Call) -> Result<Value> {
         let id = &self.session_id;
-        if let Some(reply) = call.receipt().find(&call.core().store)? {
+        if let Some(reply) = call.receipt().find(&call.services().store)? {
             return Ok(reply);
         }
         let (session, turn) =
@@ -186,7 +188,7 @@ impl Operation for Release {
 }
 
 fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
-    Session::load(&call.core().store.read()?, call.viewer(), id)
+    Session::load(&call.services().store.read()?, call.viewer(), id)
 }
 
 /// The session as it is when `done` holds for it, or `seconds` from now.
@@ -197,7 +199,7 @@ async fn wait_until(
     done: impl Fn(&Turn) -> bool,
 ) -> Result<(Session, Turn)> {
     let found = load(call, id)?;
-    let Some(mut turn) = call.core().supervisor.turn(id)?.filter(|_| seconds > 0) else {
+    let Some(mut turn) = call.services().supervisor.turn(id)?.filter(|_| seconds > 0) else {
         return Ok(found);
     };
     let wait = turn.wait_for(|turn| {
@@ -209,7 +211,10 @@ async fn wait_until(
 }
 
 fn halt(call: &Call, id: &WorkId, turn: &Turn) {
-    call.core().supervisor.process(&turn.process).inspect(|process| process.halt(id, Halt::Cancel));
+    call.services()
+        .supervisor
+        .process(&turn.process)
+        .inspect(|process| process.halt(id, Halt::Cancel));
 }
 
 fn not_finished(id: &WorkId) -> Error {

@@ -87,7 +87,7 @@ pub async fn of(call: &Call, start: &Start) -> Result<Need> {
 
 /// Whether the thread gets back no more than a new session would get.
 async fn is_within_settings(call: &Call, start: &Start, saved: &Permissions) -> Result<bool> {
-    let runtime = call.core().pool.hold(call.subject(), &start.program).await?;
+    let runtime = call.services().pool.hold(call.subject(), &start.program).await?;
     let config = match start.options.ignore_user_config {
         true => Value::Null,
         false => runtime.user_settings(&start.cwd).await?.config,

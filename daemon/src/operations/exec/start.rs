@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{halt, load, needs};
-use crate::access::{Need, roots};
+use crate::access::{Need, roots, workspace};
 use crate::codex::Program;
 use crate::codex::exec::{ApprovalPolicy, Options, Sandbox};
 use crate::codex::managed::READ_ONLY;
@@ -16,7 +16,6 @@ use crate::exec::{self, session};
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::pool::runtime::Hold;
 use crate::pool::seal::Seal;
-use crate::work::workspace;
 
 /// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
 /// Returns the session at once; codex_exec_result waits for it.
@@ -89,8 +88,8 @@ impl Setup {
         resume: Option<&ThreadId>,
         prompt: Option<&str>,
     ) -> Result<Need> {
-        let (core, mut options) = (call.core(), std::mem::take(&mut self.options));
-        if session::was_started(&core.store, &call.work_id())? {
+        let (services, mut options) = (call.services(), std::mem::take(&mut self.options));
+        if session::was_started(&services.store, &call.work_id())? {
             return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
         }
         options.check()?;
@@ -105,7 +104,7 @@ impl Setup {
         let cwd = workspace.path.join(options.cwd.clone().unwrap_or_default());
         let cwd = call.granted(workspace::directory(&cwd, "options.cwd")?)?;
         let input = options.input(prompt);
-        core.check_prompt(&input)?;
+        services.check_prompt(&input)?;
         for directory in &mut options.add_dirs {
             *directory = roots::resolve(&cwd.join(&directory), "options.add_dirs")?;
         }
@@ -115,11 +114,14 @@ impl Setup {
                 Code::InvalidArguments.error("options.output_last_message does not name a file.")
             })
         });
-        let program = Program::locate(&core.settings, &call.caller.environment, &workspace.path)
-            .map_err(|error| Code::ExecLaunchFailed.error(&error).detail("cause", error.code))?;
+        let program =
+            Program::locate(&services.settings, &call.caller.environment, &workspace.path)
+                .map_err(|error| {
+                    Code::ExecLaunchFailed.error(&error).detail("cause", error.code)
+                })?;
         let mut start = exec::Start {
             id: call.work_id(),
-            tether: call.caller.tether(&cwd),
+            origin: call.caller.origin(&cwd),
             program,
             cwd,
             resume: resume.cloned(),
@@ -129,19 +131,19 @@ impl Setup {
             model: self.model.take(),
             options,
         };
-        start.history = start.find_history(core).await?;
+        start.history = start.find_history(services).await?;
         let start = self.planned.insert(start);
         Ok(needs::of(call, start).await?.writing(start.writes()).working_on(resume.cloned()))
     }
 
     async fn start(self, call: &Call) -> Result<SessionView> {
-        let (core, id) = (call.core(), call.work_id());
+        let (services, id) = (call.services(), call.work_id());
         if let Some(mut start) = self.planned {
             let writes = start.writes();
             narrow(call, &mut start).await?;
-            match start.launch(core, writes).await {
+            match start.launch(services, writes).await {
                 // A resent call has overtaken this one.
-                Err(_) if session::was_started(&core.store, &id)? => {}
+                Err(_) if session::was_started(&services.store, &id)? => {}
                 launched => launched?,
             }
         }
@@ -155,11 +157,11 @@ impl Setup {
 
 /// Keeps the user's own Codex settings from giving a session more than its profile allows.
 async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
-    let (core, options) = (call.core(), &mut start.options);
+    let (services, options) = (call.services(), &mut start.options);
     match call.caller.profile {
         Profile::ReadOnly => {
             let (runtime, user) = settings(call, &start.program, &start.cwd, options).await?;
-            let seal = Seal::for_exec(&user, &core.home, options)?;
+            let seal = Seal::for_exec(&user, &services.home, options)?;
             seal.apply((&runtime, &user), &mut start.program, options).await?;
         }
         // A caller that turns approvals on must not get them from Codex's automatic reviewer.
@@ -172,7 +174,7 @@ async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
     }
     // Where a managed policy lists profiles, Codex takes its default in place of a `--sandbox`.
     if options.sandbox == Some(Sandbox::ReadOnly) && call.caller.profile != Profile::ReadOnly {
-        let read = core.pool.settings_or_stand_in(call.subject(), &start.program, &start.cwd);
+        let read = services.pool.settings_or_stand_in(call.subject(), &start.program, &start.cwd);
         if let Ok((_, UserSettings { policy, .. })) = read.await
             && policy.lists_profiles()
         {
@@ -190,7 +192,7 @@ async fn settings(
     cwd: &Path,
     options: &Options,
 ) -> Result<(Hold, UserSettings)> {
-    let (pool, subject) = (&call.core().pool, call.subject());
+    let (pool, subject) = (&call.services().pool, call.subject());
     if options.ignore_user_config {
         return pool.settings_or_stand_in(subject, program, cwd).await;
     }

@@ -62,7 +62,7 @@ impl Operation for Apply {
     async fn run(self, call: &Call) -> Result<Value> {
         let lock = call.daemon.applies.lock().await;
         // A crash may have come between the apply and its reply.
-        if let Some(reply) = call.receipt().find(&call.core().store)? {
+        if let Some(reply) = call.receipt().find(&call.services().store)? {
             return Ok(reply);
         }
         let (delegation, patch) = self.patch(call).await?;
@@ -87,7 +87,7 @@ impl Operation for Apply {
 impl Apply {
     async fn patch(&self, call: &Call) -> Result<(Delegation, Patch)> {
         let (delegation, delivery) = delivered(call, &self.which)?;
-        let patch = delegation.patch(call.core(), &call.caller.environment, delivery).await;
+        let patch = delegation.patch(call.services(), &call.caller.environment, delivery).await;
         let advice = format!(
             "`codexctl diff {} | git apply`, at the top of the repository, needs only the stored patch.",
             self.which.job_id
@@ -110,7 +110,7 @@ impl Operation for ReadPatch {
             let next = (rest.len() > PAGE_BYTES).then(|| self.offset + PAGE_BYTES);
             json!({"base64": BASE64_STANDARD.encode(&rest[..rest.len().min(PAGE_BYTES)]), "next_offset": next})
         };
-        call.core().store.with_bytes(PATCHES, &self.which.job_id, page)?.ok_or_else(no_patch)
+        call.services().store.with_bytes(PATCHES, &self.which.job_id, page)?.ok_or_else(no_patch)
     }
 }
 

@@ -50,7 +50,7 @@ impl Operation for List {
             result_ok: self.result_ok,
             refine: &|id, status| status::refine(call, id, status),
         };
-        let (snapshot, limit) = (call.core().store.read()?, self.limit.unwrap_or(20));
+        let (snapshot, limit) = (call.services().store.read()?, self.limit.unwrap_or(20));
         let (jobs, next_cursor) = Job::list(&snapshot, filter, self.cursor, limit)?;
         Ok(Listed { jobs: jobs.iter().map(|job| status::brief(call, job)).collect(), next_cursor })
     }

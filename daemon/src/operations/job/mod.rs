@@ -52,7 +52,7 @@ impl Which {
 }
 
 pub fn load(call: &Call, id: &WorkId) -> Result<Job> {
-    Job::load(&call.core().store, call.viewer(), id)
+    Job::load(&call.services().store, call.viewer(), id)
 }
 
 /// Returns when the job has come as far as `stage`, and meanwhile reports what it is doing.
@@ -73,7 +73,7 @@ async fn settled(call: &Call, id: &WorkId) {
 /// Waits for the job to have a turn.
 pub async fn turn_of(call: &Call, id: &WorkId) -> watch::Receiver<Turn> {
     reached(call, id, Stage::Running).await;
-    match call.core().supervisor.turn(id) {
+    match call.services().supervisor.turn(id) {
         Ok(Some(turn)) => turn,
         _ => std::future::pending().await,
     }

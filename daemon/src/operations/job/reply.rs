@@ -10,7 +10,7 @@ use crate::access::Need;
 use crate::error::{Raise, Result};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::{JOBS, Job};
-use crate::jobs::review::PLANS;
+use crate::jobs::review::MATERIALS;
 use crate::jobs::{Offer, Stage, answer};
 use crate::operations::{Call, Operation, Risk, Set, conversation};
 use crate::store::Read;
@@ -62,9 +62,9 @@ impl Operation for Reply {
     }
 
     async fn run(self, call: &Call) -> Result<Value> {
-        call.core().check_prompt(&self.message)?;
+        call.services().check_prompt(&self.message)?;
         let (store, wait) =
-            (&call.core().store, Wait { seconds: self.wait_seconds, detail: self.detail });
+            (&call.services().store, Wait { seconds: self.wait_seconds, detail: self.detail });
         // If this call was resent, its follow-up may be there and the earlier job gone.
         let earlier = match store.get(JOBS, call.work_id())? {
             Some(follow_up) => follow_up,
@@ -85,7 +85,7 @@ impl Operation for Reply {
             ..start::new_job(call, earlier.kind, earlier.workspace, earlier.options, &self.message)
         };
         let offer = async |job| {
-            let Some(plan) = store.get(PLANS, &earlier.id)? else {
+            let Some(material) = store.get(MATERIALS, &earlier.id)? else {
                 return Ok(Offer::new(job, self.message));
             };
             let mut prompt = self.message;
@@ -94,7 +94,7 @@ impl Operation for Reply {
                     answer::frame("answers-of-all-parts", &Outcome::load(store, &earlier.id)?.text)
                         + &prompt;
             }
-            Ok(Offer::review(job, plan.first_part(), vec![prompt]))
+            Ok(Offer::review(job, material.first_part(), vec![prompt]))
         };
         start::submit(call, job, offer, wait).await
     }
@@ -108,7 +108,7 @@ impl Reply {
             return Ok(job.steered_by.contains(&call.request.0));
         }
         let later = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
-        let turn = call.core().supervisor.turn(&job.id)?.map(|turn| turn.borrow().clone());
+        let turn = call.services().supervisor.turn(&job.id)?.map(|turn| turn.borrow().clone());
         if job.runs_in_exec(turn.as_ref()) || !job.parts.is_empty() {
             return Err(Code::JobNotSteerable
                 .error("A job in `codex exec`, as with this isolation, or a review in parts, can't be steered. Reply when it has ended.")

@@ -7,12 +7,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{DEFAULT_WAIT, Which, settled, status};
+use crate::access::callers::Viewer;
 use crate::error::{Raise, Result};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::page;
 use crate::jobs::record::Job;
 use crate::operations::{Call, Operation, Risk, Set};
-use crate::work::callers::Viewer;
 use crate::{fault, time};
 
 /// What is left free on a page for the members that are added after the cut.
@@ -68,7 +68,7 @@ impl Operation for Consume {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let (store, receipt) = (&call.core().store, call.receipt());
+        let (store, receipt) = (&call.services().store, call.receipt());
         if let Some(reply) = receipt.find(store)? {
             return Ok(reply);
         }
@@ -110,12 +110,12 @@ pub fn deliver(
 
 pub fn mark_read(call: &Call, job: &Job) {
     if !job.read && !job.has_unapplied_patch() && !call.abandoned.is_cancelled() {
-        let (core, id) = (call.core().clone(), job.id.clone());
-        call.core().activity.spawn(async move {
-            let expires_at = time::now() + core.settings.keep_jobs;
+        let (services, id) = (call.services().clone(), job.id.clone());
+        call.services().activity.spawn(async move {
+            let expires_at = time::now() + services.settings.keep_jobs;
             let mark = move |job: &mut Job| (job.read, job.expires_at) = (true, Some(expires_at));
             // If this fails, the job is only kept for longer.
-            let _ = core.store.write(move |txn| Job::update(txn, &id, mark)).await;
+            let _ = services.store.write(move |txn| Job::update(txn, &id, mark)).await;
         });
     }
 }
@@ -143,7 +143,7 @@ pub fn require_ended(call: &Call, job: &Job) -> Result<()> {
 
 fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<Value> {
     require_ended(call, job)?;
-    let snapshot = call.core().store.read()?;
+    let snapshot = call.services().store.read()?;
     // Another caller may have consumed it since it was loaded.
     Job::load(&snapshot, call.viewer(), &job.id)?;
     let Outcome { text, answer, review, diff, asides, meta, .. } =
@@ -175,7 +175,7 @@ fn render(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) 
             !member.is_null() && member.as_array().is_none_or(|items| !items.is_empty())
         });
     }
-    let budget = call.core().settings.result_page_bytes.get().saturating_sub(RESERVE_BYTES);
+    let budget = call.services().settings.result_page_bytes.get().saturating_sub(RESERVE_BYTES);
     if let Some(next) = page::cut(&mut reply, &PAGED, cursor, budget)? {
         (reply["meta"]["truncated"], reply["meta"]["next_cursor"]) = (true.into(), next.into());
     }

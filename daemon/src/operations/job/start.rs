@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::result::{self, Detail};
 use super::{DEFAULT_WAIT, load, reached, settled, status};
 use crate::access::Need;
+use crate::access::workspace::Workspace;
 use crate::error::{Raise, Result};
 use crate::jobs::record::{Job, Options};
 use crate::jobs::state::State;
@@ -21,7 +22,6 @@ use crate::jobs::{Accepted, Offer, Stage};
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::settings::MAX_DEADLINE;
 use crate::text;
-use crate::work::workspace::Workspace;
 
 /// How long a call that doesn't wait for the answer still waits for Codex to have the prompt. From
 /// then on the job needs its caller no more, even after a crash.
@@ -29,7 +29,7 @@ const START_WAIT: u64 = 3;
 const PREVIEW_CHARS: usize = 120;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Run {
+pub struct JobArguments {
     /// Absolute path. Default: the editor's project.
     workspace_root: Option<PathBuf>,
     #[schemars(regex(pattern = "^[!-~]{1,200}$"))]
@@ -62,7 +62,7 @@ pub struct Wait {
 pub trait Starter: Operation {
     const ASYNC_NAME: &str;
 
-    fn options(&mut self) -> &mut Run;
+    fn options(&mut self) -> &mut JobArguments;
 }
 
 #[derive(Deserialize)]
@@ -98,7 +98,7 @@ impl<S: Starter> Operation for Async<S> {
     }
 }
 
-impl Run {
+impl JobArguments {
     pub async fn needs(&self, call: &Call) -> Result<Need> {
         Ok(call.need_to_enter(&self.workspace(call)?.path).await)
     }
@@ -145,7 +145,7 @@ pub fn new_job(
     Job {
         id: call.work_id(),
         kind,
-        tether: call.caller.tether(&workspace.path),
+        origin: call.caller.origin(&workspace.path),
         arguments: ids::digest([&settings.to_string(), asked]),
         workspace,
         options,
@@ -174,11 +174,11 @@ pub fn check_text(call: &Call, field: &str, text: &str) -> Result<()> {
             .error(format_args!("The {field} is blank."))
             .detail("field", field));
     }
-    call.core().check_prompt(text)
+    call.services().check_prompt(text)
 }
 
 pub fn default_options(call: &Call) -> Options {
-    let timeout_seconds = call.core().settings.job_deadline.min(MAX_DEADLINE).as_secs();
+    let timeout_seconds = call.services().settings.job_deadline.min(MAX_DEADLINE).as_secs();
     Options { model: None, reasoning_effort: None, isolation: Isolation::Inherit, timeout_seconds }
 }
 

@@ -95,7 +95,7 @@ impl Operation for GetStatus {
         let first_ended = jobs.iter().filter(|job| job.state.ended().is_some());
         let first_ended = first_ended.min_by_key(|job| job.state.ended().map(|(at, _)| at));
         let has_news = |job: &&Job| {
-            let turn = call.core().supervisor.turn(&job.id).ok().flatten();
+            let turn = call.services().supervisor.turn(&job.id).ok().flatten();
             refine(call, &job.id, job.state.status()) == JobStatus::Waiting
                 || turn.is_some_and(|turn| call.has_unheard_aside(&turn.borrow()))
         };
@@ -112,7 +112,7 @@ impl Operation for GetStatus {
 /// A running job that needs an answer is `waiting`.
 pub fn refine(call: &Call, id: &WorkId, status: JobStatus) -> JobStatus {
     let waits = || {
-        call.core()
+        call.services()
             .supervisor
             .turn(id)
             .ok()
@@ -126,14 +126,14 @@ pub fn of(call: &Call, job: &Job) -> JobView {
     let (now, ended, started_at) = (time::now(), job.state.ended(), job.state.started_at());
     let live = ended.is_none();
     let turn = live
-        .then(|| call.core().supervisor.turn(&job.id).ok()?)
+        .then(|| call.services().supervisor.turn(&job.id).ok()?)
         .flatten()
         .map(|turn| turn.borrow().clone());
     let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
     JobView {
         job_id: job.id.clone(),
         kind: job.kind,
-        subject: job.tether.subject.clone(),
+        subject: job.origin.subject.clone(),
         status: refine(call, &job.id, job.state.status()),
         prompt: job.preview.clone(),
         cwd: job.workspace.path.clone(),

@@ -131,7 +131,7 @@ impl Operation for Accept {
         let run = self.which.load(call)?;
         let repository = Repository::open(&call.caller.environment, &run.workspace).await?;
         let is_written =
-            || call.daemon.occupants().iter().any(|work| work.writes_in(&repository.top));
+            || call.daemon.footprints().iter().any(|work| work.writes_in(&repository.top));
         // Before and after, so that no writer ends or begins unseen while git looks.
         let was_written = is_written();
         let (mut observed, uncommitted) =

@@ -13,12 +13,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
+use crate::access::callers::Viewer;
 use crate::error::Result;
 use crate::records::revised::Revised;
 use crate::runs::record::Run;
 use crate::runs::view::Observed;
 use crate::turns::Turn;
-use crate::work::callers::Viewer;
 use crate::{runs, time};
 
 pub fn entries() -> Vec<Entry> {
@@ -89,7 +89,7 @@ impl Which {
 
 pub async fn newest(call: &Call, limit: usize) -> Result<Vec<RunView>> {
     let (mut views, mut trees) = (Vec::new(), Trees::default());
-    for run in Run::newest(&call.core().store, call.viewer(), limit)? {
+    for run in Run::newest(&call.services().store, call.viewer(), limit)? {
         let mut view = run.view(&trees.observe(call, &run).await?);
         view.evidence = None;
         views.push(view);
@@ -98,7 +98,7 @@ pub async fn newest(call: &Call, limit: usize) -> Result<Vec<RunView>> {
 }
 
 fn load(call: &Call, id: &RecordId) -> Result<Run> {
-    Run::load(&call.core().store, call.viewer(), id)
+    Run::load(&call.services().store, call.viewer(), id)
 }
 
 /// Changes a run if nobody else has since it was loaded, and returns it as it then stands.
@@ -120,14 +120,14 @@ async fn change(
 fn observe(call: &Call, run: &Run) -> Result<Observed> {
     let mut turns: Vec<Turn> = Vec::new();
     if run.terms.thread_id.is_some() && run.ended_at().is_none() {
-        turns.extend(call.core().supervisor.turns().into_iter().map(|(_, turn)| turn));
+        turns.extend(call.services().supervisor.turns().into_iter().map(|(_, turn)| turn));
         turns.retain(|turn| {
             turn.thread == run.terms.thread_id && turn.claimant.subject == run.head.subject
         });
     }
     Ok(Observed {
         now: time::now(),
-        reading: run.reading(&call.core().store)?,
+        reading: run.reading(&call.services().store)?,
         pending: turns.iter().map(|turn| turn.pending.len()).max().unwrap_or(0),
         heard_at: turns.iter().map(|turn| turn.heard_at).max().unwrap_or_default(),
         is_busy: turns.iter().any(Turn::is_working),
@@ -150,7 +150,7 @@ impl Trees {
             && run.acceptance_criteria.iter().any(|it| it.repository_digest.is_some());
         if was_checked && !self.0.contains_key(&run.workspace) {
             let (subject, environment) = (&run.head.subject, &call.caller.environment);
-            let digest = runs::digest(call.core(), subject, environment, &run.workspace).await;
+            let digest = runs::digest(call.services(), subject, environment, &run.workspace).await;
             self.0.insert(run.workspace.clone(), digest.unwrap_or_default());
         }
         let tree = self.0.get(&run.workspace).filter(|_| was_checked).cloned();

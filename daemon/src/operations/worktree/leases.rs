@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 use crate::access::{Need, roots};
 use crate::error::{Raise, Result};
 use crate::git::Repository;
+use crate::leases::{Event, Lease};
 use crate::operations::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::records::revised::Revised;
-use crate::worktrees::lease::{Event, Lease};
 use crate::{text, time};
 
 pub fn entries() -> Vec<Entry> {
@@ -90,7 +90,7 @@ impl Operation for Acquire {
         let path = leasable(call, &call.project(self.workspace_root.as_deref())?).await;
         let leases = call.daemon.leases().await?;
         if let Some(parent) = &self.parent_lease_id {
-            let parent = Lease::load(&call.core().store, call.viewer(), parent)?;
+            let parent = Lease::load(&call.services().store, call.viewer(), parent)?;
             leases.require(&parent, &parent.path)?;
         }
         let wanted = Lease {
@@ -99,7 +99,7 @@ impl Operation for Acquire {
             mode: self.mode.unwrap_or_default(),
             ..Lease::new(Head::new(call.subject().clone(), time::now()), path, self.holder)
         };
-        let lease = leases.grant(wanted, &call.daemon.occupants())?;
+        let lease = leases.grant(wanted, &call.daemon.footprints())?;
         call.transact(move |txn| lease.save(txn).map(|()| json!(lease))).await
     }
 }
@@ -122,7 +122,7 @@ impl Operation for ReadOne {
     type Output = Lease;
 
     async fn run(self, call: &Call) -> Result<Lease> {
-        Ok(current(call, Lease::load(&call.core().store, call.viewer(), &self.lease_id)?))
+        Ok(current(call, Lease::load(&call.services().store, call.viewer(), &self.lease_id)?))
     }
 }
 
@@ -151,7 +151,7 @@ impl Operation for Release {
 impl Which {
     async fn change(self, call: &Call, event: Event) -> Result<Value> {
         let _leases = call.daemon.leases().await?;
-        let lease = Lease::load(&call.core().store, call.viewer(), &self.lease.lease_id)?;
+        let lease = Lease::load(&call.services().store, call.viewer(), &self.lease.lease_id)?;
         // Where its directory has gone, nobody could end it otherwise.
         let is_bound = lease.parent_lease_id.is_some() && lease.path.is_dir() && !call.caller.owner;
         if is_bound
@@ -169,12 +169,12 @@ impl Which {
 }
 
 pub fn newest(call: &Call, limit: usize) -> Result<Vec<Lease>> {
-    let stored = Lease::newest(&call.core().store, call.viewer(), limit)?;
+    let stored = Lease::newest(&call.services().store, call.viewer(), limit)?;
     Ok(stored.into_iter().map(|lease| current(call, lease)).collect())
 }
 
 fn current(call: &Call, lease: Lease) -> Lease {
-    lease.at(time::now(), || call.daemon.occupants())
+    lease.at(time::now(), || call.daemon.footprints())
 }
 
 /// The whole working tree, unless that is the home or more than the subject may use.

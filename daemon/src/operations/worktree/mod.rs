@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
 use crate::error::{Raise, Result};
 use crate::records::revised::Revised;
-use crate::worktrees::receipt::Receipt;
+use crate::worktrees::record::ManagedWorktree;
 
 pub fn entries() -> Vec<Entry> {
     let managed = [
@@ -52,7 +52,7 @@ impl Operation for List {
 
     async fn run(self, call: &Call) -> Result<Value> {
         Ok(
-            json!({"worktrees": Receipt::newest(&call.core().store, call.viewer(), self.limit.get())?}),
+            json!({"worktrees": ManagedWorktree::newest(&call.services().store, call.viewer(), self.limit.get())?}),
         )
     }
 }
@@ -61,19 +61,19 @@ impl Operation for ReadOne {
     const NAME: &str = "codex.worktree.managed.read";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Inspect;
-    type Output = Receipt;
+    type Output = ManagedWorktree;
 
-    async fn run(self, call: &Call) -> Result<Receipt> {
+    async fn run(self, call: &Call) -> Result<ManagedWorktree> {
         load(call, &self.managed_worktree_id)
     }
 }
 
-fn load(call: &Call, id: &RecordId) -> Result<Receipt> {
-    Receipt::load(&call.core().store, call.viewer(), id)
+fn load(call: &Call, id: &RecordId) -> Result<ManagedWorktree> {
+    ManagedWorktree::load(&call.services().store, call.viewer(), id)
 }
 
 fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
-    if !call.core().settings.host_services {
+    if !call.services().settings.host_services {
         return Err(Code::HostServicesUnavailable.error(
             "codexd makes and removes no worktrees: `host_services` is false in its config.toml.",
         ));
@@ -86,12 +86,12 @@ fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
     Ok(())
 }
 
-fn require_source(receipt: &Receipt, workspace: &Path) -> Result<()> {
-    if workspace.starts_with(&receipt.source) {
+fn require_source(worktree: &ManagedWorktree, workspace: &Path) -> Result<()> {
+    if workspace.starts_with(&worktree.source) {
         return Ok(());
     }
     Err(Code::InvalidWorkspaceRoot.error(format_args!(
         "That plan is bound to {}. Pass that as workspace_root.",
-        receipt.source.display()
+        worktree.source.display()
     )))
 }

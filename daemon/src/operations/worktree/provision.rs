@@ -10,11 +10,11 @@ use super::{load, require_consent, require_source};
 use crate::access::{Need, roots};
 use crate::error::{Raise, Result};
 use crate::git::Repository;
+use crate::leases::Lease;
 use crate::operations::{Call, Operation, Risk, Set};
 use crate::records::revised::Revised;
 use crate::time;
-use crate::worktrees::lease::Lease;
-use crate::worktrees::receipt::{Event, PLAN_TIME, Receipt};
+use crate::worktrees::record::{Event, ManagedWorktree, PLAN_TIME};
 use crate::worktrees::steps;
 
 /// Plan a git worktree on a new branch for another agent. It changes nothing in git, and holds for
@@ -58,9 +58,9 @@ impl Operation for Plan {
         call.granted(source.top.clone())?;
         let commit = source.commit(self.start_point.as_deref().unwrap_or("HEAD")).await?;
         let (head, parent) =
-            (Head::new(call.subject().clone(), time::now()), &call.core().home.worktrees);
+            (Head::new(call.subject().clone(), time::now()), &call.services().home.worktrees);
         let name = format!("{}-{}", source.top.file_name().unwrap_or_default().display(), head.id);
-        let receipt = Receipt {
+        let worktree = ManagedWorktree {
             state: WorktreeState::Planned,
             path: roots::resolve(parent, "The directory for worktrees")?.join(name),
             source: source.top.clone(),
@@ -79,8 +79,8 @@ impl Operation for Plan {
             umask: None,
             head,
         };
-        check(call, &receipt, &source).await?;
-        call.transact(move |txn| receipt.save(txn).map(|()| json!(receipt))).await
+        check(call, &worktree, &source).await?;
+        call.transact(move |txn| worktree.save(txn).map(|()| json!(worktree))).await
     }
 }
 
@@ -88,38 +88,38 @@ impl Operation for Perform {
     const NAME: &str = "codex.worktree.provision.perform";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = Receipt;
+    type Output = ManagedWorktree;
 
     async fn needs(&mut self, call: &Call) -> Result<Need> {
         Ok(call.need_to_own(&load(call, &self.plan_id)?.source, "A worktree").await)
     }
 
-    async fn run(self, call: &Call) -> Result<Receipt> {
+    async fn run(self, call: &Call) -> Result<ManagedWorktree> {
         require_consent(call, "confirm_provision", self.confirm_provision)?;
-        let (core, environment) = (call.core(), &call.caller.environment);
-        let lock = steps::lock(core).await?;
-        let mut receipt = load(call, &self.plan_id)?;
-        require_source(&receipt, &call.project(self.workspace_root.as_deref())?)?;
+        let (services, environment) = (call.services(), &call.caller.environment);
+        let lock = steps::lock(services).await?;
+        let mut worktree = load(call, &self.plan_id)?;
+        require_source(&worktree, &call.project(self.workspace_root.as_deref())?)?;
         // The caller may have seen it half made, before a new daemon finished it.
-        let was_finished_since = receipt.state == WorktreeState::Active
+        let was_finished_since = worktree.state == WorktreeState::Active
             && self.expected_revision > 1
-            && receipt.head.revision == self.expected_revision + 1;
-        if receipt.request_id.as_ref() != Some(&call.request) && !was_finished_since {
-            receipt.expect_revision(self.expected_revision)?;
-            if receipt.state == WorktreeState::Planned {
-                check(call, &receipt, &Repository::open(environment, &receipt.source).await?)
+            && worktree.head.revision == self.expected_revision + 1;
+        if worktree.request_id.as_ref() != Some(&call.request) && !was_finished_since {
+            worktree.expect_revision(self.expected_revision)?;
+            if worktree.state == WorktreeState::Planned {
+                check(call, &worktree, &Repository::open(environment, &worktree.source).await?)
                     .await?;
             }
-            receipt.umask = Some(environment.umask());
-            receipt = steps::begin(core, receipt, Event::Provision, &call.request).await?;
+            worktree.umask = Some(environment.umask());
+            worktree = steps::begin(services, worktree, Event::Provision, &call.request).await?;
         }
-        steps::finish(core, receipt, environment, &lock).await
+        steps::finish(services, worktree, environment, &lock).await
     }
 }
 
 /// What a plan is bound to.
-async fn check(call: &Call, receipt: &Receipt, source: &Repository) -> Result<()> {
-    let parent = Lease::load(&call.core().store, call.viewer(), &receipt.parent_lease_id)?;
-    call.daemon.leases().await?.require(&parent, &receipt.source)?;
-    receipt.require_free_branch(source).await
+async fn check(call: &Call, worktree: &ManagedWorktree, source: &Repository) -> Result<()> {
+    let parent = Lease::load(&call.services().store, call.viewer(), &worktree.parent_lease_id)?;
+    call.daemon.leases().await?.require(&parent, &worktree.source)?;
+    worktree.require_free_branch(source).await
 }

@@ -14,7 +14,7 @@ use crate::operations::{Call, Operation, Risk, Set};
 use crate::records::revised::Revised;
 use crate::time;
 use crate::worktrees::managed::head_has_moved;
-use crate::worktrees::receipt::{Event, Receipt};
+use crate::worktrees::record::{Event, ManagedWorktree};
 use crate::worktrees::steps;
 
 /// Plan the removal of a managed worktree in which nothing is uncommitted, leased or running. It
@@ -48,11 +48,11 @@ impl Operation for Plan {
     type Output = Value;
 
     async fn run(self, call: &Call) -> Result<Value> {
-        let _lock = steps::lock(call.core()).await?;
-        let mut receipt =
+        let _lock = steps::lock(call.services()).await?;
+        let mut worktree =
             load(call, &self.which.managed_worktree_id)?.after(Event::PlanRemoval, time::now())?;
-        receipt.head_oid = clear(call, &receipt).await?.head.unwrap_or(receipt.head_oid);
-        call.transact(move |txn| receipt.save(txn).map(|()| json!(receipt))).await
+        worktree.head_oid = clear(call, &worktree).await?.head.unwrap_or(worktree.head_oid);
+        call.transact(move |txn| worktree.save(txn).map(|()| json!(worktree))).await
     }
 }
 
@@ -60,33 +60,33 @@ impl Operation for Perform {
     const NAME: &str = "codex.worktree.remove.perform";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Destructive;
-    type Output = Receipt;
+    type Output = ManagedWorktree;
 
     async fn needs(&mut self, _: &Call) -> Result<Need> {
         Ok(Need::new(Profile::Standard, "Removing a worktree"))
     }
 
-    async fn run(self, call: &Call) -> Result<Receipt> {
+    async fn run(self, call: &Call) -> Result<ManagedWorktree> {
         require_consent(call, "confirm_remove", self.confirm_remove)?;
-        let (core, lock) = (call.core(), steps::lock(call.core()).await?);
-        let mut receipt = load(call, &self.which.managed_worktree_id)?;
+        let (services, lock) = (call.services(), steps::lock(call.services()).await?);
+        let mut worktree = load(call, &self.which.managed_worktree_id)?;
         let mut cleared = None;
-        if receipt.request_id.as_ref() != Some(&call.request) {
-            receipt.expect_revision(self.expected_revision)?;
-            let Cleared { head, .. } = cleared.insert(clear(call, &receipt).await?);
-            if head.as_ref().is_some_and(|head| *head != receipt.head_oid) {
+        if worktree.request_id.as_ref() != Some(&call.request) {
+            worktree.expect_revision(self.expected_revision)?;
+            let Cleared { head, .. } = cleared.insert(clear(call, &worktree).await?);
+            if head.as_ref().is_some_and(|head| *head != worktree.head_oid) {
                 return Err(head_has_moved());
             }
-            receipt = steps::begin(core, receipt, Event::Remove, &call.request).await?;
+            worktree = steps::begin(services, worktree, Event::Remove, &call.request).await?;
         }
-        steps::finish(core, receipt, &call.caller.environment, &lock).await
+        steps::finish(services, worktree, &call.caller.environment, &lock).await
     }
 }
 
-async fn clear(call: &Call, receipt: &Receipt) -> Result<Cleared> {
-    let closed = call.daemon.leases().await?.close(&receipt.path, &call.daemon.occupants())?;
-    let head = match receipt.open_source(&call.caller.environment).await? {
-        Some(source) => receipt.removable_head(&source).await?,
+async fn clear(call: &Call, worktree: &ManagedWorktree) -> Result<Cleared> {
+    let closed = call.daemon.leases().await?.close(&worktree.path, &call.daemon.footprints())?;
+    let head = match worktree.open_source(&call.caller.environment).await? {
+        Some(source) => worktree.removable_head(&source).await?,
         None => None,
     };
     Ok(Cleared { head, _closed: closed })

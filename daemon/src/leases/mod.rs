@@ -1,5 +1,7 @@
 //! A lease: one agent's sole right to write in a directory.
 
+pub mod gate;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,11 +10,11 @@ use codexd_proto::replies::{Code, Head, Holder, LeaseMode, LeaseState, LeaseView
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::driver::footprint::Footprint;
 use crate::error::{Error, Raise, Result};
 use crate::records::expiry::{Due, Kind};
 use crate::records::revised::Revised;
 use crate::store::{Read, Table, Txn};
-use crate::work::occupant::Occupant;
 
 /// The leases that are stored as active, though their time may be up.
 pub const ACTIVE: Table<Lease> = Table::new("leases_active");
@@ -84,8 +86,8 @@ impl Lease {
     }
 
     /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.
-    pub fn at(mut self, now: Timestamp, occupants: impl FnOnce() -> Vec<Occupant>) -> Self {
-        let is_in_use = || occupants().iter().any(|occupant| occupant.writes_in(&self.path));
+    pub fn at(mut self, now: Timestamp, footprints: impl FnOnce() -> Vec<Footprint>) -> Self {
+        let is_in_use = || footprints().iter().any(|footprint| footprint.writes_in(&self.path));
         if self.state == LeaseState::Active && now >= self.expires_at && !is_in_use() {
             self.state = LeaseState::Expired;
         }
@@ -151,7 +153,7 @@ mod tests {
             let holder = Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 };
             let mut lease = Lease::new(Head::new(Subject::local(), Timestamp::now()), "/d".into(), holder);
             let (mut now, mut changes) = (lease.head.created_at, 0);
-            let writer = Occupant { subject: Subject::local(), thread: None, cwd: None, writes: vec!["/d/sub".into()] };
+            let writer = Footprint { subject: Subject::local(), thread: None, cwd: None, writes: vec!["/d/sub".into()] };
             for (revision, ttl_seconds, pause, is_in_use) in steps {
                 now += Duration::from_secs(pause);
                 let before = lease.state;

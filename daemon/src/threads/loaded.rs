@@ -14,20 +14,21 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::record::{Setup, Thread};
-use super::{Threads, Use};
+use super::{ThreadInUse, Threads};
+use crate::driver::footprint::Footprint;
+use crate::driver::writers::Writer;
 use crate::json::members;
 use crate::pool::runtime::Hold;
+use crate::services::Services;
 use crate::supervisor::{Handle, strays};
 use crate::time::{self, if_some};
 use crate::turns::approval::Answer;
 use crate::turns::{self, Halt, INTERRUPT_GRACE, Turn};
-use crate::work::occupant::Occupant;
-use crate::work::{Core, Writer};
 
 /// How long an old Codex keeps a thread loaded after its last subscriber has left.
 const UNLOAD_DELAY: Duration = Duration::from_secs(62);
 
-pub struct Loaded {
+pub struct LoadedThread {
     pub id: ThreadId,
     pub work: WorkId,
     pub process: Handle,
@@ -54,8 +55,8 @@ pub fn spawn(
     writer: Option<Writer>,
     turn: watch::Receiver<Turn>,
     is_new: bool,
-) -> Use {
-    let loaded = Arc::new(Loaded {
+) -> ThreadInUse {
+    let loaded = Arc::new(LoadedThread {
         id: thread.id.clone(),
         work: thread.work(),
         process: hold.process.clone(),
@@ -70,19 +71,19 @@ pub fn spawn(
         reason: OnceLock::new(),
         closed: watch::Sender::new(None),
     });
-    let first_use = Use::new(loaded.clone());
+    let first_use = ThreadInUse::new(loaded.clone());
     threads.loaded.lock().insert(loaded.work.clone(), loaded.clone());
-    let (threads, core) = (threads.clone(), threads.core.clone());
-    threads.core.clone().activity.spawn(async move {
+    let (threads, services) = (threads.clone(), threads.services.clone());
+    threads.services.clone().activity.spawn(async move {
         let halt = tokio::select! {
-            halt = loaded.limit(&core) => halt,
+            halt = loaded.limit(&services) => halt,
             () = loaded.closing.cancelled() => loaded.reason.get().copied().unwrap_or(Halt::Cancel),
             () = loaded.process.exited() => Halt::Cancel,
-            () = loaded.idle(&core) => Halt::Cancel,
+            () = loaded.idle(&services) => Halt::Cancel,
             never = loaded.decline_unanswered() => never,
             never = loaded.drain_on_refused_login(&hold) => never,
-            never = loaded.announce_requests(&core) => never,
-            never = core.announce_asides(loaded.turn.clone(), json!({"thread_id": loaded.id})) => never,
+            never = loaded.announce_requests(&services) => never,
+            never = services.announce_asides(loaded.turn.clone(), json!({"thread_id": loaded.id})) => never,
         };
         loaded.closing.cancel();
         let closed = loaded.close(&threads, hold, halt).await;
@@ -94,7 +95,7 @@ pub fn spawn(
     first_use
 }
 
-impl Loaded {
+impl LoadedThread {
     /// Asks for a turn, once for each key. Its permissions go with it, unless the thread has run
     /// with these and never with others: saying them again costs Codex 8 ms.
     pub fn start_turn(&self, work: &WorkId, key: &str, setup: &Setup, mut params: Value) {
@@ -125,11 +126,11 @@ impl Loaded {
     }
 
     /// Nothing, unless a turn or a command of it is at work.
-    pub fn occupant(&self) -> Option<Occupant> {
-        let (is_working, Thread { id, tether, setup, .. }) =
+    pub fn footprint(&self) -> Option<Footprint> {
+        let (is_working, Thread { id, origin, setup, .. }) =
             (self.turn.borrow().is_working(), self.record.borrow().clone());
-        (is_working || self.has_commands()).then(|| Occupant {
-            subject: tether.subject,
+        (is_working || self.has_commands()).then(|| Footprint {
+            subject: origin.subject,
             thread: Some(id),
             writes: setup.writes().into_iter().chain(self.also_writes.lock().clone()).collect(),
             cwd: Some(setup.cwd),
@@ -146,7 +147,7 @@ impl Loaded {
         let same = self.record.borrow().setup.writes() == next.writes()
             && self.also_writes.lock().is_empty();
         if !same {
-            let carried = self.occupant().into_iter().flat_map(|work| work.writes).collect();
+            let carried = self.footprint().into_iter().flat_map(|work| work.writes).collect();
             *self.also_writes.lock() = carried;
         }
     }
@@ -211,13 +212,13 @@ impl Loaded {
     }
 
     /// The deadline and the disconnect policy bind the thread only while it works.
-    async fn limit(&self, core: &Core) -> Halt {
+    async fn limit(&self, services: &Services) -> Halt {
         let (mut record, mut turn) = (self.record.subscribe(), self.turn.clone());
         loop {
-            let tether = record.borrow_and_update().tether.clone();
-            let overdue = turns::overdue(self.turn.clone(), core.settings.job_deadline);
+            let origin = record.borrow_and_update().origin.clone();
+            let overdue = turns::overdue(self.turn.clone(), services.settings.job_deadline);
             let limit = async {
-                let halt = core.limit(core.callers.abandoned(&tether), overdue).await;
+                let halt = services.limit(services.callers.abandoned(&origin), overdue).await;
                 if halt == Halt::Disconnect {
                     let _ = turn.wait_for(Turn::is_working).await;
                 }
@@ -232,17 +233,17 @@ impl Loaded {
     }
 
     /// Returns when the thread has been idle long enough, or other work wants it.
-    async fn idle(&self, core: &Core) {
+    async fn idle(&self, services: &Services) {
         let (mut turn, mut users) = (self.turn.clone(), self.users.subscribe());
         loop {
             let is_idle = *users.borrow_and_update() == 0 && !turn.borrow_and_update().is_working();
             let wait = async {
                 tokio::select! {
-                    () = sleep(core.settings.idle_thread) => {}
-                    () = core.writers.wanted(&self.id) => {}
+                    () = sleep(services.settings.idle_thread) => {}
+                    () = services.writers.wanted(&self.id) => {}
                 }
                 if self.would_lose_something() {
-                    sleep(core.settings.job_deadline).await;
+                    sleep(services.settings.job_deadline).await;
                 }
             };
             tokio::select! {
@@ -253,7 +254,7 @@ impl Loaded {
         }
     }
 
-    async fn announce_requests<T>(&self, core: &Core) -> T {
+    async fn announce_requests<T>(&self, services: &Services) -> T {
         let (mut turn, mut known) = (self.turn.clone(), Vec::new());
         while let Ok(now) = turn.wait_for(|turn| turn.pending != known).await {
             for request in now.pending.iter().filter(|request| !known.contains(*request)) {
@@ -261,7 +262,7 @@ impl Loaded {
                     "event": "answer_needed", "approval_id": request.id, "kind": request.kind,
                     "thread_id": self.id, "expires_at": request.expires_at, "cwd": now.workspace,
                 });
-                core.notify(
+                services.notify(
                     &format!("Codex needs an answer to {}", request.id),
                     &now.workspace,
                     event,
@@ -336,6 +337,6 @@ impl Loaded {
                 time::now() + UNLOAD_DELAY,
             ));
         }
-        threads.core.pool.clean_up(hold, turn).await
+        threads.services.pool.clean_up(hold, turn).await
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use codexd_proto::ids::{Subject, ThreadId};
 
 #[derive(Clone)]
-pub struct Occupant {
+pub struct Footprint {
     pub subject: Subject,
     pub thread: Option<ThreadId>,
     pub cwd: Option<PathBuf>,
@@ -13,7 +13,7 @@ pub struct Occupant {
     pub writes: Vec<PathBuf>,
 }
 
-impl Occupant {
+impl Footprint {
     pub fn writes_in(&self, directory: &Path) -> bool {
         self.writes.iter().any(|place| overlap(place, directory))
     }

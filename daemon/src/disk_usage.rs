@@ -3,10 +3,10 @@
 use codexd_proto::Home;
 use serde::Serialize;
 
-use super::Core;
 use crate::disk::{self, bytes_used};
 use crate::error::{Context, Result};
 use crate::git::slot;
+use crate::services::Services;
 
 #[derive(Default, Serialize)]
 pub struct DiskUsage {
@@ -23,7 +23,7 @@ pub struct DiskUsage {
     pub budget_bytes: u64,
 }
 
-impl Core {
+impl Services {
     pub async fn disk_usage(&self) -> Result<DiskUsage> {
         let (home, budget) = (self.home.clone(), self.settings.max_snapshot_bytes.get());
         let measured = tokio::task::spawn_blocking(move || DiskUsage::measure(&home, budget));

@@ -15,7 +15,7 @@ use crate::store::{Table, Txn};
 pub const PLAN_TIME: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Receipt {
+pub struct ManagedWorktree {
     #[serde(flatten)]
     pub head: Head,
     pub state: WorktreeState,
@@ -47,7 +47,7 @@ pub enum Event {
     Fail,
 }
 
-impl Revised for Receipt {
+impl Revised for ManagedWorktree {
     const TABLE: Table<Self> = Table::new("managed_worktrees");
     const NOUN: &str = "managed worktree";
     const NOT_FOUND: Code = Code::WorktreeNotFound;
@@ -71,7 +71,7 @@ fn transition(state: WorktreeState, event: Event) -> Option<WorktreeState> {
     }
 }
 
-impl Receipt {
+impl ManagedWorktree {
     pub fn after(mut self, event: Event, now: Timestamp) -> Result<Self> {
         let Some(state) = transition(self.state, event) else {
             let message = "That step does not follow from the worktree's state. A removal begins with its plan.";
@@ -137,21 +137,21 @@ mod tests {
         ) {
             let head = Head::new(Subject::local(), Timestamp::now());
             let mut now = head.created_at;
-            let mut receipt = Receipt {
+            let mut worktree = ManagedWorktree {
                 state: WorktreeState::Planned, path: "/w".into(), source: "/s".into(), branch: "b".into(), head_oid: Oid("0".into()),
                 holder: Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 },
                 lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, umask: None, head,
             };
             for (event, pause) in steps {
                 now += Duration::from_secs(pause);
-                let Ok(next) = receipt.clone().after(event, now) else { continue };
-                prop_assert_eq!(next.head.revision, receipt.head.revision + 1);
-                prop_assert!(event != Remove || receipt.plan_expires_at > Some(now));
-                prop_assert!(next.state != WorktreeState::Removed || receipt.state == WorktreeState::Removing);
-                receipt = next;
+                let Ok(next) = worktree.clone().after(event, now) else { continue };
+                prop_assert_eq!(next.head.revision, worktree.head.revision + 1);
+                prop_assert!(event != Remove || worktree.plan_expires_at > Some(now));
+                prop_assert!(next.state != WorktreeState::Removed || worktree.state == WorktreeState::Removing);
+                worktree = next;
             }
-            if receipt.state != WorktreeState::Removed {
-                let ended = [PlanRemoval, Remove, Succeed].into_iter().try_fold(receipt, |receipt, event| receipt.after(event, now));
+            if worktree.state != WorktreeState::Removed {
+                let ended = [PlanRemoval, Remove, Succeed].into_iter().try_fold(worktree, |worktree, event| worktree.after(event, now));
                 prop_assert_eq!(ended.unwrap().state, WorktreeState::Removed);
             }
         }

@@ -1,13 +1,4 @@
-//! What all kinds of work have in common.
-
-mod activity;
-pub mod callers;
-mod disk_usage;
-mod filters;
-mod notify;
-pub mod occupant;
-pub mod workspace;
-mod writers;
+//! The services that all work runs on.
 
 use std::sync::Arc;
 
@@ -18,9 +9,9 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-pub use self::activity::Activity;
-use self::callers::Callers;
-pub use self::writers::{Writer, Writers};
+use crate::access::callers::Callers;
+use crate::driver::activity::Activity;
+use crate::driver::writers::Writers;
 use crate::error::{Raise, Result};
 use crate::git::Shadows;
 use crate::pool::Pool;
@@ -30,8 +21,7 @@ use crate::supervisor::Supervisor;
 use crate::time;
 use crate::turns::{self, Halt, Turn};
 
-/// The services that all work runs on.
-pub struct Core {
+pub struct Services {
     pub home: Home,
     pub settings: Arc<Settings>,
     pub store: Store,
@@ -44,7 +34,7 @@ pub struct Core {
     pub activity: Activity,
 }
 
-impl Core {
+impl Services {
     /// Returns when work must stop although nobody cancelled it.
     pub async fn limit(
         &self,

@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-use super::Core;
 use crate::process::helper::Helper;
+use crate::services::Services;
 use crate::settings::from_home;
 use crate::text;
 use crate::turns::Turn;
@@ -17,7 +17,7 @@ use crate::turns::Turn;
 const PATIENCE: Duration = Duration::from_secs(30);
 static AT_ONCE: Semaphore = Semaphore::const_new(4);
 
-impl Core {
+impl Services {
     /// Tells of each aside from now on. `about` names the work in the event.
     pub async fn announce_asides<T>(&self, mut turn: watch::Receiver<Turn>, about: Value) -> T {
         let mut known = turn.borrow().asides.last().cloned();

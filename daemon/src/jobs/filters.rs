@@ -1,12 +1,12 @@
 //! Running the user's git filters, which are programs of theirs, inside Codex's sandbox.
 
-use super::Core;
 use crate::codex::Program;
 use crate::environment::Environment;
 use crate::git::filters::Sandboxed;
 use crate::git::{Git, Repository};
+use crate::services::Services;
 
-impl Core {
+impl Services {
     /// Nothing if there is no Codex.
     pub fn sandboxed_git(
         &self,

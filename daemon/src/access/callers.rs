@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
-use crate::access::subjects::Grant;
+use super::subjects::Grant;
 use crate::environment::Environment;
 use crate::process::peer::Refusal;
 
@@ -46,7 +46,7 @@ pub struct Caller {
 
 /// What work remembers of the connection that started it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Tether {
+pub struct Origin {
     pub connection: ConnectionId,
     pub subject: Subject,
     /// A digest of the subject, the profile and the workspace that the work was allowed under.
@@ -72,7 +72,7 @@ impl Viewer<'_> {
 }
 
 impl Caller {
-    pub fn scope(&self, workspace: &Path) -> String {
+    pub fn access_digest(&self, workspace: &Path) -> String {
         ids::digest([
             self.subject.as_ref(),
             &self.profile.to_string(),
@@ -81,9 +81,9 @@ impl Caller {
             .to_owned()
     }
 
-    pub fn tether(&self, workspace: &Path) -> Tether {
-        Tether {
-            scope: self.scope(workspace),
+    pub fn origin(&self, workspace: &Path) -> Origin {
+        Origin {
+            scope: self.access_digest(workspace),
             connection: self.id.clone(),
             subject: self.subject.clone(),
             root: self.roots.first().cloned(),
@@ -151,21 +151,21 @@ impl Callers {
     }
 
     /// Returns when the connection has gone, and is not just on its way back to a new daemon.
-    pub async fn gone(&self, tether: &Tether) {
-        self.abandoned(&Tether { cancel_after: Some(Duration::ZERO), ..tether.clone() }).await;
+    pub async fn gone(&self, origin: &Origin) {
+        self.abandoned(&Origin { cancel_after: Some(Duration::ZERO), ..origin.clone() }).await;
     }
 
     /// Returns when the disconnect policy says to cancel. A client that opens the same workspace
     /// during the wait counts as the old one coming back.
-    pub async fn abandoned(&self, tether: &Tether) {
-        let Some(wait) = tether.cancel_after else { return std::future::pending().await };
-        let (mut present, mut current) = (self.present.subscribe(), tether.connection.clone());
+    pub async fn abandoned(&self, origin: &Origin) {
+        let Some(wait) = origin.cancel_after else { return std::future::pending().await };
+        let (mut present, mut current) = (self.present.subscribe(), origin.connection.clone());
         loop {
             let _ = present.wait_for(|all| !all.contains_key(&current)).await;
             let left_at = Instant::now();
             let successor = |caller: &&Arc<Caller>| {
-                let same_place = caller.subject == tether.subject
-                    && caller.roots.first() == tether.root.as_ref();
+                let same_place = caller.subject == origin.subject
+                    && caller.roots.first() == origin.root.as_ref();
                 let newcomer = !wait.is_zero() && !caller.owner && caller.connected_at >= left_at;
                 caller.id == current || newcomer && same_place
             };
