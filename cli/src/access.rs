@@ -5,7 +5,9 @@ use std::path::{self, PathBuf};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::print::{self, age, items, text};
+use crate::by_name::age;
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 #[derive(Subcommand)]
@@ -65,13 +67,19 @@ impl Subject {
                 let absolute = |path| Ok(path::absolute(path)?.to_string_lossy().into_owned());
                 let workspaces = workspace.iter().map(absolute).collect::<Result<Vec<_>>>()?;
                 let arguments = json!({"name": name, "profile": profile, "workspaces": workspaces});
-                print::reply(&daemon.call("codexd.subject.add", arguments).await?, json, |added| {
-                    print::note("Set this as CODEXD_TOKEN for codexd-mcp. It is shown only now.");
-                    print::line(&text(&added["token"]))
-                })
+                crate::by_name::reply(
+                    &daemon.call_json("codexd.subject.add", arguments).await?,
+                    json,
+                    |added| {
+                        print::note(
+                            "Set this as CODEXD_TOKEN for codexd-mcp. It is shown only now.",
+                        );
+                        print::line(&text(&added["token"]))
+                    },
+                )
             }
-            Self::List => print::reply(
-                &daemon.call("codexd.subject.list", json!({})).await?,
+            Self::List => crate::by_name::reply(
+                &daemon.call_json("codexd.subject.list", json!({})).await?,
                 json,
                 |listed| {
                     let row = |subject: &Value| {
@@ -96,8 +104,9 @@ impl Subject {
                 },
             ),
             Self::Remove { name } => {
-                let removed = daemon.call("codexd.subject.remove", json!({"name": name})).await?;
-                print::reply(&removed, json, |_| {
+                let removed =
+                    daemon.call_json("codexd.subject.remove", json!({"name": name})).await?;
+                crate::by_name::reply(&removed, json, |_| {
                     print::line(&format!("The token of {name} is revoked."))
                 })
             }
@@ -109,15 +118,19 @@ impl Threads {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
         if let Some(Transfer::Transfer { thread, subject }) = self.transfer {
             let moved = daemon
-                .call("codexd.thread.transfer", json!({"thread_id": thread, "subject": subject}))
+                .call_json(
+                    "codexd.thread.transfer",
+                    json!({"thread_id": thread, "subject": subject}),
+                )
                 .await?;
-            return print::reply(&moved, json, |_| {
+            return crate::by_name::reply(&moved, json, |_| {
                 print::line(&format!("{thread} belongs to {subject}."))
             });
         }
         let Filter { subject, limit } = self.filter;
-        let listed =
-            daemon.call("codexd.thread.list", json!({"subject": subject, "limit": limit})).await?;
+        let listed = daemon
+            .call_json("codexd.thread.list", json!({"subject": subject, "limit": limit}))
+            .await?;
         let row = |claim: &Value| {
             [
                 text(&claim["thread_id"]),
@@ -126,7 +139,7 @@ impl Threads {
                 text(&claim["codex_home"]),
             ]
         };
-        print::reply(&listed, json, |listed| {
+        crate::by_name::reply(&listed, json, |listed| {
             print::table(
                 ["THREAD", "SUBJECT", "AGE", "HOME"],
                 items(&listed["threads"]).iter().map(row),
@@ -139,7 +152,7 @@ impl Audit {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
         let Filter { subject, limit } = self.filter;
         let listed = daemon
-            .call(
+            .call_json(
                 "codexd.audit",
                 json!({"subject": subject, "limit": limit, "denied": self.denied}),
             )
@@ -147,6 +160,6 @@ impl Audit {
         let fields = ["at", "subject", "profile", "operation", "decision", "duration_ms", "error"];
         let heads = ["TIME", "SUBJECT", "PROFILE", "OPERATION", "DECISION", "MS", "ERROR"];
         let rows = items(&listed["rows"]).iter().map(|row| fields.map(|field| text(&row[field])));
-        print::reply(&listed, json, |_| print::table(heads, rows))
+        crate::by_name::reply(&listed, json, |_| print::table(heads, rows))
     }
 }

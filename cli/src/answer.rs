@@ -5,7 +5,8 @@ use std::process::ExitCode;
 
 use serde_json::Value;
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Failure, Result};
 
 /// A review that has not passed is a failure, so that it can guard a commit.
@@ -14,7 +15,8 @@ pub fn show(result: Value, json: bool) -> Result<ExitCode> {
         describe(&result)?;
     }
     if result["ok"] != true {
-        return Err(Failure::Operation(result));
+        let body = crate::reply::decode(&result["error"])?;
+        return Err(Failure::Operation(Box::new(crate::reply::Reply { json: result, body })));
     }
     if json {
         print::json(&result)?;

@@ -3,7 +3,9 @@
 use codexd_proto::unhidden;
 use serde_json::{Value, json};
 
-use crate::print::{self, age, items, text};
+use crate::by_name::age;
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 pub async fn list(daemon: &Daemon, json: bool) -> Result<()> {
@@ -12,13 +14,13 @@ pub async fn list(daemon: &Daemon, json: bool) -> Result<()> {
         [("approvals", "codex.app.approvals.list"), ("requests", "codex.app.requests.list")]
     {
         pending[name] =
-            daemon.call(operation, json!({"state": "pending"})).await?["result"][name].take();
+            daemon.call_json(operation, json!({"state": "pending"})).await?["result"][name].take();
     }
     let all = [items(&pending["approvals"]), items(&pending["requests"])].concat();
     if all.is_empty() && !json {
         print::note("Nothing is waiting for an answer.");
     }
-    print::reply(&pending, json, |_| {
+    crate::by_name::reply(&pending, json, |_| {
         all.iter().try_for_each(|request| print::line(&describe(request)))
     })
 }
@@ -61,23 +63,23 @@ pub async fn decide(
     lease: Option<String>,
     json: bool,
 ) -> Result<()> {
-    let id = daemon.complete("approval", id).await?;
+    let id = daemon.complete_json("approval", id).await?;
     let decided = daemon
-        .call(
+        .call_json(
             "codexd.approval.decide",
             json!({"approval_id": id, "accept": accept, "worktree_lease_id": lease}),
         )
         .await?;
-    print::reply(&decided, json, |decided| {
+    crate::by_name::reply(&decided, json, |decided| {
         print::line(&format!("{id} is {}.", text(&decided["state"])))
     })
 }
 
 pub async fn release(daemon: &Daemon, thread: &str, interrupt: bool, json: bool) -> Result<()> {
-    let thread = daemon.complete("thread", thread).await?;
+    let thread = daemon.complete_json("thread", thread).await?;
     let arguments = json!({"thread_id": thread, "interrupt_active_turn": interrupt});
-    let released = daemon.call("codex.app.thread.release", arguments).await?;
-    print::reply(&released["result"], json, |released| {
+    let released = daemon.call_json("codex.app.thread.release", arguments).await?;
+    crate::by_name::reply(&released["result"], json, |released| {
         let unstored = "Released. Codex has no history of this thread, so it can't be resumed.";
         print::line(released["resume_command"].as_str().unwrap_or(unstored))
     })

@@ -7,7 +7,8 @@ use codexd_proto::socket;
 use serde_json::{Value, json};
 use tokio::io::{copy, sink};
 
-use crate::print::{self, text};
+use crate::print;
+use crate::untyped::text;
 use crate::{Daemon, Failure, Result, status};
 
 pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
@@ -37,7 +38,7 @@ pub async fn stop_quietly(daemon: &Daemon) -> Result<Value> {
     // A connection that says nothing is closed only by the daemon's exit.
     let mut witness =
         socket::connect(&daemon.home.socket()).await.map_err(|_| client::Error::NotRunning)?;
-    let reply = daemon.call("codexd.stop", json!({})).await?;
+    let reply = daemon.call_json("codexd.stop", json!({})).await?;
     let _ = copy(&mut witness, &mut sink()).await;
     Ok(reply)
 }
@@ -46,11 +47,11 @@ pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
     if daemon.is_frozen().await {
         replace_frozen(daemon).await?;
     }
-    let mut reply = daemon.call("codexd.restart", json!({})).await?;
+    let mut reply = daemon.call_json("codexd.restart", json!({})).await?;
     // It has handed over to the program at its own path, which is not the one beside us.
-    if status::is_outdated(&daemon.status().await?) {
+    if status::is_outdated(&daemon.status_json().await?) {
         client::start_daemon(daemon.home.daemon_pid()).await?;
-        let now = daemon.status().await?;
+        let now = daemon.status_json().await?;
         if status::is_outdated(&now) {
             print::note("The service starts an older codexd. Run `codexctl service install`.");
         }
@@ -59,13 +60,13 @@ pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
         }
     }
     let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
-    print::reply(&reply, json, |_| print::line(&running))
+    crate::by_name::reply(&reply, json, |_| print::line(&running))
 }
 
 pub async fn cleanup(daemon: &Daemon, forget: bool, json: bool) -> Result<ExitCode> {
     let reply =
-        daemon.unless_frozen(daemon.call("codexd.cleanup", json!({"forget": forget}))).await?;
-    if !json && print::items(&reply["cleanup_pending"]).is_empty() {
+        daemon.unless_frozen(daemon.call_json("codexd.cleanup", json!({"forget": forget}))).await?;
+    if !json && crate::untyped::items(&reply["cleanup_pending"]).is_empty() {
         print::line("No cleanup is pending.")?;
     }
     status::conclude(&reply, json)

@@ -3,7 +3,9 @@
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::print::{self, age, items, text};
+use crate::by_name::age;
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 #[derive(Args)]
@@ -71,8 +73,8 @@ impl List {
         heads: [&str; N],
         row: impl Fn(&Value) -> [String; N],
     ) -> Result<()> {
-        let listed = daemon.call(operation, json!({"limit": self.limit})).await?;
-        print::reply(&listed["result"], json, |listed| {
+        let listed = daemon.call_json(operation, json!({"limit": self.limit})).await?;
+        crate::by_name::reply(&listed["result"], json, |listed| {
             print::table(heads, items(&listed[list]).iter().map(row))
         })
     }
@@ -91,11 +93,14 @@ impl Leases {
                 .show(daemon, "codex.worktree.leases.list", "leases", json, heads, row)
                 .await;
         };
-        let id = daemon.complete("lease", &lease).await?;
-        let revision = daemon.call("codex.worktree.leases.read", json!({"lease_id": id})).await?["result"]["revision"].take();
+        let id = daemon.complete_json("lease", &lease).await?;
+        let revision = daemon
+            .call_json("codex.worktree.leases.read", json!({"lease_id": id}))
+            .await?["result"]["revision"]
+            .take();
         let arguments = json!({"lease_id": id, "expected_revision": revision, "reason": "released with codexctl"});
-        let released = daemon.call("codex.worktree.leases.release", arguments).await?;
-        print::reply(&released["result"], json, |lease| {
+        let released = daemon.call_json("codex.worktree.leases.release", arguments).await?;
+        crate::by_name::reply(&released["result"], json, |lease| {
             print::line(&format!("{} is free.", text(&lease["path"])))
         })
     }

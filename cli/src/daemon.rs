@@ -1,16 +1,19 @@
 //! Calling the daemon as its owner.
 
+use std::env;
 use std::time::Duration;
-use std::{env, io};
 
 use codexd_proto::Home;
 use codexd_proto::api::output::Output;
-use codexd_proto::api::{Hello, Reply, Start};
+use codexd_proto::api::{Hello, Start};
 use codexd_proto::client::{Call, Client, IfAbsent};
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{CompletedId, IdKind, Overview, Wrapped};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::print::{self, text};
+use crate::reply::Reply;
 use crate::{Failure, Result};
 
 const PING_PAUSE: Duration = Duration::from_secs(1);
@@ -21,6 +24,14 @@ pub struct Daemon {
     client: Client,
 }
 
+/// What the daemon says about a call that is under way.
+pub enum Progress<'a> {
+    /// What Codex is doing.
+    Activity(&'a str),
+    /// The latest activity again, if it means that Codex can't reach the model.
+    Outage(&'a str),
+}
+
 impl Daemon {
     pub fn new(if_absent: IfAbsent) -> Result<Self> {
         let home = Home::locate()?;
@@ -29,27 +40,41 @@ impl Daemon {
         Ok(Self { client: Client::new(home.clone(), hello, if_absent), home })
     }
 
-    pub async fn call(&self, name: &str, arguments: Value) -> Result<Value> {
-        self.call_with_progress(name, arguments, |_| ()).await
-    }
-
-    pub async fn call_with_progress(
+    pub async fn call<T: DeserializeOwned>(
         &self,
         name: &str,
         arguments: Value,
-        tell: impl Fn(&str),
-    ) -> Result<Value> {
+    ) -> Result<Reply<T>> {
+        self.call_with_progress(name, arguments, |_| ()).await
+    }
+
+    /// Calls an operation that puts its reply under `result`, and returns that member alone.
+    pub async fn call_wrapped<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        arguments: Value,
+    ) -> Result<Reply<T>> {
+        self.call::<Wrapped<T>>(name, arguments).await?.into_result()
+    }
+
+    pub async fn call_with_progress<T: DeserializeOwned>(
+        &self,
+        name: &str,
+        arguments: Value,
+        tell: impl Fn(Progress),
+    ) -> Result<Reply<T>> {
         let mut call = self.begin(name, arguments);
         loop {
             match call.next().await? {
-                Output::Reply(reply) => return read(&reply),
-                Output::Progress(activity) => tell(&activity),
-                Output::Question(_) | Output::Update(_) | Output::Outage(_) => {}
+                Output::Reply(message) => return Reply::read(&message),
+                Output::Progress(activity) => tell(Progress::Activity(&activity)),
+                Output::Outage(activity) => tell(Progress::Outage(&activity)),
+                Output::Question(_) | Output::Update(_) => {}
             }
         }
     }
 
-    pub async fn status(&self) -> Result<Value> {
+    pub async fn status(&self) -> Result<Reply<Overview>> {
         self.unless_frozen(self.call("codexd.status", json!({}))).await
     }
 
@@ -77,32 +102,22 @@ impl Daemon {
     }
 
     pub fn begin(&self, name: &str, arguments: Value) -> Call {
-        let (name, arguments) = (name.to_owned(), arguments.to_string().into_bytes());
+        let name = name.to_owned();
+        let arguments = arguments.to_string().into_bytes();
         self.client.call(Start { name, arguments, progress: true, ..Start::default() })
     }
 
-    /// The id of the one job that begins like this.
-    pub async fn job(&self, prefix: &str) -> Result<String> {
-        self.complete("job", prefix).await
+    /// The id of the one job that begins with `prefix`.
+    pub async fn job(&self, prefix: &str) -> Result<WorkId> {
+        Ok(WorkId(self.complete(IdKind::Job, prefix).await?.id))
     }
 
-    pub async fn complete(&self, kind: &str, prefix: &str) -> Result<String> {
-        Ok(text(&self.lookup(kind, prefix).await?["id"]))
-    }
-
-    /// The whole id, its kind, and the `work_id` that names its events.
-    pub async fn lookup(&self, kind: &str, prefix: &str) -> Result<Value> {
+    /// Finds the one id of this kind that begins with `prefix`.
+    pub async fn complete(&self, kind: IdKind, prefix: &str) -> Result<CompletedId> {
         if prefix.is_empty() {
             return Err(Failure::Usage("the id is empty".to_owned()));
         }
-        self.call("codexd.complete", json!({"kind": kind, "prefix": prefix})).await
+        let arguments = json!({"kind": kind, "prefix": prefix});
+        Ok(self.call("codexd.complete", arguments).await?.body)
     }
-}
-
-pub fn read(reply: &Reply) -> Result<Value> {
-    let value: Value = serde_json::from_slice(&reply.json).map_err(io::Error::from)?;
-    if let Some(warning) = value["store_warning"].as_str() {
-        print::note(&format!("Note: {warning}"));
-    }
-    if reply.failed { Err(Failure::Operation(value)) } else { Ok(value) }
 }

@@ -10,7 +10,8 @@ use codexd_proto::service::Manager;
 use serde_json::{Value, json};
 
 use crate::install::sibling;
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result, disk, service, status};
 
 const OLDEST_GIT: [u32; 2] = [2, 36];
@@ -24,7 +25,7 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let home = &daemon.home;
     let judgement;
     let mut findings = vec![("git", git())];
-    match daemon.status().await {
+    match daemon.status_json().await {
         Err(failure) => findings.push((
             "daemon",
             Err(format!(
@@ -64,12 +65,12 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
                 ("cleanup", cleanup(&status)),
             ]);
             findings.extend(notify(&status["daemon"]["notify"]));
-            judgement = daemon.call("codex_status", json!({})).await?;
+            judgement = daemon.call_json("codex_status", json!({})).await?;
             findings.extend(codex(&judgement));
         }
     }
     let check = |(name, finding): &(&str, Finding)| json!({"name": name, "ok": finding.is_ok(), "detail": finding.as_ref().unwrap_or_else(|fix| fix)});
-    print::reply(
+    crate::by_name::reply(
         &json!({"checks": findings.iter().map(check).collect::<Value>()}),
         json,
         |report| {
@@ -136,7 +137,7 @@ fn open_files(daemon: &Value) -> Finding {
 }
 
 async fn store(daemon: &Daemon) -> Finding {
-    let verified = daemon.unless_frozen(daemon.call("codexd.verify", json!({}))).await;
+    let verified = daemon.unless_frozen(daemon.call_json("codexd.verify", json!({}))).await;
     let fix = "`codexctl stop` and `codexctl salvage` make a new store of all that can be read.";
     let verified = verified.map_err(|failure| format!("{failure}\n{fix}"))?;
     match items(&verified["damaged_records"]) {

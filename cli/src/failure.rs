@@ -1,17 +1,18 @@
 //! How a command fails, and the exit status that says so.
 
 use std::fmt;
-use std::io::{self};
+use std::io;
 use std::process::ExitCode;
 
-use codexd_proto::client::{self};
-use serde_json::Value;
+use codexd_proto::client;
+use codexd_proto::replies::ErrorBody;
 
 use crate::print;
+use crate::reply::Reply;
 
 const USAGE: u8 = 2;
 pub const NOT_RUNNING: u8 = 3;
-/// As for any program that SIGPIPE ends.
+/// The status of any program that SIGPIPE ends.
 const PIPE_CLOSED: u8 = 141;
 
 pub type Result<T> = std::result::Result<T, Failure>;
@@ -22,7 +23,9 @@ pub enum Failure {
     /// A daemon is there, with this pid, and answers nothing.
     Frozen(Option<u32>),
     /// A reply with `ok: false`.
-    Operation(Value),
+    Operation(Box<Reply<ErrorBody>>),
+    /// A reply that lacks the form that this program expects.
+    Undecodable(serde_json::Error),
     Io(io::Error),
 }
 
@@ -52,7 +55,14 @@ impl fmt::Display for Failure {
                  and its work goes on.",
                 pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default()
             ),
-            Self::Operation(reply) => print::error(&reply["error"]).fmt(f),
+            Self::Operation(reply) => {
+                write!(f, "{} ({})", reply.body.message, print::name(reply.body.code))
+            }
+            Self::Undecodable(error) => write!(
+                f,
+                "the reply of codexd can't be read: {error}. The daemon may be older than this \
+                 codexctl. Run `codexctl restart`. Work goes on."
+            ),
             Self::Io(error) => error.fmt(f),
         }
     }
@@ -64,7 +74,7 @@ impl Failure {
             Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe => {
                 return PIPE_CLOSED.into();
             }
-            Self::Operation(reply) if json => _ = print::json(reply),
+            Self::Operation(reply) if json => _ = print::json(&reply.json),
             failure => print::note(&format!("codexctl: {failure}")),
         }
         match self {

@@ -7,11 +7,17 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Failure, Result, answer};
 
 /// Waits for as long as it takes. On a terminal it shows meanwhile what Codex is doing.
-pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
+pub async fn wait(
+    daemon: &Daemon,
+    job: &codexd_proto::ids::WorkId,
+    json: bool,
+) -> Result<ExitCode> {
+    let job = job.as_ref();
     let style =
         ProgressStyle::with_template("{spinner} {elapsed} {wide_msg}").expect("it is valid");
     let line = ProgressBar::new_spinner().with_style(style).with_finish(ProgressFinish::AndClear);
@@ -19,7 +25,8 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
         line.enable_steady_tick(Duration::from_millis(120));
     }
     let outage = Once::new();
-    let tell = |activity: &str| {
+    let tell = |progress: crate::daemon::Progress| {
+        let crate::daemon::Progress::Activity(activity) = progress else { return };
         if line.is_hidden() && activity.starts_with("retrying") {
             outage.call_once(|| print::note(&format!("Codex is {}", print::one_line(activity))));
         }
@@ -28,9 +35,10 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
     let mut shown = Vec::new();
     let mut first = loop {
         let arguments = json!({"job_id": job, "wait_seconds": 3600});
-        match daemon.call_with_progress("codex_job_result", arguments, tell).await {
-            Err(Failure::Operation(reply)) if reply["error"]["code"] == "job_running" => {
-                let details = &reply["error"]["details"];
+        let outcome = daemon.call_with_progress::<Value>("codex_job_result", arguments, tell).await;
+        match outcome.map(|reply| reply.json) {
+            Err(Failure::Operation(reply)) if reply.json["error"]["code"] == "job_running" => {
+                let details = &reply.json["error"]["details"];
                 for message in items(&details["messages"]) {
                     if !shown.contains(message) {
                         let advice = format!("To answer: `codexctl reply {job} TEXT`");
@@ -52,24 +60,30 @@ pub async fn wait(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
     answer::show(join_pages(daemon, job, first).await?, json)
 }
 
-pub async fn result(daemon: &Daemon, job: &str, json: bool) -> Result<ExitCode> {
-    let mut first = daemon.call("codex_job_result", json!({"job_id": job})).await;
+pub async fn result(
+    daemon: &Daemon,
+    job: &codexd_proto::ids::WorkId,
+    json: bool,
+) -> Result<ExitCode> {
+    let job = job.as_ref();
+    let mut first = daemon.call_json("codex_job_result", json!({"job_id": job})).await;
     if let Err(Failure::Operation(reply)) = &mut first
-        && reply["error"]["code"] == "job_running"
+        && reply.json["error"]["code"] == "job_running"
     {
-        reply["error"]["message"] = format!("It has not ended. Run `codexctl wait {job}`.").into();
+        reply.body.message = format!("It has not ended. Run `codexctl wait {job}`.");
+        reply.json["error"]["message"] = reply.body.message.clone().into();
     }
     answer::show(join_pages(daemon, job, first).await?, json)
 }
 
 pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
-    let work = daemon.lookup("work", prefix).await?;
+    let work = daemon.lookup_json("work", prefix).await?;
     let (id, is_session) = (text(&work["id"]), work["kind"] == "session");
     let (operation, arguments, state) = match is_session {
         true => ("codex.exec.cancel", json!({"session_id": id}), "/result/state"),
         false => ("codex_job_cancel", json!({"job_id": id}), "/status"),
     };
-    print::reply(&daemon.call(operation, arguments).await?, json, |reply| {
+    crate::by_name::reply(&daemon.call_json(operation, arguments).await?, json, |reply| {
         print::line(&format!("{id}: {}", reply.pointer(state).map_or("stopping".to_owned(), text)))
     })
 }
@@ -77,7 +91,7 @@ pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
 async fn join_pages(daemon: &Daemon, job: &str, first: Result<Value>) -> Result<Value> {
     // A job's own error is a result too, and may have partial work.
     let read = |page| match page {
-        Err(Failure::Operation(reply)) if reply["meta"].is_object() => Ok(reply),
+        Err(Failure::Operation(reply)) if reply.json["meta"].is_object() => Ok(reply.json),
         page => page,
     };
     let mut whole = read(first)?;
@@ -85,8 +99,9 @@ async fn join_pages(daemon: &Daemon, job: &str, first: Result<Value>) -> Result<
         && let Some(cursor) = meta.shift_remove("next_cursor")
     {
         meta.shift_remove("truncated");
-        let mut page =
-            read(daemon.call("codex_job_result", json!({"job_id": job, "cursor": cursor})).await)?;
+        let mut page = read(
+            daemon.call_json("codex_job_result", json!({"job_id": job, "cursor": cursor})).await,
+        )?;
         for pointer in codexd_proto::PAGED {
             match (whole.pointer_mut(pointer), page.pointer_mut(pointer)) {
                 (Some(Value::String(text)), Some(Value::String(more))) => text.push_str(more),
@@ -115,11 +130,12 @@ async fn await_answers(
     );
     line.suspend(|| print::note(&advice));
     let mut cursor = json!(0);
-    while daemon.call("codex_job_status", json!({"job_id": job})).await?["pending"][0]["id"]
+    while daemon.call_json("codex_job_status", json!({"job_id": job})).await?["pending"][0]["id"]
         == request["id"]
     {
         let next = json!({"thread_id": request["thread_id"], "after_cursor": cursor, "max_results": 1000, "wait_seconds": 50});
-        cursor = daemon.call("codex.app.events.read", next).await?["result"]["next_cursor"].take();
+        cursor =
+            daemon.call_json("codex.app.events.read", next).await?["result"]["next_cursor"].take();
     }
     Ok(())
 }

@@ -12,7 +12,8 @@ use rusqlite::{Connection, OpenFlags};
 use serde_json::{Map, Value, json};
 use url::Url;
 
-use crate::print::{self, text};
+use crate::print;
+use crate::untyped::text;
 use crate::{Daemon, Result};
 
 /// The adapter's tables, each with its key.
@@ -51,9 +52,9 @@ impl Import {
         let (rows, other_tables) = read(&self.file).map_err(named)?;
         let arguments =
             json!({"subject": self.subject, "rows": rows, "plan_digest": self.plan_digest});
-        let mut reply = daemon.call("codexd.import", arguments).await?;
+        let mut reply = daemon.call_json("codexd.import", arguments).await?;
         reply["other_tables"] = json!(other_tables);
-        print::reply(&reply, json, |reply| {
+        crate::by_name::reply(&reply, json, |reply| {
             let tables = reply["new"].as_object().into_iter().flatten();
             let heading = if self.apply { "IMPORTED" } else { "TO IMPORT" };
             print::table(

@@ -3,7 +3,8 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 #[derive(Args)]
@@ -28,7 +29,7 @@ impl List {
             "all_workspaces": !self.here, "limit": self.limit,
             "status": status, "result_ok": result_ok,
         });
-        let listed = daemon.call("codex_job_list", arguments).await?;
+        let listed = daemon.call_json("codex_job_list", arguments).await?;
         match items(&listed["jobs"]) {
             _ if json => print::json(&listed)?,
             [] => print::note("No jobs."),
@@ -52,7 +53,13 @@ pub fn table(jobs: &[Value]) -> std::io::Result<()> {
         let what = job["activity"]
             .as_str()
             .map_or(prompt.clone(), |activity| format!("{prompt} [{activity}]"));
-        [text(&job["job_id"]), state(job), print::age(&job["created_at"]), text(&job["cwd"]), what]
+        [
+            text(&job["job_id"]),
+            state(job),
+            crate::by_name::age(&job["created_at"]),
+            text(&job["cwd"]),
+            what,
+        ]
     };
     print::table(["JOB", "STATUS", "AGE", "WORKSPACE", "PROMPT"], jobs.iter().map(row))
 }

@@ -3,6 +3,8 @@
 mod access;
 mod answer;
 mod approvals;
+mod by_name;
+mod call;
 mod control;
 mod coordination;
 mod daemon;
@@ -16,12 +18,14 @@ mod jobs;
 mod logs;
 mod patch;
 mod print;
+mod reply;
 mod service;
 mod setup;
 mod start;
 mod status;
 mod tools;
 mod top;
+mod untyped;
 
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -130,7 +134,8 @@ enum Command {
     },
     /// Free the disk room that no job needs: spare copies, old snapshots, gaps in the store.
     Prune {
-        /// Also the snapshots of delegates with no patch left to apply. They then take no follow-up.
+        /// Also the snapshots of delegates with no patch left to apply. They then take no
+        /// follow-up.
         #[arg(long)]
         all: bool,
     },
@@ -191,12 +196,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
             return follow::result(&daemon, &daemon.job(&job).await?, json).await;
         }
         Command::Cancel { job } => follow::cancel(&daemon, &job, json).await?,
-        Command::Call { name, arguments } => {
-            let arguments = serde_json::from_str(&or_stdin(arguments)?);
-            let arguments = arguments
-                .map_err(|error| Failure::Usage(format!("the arguments are not JSON: {error}")))?;
-            print::json(&daemon.call(&name, arguments).await?)?;
-        }
+        Command::Call { name, arguments } => return call::run(&daemon, &name, arguments).await,
         Command::Logs { job, follow } => logs::show(&daemon, &job, follow, json).await?,
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,

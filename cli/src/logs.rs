@@ -5,7 +5,8 @@ use std::collections::HashSet;
 use anstream::adapter::StripStr;
 use serde_json::{Value, json};
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 /// A reader of one piece of work's events.
@@ -21,7 +22,7 @@ pub struct Log {
 }
 
 pub async fn show(daemon: &Daemon, job: &str, follow: bool, json: bool) -> Result<()> {
-    let mut log = Log::of(text(&daemon.lookup("work", job).await?["work_id"]));
+    let mut log = Log::of(text(&daemon.lookup_json("work", job).await?["work_id"]));
     loop {
         let page = log.take(log.ask(daemon, follow).await?);
         match json {
@@ -52,7 +53,7 @@ impl Log {
         daemon: &'a Daemon,
         wait: bool,
     ) -> impl Future<Output = Result<Value>> + use<'a> {
-        daemon.call(
+        daemon.call_json(
             "codexd.events",
             json!({"work_id": self.work, "after_cursor": self.cursor, "wait": wait}),
         )

@@ -6,7 +6,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use serde_json::json;
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 #[derive(Args)]
@@ -22,10 +23,10 @@ pub struct Apply {
 
 /// Byte for byte, except to a terminal.
 pub async fn diff(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
-    let (job, mut patch, mut offset) = (daemon.job(job).await?, Vec::new(), json!(0));
+    let (job, mut patch, mut offset) = (daemon.job_json(job).await?, Vec::new(), json!(0));
     while !offset.is_null() {
         let mut page =
-            daemon.call("codexd.job.patch", json!({"job_id": job, "offset": offset})).await?;
+            daemon.call_json("codexd.job.patch", json!({"job_id": job, "offset": offset})).await?;
         BASE64_STANDARD.decode_vec(text(&page["base64"]), &mut patch).map_err(io::Error::other)?;
         offset = page["next_offset"].take();
     }
@@ -38,16 +39,22 @@ pub async fn diff(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
 
 impl Apply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let arguments = json!({"job_id": daemon.job(&self.job).await?, "check_only": self.check, "worktree_lease_id": self.lease});
-        print::reply(&daemon.call("codex_job_apply", arguments).await?, json, |applied| {
-            let files: String =
-                items(&applied["files"]).iter().map(|file| format!("\n  {}", text(file))).collect();
-            let repository = text(&applied["repository"]);
-            print::line(&match (files.is_empty(), self.check) {
-                (true, _) => format!("There is nothing to change in {repository}."),
-                (false, true) => format!("It would change, in {repository}:{files}"),
-                (false, false) => format!("Changed, in {repository}:{files}"),
-            })
-        })
+        let arguments = json!({"job_id": daemon.job_json(&self.job).await?, "check_only": self.check, "worktree_lease_id": self.lease});
+        crate::by_name::reply(
+            &daemon.call_json("codex_job_apply", arguments).await?,
+            json,
+            |applied| {
+                let files: String = items(&applied["files"])
+                    .iter()
+                    .map(|file| format!("\n  {}", text(file)))
+                    .collect();
+                let repository = text(&applied["repository"]);
+                print::line(&match (files.is_empty(), self.check) {
+                    (true, _) => format!("There is nothing to change in {repository}."),
+                    (false, true) => format!("It would change, in {repository}:{files}"),
+                    (false, false) => format!("Changed, in {repository}:{files}"),
+                })
+            },
+        )
     }
 }

@@ -1,31 +1,34 @@
 //! Output. Whatever a model or a process wrote is shown as text, and never controls the terminal.
 
+use std::fmt::Display;
 use std::io::{self, Write};
 
 use jiff::Timestamp;
-use serde_json::Value;
+use serde::Serialize;
+
+use crate::reply::Reply;
 
 pub fn line(text: &str) -> io::Result<()> {
     writeln!(io::stdout(), "{}", harmless(text))
 }
 
-/// To standard error.
+/// Writes a line to standard error.
 pub fn note(text: &str) {
     let _ = writeln!(io::stderr(), "{}", harmless(text));
 }
 
-/// As it comes, with no line break added.
+/// Writes text at once, and adds no line break.
 pub fn piece(text: &str) -> io::Result<()> {
     write!(io::stdout(), "{}", harmless(text)).and_then(|()| io::stdout().flush())
 }
 
-pub fn json(value: &Value) -> io::Result<()> {
-    json_text(format!("{value:#}"))
+pub fn json(value: &impl Serialize) -> io::Result<()> {
+    json_text(serde_json::to_string_pretty(value)?)
 }
 
-/// One of a stream.
-pub fn json_line(value: &Value) -> io::Result<()> {
-    json_text(value.to_string())
+/// Writes one value of a stream, on a single line.
+pub fn json_line(value: &impl Serialize) -> io::Result<()> {
+    json_text(serde_json::to_string(value)?)
 }
 
 fn json_text(text: String) -> io::Result<()> {
@@ -36,13 +39,13 @@ fn json_text(text: String) -> io::Result<()> {
     writeln!(io::stdout(), "{text}")
 }
 
-/// The reply as JSON if that was asked for, and otherwise for a person.
-pub fn reply(
-    reply: &Value,
+/// Prints the reply as JSON if that was asked for, and otherwise has `show` print it for a person.
+pub fn reply<T>(
+    reply: &Reply<T>,
     as_json: bool,
-    show: impl FnOnce(&Value) -> io::Result<()>,
+    show: impl FnOnce(&T) -> io::Result<()>,
 ) -> crate::Result<()> {
-    Ok(if as_json { json(reply) } else { show(reply) }?)
+    Ok(if as_json { json(&reply.json) } else { show(&reply.body) }?)
 }
 
 /// Aligns all columns but the last.
@@ -62,31 +65,24 @@ pub fn table<const N: usize>(
     })
 }
 
-pub fn error(error: &Value) -> String {
-    format!("{} ({})", text(&error["message"]), text(&error["code"]))
+/// The name that a plain variant of an enum has on the wire, such as `timed_out`.
+pub fn name(variant: impl Serialize) -> String {
+    let quoted = serde_json::to_string(&variant).unwrap_or_default();
+    quoted.trim_matches('"').to_owned()
 }
 
-/// A string without its quotes, and `-` for nothing.
-pub fn text(value: &Value) -> String {
-    match value {
-        Value::String(text) => text.clone(),
-        Value::Null => "-".to_owned(),
-        other => other.to_string(),
-    }
+pub fn or_dash(value: Option<impl Display>) -> String {
+    value.map_or("-".to_owned(), |value| value.to_string())
 }
 
-pub fn items(array: &Value) -> &[Value] {
-    array.as_array().map_or(&[], Vec::as_slice)
+/// The time since a moment.
+pub fn age(moment: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(moment).as_secs();
+    span(seconds.try_into().unwrap_or(0))
 }
 
-/// The time since an RFC 3339 moment.
-pub fn age(moment: &Value) -> String {
-    let moment = moment.as_str().and_then(|moment| moment.parse::<Timestamp>().ok());
-    moment.map_or("-".to_owned(), |moment| span(Timestamp::now().duration_since(moment).as_secs()))
-}
-
-pub fn span(seconds: i64) -> String {
-    match seconds.max(0) {
+pub fn span(seconds: u64) -> String {
+    match seconds {
         s @ ..120 => format!("{s}s"),
         s @ ..7200 => format!("{}m", s / 60),
         s @ ..172_800 => format!("{}h", s / 3600),

@@ -12,7 +12,8 @@ use signal_hook::flag;
 use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::print::{self, text};
+use crate::print;
+use crate::untyped::text;
 use crate::{Daemon, Result, follow, or_stdin};
 
 #[derive(Args)]
@@ -133,22 +134,28 @@ impl Review {
         if !self.dry_run {
             return self.options.start(daemon, "codex_review_changes_async", arguments, json).await;
         }
-        print::reply(&daemon.call("codex_dry_run", arguments).await?, json, |plan| {
-            let (files, parts) =
-                (&plan["coverage"]["files_reviewed"], print::items(&plan["parts"]).len());
-            print::line(&format!(
-                "files: {files}, parts: {parts}, bytes: {}{}",
-                plan["prompt_bytes"],
-                crate::answer::omissions(plan)
-            ))
-        })?;
+        crate::by_name::reply(
+            &daemon.call_json("codex_dry_run", arguments).await?,
+            json,
+            |plan| {
+                let (files, parts) = (
+                    &plan["coverage"]["files_reviewed"],
+                    crate::untyped::items(&plan["parts"]).len(),
+                );
+                print::line(&format!(
+                    "files: {files}, parts: {parts}, bytes: {}{}",
+                    plan["prompt_bytes"],
+                    crate::answer::omissions(plan)
+                ))
+            },
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let job = daemon.job(&self.job).await?;
+        let job = daemon.job_json(&self.job).await?;
         let arguments = json!({"job_id": job, "message": or_stdin(self.prompt.text)?, "wait_seconds": 0, "worktree_lease_id": self.lease});
         attend(daemon, "codex_job_reply", arguments, self.detach, json).await
     }
@@ -182,15 +189,15 @@ async fn attend(
     flag::register_conditional_default(SIGINT, was_pressed.clone())?;
     flag::register(SIGINT, was_pressed.clone())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let started = daemon.call(tool, arguments).await?;
-    let job = text(&started["job_id"]);
+    let started = daemon.call_json(tool, arguments).await?;
+    let job = codexd_proto::ids::WorkId(text(&started["job_id"]));
     if detach && !was_pressed.load(Ordering::SeqCst) {
-        print::reply(&started, json, |_| print::line(&job))?;
+        crate::by_name::reply(&started, json, |_| print::line(job.as_ref()))?;
         return Ok(ExitCode::SUCCESS);
     }
     tokio::select! {
         done = follow::wait(daemon, &job, json) => return done,
-        _ = interrupt.recv() => daemon.call("codex_job_cancel", json!({"job_id": job})).await?,
+        _ = interrupt.recv() => daemon.call_json("codex_job_cancel", json!({"job_id": job})).await?,
     };
     if let Err(failure) = follow::wait(daemon, &job, json).await {
         failure.report(json);

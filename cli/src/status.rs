@@ -6,14 +6,16 @@ use std::process::ExitCode;
 use codexd_proto::CLEANUP_PENDING;
 use serde_json::Value;
 
-use crate::print::{self, age, items, text};
+use crate::by_name::age;
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result, disk, jobs};
 
 pub const OUTDATED: &str =
     "The daemon is older than this codexctl. Run `codexctl restart`. Work goes on.";
 
 pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
-    let status = daemon.status().await?;
+    let status = daemon.status_json().await?;
     if !json {
         overview(&status)?;
     }
@@ -23,7 +25,7 @@ pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
 /// Shows pending cleanup, or the whole reply as JSON, and gives the exit status that says so.
 pub fn conclude(reply: &Value, json: bool) -> Result<ExitCode> {
     let cases = items(&reply["cleanup_pending"]);
-    print::reply(reply, json, |_| cases.iter().try_for_each(pending))?;
+    crate::by_name::reply(reply, json, |_| cases.iter().try_for_each(pending))?;
     Ok(if cases.is_empty() { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
 }
 
@@ -100,7 +102,7 @@ fn pending(case: &Value) -> io::Result<()> {
         text(&case["method"])
     ))?;
     let row = |process: &Value| {
-        let age = print::span(process["age_seconds"].as_i64().unwrap_or(0));
+        let age = print::span(process["age_seconds"].as_u64().unwrap_or(0));
         [text(&process["pid"]), age, text(&process["command"])]
     };
     print::table(["PID", "AGE", "COMMAND"], items(&case["processes"]).iter().map(row))

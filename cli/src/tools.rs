@@ -3,7 +3,8 @@
 use clap::Args;
 use serde_json::{Value, json};
 
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Daemon, Result};
 
 #[derive(Args)]
@@ -18,19 +19,23 @@ pub struct Tools {
 impl Tools {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
         let (query, describe) = (self.words.join(" "), async |name: &str| {
-            daemon.call("codex_tools", json!({"name": name})).await
+            daemon.call_json("codex_tools", json!({"name": name})).await
         });
         if query.starts_with("codex")
             && let Ok(described) = describe(&query).await
         {
-            return print::reply(&described["tool"], json, |tool| print::piece(&section(tool)));
+            return crate::by_name::reply(&described["tool"], json, |tool| {
+                print::piece(&section(tool))
+            });
         }
-        let found = daemon.call("codex_tools", json!({"query": query})).await?;
+        let found = daemon.call_json("codex_tools", json!({"query": query})).await?;
         if !self.markdown {
             let rows = items(&found["tools"])
                 .iter()
                 .map(|tool| ["name", "risk", "summary"].map(|name| text(&tool[name])));
-            return print::reply(&found, json, |_| print::table(["TOOL", "RISK", "SUMMARY"], rows));
+            return crate::by_name::reply(&found, json, |_| {
+                print::table(["TOOL", "RISK", "SUMMARY"], rows)
+            });
         }
         print::line(
             "# Tool reference\n\nMade by `codexctl tools --markdown`. A bold argument is required. Codex's [native methods](threads.md#native-methods)\ndepend on its version, so `codexctl tools native` lists those.",

@@ -12,7 +12,8 @@ use codexd_proto::client;
 use codexd_proto::service::{Manager, launchd_domain, launchd_target};
 use serde_json::json;
 
-use crate::print::{self, items};
+use crate::print;
+use crate::untyped::items;
 use crate::{Daemon, Failure, NOT_RUNNING, Result, control, install};
 
 #[derive(Subcommand)]
@@ -77,7 +78,7 @@ impl Service {
             }
             (Self::Status, Some(manager)) => {
                 let state = state(manager)?;
-                print::reply(
+                crate::by_name::reply(
                     &json!({"installed": true, "manager": manager.name(), "state": state}),
                     json,
                     |_| print::line(&format!("{}: {state}", manager.name())),
@@ -86,7 +87,7 @@ impl Service {
             }
         };
         let was_absent = installed.is_none() && reply["installed"] == false;
-        print::reply(&reply, json, |_| print::line(message.trim_end()))?;
+        crate::by_name::reply(&reply, json, |_| print::line(message.trim_end()))?;
         Ok(if was_absent { NOT_RUNNING.into() } else { ExitCode::SUCCESS })
     }
 }
@@ -185,7 +186,7 @@ fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {
 
 /// Returns whether no daemon runs any more.
 async fn stop_if_idle(daemon: &Daemon) -> Result<bool> {
-    let status = match daemon.status().await {
+    let status = match daemon.status_json().await {
         Err(Failure::Client(client::Error::NotRunning)) => return Ok(true),
         status => status?,
     };

@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use self::settings::Settings;
 use crate::install::{chosen, lasting_path, sibling, user_home};
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 use crate::{Failure, Result};
 
 const NAME: &str = "codexd";
@@ -67,7 +68,7 @@ impl Setup {
             }
         }
         let (shown, snippet) = (path.display(), json!({key: {NAME: new}}));
-        print::reply(
+        crate::by_name::reply(
             &json!({"file": path.to_string_lossy(), "changed": changed, "entry": new}),
             json,
             |_| match (changed, self.remove) {

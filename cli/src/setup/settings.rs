@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::NAME;
 use crate::install::save;
-use crate::print::text;
+use crate::untyped::text;
 
 pub struct Settings {
     path: PathBuf,

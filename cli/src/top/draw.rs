@@ -11,7 +11,8 @@ use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
 use super::Top;
 use crate::approvals;
-use crate::print::{self, items, one_line, text};
+use crate::print::{self, one_line};
+use crate::untyped::{items, text};
 
 const KEYS: &str = "↑↓ select   f follow   a approve   d deny   c cancel   q quit";
 

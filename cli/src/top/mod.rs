@@ -15,7 +15,8 @@ use tokio::sync::mpsc;
 
 use self::rows::Row;
 use crate::logs::Log;
-use crate::print::{self, text};
+use crate::print;
+use crate::untyped::text;
 use crate::{Daemon, Failure, Result};
 
 const FOLLOWED_BYTES: usize = 64 << 10;
@@ -66,7 +67,7 @@ async fn update(watch: &mut codexd_proto::client::Call) -> Result<Value> {
             Output::Update(json) => {
                 return Ok(serde_json::from_slice(&json).map_err(io::Error::from)?);
             }
-            Output::Reply(reply) => return crate::daemon::read(&reply),
+            Output::Reply(reply) => return crate::by_name::read(&reply),
             Output::Progress(_) | Output::Question(_) | Output::Outage(_) => {}
         }
     }
@@ -206,7 +207,7 @@ enum Pressed {
 impl Action {
     /// Returns how it went.
     async fn perform(self, daemon: &Daemon) -> String {
-        let done = daemon.call(self.operation, self.arguments).await;
+        let done = daemon.call_json(self.operation, self.arguments).await;
         done.map_or_else(|failure| failure.to_string(), |_| format!("{}: done.", self.words))
     }
 }

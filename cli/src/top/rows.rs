@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::Action;
-use crate::print::{self, items, text};
+use crate::print;
+use crate::untyped::{items, text};
 
 #[derive(Clone, Default)]
 pub struct Row {
@@ -96,7 +97,7 @@ pub fn of(overview: &Value) -> Vec<Row> {
 impl Row {
     pub fn elapsed(&self) -> String {
         self.time
-            .as_i64()
-            .map_or_else(|| print::age(&self.time), |millis| print::span(millis / 1000))
+            .as_u64()
+            .map_or_else(|| crate::by_name::age(&self.time), |millis| print::span(millis / 1000))
     }
 }
