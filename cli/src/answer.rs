@@ -3,97 +3,124 @@
 use std::io;
 use std::process::ExitCode;
 
-use serde_json::Value;
+use codexd_proto::replies::{
+    Aside, Coverage, CoverageStatus, Finding, JobAnswer, JobResult, Omitted, ReviewReport,
+    ReviewStatus, Verdict,
+};
 
-use crate::print;
-use crate::untyped::{items, text};
+use crate::print::{self, name};
+use crate::reply::Reply;
 use crate::{Failure, Result};
 
 /// A review that has not passed is a failure, so that it can guard a commit.
-pub fn show(result: Value, json: bool) -> Result<ExitCode> {
+pub fn show(result: Reply<JobResult>, json: bool) -> Result<ExitCode> {
     if !json {
-        describe(&result)?;
+        describe(&result.body)?;
     }
-    if result["ok"] != true {
-        let body = crate::reply::decode(&result["error"])?;
-        return Err(Failure::Operation(Box::new(crate::reply::Reply { json: result, body })));
+    if let Some(error) = result.body.error {
+        return Err(Failure::Operation(Box::new(Reply { json: result.json, body: error })));
     }
     if json {
-        print::json(&result)?;
+        print::json(&result.json)?;
     }
-    let had_nothing =
-        result["review_status"] == "not_run" && result["coverage"]["status"] == "complete";
-    let is_well = result["verdict"].as_str().is_none_or(|verdict| verdict == "pass" || had_nothing);
+    let is_well = result.body.review.as_ref().is_none_or(has_passed);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-pub fn aside(message: &Value) -> String {
-    let verb = if message["is_question"] == true { "asks" } else { "says" };
-    format!("Codex {verb}: {}", text(&message["text"]))
+fn has_passed(review: &ReviewReport) -> bool {
+    let had_nothing_to_review = review.review_status == ReviewStatus::NotRun
+        && review.coverage.status == CoverageStatus::Complete;
+    review.verdict == Verdict::Pass || had_nothing_to_review
 }
 
-fn describe(result: &Value) -> io::Result<()> {
-    items(&result["messages"]).iter().for_each(|message| print::note(&aside(message)));
-    let said = ["summary", "partial_output"].iter().filter_map(|name| result[name].as_str());
-    let mut parts: Vec<_> = said.map(str::to_owned).collect();
-    parts.extend(items(&result["findings"]).iter().map(finding));
-    for (name, title) in
-        [("questions", "Questions"), ("assumptions", "Assumptions"), ("next_steps", "Next steps")]
-    {
-        let lines: String =
-            items(&result[name]).iter().map(|item| format!("\n- {}", text(item))).collect();
-        parts.extend((!lines.is_empty()).then(|| format!("{title}:{lines}")));
+pub fn aside(message: &Aside) -> String {
+    let verb = if message.is_question { "asks" } else { "says" };
+    format!("Codex {verb}: {}", message.text)
+}
+
+fn describe(result: &JobResult) -> io::Result<()> {
+    for message in &result.messages {
+        print::note(&aside(message));
     }
-    if !result["verdict"].is_null()
-        && (result["review_status"] != "not_run" || !omissions(result).is_empty())
-    {
-        let (verdict, confidence) = (text(&result["verdict"]), text(&result["confidence"]));
-        parts.push(format!("Verdict: {verdict} (confidence {confidence}){}", omissions(result)));
+    let mut paragraphs = result.answer.as_ref().map(answer_paragraphs).unwrap_or_default();
+    paragraphs.extend(result.partial_output.clone());
+    paragraphs.extend(result.review.as_ref().and_then(verdict));
+    paragraphs.extend(result.patch.as_ref().and_then(|patch| patch.diffstat.clone()));
+    if !paragraphs.is_empty() {
+        print::line(&paragraphs.join("\n\n"))?;
     }
-    parts.extend(result["diffstat"].as_str().map(str::to_owned));
-    if !parts.is_empty() {
-        print::line(&parts.join("\n\n"))?;
-    }
-    let (meta, job) = (&result["meta"], text(&result["meta"]["job_id"]));
-    let warnings = [items(&meta["security_warnings"]), items(&meta["compat_warnings"])].concat();
-    warnings.iter().for_each(|warning| print::note(&format!("Note: {}", text(warning))));
-    meta["diff_note"].as_str().inspect(|note| print::note(note));
-    match result.get("diff") {
-        Some(Value::Null) if meta["diff_note"].is_string() => {}
-        Some(Value::Null) => print::note("Codex changed nothing."),
-        Some(_) => print::note(&format!(
-            "Read it with `codexctl diff {job}`, and take it with `codexctl apply {job}`."
-        )),
-        None => {}
-    }
+    print_notes(result);
     Ok(())
 }
 
-pub fn omissions(result: &Value) -> String {
-    let line = |file: &Value| {
-        format!(
-            "\nNot reviewed: {} ({})",
-            text(&file["path"]),
-            text(&file["reason"]).replace('_', " ")
-        )
-    };
-    items(&result["coverage"]["omitted"]).iter().map(line).collect()
+fn answer_paragraphs(answer: &JobAnswer) -> Vec<String> {
+    let mut paragraphs = vec![answer.summary.clone()];
+    paragraphs.extend(answer.findings.iter().map(finding));
+    let lists = [
+        ("Questions", &answer.questions),
+        ("Assumptions", &answer.assumptions),
+        ("Next steps", &answer.next_steps),
+    ];
+    for (title, items) in lists {
+        if !items.is_empty() {
+            paragraphs.push(format!("{title}:\n- {}", items.join("\n- ")));
+        }
+    }
+    paragraphs
 }
 
-fn finding(finding: &Value) -> String {
-    let place = match (finding["file"].as_str(), finding["line"].as_u64()) {
+/// A review that was not run and left nothing out has no verdict to show.
+fn verdict(review: &ReviewReport) -> Option<String> {
+    if review.review_status == ReviewStatus::NotRun && review.coverage.omitted.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "Verdict: {} (confidence {}){}",
+        name(review.verdict),
+        name(review.confidence),
+        omissions(&review.coverage)
+    ))
+}
+
+/// Prints the warnings, and what to do with a delegate's patch.
+fn print_notes(result: &JobResult) {
+    let meta = &result.meta;
+    for warning in meta.security_warnings.iter().chain(&meta.compat_warnings) {
+        print::note(&format!("Note: {warning}"));
+    }
+    if let Some(note) = &meta.diff_note {
+        print::note(note);
+    }
+    let Some(patch) = &result.patch else { return };
+    if patch.diff.is_some() {
+        let job = &meta.job_id;
+        print::note(&format!(
+            "Read it with `codexctl diff {job}`, and take it with `codexctl apply {job}`."
+        ));
+    } else if meta.diff_note.is_none() {
+        print::note("Codex changed nothing.");
+    }
+}
+
+pub fn omissions(coverage: &Coverage) -> String {
+    let line = |file: &Omitted| {
+        format!("\nNot reviewed: {} ({})", file.path, name(file.reason).replace('_', " "))
+    };
+    coverage.omitted.iter().map(line).collect()
+}
+
+fn finding(finding: &Finding) -> String {
+    let place = match (&finding.file, finding.line) {
         (Some(file), Some(line)) => format!("{file}:{line}: "),
         (Some(file), None) => format!("{file}: "),
         (None, _) => String::new(),
     };
-    let doubt = if place.is_empty() || finding["location_verified"] == true {
-        ""
-    } else {
-        " (no such place)"
-    };
-    let details =
-        ["evidence", "risk", "recommendation"].iter().filter_map(|name| finding[name].as_str());
-    let details: String =
-        details.filter(|text| !text.is_empty()).map(|text| format!("\n  {text}")).collect();
-    format!("{place}{}: {}{doubt}{details}", text(&finding["severity"]), text(&finding["title"]))
+    let is_misplaced = finding.file.is_some() && !finding.location_verified;
+    let doubt = if is_misplaced { " (no such place)" } else { "" };
+    let details: String = [&finding.evidence, &finding.risk, &finding.recommendation]
+        .into_iter()
+        .filter(|text| !text.is_empty())
+        .map(|text| format!("\n  {text}"))
+        .collect();
+    format!("{place}{}: {}{doubt}{details}", name(finding.severity), finding.title)
 }

@@ -16,6 +16,7 @@ mod import;
 mod install;
 mod jobs;
 mod logs;
+mod pages;
 mod patch;
 mod print;
 mod reply;

@@ -6,15 +6,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::Args;
+use codexd_proto::replies::{JobReply, JobView, ReviewPreview};
 use serde_json::{Value, json};
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
 use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::print;
-use crate::untyped::text;
-use crate::{Daemon, Result, follow, or_stdin};
+use crate::{Daemon, Result, answer, follow, or_stdin, print};
 
 #[derive(Args)]
 pub struct Ask {
@@ -134,29 +133,29 @@ impl Review {
         if !self.dry_run {
             return self.options.start(daemon, "codex_review_changes_async", arguments, json).await;
         }
-        crate::by_name::reply(
-            &daemon.call_json("codex_dry_run", arguments).await?,
-            json,
-            |plan| {
-                let (files, parts) = (
-                    &plan["coverage"]["files_reviewed"],
-                    crate::untyped::items(&plan["parts"]).len(),
-                );
-                print::line(&format!(
-                    "files: {files}, parts: {parts}, bytes: {}{}",
-                    plan["prompt_bytes"],
-                    crate::answer::omissions(plan)
-                ))
-            },
-        )?;
+        let preview = daemon.call::<ReviewPreview>("codex_dry_run", arguments).await?;
+        print::reply(&preview, json, |preview| {
+            print::line(&format!(
+                "files: {}, parts: {}, bytes: {}{}",
+                preview.coverage.files_reviewed,
+                preview.parts.len(),
+                preview.prompt_bytes,
+                answer::omissions(&preview.coverage)
+            ))
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let job = daemon.job_json(&self.job).await?;
-        let arguments = json!({"job_id": job, "message": or_stdin(self.prompt.text)?, "wait_seconds": 0, "worktree_lease_id": self.lease});
+        let job = daemon.job(&self.job).await?;
+        let arguments = json!({
+            "job_id": job,
+            "message": or_stdin(self.prompt.text)?,
+            "wait_seconds": 0,
+            "worktree_lease_id": self.lease,
+        });
         attend(daemon, "codex_job_reply", arguments, self.detach, json).await
     }
 }
@@ -169,8 +168,8 @@ impl Options {
         mut arguments: Value,
         json: bool,
     ) -> Result<ExitCode> {
-        (arguments["model"], arguments["reasoning_effort"]) =
-            (json!(self.model), json!(self.effort));
+        arguments["model"] = json!(self.model);
+        arguments["reasoning_effort"] = json!(self.effort);
         arguments["timeout_seconds"] = json!(self.timeout.map(|timeout| timeout.as_secs()));
         attend(daemon, tool, arguments, self.detach, json).await
     }
@@ -189,17 +188,21 @@ async fn attend(
     flag::register_conditional_default(SIGINT, was_pressed.clone())?;
     flag::register(SIGINT, was_pressed.clone())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
-    let started = daemon.call_json(tool, arguments).await?;
-    let job = codexd_proto::ids::WorkId(text(&started["job_id"]));
+    let started = daemon.call::<JobReply>(tool, arguments).await?;
+    let job = match &started.body {
+        JobReply::Result(result) => &result.meta.job_id,
+        JobReply::Status(status) => &status.job_id,
+    };
     if detach && !was_pressed.load(Ordering::SeqCst) {
-        crate::by_name::reply(&started, json, |_| print::line(job.as_ref()))?;
+        print::reply(&started, json, |_| print::line(job.as_ref()))?;
         return Ok(ExitCode::SUCCESS);
     }
     tokio::select! {
-        done = follow::wait(daemon, &job, json) => return done,
-        _ = interrupt.recv() => daemon.call_json("codex_job_cancel", json!({"job_id": job})).await?,
-    };
-    if let Err(failure) = follow::wait(daemon, &job, json).await {
+        done = follow::wait(daemon, job, json) => return done,
+        _ = interrupt.recv() => {}
+    }
+    daemon.call::<JobView>("codex_job_cancel", json!({"job_id": job})).await?;
+    if let Err(failure) = follow::wait(daemon, job, json).await {
         failure.report(json);
     }
     // A shell leaves its loop only if the signal has ended the command.
