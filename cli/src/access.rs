@@ -3,11 +3,13 @@
 use std::path::{self, PathBuf};
 
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use codexd_proto::replies::{
+    AddedSubject, AuditRow, AuditTrail, Claim, ClaimList, SubjectList, SubjectView,
+    TransferredThread,
+};
+use serde_json::json;
 
-use crate::by_name::age;
-use crate::print;
-use crate::untyped::{items, text};
+use crate::print::{self, age, name, or_dash};
 use crate::{Daemon, Result};
 
 #[derive(Subcommand)]
@@ -67,46 +69,24 @@ impl Subject {
                 let absolute = |path| Ok(path::absolute(path)?.to_string_lossy().into_owned());
                 let workspaces = workspace.iter().map(absolute).collect::<Result<Vec<_>>>()?;
                 let arguments = json!({"name": name, "profile": profile, "workspaces": workspaces});
-                crate::by_name::reply(
-                    &daemon.call_json("codexd.subject.add", arguments).await?,
-                    json,
-                    |added| {
-                        print::note(
-                            "Set this as CODEXD_TOKEN for codexd-mcp. It is shown only now.",
-                        );
-                        print::line(&text(&added["token"]))
-                    },
-                )
+                let added = daemon.call::<AddedSubject>("codexd.subject.add", arguments).await?;
+                print::reply(&added, json, |added| {
+                    print::note("Set this as CODEXD_TOKEN for codexd-mcp. It is shown only now.");
+                    print::line(&added.token)
+                })
             }
-            Self::List => crate::by_name::reply(
-                &daemon.call_json("codexd.subject.list", json!({})).await?,
-                json,
-                |listed| {
-                    let row = |subject: &Value| {
-                        let workspaces: Vec<_> =
-                            items(&subject["workspaces"]).iter().map(text).collect();
-                        let workspaces = if workspaces.is_empty() {
-                            "any".to_owned()
-                        } else {
-                            workspaces.join(", ")
-                        };
-                        [
-                            text(&subject["name"]),
-                            text(&subject["profile"]),
-                            age(&subject["created_at"]),
-                            workspaces,
-                        ]
-                    };
-                    print::table(
-                        ["SUBJECT", "PROFILE", "AGE", "WORKSPACES"],
-                        items(&listed["subjects"]).iter().map(row),
-                    )
-                },
-            ),
+            Self::List => {
+                let listed = daemon.call::<SubjectList>("codexd.subject.list", json!({})).await?;
+                print::reply(&listed, json, |listed| {
+                    let heads = ["SUBJECT", "PROFILE", "AGE", "WORKSPACES"];
+                    print::table(heads, listed.subjects.iter().map(subject_row))
+                })
+            }
             Self::Remove { name } => {
+                let arguments = json!({"name": name});
                 let removed =
-                    daemon.call_json("codexd.subject.remove", json!({"name": name})).await?;
-                crate::by_name::reply(&removed, json, |_| {
+                    daemon.call::<SubjectView>("codexd.subject.remove", arguments).await?;
+                print::reply(&removed, json, |_| {
                     print::line(&format!("The token of {name} is revoked."))
                 })
             }
@@ -117,33 +97,18 @@ impl Subject {
 impl Threads {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
         if let Some(Transfer::Transfer { thread, subject }) = self.transfer {
-            let moved = daemon
-                .call_json(
-                    "codexd.thread.transfer",
-                    json!({"thread_id": thread, "subject": subject}),
-                )
-                .await?;
-            return crate::by_name::reply(&moved, json, |_| {
+            let arguments = json!({"thread_id": thread, "subject": subject});
+            let moved =
+                daemon.call::<TransferredThread>("codexd.thread.transfer", arguments).await?;
+            return print::reply(&moved, json, |_| {
                 print::line(&format!("{thread} belongs to {subject}."))
             });
         }
         let Filter { subject, limit } = self.filter;
-        let listed = daemon
-            .call_json("codexd.thread.list", json!({"subject": subject, "limit": limit}))
-            .await?;
-        let row = |claim: &Value| {
-            [
-                text(&claim["thread_id"]),
-                text(&claim["subject"]),
-                age(&claim["claimed_at"]),
-                text(&claim["codex_home"]),
-            ]
-        };
-        crate::by_name::reply(&listed, json, |listed| {
-            print::table(
-                ["THREAD", "SUBJECT", "AGE", "HOME"],
-                items(&listed["threads"]).iter().map(row),
-            )
+        let arguments = json!({"subject": subject, "limit": limit});
+        let listed = daemon.call::<ClaimList>("codexd.thread.list", arguments).await?;
+        print::reply(&listed, json, |listed| {
+            print::table(["THREAD", "SUBJECT", "AGE", "HOME"], listed.threads.iter().map(claim_row))
         })
     }
 }
@@ -151,15 +116,36 @@ impl Threads {
 impl Audit {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
         let Filter { subject, limit } = self.filter;
-        let listed = daemon
-            .call_json(
-                "codexd.audit",
-                json!({"subject": subject, "limit": limit, "denied": self.denied}),
-            )
-            .await?;
-        let fields = ["at", "subject", "profile", "operation", "decision", "duration_ms", "error"];
+        let arguments = json!({"subject": subject, "limit": limit, "denied": self.denied});
+        let trail = daemon.call::<AuditTrail>("codexd.audit", arguments).await?;
         let heads = ["TIME", "SUBJECT", "PROFILE", "OPERATION", "DECISION", "MS", "ERROR"];
-        let rows = items(&listed["rows"]).iter().map(|row| fields.map(|field| text(&row[field])));
-        crate::by_name::reply(&listed, json, |_| print::table(heads, rows))
+        print::reply(&trail, json, |trail| print::table(heads, trail.rows.iter().map(audit_row)))
     }
+}
+
+fn subject_row(subject: &SubjectView) -> [String; 4] {
+    let workspaces: Vec<_> = subject.workspaces.iter().map(|path| path.to_string_lossy()).collect();
+    let workspaces = if workspaces.is_empty() { "any".to_owned() } else { workspaces.join(", ") };
+    [subject.name.to_string(), subject.profile.to_string(), age(subject.created_at), workspaces]
+}
+
+fn claim_row(claim: &Claim) -> [String; 4] {
+    [
+        claim.thread_id.to_string(),
+        claim.subject.to_string(),
+        age(claim.claimed_at),
+        claim.codex_home.display().to_string(),
+    ]
+}
+
+fn audit_row(row: &AuditRow) -> [String; 7] {
+    [
+        row.at.to_string(),
+        or_dash(row.subject.as_ref()),
+        row.profile.to_string(),
+        row.operation.clone(),
+        name(row.decision),
+        or_dash(row.duration_ms),
+        or_dash(row.error.map(name)),
+    ]
 }

@@ -1,11 +1,14 @@
 //! `runs`, `leases` and `worktrees`.
 
 use clap::{Args, Subcommand};
-use serde_json::{Value, json};
+use codexd_proto::replies::{
+    CriterionState, IdKind, LeaseList, LeaseView, RunList, RunView, WorktreeList, WorktreeView,
+};
+use serde::de::DeserializeOwned;
+use serde_json::json;
 
-use crate::by_name::age;
-use crate::print;
-use crate::untyped::{items, text};
+use crate::print::{self, age, name};
+use crate::reply::Reply;
 use crate::{Daemon, Result};
 
 #[derive(Args)]
@@ -31,77 +34,96 @@ enum Release {
 
 impl List {
     pub async fn runs(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let row = |run: &Value| {
-            let criteria = items(&run["acceptance_criteria"]);
-            let passed = criteria.iter().filter(|criterion| criterion["state"] == "passed").count();
-            let blockers: String = items(&run["blockers"])
-                .iter()
-                .map(|blocker| format!(" [{}]", text(&blocker["code"])))
-                .collect();
-            let objective: String = text(&run["objective"]).chars().take(60).collect();
-            let [id, state, turns, tokens] =
-                [&run["id"], &run["state"], &run["used"]["turns"], &run["used"]["tokens"]]
-                    .map(text);
-            [
-                id,
-                state,
-                age(&run["created_at"]),
-                format!("{passed}/{}", criteria.len()),
-                turns,
-                tokens,
-                objective + &blockers,
-            ]
-        };
+        let listed = self.fetch::<RunList>(daemon, "codex.run.list").await?;
         let heads = ["RUN", "STATE", "AGE", "PASSED", "TURNS", "TOKENS", "OBJECTIVE"];
-        self.show(daemon, "codex.run.list", "runs", json, heads, row).await
+        print::reply(&listed, json, |listed| print::table(heads, listed.runs.iter().map(run_row)))
     }
 
     pub async fn worktrees(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let row = |tree: &Value| {
-            ["id", "state", "agent_id", "branch", "path"].map(|name| text(&tree[name]))
-        };
+        let listed = self.fetch::<WorktreeList>(daemon, "codex.worktree.managed.list").await?;
         let heads = ["WORKTREE", "STATE", "AGENT", "BRANCH", "PATH"];
-        self.show(daemon, "codex.worktree.managed.list", "worktrees", json, heads, row).await
+        print::reply(&listed, json, |listed| {
+            print::table(heads, listed.worktrees.iter().map(worktree_row))
+        })
     }
 
-    async fn show<const N: usize>(
+    async fn leases(self, daemon: &Daemon, json: bool) -> Result<()> {
+        let listed = self.fetch::<LeaseList>(daemon, "codex.worktree.leases.list").await?;
+        let heads = ["LEASE", "STATE", "SUBJECT", "AGENT", "EXPIRES", "PATH"];
+        print::reply(&listed, json, |listed| {
+            print::table(heads, listed.leases.iter().map(lease_row))
+        })
+    }
+
+    async fn fetch<T: DeserializeOwned>(
         self,
         daemon: &Daemon,
         operation: &str,
-        list: &str,
-        json: bool,
-        heads: [&str; N],
-        row: impl Fn(&Value) -> [String; N],
-    ) -> Result<()> {
-        let listed = daemon.call_json(operation, json!({"limit": self.limit})).await?;
-        crate::by_name::reply(&listed["result"], json, |listed| {
-            print::table(heads, items(&listed[list]).iter().map(row))
-        })
+    ) -> Result<Reply<T>> {
+        daemon.call_wrapped(operation, json!({"limit": self.limit})).await
     }
 }
 
 impl Leases {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let Some(Release::Release { lease }) = self.release else {
-            let row = |lease: &Value| {
-                ["id", "state", "subject", "agent_id", "expires_at", "path"]
-                    .map(|name| text(&lease[name]))
-            };
-            let heads = ["LEASE", "STATE", "SUBJECT", "AGENT", "EXPIRES", "PATH"];
-            return self
-                .list
-                .show(daemon, "codex.worktree.leases.list", "leases", json, heads, row)
-                .await;
-        };
-        let id = daemon.complete_json("lease", &lease).await?;
-        let revision = daemon
-            .call_json("codex.worktree.leases.read", json!({"lease_id": id}))
-            .await?["result"]["revision"]
-            .take();
-        let arguments = json!({"lease_id": id, "expected_revision": revision, "reason": "released with codexctl"});
-        let released = daemon.call_json("codex.worktree.leases.release", arguments).await?;
-        crate::by_name::reply(&released["result"], json, |lease| {
-            print::line(&format!("{} is free.", text(&lease["path"])))
-        })
+        match self.release {
+            Some(Release::Release { lease }) => release(daemon, &lease, json).await,
+            None => self.list.leases(daemon, json).await,
+        }
     }
+}
+
+async fn release(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
+    let id = daemon.complete(IdKind::Lease, prefix).await?.id;
+    let lease: LeaseView =
+        daemon.call_wrapped("codex.worktree.leases.read", json!({"lease_id": id})).await?.body;
+    let arguments = json!({
+        "lease_id": id,
+        "expected_revision": lease.head.revision,
+        "reason": "released with codexctl",
+    });
+    let released =
+        daemon.call_wrapped::<LeaseView>("codex.worktree.leases.release", arguments).await?;
+    print::reply(&released, json, |lease| {
+        print::line(&format!("{} is free.", lease.path.display()))
+    })
+}
+
+fn run_row(run: &RunView) -> [String; 7] {
+    let criteria = &run.acceptance_criteria;
+    let passed =
+        criteria.iter().filter(|criterion| criterion.state == CriterionState::Passed).count();
+    let objective: String = run.terms.objective.chars().take(60).collect();
+    let blockers: String =
+        run.blockers.iter().map(|blocker| format!(" [{}]", name(blocker.code))).collect();
+    [
+        run.head.id.to_string(),
+        name(run.state),
+        age(run.head.created_at),
+        format!("{passed}/{}", criteria.len()),
+        run.used.turns.to_string(),
+        run.used.tokens.to_string(),
+        objective + &blockers,
+    ]
+}
+
+fn worktree_row(worktree: &WorktreeView) -> [String; 5] {
+    [
+        worktree.head.id.to_string(),
+        name(worktree.state),
+        worktree.holder.agent_id.to_string(),
+        worktree.branch.clone(),
+        worktree.path.display().to_string(),
+    ]
+}
+
+fn lease_row(lease: &LeaseView) -> [String; 6] {
+    [
+        lease.head.id.to_string(),
+        name(lease.state),
+        lease.head.subject.to_string(),
+        lease.holder.agent_id.to_string(),
+        lease.expires_at.to_string(),
+        lease.path.display().to_string(),
+    ]
 }
