@@ -1,11 +1,16 @@
 //! `tools`.
 
 use clap::Args;
+use codexd_proto::replies::{DescribedTool, FoundTools, ToolDefinition, ToolSummary};
 use serde_json::{Value, json};
 
-use crate::print;
 use crate::untyped::{items, text};
-use crate::{Daemon, Result};
+use crate::{Daemon, Result, print};
+
+const REFERENCE_HEAD: &str = "# Tool reference\n\n\
+    Made by `codexctl tools --markdown`. A bold argument is required. \
+    Codex's [native methods](threads.md#native-methods)\n\
+    depend on its version, so `codexctl tools native` lists those.";
 
 #[derive(Args)]
 pub struct Tools {
@@ -18,45 +23,46 @@ pub struct Tools {
 
 impl Tools {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let (query, describe) = (self.words.join(" "), async |name: &str| {
-            daemon.call_json("codex_tools", json!({"name": name})).await
-        });
+        let query = self.words.join(" ");
         if query.starts_with("codex")
-            && let Ok(described) = describe(&query).await
+            && let Ok(tool) = describe(daemon, &query).await
         {
-            return crate::by_name::reply(&described["tool"], json, |tool| {
-                print::piece(&section(tool))
-            });
+            return Ok(if json { print::json(&tool) } else { print::piece(&section(&tool)) }?);
         }
-        let found = daemon.call_json("codex_tools", json!({"query": query})).await?;
-        if !self.markdown {
-            let rows = items(&found["tools"])
-                .iter()
-                .map(|tool| ["name", "risk", "summary"].map(|name| text(&tool[name])));
-            return crate::by_name::reply(&found, json, |_| {
-                print::table(["TOOL", "RISK", "SUMMARY"], rows)
-            });
+        let found = daemon.call::<FoundTools>("codex_tools", json!({"query": query})).await?;
+        if self.markdown {
+            return reference(daemon, &found.body.tools).await;
         }
-        print::line(
-            "# Tool reference\n\nMade by `codexctl tools --markdown`. A bold argument is required. Codex's [native methods](threads.md#native-methods)\ndepend on its version, so `codexctl tools native` lists those.",
-        )?;
-        for name in items(&found["tools"]).iter().map(|tool| text(&tool["name"])) {
-            if !name.starts_with("codexd") && !name.starts_with("codex_app_native") {
-                print::piece(&format!("\n## {}", section(&describe(&name).await?["tool"])))?;
-            }
-        }
-        Ok(())
+        print::reply(&found, json, |found| {
+            print::table(["TOOL", "RISK", "SUMMARY"], found.tools.iter().map(row))
+        })
     }
 }
 
-fn section(tool: &Value) -> String {
-    let rows = arguments(&tool["inputSchema"], "");
-    format!(
-        "{}\n\n{}\n{}{rows}",
-        text(&tool["name"]),
-        text(&tool["description"]),
-        if rows.is_empty() { "" } else { "\n" }
-    )
+async fn describe(daemon: &Daemon, name: &str) -> Result<ToolDefinition> {
+    let described = daemon.call::<DescribedTool>("codex_tools", json!({"name": name})).await?;
+    Ok(described.body.tool)
+}
+
+fn row(tool: &ToolSummary) -> [String; 3] {
+    [tool.name.clone(), tool.risk.clone(), print::or_dash(tool.summary.as_ref())]
+}
+
+async fn reference(daemon: &Daemon, tools: &[ToolSummary]) -> Result<()> {
+    print::line(REFERENCE_HEAD)?;
+    for ToolSummary { name, .. } in tools {
+        if !name.starts_with("codexd") && !name.starts_with("codex_app_native") {
+            let tool = describe(daemon, name).await?;
+            print::piece(&format!("\n## {}", section(&tool)))?;
+        }
+    }
+    Ok(())
+}
+
+fn section(tool: &ToolDefinition) -> String {
+    let rows = arguments(&tool.input_schema, "");
+    let gap = if rows.is_empty() { "" } else { "\n" };
+    format!("{}\n\n{}\n{gap}{rows}", tool.name, tool.description)
 }
 
 fn arguments(schema: &Value, prefix: &str) -> String {
