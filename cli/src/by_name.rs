@@ -50,3 +50,8 @@ pub fn reply(
 pub fn age(moment: &Value) -> String {
     moment.as_str().and_then(|moment| moment.parse().ok()).map_or("-".to_owned(), print::age)
 }
+
+pub fn job_table(jobs: &[Value]) -> io::Result<()> {
+    let jobs: Vec<_> = serde_json::from_value(jobs.into())?;
+    crate::jobs::table(&jobs)
+}

@@ -1,11 +1,13 @@
 //! `jobs`.
 
-use clap::Args;
-use serde_json::{Value, json};
+use std::{fmt, io};
 
-use crate::print;
-use crate::untyped::{items, text};
-use crate::{Daemon, Result};
+use clap::{Args, ValueEnum};
+use codexd_proto::replies::{JobList, JobStatus, JobView};
+use serde::Serialize;
+use serde_json::json;
+
+use crate::{Daemon, Result, print};
 
 #[derive(Args)]
 pub struct List {
@@ -13,53 +15,101 @@ pub struct List {
     #[arg(long)]
     here: bool,
     /// With `error` Codex gave one, such as a usage limit. With `failed` the job could not be run.
-    #[arg(long, value_parser = ["queued", "running", "waiting", "done", "error", "failed", "cancelled", "timeout"])]
-    status: Option<String>,
+    #[arg(long)]
+    status: Option<JobState>,
     #[arg(long, short = 'n', default_value_t = 20)]
     limit: u32,
 }
 
-impl List {
-    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
-        let (status, result_ok) = match self.status.as_deref() {
-            Some(shown @ ("done" | "error")) => (Some("done"), Some(shown == "done")),
-            status => (status, None),
-        };
-        let arguments = json!({
-            "all_workspaces": !self.here, "limit": self.limit,
-            "status": status, "result_ok": result_ok,
-        });
-        let listed = daemon.call_json("codex_job_list", arguments).await?;
-        match items(&listed["jobs"]) {
-            _ if json => print::json(&listed)?,
-            [] => print::note("No jobs."),
-            jobs => table(jobs)?,
+/// A job's status for a person, who sees `error` where a job is done but Codex gave an error.
+#[derive(Clone, Copy, PartialEq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum JobState {
+    Queued,
+    Running,
+    Waiting,
+    Done,
+    Error,
+    Failed,
+    Cancelled,
+    Timeout,
+}
+
+impl JobState {
+    pub fn of(job: &JobView) -> Self {
+        match job.status {
+            JobStatus::Queued => Self::Queued,
+            JobStatus::Running => Self::Running,
+            JobStatus::Waiting => Self::Waiting,
+            JobStatus::Done if job.result_ok == Some(false) => Self::Error,
+            JobStatus::Done => Self::Done,
+            JobStatus::Failed => Self::Failed,
+            JobStatus::Cancelled => Self::Cancelled,
+            JobStatus::Timeout => Self::Timeout,
         }
-        if !json && !listed["next_cursor"].is_null() {
-            print::note("There are older jobs: raise --limit.");
+    }
+
+    fn status(self) -> JobStatus {
+        match self {
+            Self::Queued => JobStatus::Queued,
+            Self::Running => JobStatus::Running,
+            Self::Waiting => JobStatus::Waiting,
+            Self::Done | Self::Error => JobStatus::Done,
+            Self::Failed => JobStatus::Failed,
+            Self::Cancelled => JobStatus::Cancelled,
+            Self::Timeout => JobStatus::Timeout,
         }
-        Ok(())
     }
 }
 
-pub fn state(job: &Value) -> String {
-    let is_refused = job["result_ok"] == false && job["status"] == "done";
-    if is_refused { "error".to_owned() } else { text(&job["status"]) }
+impl fmt::Display for JobState {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
 }
 
-pub fn table(jobs: &[Value]) -> std::io::Result<()> {
-    let row = |job: &Value| {
-        let prompt = text(&job["prompt"]);
-        let what = job["activity"]
-            .as_str()
-            .map_or(prompt.clone(), |activity| format!("{prompt} [{activity}]"));
-        [
-            text(&job["job_id"]),
-            state(job),
-            crate::by_name::age(&job["created_at"]),
-            text(&job["cwd"]),
-            what,
-        ]
-    };
+impl List {
+    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
+        let result_ok = match self.status {
+            Some(JobState::Done) => Some(true),
+            Some(JobState::Error) => Some(false),
+            _ => None,
+        };
+        let arguments = json!({
+            "all_workspaces": !self.here,
+            "limit": self.limit,
+            "status": self.status.map(JobState::status),
+            "result_ok": result_ok,
+        });
+        let listed = daemon.call::<JobList>("codex_job_list", arguments).await?;
+        print::reply(&listed, json, |listed| {
+            if listed.jobs.is_empty() {
+                print::note("No jobs.");
+            } else {
+                table(&listed.jobs)?;
+            }
+            if listed.next_cursor.is_some() {
+                print::note("There are older jobs: raise --limit.");
+            }
+            Ok(())
+        })
+    }
+}
+
+pub fn table(jobs: &[JobView]) -> io::Result<()> {
     print::table(["JOB", "STATUS", "AGE", "WORKSPACE", "PROMPT"], jobs.iter().map(row))
+}
+
+fn row(job: &JobView) -> [String; 5] {
+    let prompt = match &job.activity {
+        Some(activity) => format!("{} [{activity}]", job.prompt),
+        None => job.prompt.clone(),
+    };
+    [
+        job.job_id.to_string(),
+        JobState::of(job).to_string(),
+        print::age(job.created_at),
+        job.cwd.display().to_string(),
+        prompt,
+    ]
 }

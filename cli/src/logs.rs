@@ -3,16 +3,17 @@
 use std::collections::HashSet;
 
 use anstream::adapter::StripStr;
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{Event, EventPage, IdKind, WorkEvents};
 use serde_json::{Value, json};
 
-use crate::print;
 use crate::untyped::{items, text};
-use crate::{Daemon, Result};
+use crate::{Daemon, Result, print};
 
 /// A reader of one piece of work's events.
 pub struct Log {
-    work: String,
-    cursor: Value,
+    work: WorkId,
+    cursor: u64,
     /// The items whose text has come in pieces.
     streamed: HashSet<String>,
     /// Drops the colours of commands, even one that two pieces share.
@@ -22,24 +23,24 @@ pub struct Log {
 }
 
 pub async fn show(daemon: &Daemon, job: &str, follow: bool, json: bool) -> Result<()> {
-    let mut log = Log::of(text(&daemon.lookup_json("work", job).await?["work_id"]));
+    let mut log = Log::of(daemon.complete(IdKind::Work, job).await?.work_id);
     loop {
         let page = log.take(log.ask(daemon, follow).await?);
         match json {
-            true => items(&page["events"]).iter().try_for_each(print::json_line)?,
+            true => page.events.iter().try_for_each(print::json_line)?,
             false => print::piece(&log.render(&page))?,
         }
-        if log.is_over || !follow && page["remaining_events"] == 0 {
+        if log.is_over || !follow && page.remaining_events == 0 {
             return Ok(print::piece(if log.is_mid_line { "\n" } else { "" })?);
         }
     }
 }
 
 impl Log {
-    pub fn of(work: String) -> Self {
+    pub fn of(work: WorkId) -> Self {
         Self {
             work,
-            cursor: json!(0),
+            cursor: 0,
             streamed: HashSet::new(),
             plain: StripStr::new(),
             is_mid_line: false,
@@ -47,81 +48,79 @@ impl Log {
         }
     }
 
-    /// The next page, for `take`.
+    /// Asks the daemon for the next page. Pass the reply to `take`.
     pub fn ask<'a>(
         &self,
         daemon: &'a Daemon,
         wait: bool,
-    ) -> impl Future<Output = Result<Value>> + use<'a> {
-        daemon.call_json(
-            "codexd.events",
-            json!({"work_id": self.work, "after_cursor": self.cursor, "wait": wait}),
-        )
+    ) -> impl Future<Output = Result<WorkEvents>> + use<'a> {
+        let arguments = json!({"work_id": self.work, "after_cursor": self.cursor, "wait": wait});
+        async move { Ok(daemon.call("codexd.events", arguments).await?.body) }
     }
 
-    pub fn take(&mut self, mut reply: Value) -> Value {
-        self.cursor = reply["page"]["next_cursor"].clone();
-        self.is_over = reply["is_over"] == true && reply["page"]["remaining_events"] == 0;
-        reply["page"].take()
+    /// Moves the reader past the page, and returns the page.
+    pub fn take(&mut self, events: WorkEvents) -> EventPage {
+        self.cursor = events.page.next_cursor;
+        self.is_over = events.is_over && events.page.remaining_events == 0;
+        events.page
     }
 
-    pub fn render(&mut self, page: &Value) -> String {
+    pub fn render(&mut self, page: &EventPage) -> String {
         let mut shown = String::new();
-        if page["missed_events"] != 0 {
-            self.line(&mut shown, &format!("[{} older events are gone]", page["missed_events"]));
+        if page.missed_events != 0 {
+            self.line(&mut shown, &format!("[{} older events are gone]", page.missed_events));
         }
-        for event in items(&page["events"]) {
-            // The App Server's notifications and the events of `codex exec` differ in spelling.
-            let payload = &event["payload"];
-            let (params, name) = (
-                payload.get("params").unwrap_or(payload),
-                payload.get("method").unwrap_or(&event["kind"]),
-            );
-            let item = &params["item"];
-            let kind = text(&item["type"]).replace('_', "").to_lowercase();
-            match (&*text(name).replace('.', "/"), &*kind) {
-                ("item/agentMessage/delta" | "item/commandExecution/outputDelta", _) => {
-                    self.streamed.insert(text(&params["itemId"]));
-                    self.piece(&mut shown, &text(&params["delta"]));
-                }
-                ("item/started", "commandexecution") => {
-                    self.line(&mut shown, &format!("$ {}", text(&item["command"])))
-                }
-                ("item/started", "mcptoolcall") => self.line(
-                    &mut shown,
-                    &format!("[{} {}]", text(&item["server"]), text(&item["tool"])),
-                ),
-                ("item/completed", "filechange") => {
-                    items(&item["changes"]).iter().for_each(|change| {
-                        self.line(&mut shown, &format!("[edited {}]", text(&change["path"])))
-                    })
-                }
-                ("item/completed", "agentmessage" | "commandexecution") => {
-                    let whole = ["text", "aggregatedOutput", "aggregated_output"]
-                        .iter()
-                        .find_map(|name| item[name].as_str());
-                    let was_streamed = self.streamed.remove(&text(&item["id"]));
-                    self.piece(&mut shown, whole.filter(|_| !was_streamed).unwrap_or_default());
-                    let status = item["exitCode"]
-                        .as_i64()
-                        .or(item["exit_code"].as_i64())
-                        .filter(|status| *status != 0);
-                    self.line(
-                        &mut shown,
-                        &status.map(|status| format!("[exit status {status}]")).unwrap_or_default(),
-                    );
-                }
-                ("error" | "turn/failed", _) => self.line(
-                    &mut shown,
-                    &format!(
-                        "[error: {}]",
-                        text(&params.get("error").unwrap_or(params)["message"])
-                    ),
-                ),
-                _ => {}
-            }
+        for event in &page.events {
+            self.event(&mut shown, event);
         }
         shown
+    }
+
+    fn event(&mut self, shown: &mut String, event: &Event) {
+        let payload: Value = serde_json::from_str(event.payload.get()).unwrap_or_default();
+        // The App Server's notifications and the events of `codex exec` differ in spelling.
+        let params = payload.get("params").unwrap_or(&payload);
+        let method = payload.get("method").map_or_else(|| event.kind.clone(), text);
+        let item = &params["item"];
+        let item_type = text(&item["type"]).replace('_', "").to_lowercase();
+        match (&*method.replace('.', "/"), &*item_type) {
+            ("item/agentMessage/delta" | "item/commandExecution/outputDelta", _) => {
+                self.streamed.insert(text(&params["itemId"]));
+                self.piece(shown, &text(&params["delta"]));
+            }
+            ("item/started", "commandexecution") => {
+                self.line(shown, &format!("$ {}", text(&item["command"])));
+            }
+            ("item/started", "mcptoolcall") => {
+                self.line(shown, &format!("[{} {}]", text(&item["server"]), text(&item["tool"])));
+            }
+            ("item/completed", "filechange") => {
+                for change in items(&item["changes"]) {
+                    self.line(shown, &format!("[edited {}]", text(&change["path"])));
+                }
+            }
+            ("item/completed", "agentmessage" | "commandexecution") => {
+                self.finish_item(shown, item)
+            }
+            ("error" | "turn/failed", _) => {
+                let error = params.get("error").unwrap_or(params);
+                self.line(shown, &format!("[error: {}]", text(&error["message"])));
+            }
+            _ => {}
+        }
+    }
+
+    /// Adds an item's text, unless that came in pieces, and a command's failing exit status.
+    fn finish_item(&mut self, shown: &mut String, item: &Value) {
+        let whole = ["text", "aggregatedOutput", "aggregated_output"]
+            .iter()
+            .find_map(|name| item[name].as_str());
+        let was_streamed = self.streamed.remove(&text(&item["id"]));
+        self.piece(shown, whole.filter(|_| !was_streamed).unwrap_or_default());
+        match item["exitCode"].as_i64().or(item["exit_code"].as_i64()) {
+            None | Some(0) => self.line(shown, ""),
+            Some(status) => self.line(shown, &format!("[exit status {status}]")),
+        }
     }
 
     fn piece(&mut self, shown: &mut String, piece: &str) {
@@ -131,13 +130,17 @@ impl Log {
         self.is_mid_line = piece.chars().last().map_or(self.is_mid_line, |last| last != '\n');
     }
 
-    /// On a line of its own. An empty one only ends the line before.
+    /// Adds text on a line of its own. Empty text only ends the line before.
     fn line(&mut self, shown: &mut String, line: &str) {
-        // A sequence that was left open must not swallow what follows.
+        // An escape sequence that was left open must not swallow what follows.
         self.plain = StripStr::new();
-        let (before, after) =
-            (if self.is_mid_line { "\n" } else { "" }, if line.is_empty() { "" } else { "\n" });
-        shown.push_str(&format!("{before}{}{after}", codexd_proto::unhidden(line)));
+        if self.is_mid_line {
+            shown.push('\n');
+        }
+        if !line.is_empty() {
+            shown.push_str(&codexd_proto::unhidden(line));
+            shown.push('\n');
+        }
         self.is_mid_line = false;
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::by_name::age;
 use crate::print;
 use crate::untyped::{items, text};
-use crate::{Daemon, Result, disk, jobs};
+use crate::{Daemon, Result, disk};
 
 pub const OUTDATED: &str =
     "The daemon is older than this codexctl. Run `codexctl restart`. Work goes on.";
@@ -65,7 +65,7 @@ fn overview(status: &Value) -> io::Result<()> {
             runtimes.iter().map(row),
         )
     })?;
-    section(&status["jobs"], jobs::table)?;
+    section(&status["jobs"], crate::by_name::job_table)?;
     section(&status["threads"], |threads| {
         let row = |thread: &Value| {
             [

@@ -1,7 +1,6 @@
 //! The screen of `top`.
 
-use std::path::Path;
-
+use codexd_proto::replies::{RateLimit, SessionState, ThreadState};
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -10,15 +9,18 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Paragraph, Row, Table, TableState};
 
 use super::Top;
+use super::rows::{self, Kind, State};
 use crate::approvals;
+use crate::jobs::JobState;
 use crate::print::{self, one_line};
-use crate::untyped::{items, text};
 
 const KEYS: &str = "↑↓ select   f follow   a approve   d deny   c cancel   q quit";
+const BEFORE_FIRST_UPDATE: &str = "- running, - queued, 0 waiting   memory 0 MB   quota unknown";
 
 impl Top {
     pub(super) fn draw(&mut self, frame: &mut Frame) {
-        let (screen, request) = (frame.area(), self.row().and_then(|row| row.request.as_ref()));
+        let screen = frame.area();
+        let request = self.row().and_then(|row| row.request.as_ref());
         let asked = request
             .map(|request| wrap(&approvals::describe(request), screen.width))
             .unwrap_or_default();
@@ -45,7 +47,7 @@ impl Top {
         }
         frame.render_widget(Paragraph::new(asked).block(pane("Codex asks ".to_owned())), request);
         let footer = match &self.proposed {
-            Some(action) => Line::from(format!("{}? y/n", action.words)).bold(),
+            Some(action) => Line::from(format!("{action}? y/n")).bold(),
             None if self.notice.is_empty() => Line::from(KEYS).dim(),
             None => Line::from_iter([one_line(&self.notice).into(), "   ".into(), KEYS.dim()]),
         };
@@ -53,23 +55,21 @@ impl Top {
     }
 
     fn summary(&self) -> Vec<Line<'static>> {
-        let (all, quota) = (&self.overview, &self.overview["rate_limit"]);
-        let used = ["primary", "secondary"]
-            .iter()
-            .filter_map(|window| quota[window]["used_percent"].as_f64());
-        let used = used
-            .reduce(f64::max)
-            .map_or("unknown".to_owned(), |percent| format!("{percent:.0}% used"));
-        let (queue, waiting) = (&all["queue"], items(&all["requests"]).len());
+        let Some(live) = &self.live else {
+            return vec![Line::from(BEFORE_FIRST_UPDATE)];
+        };
+        let overview = &live.overview;
         let mut lines = vec![Line::from(format!(
-            "{} running, {} queued, {waiting} waiting   memory {} MB   quota {used}",
-            text(&queue["running"]),
-            text(&queue["queued"]),
-            all["memory_bytes"].as_u64().unwrap_or(0) / 1_000_000,
+            "{} running, {} queued, {} waiting   memory {} MB   quota {}",
+            overview.queue.running,
+            overview.queue.queued,
+            live.requests.len(),
+            live.memory_bytes / 1_000_000,
+            quota(overview.rate_limit.as_ref()),
         ))];
-        let left: usize =
-            items(&all["cleanup_pending"]).iter().map(|case| items(&case["processes"]).len()).sum();
-        if !items(&all["cleanup_pending"]).is_empty() {
+        if !overview.cleanup_pending.is_empty() {
+            let left: usize =
+                overview.cleanup_pending.iter().map(|case| case.processes.len()).sum();
             lines.push(Line::styled(
                 format!("Cleanup is pending, for {left} processes: see `codexctl status`."),
                 colour(Color::Red),
@@ -80,34 +80,12 @@ impl Top {
 
     fn draw_table(&self, frame: &mut Frame, area: Rect) {
         let is_wide = area.width >= 140;
-        let row = |row: &super::Row| {
-            let name = Path::new(&row.cwd).file_name().unwrap_or_default().to_string_lossy();
-            let tokens = row
-                .tokens
-                .map(|n| if n < 10_000 { n.to_string() } else { format!("{}k", n / 1000) });
-            let cells: [&str; 8] = [
-                &row.id,
-                &row.kind,
-                &row.state,
-                &row.elapsed(),
-                &tokens.unwrap_or_default(),
-                if is_wide { &*row.cwd } else { &*name },
-                &row.prompt,
-                &row.activity,
-            ];
-            Row::new(cells.map(one_line)).style(match &*row.state {
-                "waiting" => colour(Color::Yellow).bold(),
-                "failed" | "error" | "timeout" => colour(Color::Red),
-                "done" | "cancelled" | "idle" => Style::new().dim(),
-                _ => Style::new(),
-            })
-        };
-        // The ids of threads begin with the time.
-        let narrow_id = if self.rows.iter().any(|row| row.kind == "thread") { 13 } else { 8 };
-        let (id, workspace) =
-            if is_wide { (Length(20), Fill(2)) } else { (Length(narrow_id), Length(9)) };
+        // The ids of threads begin with the time, so more characters are needed to tell them apart.
+        let narrow_id = if self.rows.iter().any(|row| row.kind == Kind::Thread) { 13 } else { 8 };
+        let id = Length(if is_wide { 20 } else { narrow_id });
+        let workspace = if is_wide { Fill(2) } else { Length(9) };
         let table = Table::new(
-            self.rows.iter().map(row),
+            self.rows.iter().map(|row| table_row(row, is_wide)),
             [id, Length(8), Length(9), Length(4), Length(6), workspace, Fill(2), Fill(2)],
         );
         let table = table.header(
@@ -124,6 +102,50 @@ impl Top {
     }
 }
 
+/// The use of the fuller of the two windows.
+fn quota(rate_limit: Option<&RateLimit>) -> String {
+    let windows = rate_limit.into_iter().flat_map(|limit| [limit.primary, limit.secondary]);
+    match windows.flatten().map(|window| window.used_percent).reduce(f64::max) {
+        Some(percent) => format!("{percent:.0}% used"),
+        None => "unknown".to_owned(),
+    }
+}
+
+fn table_row(row: &rows::Row, is_wide: bool) -> Row<'static> {
+    let tokens = match row.tokens {
+        None => String::new(),
+        Some(count @ ..10_000) => count.to_string(),
+        Some(count) => format!("{}k", count / 1000),
+    };
+    let workspace =
+        if is_wide { row.cwd.as_os_str() } else { row.cwd.file_name().unwrap_or_default() };
+    let cells: [&str; 8] = [
+        &row.id,
+        row.kind.label(),
+        &row.state.label(),
+        &row.time.label(),
+        &tokens,
+        &workspace.to_string_lossy(),
+        &row.prompt,
+        row.activity.as_deref().unwrap_or_default(),
+    ];
+    Row::new(cells.map(one_line)).style(style(row.state))
+}
+
+fn style(state: State) -> Style {
+    match state {
+        State::Job(JobState::Waiting) | State::Thread(ThreadState::Waiting) => {
+            colour(Color::Yellow).bold()
+        }
+        State::Job(JobState::Failed | JobState::Error | JobState::Timeout)
+        | State::Session(SessionState::Failed) => colour(Color::Red),
+        State::Job(JobState::Done | JobState::Cancelled)
+        | State::Session(SessionState::Cancelled)
+        | State::Thread(ThreadState::Idle) => Style::new().dim(),
+        _ => Style::new(),
+    }
+}
+
 fn colour(colour: Color) -> Style {
     if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
         Style::new()
@@ -132,11 +154,12 @@ fn colour(colour: Color) -> Style {
     }
 }
 
-/// By characters, so that the number of lines is known and no space is dropped.
+/// Wraps by characters, so that the number of lines is known and no space is dropped.
 fn wrap(text: &str, width: u16) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     for whole in print::harmless(text).replace('\t', "    ").lines() {
-        let (mut line, mut used) = (String::new(), 0);
+        let mut line = String::new();
+        let mut used = 0;
         for character in whole.chars() {
             let columns = Span::raw(character.to_string()).width();
             if used + columns > width.into() {

@@ -1,5 +1,6 @@
 //! `top`: a live view of all work. The daemon sends each change, and nothing is polled.
 
+mod action;
 mod draw;
 mod rows;
 
@@ -7,40 +8,37 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use codexd_proto::api::output::Output;
+use codexd_proto::client::Call;
+use codexd_proto::replies::{LiveOverview, WorkEvents};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use self::action::Action;
 use self::rows::Row;
 use crate::logs::Log;
-use crate::print;
-use crate::untyped::text;
-use crate::{Daemon, Failure, Result};
+use crate::reply::{self, Reply};
+use crate::{Daemon, Failure, Result, print};
 
 const FOLLOWED_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 struct Top {
-    overview: Value,
+    /// Missing until the daemon has sent its first update.
+    live: Option<LiveOverview>,
     rows: Vec<Row>,
-    /// By its id, since rows come and go.
+    /// The id of the selected row. An index would not do, since rows come and go.
     selected: String,
     /// The log of the work that is followed, and the end of its text.
     followed: Option<(Log, String)>,
-    /// What waits for a yes. It is bound to an id, so it can't slip to another row.
+    /// The action that waits for a yes. An action names an id, so it can't slip to another row.
     proposed: Option<Action>,
     /// Whether the screen had room for all of the selected request.
     is_request_whole: bool,
     notice: String,
-}
-
-#[derive(Clone)]
-struct Action {
-    words: String,
-    operation: &'static str,
-    arguments: Value,
 }
 
 pub async fn run(daemon: &Daemon, json: bool) -> Result<()> {
@@ -61,13 +59,12 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<()> {
     outcome
 }
 
-async fn update(watch: &mut codexd_proto::client::Call) -> Result<Value> {
+/// Waits for the next overview, which `--json` prints without decoding it.
+async fn update(watch: &mut Call) -> Result<Value> {
     loop {
         match watch.next().await? {
-            Output::Update(json) => {
-                return Ok(serde_json::from_slice(&json).map_err(io::Error::from)?);
-            }
-            Output::Reply(reply) => return crate::by_name::read(&reply),
+            Output::Update(json) => return reply::parse(&json),
+            Output::Reply(message) => return Ok(Reply::<IgnoredAny>::read(&message)?.json),
             Output::Progress(_) | Output::Question(_) | Output::Outage(_) => {}
         }
     }
@@ -79,11 +76,12 @@ impl Top {
         std::thread::spawn(
             move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {},
         );
-        let (mut watch, mut terminate) =
-            (daemon.begin("codexd.watch", json!({})), signal(SignalKind::terminate())?);
-        // Only for the times that are shown.
+        let mut watch = daemon.begin("codexd.watch", json!({}));
+        let mut terminate = signal(SignalKind::terminate())?;
+        // The clock only keeps the times on the screen current.
         let mut clock = tokio::time::interval(Duration::from_secs(1));
-        let (mut acting, mut reading) = (None, None);
+        let mut acting = None;
+        let mut reading = None;
         loop {
             terminal.draw(|frame| self.draw(frame))?;
             if let Some((log, _)) =
@@ -92,12 +90,15 @@ impl Top {
                 reading = Some(Box::pin(log.ask(daemon, true)));
             }
             tokio::select! {
-                overview = update(&mut watch) => self.take(overview?),
+                overview = update(&mut watch) => self.take(reply::decode(&overview?)?),
                 Some(reply) = async { Some(reading.as_mut()?.await) } => {
                     reading = None;
                     self.extend_log(reply);
                 }
-                Some(notice) = async { Some(acting.as_mut()?.await) } => (self.notice, acting) = (notice, None),
+                Some(notice) = async { Some(acting.as_mut()?.await) } => {
+                    acting = None;
+                    self.notice = notice;
+                }
                 event = events.recv() => match event {
                     Some(Event::Key(key)) if key.is_press() => match self.press(key) {
                         Pressed::Quit => return Ok(()),
@@ -115,10 +116,11 @@ impl Top {
     }
 
     /// A new request draws the selection, unless the person is in the middle of something.
-    fn take(&mut self, overview: Value) {
+    fn take(&mut self, live: LiveOverview) {
         let waited = self.rows.iter().filter(|row| row.request.is_some());
         let waited: Vec<_> = waited.map(|row| row.id.clone()).collect();
-        (self.rows, self.overview) = (rows::of(&overview), overview);
+        self.rows = rows::of(&live);
+        self.live = Some(live);
         let is_browsing = self.followed.is_some() || self.proposed.is_some();
         let is_new = |row: &Row| row.request.is_some() && !waited.contains(&row.id);
         let is_passed_over =
@@ -128,7 +130,7 @@ impl Top {
         }
     }
 
-    fn extend_log(&mut self, reply: Result<Value>) {
+    fn extend_log(&mut self, reply: Result<WorkEvents>) {
         let Some((log, shown)) = &mut self.followed else { return };
         match reply {
             Ok(reply) => {
@@ -136,7 +138,10 @@ impl Top {
                 shown.push_str(&log.render(&page));
                 shown.drain(..shown.ceil_char_boundary(shown.len().saturating_sub(FOLLOWED_BYTES)));
             }
-            Err(failure) => (self.notice, self.followed) = (failure.to_string(), None),
+            Err(failure) => {
+                self.notice = failure.to_string();
+                self.followed = None;
+            }
         }
     }
 
@@ -146,16 +151,9 @@ impl Top {
 
     fn press(&mut self, key: KeyEvent) -> Pressed {
         self.notice.clear();
-        let (proposed, row) = (self.proposed.take(), self.row().cloned().unwrap_or_default());
-        let decide = |words: &str, accept| {
-            let request = row.request.as_ref()?;
-            let arguments = json!({"approval_id": request["id"], "accept": accept});
-            Some(Action {
-                words: format!("{words} {}", text(&request["id"])),
-                operation: "codexd.approval.decide",
-                arguments,
-            })
-        };
+        let proposed = self.proposed.take();
+        let request = self.row().and_then(|row| row.request.as_ref());
+        let request = request.map(|request| request.id.clone());
         match (key.code, proposed) {
             (KeyCode::Char('c'), _) if key.modifiers.contains(KeyModifiers::CONTROL) => {
                 return Pressed::Quit;
@@ -166,20 +164,22 @@ impl Top {
             (KeyCode::Down | KeyCode::Char('j'), _) => return self.select(1),
             (KeyCode::Up | KeyCode::Char('k'), _) => return self.select(-1),
             (KeyCode::Enter | KeyCode::Char('f') | KeyCode::Esc, _) => {
-                let is_wanted =
-                    self.followed.is_none() && key.code != KeyCode::Esc && !row.id.is_empty();
-                self.followed = is_wanted.then(|| (Log::of(row.work), String::new()));
+                let is_wanted = self.followed.is_none() && key.code != KeyCode::Esc;
+                let row = self.row().filter(|_| is_wanted);
+                self.followed = row.map(|row| (Log::of(row.work.clone()), String::new()));
                 return Pressed::Follow;
             }
-            (KeyCode::Char('a' | 'd'), _) if row.request.is_none() => {
+            (KeyCode::Char('a' | 'd'), _) if request.is_none() => {
                 self.notice = "That row waits for no answer.".to_owned()
             }
             (KeyCode::Char('a'), _) if !self.is_request_whole => {
                 self.notice = "Not all of it fits here. See `codexctl approvals`.".to_owned()
             }
-            (KeyCode::Char('a'), _) => self.proposed = decide("Approve", true),
-            (KeyCode::Char('d'), _) => self.proposed = decide("Deny", false),
-            (KeyCode::Char('c'), _) => self.proposed = row.cancel,
+            (KeyCode::Char('a'), _) => self.proposed = request.map(Action::Approve),
+            (KeyCode::Char('d'), _) => self.proposed = request.map(Action::Deny),
+            (KeyCode::Char('c'), _) => {
+                self.proposed = self.row().and_then(|row| row.cancel.clone())
+            }
             _ => {}
         }
         Pressed::Nothing
@@ -198,16 +198,8 @@ impl Top {
 
 enum Pressed {
     Nothing,
-    /// What is followed has changed.
+    /// The work that is followed has changed.
     Follow,
     Act(Action),
     Quit,
-}
-
-impl Action {
-    /// Returns how it went.
-    async fn perform(self, daemon: &Daemon) -> String {
-        let done = daemon.call_json(self.operation, self.arguments).await;
-        done.map_or_else(|failure| failure.to_string(), |_| format!("{}: done.", self.words))
-    }
 }

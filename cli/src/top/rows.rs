@@ -1,103 +1,176 @@
 //! Jobs, threads and exec sessions as rows of one table.
 
-use serde_json::{Value, json};
+use std::path::PathBuf;
 
-use super::Action;
+use codexd_proto::ids::{ThreadId, WorkId};
+use codexd_proto::replies::{
+    ApprovalView, JobKind, JobView, LiveOverview, Overview, RunningSession, SessionState,
+    ThreadState, ThreadView,
+};
+use jiff::Timestamp;
+
+use super::action::Action;
+use crate::jobs::JobState;
 use crate::print;
-use crate::untyped::{items, text};
 
-#[derive(Clone, Default)]
 pub struct Row {
+    /// The id of the job, the exec session or the thread.
     pub id: String,
-    /// What names its events.
-    pub work: String,
-    pub kind: String,
-    pub state: String,
-    /// When it began, while it runs, and otherwise for how many milliseconds it ran.
-    pub time: Value,
+    /// Names the row's events.
+    pub work: WorkId,
+    pub kind: Kind,
+    pub state: State,
+    pub time: Time,
     pub tokens: Option<u64>,
-    pub cwd: String,
+    pub cwd: PathBuf,
     pub prompt: String,
-    pub activity: String,
-    pub request: Option<Value>,
+    pub activity: Option<String>,
+    pub request: Option<ApprovalView>,
+    /// Missing for a job that has ended.
     pub cancel: Option<Action>,
 }
 
-/// Those that wait for an answer come first, and finished jobs last.
-pub fn of(overview: &Value) -> Vec<Row> {
-    let row = |record: &Value, id: &str, thread: &str, (operation, arguments)| Row {
-        id: text(&record[id]),
-        work: text(record.get("work_id").unwrap_or(&record[id])),
-        state: text(&record["state"]),
-        time: record.get("started_at").unwrap_or(&record["created_at"]).clone(),
-        tokens: record["total_tokens"].as_u64(),
-        cwd: text(&record["cwd"]),
-        prompt: record["prompt"].as_str().unwrap_or_default().to_owned(),
-        activity: record["activity"].as_str().unwrap_or_default().to_owned(),
-        request: items(&overview["requests"])
-            .iter()
-            .find(|request| request["thread_id"] == record[thread] && !record["activity"].is_null())
-            .cloned(),
-        cancel: Some(Action {
-            words: format!("Cancel {}", text(&record[id])),
-            operation,
-            arguments,
-        }),
-        kind: String::new(),
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Job(JobKind),
+    Session,
+    Thread,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    Job(JobState),
+    Session(SessionState),
+    Thread(ThreadState),
+}
+
+#[derive(Clone, Copy)]
+pub enum Time {
+    /// A queued job or an idle thread has no time to show.
+    NotRunning,
+    RunningSince(Timestamp),
+    Took {
+        millis: u64,
+    },
+}
+
+/// Rows that wait for an answer come first, and finished jobs last.
+pub fn of(live: &LiveOverview) -> Vec<Row> {
+    let Overview { jobs, exec_sessions, threads, .. } = &live.overview;
+    let requests = &live.requests;
+    let has_no_job = |thread: &&ThreadView| {
+        !jobs.iter().any(|job| is_live(job) && job.session_id.as_ref() == Some(&thread.thread_id))
     };
-    let job = |job: &Value| {
-        let row = row(
-            job,
-            "job_id",
-            "session_id",
-            ("codex_job_cancel", json!({"job_id": job["job_id"]})),
-        );
-        let is_live = job["result_ok"].is_null();
-        Row {
-            kind: text(&job["kind"])
-                .replace("codex_", "")
-                .replace("_changes", "")
-                .replace("-reply", ""),
-            state: crate::jobs::state(job),
-            time: if is_live { row.time } else { job["elapsed_ms"].clone() },
-            cancel: row.cancel.filter(|_| is_live),
-            ..row
-        }
-    };
-    let thread = |thread: &Value| {
-        let release = json!({"thread_id": thread["thread_id"], "interrupt_active_turn": true});
-        Row {
-            kind: "thread".to_owned(),
-            ..row(thread, "thread_id", "thread_id", ("codex.app.thread.release", release))
-        }
-    };
-    let session = |session: &Value| {
-        let cancel = ("codex.exec.cancel", json!({"session_id": session["session_id"]}));
-        Row { kind: "exec".to_owned(), ..row(session, "session_id", "upstream_session_id", cancel) }
-    };
-    let jobs = items(&overview["jobs"]);
-    let has_no_job = |thread: &&Value| {
-        !jobs
-            .iter()
-            .any(|job| job["session_id"] == thread["thread_id"] && job["result_ok"].is_null())
-    };
-    let mut rows: Vec<_> = jobs.iter().map(job).collect();
-    rows.extend(items(&overview["exec_sessions"]).iter().map(session));
-    rows.extend(items(&overview["threads"]).iter().filter(has_no_job).map(thread));
-    rows.sort_by_key(|row| (row.request.is_none(), row.state == "idle"));
-    rows.extend(
-        items(&overview["recent_jobs"])
-            .iter()
-            .filter(|old| jobs.iter().all(|job| job["job_id"] != old["job_id"]))
-            .map(job),
-    );
+    let is_unlisted = |recent: &&JobView| jobs.iter().all(|job| job.job_id != recent.job_id);
+
+    let mut rows: Vec<_> = jobs.iter().map(|job| Row::of_job(job, requests)).collect();
+    rows.extend(exec_sessions.iter().map(|session| Row::of_session(session, requests)));
+    rows.extend(threads.iter().filter(has_no_job).map(|thread| Row::of_thread(thread, requests)));
+    rows.sort_by_key(|row| (row.request.is_none(), row.state == State::Thread(ThreadState::Idle)));
+    rows.extend(live.recent_jobs.iter().filter(is_unlisted).map(|job| Row::of_job(job, requests)));
     rows
 }
 
+fn is_live(job: &JobView) -> bool {
+    job.result_ok.is_none()
+}
+
+fn request_on(thread: Option<&ThreadId>, requests: &[ApprovalView]) -> Option<ApprovalView> {
+    requests.iter().find(|request| Some(&request.thread_id) == thread).cloned()
+}
+
 impl Row {
-    pub fn elapsed(&self) -> String {
-        self.time
-            .as_u64()
-            .map_or_else(|| crate::by_name::age(&self.time), |millis| print::span(millis / 1000))
+    fn of_job(job: &JobView, requests: &[ApprovalView]) -> Self {
+        // A request on the thread of a job that has ended belongs to later work.
+        let active_thread = job.session_id.as_ref().filter(|_| job.activity.is_some());
+        let time = if is_live(job) {
+            Time::since(job.started_at)
+        } else {
+            Time::Took { millis: job.elapsed_ms }
+        };
+        Self {
+            id: job.job_id.to_string(),
+            work: job.job_id.clone(),
+            kind: Kind::Job(job.kind),
+            state: State::Job(JobState::of(job)),
+            time,
+            tokens: job.total_tokens,
+            cwd: job.cwd.clone(),
+            prompt: job.prompt.clone(),
+            activity: job.activity.clone(),
+            request: request_on(active_thread, requests),
+            cancel: is_live(job).then(|| Action::CancelJob(job.job_id.clone())),
+        }
+    }
+
+    fn of_session(running: &RunningSession, requests: &[ApprovalView]) -> Self {
+        let session = &running.session;
+        Self {
+            id: session.session_id.to_string(),
+            work: session.session_id.clone(),
+            kind: Kind::Session,
+            state: State::Session(session.state),
+            time: Time::RunningSince(session.created_at),
+            tokens: None,
+            cwd: running.cwd.clone(),
+            prompt: String::new(),
+            activity: Some(running.activity.clone()),
+            request: request_on(session.upstream_session_id.as_ref(), requests),
+            cancel: Some(Action::CancelSession(session.session_id.clone())),
+        }
+    }
+
+    fn of_thread(thread: &ThreadView, requests: &[ApprovalView]) -> Self {
+        let active_thread = thread.activity.is_some().then_some(&thread.thread_id);
+        Self {
+            id: thread.thread_id.to_string(),
+            work: thread.work_id.clone(),
+            kind: Kind::Thread,
+            state: State::Thread(thread.state),
+            time: Time::since(thread.started_at),
+            tokens: thread.total_tokens,
+            cwd: thread.cwd.clone(),
+            prompt: String::new(),
+            activity: thread.activity.clone(),
+            request: request_on(active_thread, requests),
+            cancel: Some(Action::ReleaseThread(thread.thread_id.clone())),
+        }
+    }
+}
+
+impl Kind {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Job(JobKind::Consult) => "consult",
+            Self::Job(JobKind::Review) => "review",
+            Self::Job(JobKind::Delegate) => "delegate",
+            Self::Job(JobKind::Codex | JobKind::CodexReply) => "codex",
+            Self::Session => "exec",
+            Self::Thread => "thread",
+        }
+    }
+}
+
+impl State {
+    pub fn label(self) -> String {
+        match self {
+            Self::Job(state) => state.to_string(),
+            Self::Session(state) => print::name(state),
+            Self::Thread(state) => print::name(state),
+        }
+    }
+}
+
+impl Time {
+    fn since(start: Option<Timestamp>) -> Self {
+        start.map_or(Self::NotRunning, Self::RunningSince)
+    }
+
+    pub fn label(self) -> String {
+        match self {
+            Self::NotRunning => "-".to_owned(),
+            Self::RunningSince(start) => print::age(start),
+            Self::Took { millis } => print::span(millis / 1000),
+        }
     }
 }
