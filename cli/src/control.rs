@@ -3,13 +3,13 @@
 use std::process::ExitCode;
 
 use codexd_proto::client::{self, IfAbsent};
+use codexd_proto::replies::{CleanupList, Restarted};
 use codexd_proto::socket;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::io::{copy, sink};
 
-use crate::print;
-use crate::untyped::text;
-use crate::{Daemon, Failure, Result, status};
+use crate::reply::Reply;
+use crate::{Daemon, Failure, Result, print, status};
 
 pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let stopped = match daemon.unless_frozen(stop_quietly(daemon)).await {
@@ -21,7 +21,8 @@ pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
         }
         stopped => stopped,
     };
-    status::conclude(&stopped?, json)
+    let stopped = stopped?;
+    status::conclude(&stopped, &stopped.body.cleanup_pending, json)
 }
 
 async fn replace_frozen(daemon: &Daemon) -> Result<()> {
@@ -31,14 +32,14 @@ async fn replace_frozen(daemon: &Daemon) -> Result<()> {
 }
 
 /// Returns when the daemon has exited.
-pub async fn stop_quietly(daemon: &Daemon) -> Result<Value> {
+pub async fn stop_quietly(daemon: &Daemon) -> Result<Reply<CleanupList>> {
     if !daemon.home.has_daemon() {
         return Err(client::Error::NotRunning.into());
     }
     // A connection that says nothing is closed only by the daemon's exit.
     let mut witness =
         socket::connect(&daemon.home.socket()).await.map_err(|_| client::Error::NotRunning)?;
-    let reply = daemon.call_json("codexd.stop", json!({})).await?;
+    let reply = daemon.call("codexd.stop", json!({})).await?;
     let _ = copy(&mut witness, &mut sink()).await;
     Ok(reply)
 }
@@ -47,27 +48,38 @@ pub async fn restart(daemon: &Daemon, json: bool) -> Result<()> {
     if daemon.is_frozen().await {
         replace_frozen(daemon).await?;
     }
-    let mut reply = daemon.call_json("codexd.restart", json!({})).await?;
-    // It has handed over to the program at its own path, which is not the one beside us.
-    if status::is_outdated(&daemon.status_json().await?) {
+    let mut restarted = daemon.call::<Restarted>("codexd.restart", json!({})).await?;
+    // An older daemon hands over to the program at its own path, not to the one beside codexctl.
+    if runs_older_daemon(daemon).await? {
         client::start_daemon(daemon.home.daemon_pid()).await?;
-        let now = daemon.status_json().await?;
+        let now = daemon.status().await?.body;
         if status::is_outdated(&now) {
             print::note("The service starts an older codexd. Run `codexctl service install`.");
         }
-        for member in ["version", "pid"] {
-            reply[member] = now["daemon"][member].clone();
-        }
+        let running = Restarted { pid: now.daemon.pid, version: now.daemon.version };
+        restarted.amend_json(&running)?;
+        restarted.body = running;
     }
-    let running = format!("codexd {} is running, pid {}", text(&reply["version"]), reply["pid"]);
-    crate::by_name::reply(&reply, json, |_| print::line(&running))
+    print::reply(&restarted, json, |Restarted { pid, version }| {
+        print::line(&format!("codexd {version} is running, pid {pid}"))
+    })
+}
+
+/// A status that can't be decoded counts as an older daemon's, so that `restart` still works.
+async fn runs_older_daemon(daemon: &Daemon) -> Result<bool> {
+    match daemon.status().await {
+        Ok(status) => Ok(status::is_outdated(&status.body)),
+        Err(Failure::Undecodable(_)) => Ok(true),
+        Err(failure) => Err(failure),
+    }
 }
 
 pub async fn cleanup(daemon: &Daemon, forget: bool, json: bool) -> Result<ExitCode> {
-    let reply =
-        daemon.unless_frozen(daemon.call_json("codexd.cleanup", json!({"forget": forget}))).await?;
-    if !json && crate::untyped::items(&reply["cleanup_pending"]).is_empty() {
+    let call = daemon.call::<CleanupList>("codexd.cleanup", json!({"forget": forget}));
+    let reply = daemon.unless_frozen(call).await?;
+    let cases = &reply.body.cleanup_pending;
+    if !json && cases.is_empty() {
         print::line("No cleanup is pending.")?;
     }
-    status::conclude(&reply, json)
+    status::conclude(&reply, cases, json)
 }

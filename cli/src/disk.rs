@@ -4,20 +4,27 @@ use std::io;
 use std::process::Command;
 
 use codexd_proto::program;
-use serde_json::{Value, json};
+use codexd_proto::replies::{DiskUsage, Pruned, SalvageReport};
+use serde_json::json;
 
-use crate::print;
-use crate::untyped::{items, text};
-use crate::{Daemon, Result};
+use crate::reply::{self, Reply};
+use crate::{Daemon, Result, print};
 
-const PARTS: [&str; 5] = ["store", "snapshots", "copies", "kept", "other"];
-
-/// Such as `61 MB (store 2 MB, snapshots 9 MB, copies 50 MB)`.
-pub fn describe(disk: &Value) -> String {
-    let bytes = |part: &str| disk[format!("{part}_bytes")].as_u64().unwrap_or(0);
-    let parts = PARTS.into_iter().filter(|part| bytes(part) > 0);
-    let parts: Vec<_> = parts.map(|part| format!("{part} {}", size(bytes(part)))).collect();
-    format!("{} ({})", size(bytes("total")), parts.join(", "))
+/// Describes the disk in use, as in `61 MB (store 2 MB, snapshots 9 MB, copies 50 MB)`.
+pub fn describe(disk: &DiskUsage) -> String {
+    let parts = [
+        ("store", disk.store_bytes),
+        ("snapshots", disk.snapshots_bytes),
+        ("copies", disk.copies_bytes),
+        ("kept", disk.kept_bytes),
+        ("other", disk.other_bytes),
+    ];
+    let parts: Vec<_> = parts
+        .into_iter()
+        .filter(|(_, bytes)| *bytes > 0)
+        .map(|(part, bytes)| format!("{part} {}", size(bytes)))
+        .collect();
+    format!("{} ({})", size(disk.total_bytes), parts.join(", "))
 }
 
 pub fn size(bytes: u64) -> String {
@@ -29,45 +36,44 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub async fn prune(daemon: &Daemon, all: bool, json: bool) -> Result<()> {
-    let pruned =
-        daemon.unless_frozen(daemon.call_json("codexd.prune", json!({"all": all}))).await?;
-    crate::by_name::reply(&pruned, json, |reply| {
-        let freed = size(reply["freed_bytes"].as_u64().unwrap_or(0));
-        print::line(&format!("Freed {freed}. In use: {}", describe(&reply["disk"])))
+    let call = daemon.call::<Pruned>("codexd.prune", json!({"all": all}));
+    print::reply(&daemon.unless_frozen(call).await?, json, |pruned| {
+        let freed = size(pruned.freed_bytes);
+        print::line(&format!("Freed {freed}. In use: {}", describe(&pruned.disk)))
     })
 }
 
 pub fn salvage(json: bool) -> Result<()> {
-    let report = program::output(Command::new(program::daemon()?).arg("salvage"))?;
-    crate::by_name::reply(
-        &serde_json::from_str(&report).map_err(io::Error::from)?,
-        json,
-        |report| {
-            let kept = format!("The old store is kept as {}.", text(&report["old_store"]));
-            if report["saved"] == 0 {
-                return print::line(&format!(
-                    "Nothing could be read. The new store is empty. {kept}"
-                ));
-            }
-            print::line(&format!("Saved {} records in a new store.", report["saved"]))?;
-            let lists = [
-                ("damaged", "Left out as damaged:"),
-                ("incomplete", "Records may be missing from the table"),
-                ("patches", "A patch has lost its job. Take it with `git apply`:"),
-                ("copies", "A running delegate is lost. Its files are kept in"),
-            ];
-            for (list, words) in lists {
-                for item in items(&report[list]) {
-                    print::line(&format!("{words} {}", text(item)))?;
-                }
-            }
-            if items(&report["damaged"]).iter().any(|record| text(record).starts_with("leases/")) {
-                print::line("A lease is lost, so its tree is unguarded until it is taken again.")?;
-            }
-            if report["unverified"] == true {
-                print::line("The old store had no checksums, so a saved record may be wrong.")?;
-            }
-            print::line(&kept)
-        },
-    )
+    let output = program::output(Command::new(program::daemon()?).arg("salvage"))?;
+    let report = Reply::decode(reply::parse(output.as_bytes())?)?;
+    print::reply(&report, json, show_salvage)
+}
+
+fn show_salvage(report: &SalvageReport) -> io::Result<()> {
+    let kept = format!("The old store is kept as {}.", report.old_store.display());
+    if report.saved == 0 {
+        return print::line(&format!("Nothing could be read. The new store is empty. {kept}"));
+    }
+    print::line(&format!("Saved {} records in a new store.", report.saved))?;
+    for record in &report.damaged {
+        print::line(&format!("Left out as damaged: {record}"))?;
+    }
+    for table in &report.incomplete {
+        print::line(&format!("Records may be missing from the table {table}"))?;
+    }
+    for patch in &report.patches {
+        let patch = patch.display();
+        print::line(&format!("A patch has lost its job. Take it with `git apply`: {patch}"))?;
+    }
+    for copy in &report.copies {
+        let copy = copy.display();
+        print::line(&format!("A running delegate is lost. Its files are kept in {copy}"))?;
+    }
+    if report.damaged.iter().any(|record| record.starts_with("leases/")) {
+        print::line("A lease is lost, so its tree is unguarded until it is taken again.")?;
+    }
+    if report.unverified {
+        print::line("The old store had no checksums, so a saved record may be wrong.")?;
+    }
+    print::line(&kept)
 }

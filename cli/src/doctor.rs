@@ -6,12 +6,16 @@ use std::process::{Command, ExitCode};
 use std::{fs, io};
 
 use codexd_proto::program;
+use codexd_proto::replies::{
+    CleanupMethod, DaemonView, DiskUsage, InstalledCodex, NotifyCommand, Overview, Readiness,
+    ReadinessCheck, Requirement, RuntimeState, VerifiedStore,
+};
 use codexd_proto::service::Manager;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 use crate::install::sibling;
-use crate::print;
-use crate::untyped::{items, text};
+use crate::print::{self, or_dash};
 use crate::{Daemon, Result, disk, service, status};
 
 const OLDEST_GIT: [u32; 2] = [2, 36];
@@ -21,75 +25,97 @@ const LITTLE_ROOM: u64 = 100_000_000;
 /// What was found, or what is wrong and how to mend it.
 type Finding = std::result::Result<String, String>;
 
-pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
-    let home = &daemon.home;
-    let judgement;
-    let mut findings = vec![("git", git())];
-    match daemon.status_json().await {
-        Err(failure) => findings.push((
-            "daemon",
-            Err(format!(
-                "{failure}\nThe log is {}. Nothing else was checked.",
-                home.log().display()
-            )),
-        )),
-        Ok(status) if status::is_outdated(&status) => findings
-            .push(("daemon", Err(format!("{}\nNothing else was checked.", status::OUTDATED)))),
-        Ok(status) => {
-            findings.extend([
-                (
-                    "daemon",
-                    Ok(format!(
-                        "{}, pid {}",
-                        text(&status["daemon"]["version"]),
-                        status["daemon"]["pid"]
-                    )),
-                ),
-                (
-                    "settings",
-                    output(Command::new(sibling("codexd")?).arg("check"))
-                        .map(|_| home.settings.display().to_string()),
-                ),
-                (
-                    "socket",
-                    private(&home.socket())
-                        .and(private(&home.state))
-                        .map(|()| home.socket().display().to_string()),
-                ),
-                ("program", program(&status["daemon"])),
-                ("files", open_files(&status["daemon"])),
-                ("store", store(daemon).await),
-                ("disk", disk(&status["disk"])),
-                ("runtimes", runtimes(&status)),
-                ("service", service(daemon)),
-                ("cleanup", cleanup(&status)),
-            ]);
-            findings.extend(notify(&status["daemon"]["notify"]));
-            judgement = daemon.call_json("codex_status", json!({})).await?;
-            findings.extend(codex(&judgement));
+/// What `doctor --json` prints.
+#[derive(Serialize)]
+struct Report {
+    checks: Vec<Check>,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    detail: String,
+}
+
+impl Check {
+    fn new(name: &str, finding: Finding) -> Self {
+        Self {
+            name: name.to_owned(),
+            ok: finding.is_ok(),
+            detail: finding.unwrap_or_else(|fix| fix),
         }
     }
-    let check = |(name, finding): &(&str, Finding)| json!({"name": name, "ok": finding.is_ok(), "detail": finding.as_ref().unwrap_or_else(|fix| fix)});
-    crate::by_name::reply(
-        &json!({"checks": findings.iter().map(check).collect::<Value>()}),
-        json,
-        |report| {
-            items(&report["checks"]).iter().try_for_each(|check| {
-                let (mark, detail) =
-                    (if check["ok"] == true { "ok" } else { "FAIL" }, text(&check["detail"]));
-                print::line(&format!(
-                    "{mark:6}{:10}{}",
-                    text(&check["name"]),
-                    detail.replace('\n', &format!("\n{:16}", ""))
-                ))
-            })
-        },
-    )?;
-    Ok(if findings.iter().all(|(_, finding)| finding.is_ok()) {
-        ExitCode::SUCCESS
+
+    fn show(&self) -> io::Result<()> {
+        let mark = if self.ok { "ok" } else { "FAIL" };
+        let detail = self.detail.replace('\n', &format!("\n{:16}", ""));
+        print::line(&format!("{mark:6}{:10}{detail}", self.name))
+    }
+}
+
+pub async fn run(daemon: &Daemon, json: bool) -> Result<ExitCode> {
+    let mut checks = vec![Check::new("git", git())];
+    match daemon.status().await {
+        Err(failure) => {
+            let log = daemon.home.log();
+            let fault =
+                format!("{failure}\nThe log is {}. Nothing else was checked.", log.display());
+            checks.push(Check::new("daemon", Err(fault)));
+        }
+        Ok(status) if status::is_outdated(&status.body) => {
+            let fault = format!("{}\nNothing else was checked.", status::OUTDATED);
+            checks.push(Check::new("daemon", Err(fault)));
+        }
+        Ok(status) => {
+            checks.extend(daemon_checks(daemon, &status.body).await?);
+            checks.extend(codex_checks(daemon).await?);
+        }
+    }
+    let report = Report { checks };
+    if json {
+        print::json(&report)?;
     } else {
-        ExitCode::FAILURE
-    })
+        report.checks.iter().try_for_each(Check::show)?;
+    }
+    let is_well = report.checks.iter().all(|check| check.ok);
+    Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+async fn daemon_checks(daemon: &Daemon, status: &Overview) -> Result<Vec<Check>> {
+    let home = &daemon.home;
+    let running = &status.daemon;
+    let settings = output(Command::new(sibling("codexd")?).arg("check"));
+    let privacy = private(&home.socket()).and(private(&home.state));
+    let mut checks = vec![
+        Check::new("daemon", Ok(format!("{}, pid {}", running.version, running.pid))),
+        Check::new("settings", settings.map(|_| home.settings.display().to_string())),
+        Check::new("socket", privacy.map(|()| home.socket().display().to_string())),
+        Check::new("program", program(running)),
+        Check::new("files", open_files(running)),
+        Check::new("store", store(daemon).await),
+        Check::new("disk", disk(&status.disk.clone().unwrap_or_default())),
+        Check::new("runtimes", runtimes(status)),
+        Check::new("service", service(daemon)),
+        Check::new("cleanup", cleanup(status)),
+    ];
+    if let Some(command) = &running.notify {
+        checks.push(Check::new("notify", notify(command)));
+    }
+    Ok(checks)
+}
+
+/// The daemon's own judgement of Codex, which editors get too.
+async fn codex_checks(daemon: &Daemon) -> Result<Vec<Check>> {
+    let Readiness { checks, codex, .. } = daemon.call("codex_status", json!({})).await?.body;
+    let check = |ReadinessCheck { name, problem }| {
+        let finding = match problem {
+            Some(problem) => Err(problem.message),
+            None => Ok(fulfilled(name, &codex)),
+        };
+        Check::new(&print::name(name), finding)
+    };
+    Ok(checks.into_iter().map(check).collect())
 }
 
 fn git() -> Finding {
@@ -112,8 +138,8 @@ fn private(path: &Path) -> std::result::Result<(), String> {
     }
 }
 
-fn program(daemon: &Value) -> Finding {
-    let running = text(&daemon["program"]);
+fn program(daemon: &DaemonView) -> Finding {
+    let running = or_dash(daemon.program.as_ref());
     let fix = "Run `codexctl restart`.";
     match program::daemon() {
         _ if !Path::new(&running).exists() => Err(format!(
@@ -126,45 +152,45 @@ fn program(daemon: &Value) -> Finding {
     }
 }
 
-fn open_files(daemon: &Value) -> Finding {
-    let limit = format!("{} can be open", daemon["open_files_limit"]);
-    if daemon["is_short_of_files"] == true {
+fn open_files(daemon: &DaemonView) -> Finding {
+    let limit = daemon.open_files_limit.map_or("null".to_owned(), |limit| limit.to_string());
+    if daemon.is_short_of_files {
         return Err(format!(
-            "{limit}, and nearly all are. Close some editors, or raise `ulimit -Hn` and run `codexctl stop`."
+            "{limit} can be open, and nearly all are. \
+             Close some editors, or raise `ulimit -Hn` and run `codexctl stop`."
         ));
     }
-    Ok(limit)
+    Ok(format!("{limit} can be open"))
 }
 
 async fn store(daemon: &Daemon) -> Finding {
-    let verified = daemon.unless_frozen(daemon.call_json("codexd.verify", json!({}))).await;
+    let call = daemon.call::<VerifiedStore>("codexd.verify", json!({}));
     let fix = "`codexctl stop` and `codexctl salvage` make a new store of all that can be read.";
-    let verified = verified.map_err(|failure| format!("{failure}\n{fix}"))?;
-    match items(&verified["damaged_records"]) {
-        [] => Ok(format!("{}, every record is whole", daemon.home.store().display())),
-        damaged => {
-            let names: String = damaged.iter().map(|record| text(record) + "\n").collect();
-            Err(format!("These records can't be read, and are kept:\n{names}{fix}"))
-        }
+    let verified =
+        daemon.unless_frozen(call).await.map_err(|failure| format!("{failure}\n{fix}"))?;
+    let damaged = verified.body.damaged_records;
+    if damaged.is_empty() {
+        Ok(format!("{}, every record is whole", daemon.home.store().display()))
+    } else {
+        Err(format!("These records can't be read, and are kept:\n{}\n{fix}", damaged.join("\n")))
     }
 }
 
-fn disk(usage: &Value) -> Finding {
-    let bytes = |name: &str| usage[name].as_u64().unwrap_or(0);
-    let found = format!("{}, {} free", disk::describe(usage), disk::size(bytes("free_bytes")));
-    if bytes("free_bytes") < LITTLE_ROOM {
+fn disk(usage: &DiskUsage) -> Finding {
+    let found = format!("{}, {} free", disk::describe(usage), disk::size(usage.free_bytes));
+    if usage.free_bytes < LITTLE_ROOM {
         Err(format!("{found}\nThe disk is nearly full. Make room, or run `codexctl prune --all`."))
-    } else if bytes("snapshots_bytes") + bytes("copies_bytes") > bytes("budget_bytes") {
+    } else if usage.is_over_budget() {
         Err(format!("{found}\nThat is over `max_snapshot_bytes`. Apply or consume some delegates."))
     } else {
         Ok(found)
     }
 }
 
-fn runtimes(status: &Value) -> Finding {
-    let all = items(&status["runtimes"]);
-    let idle = all.iter().filter(|runtime| runtime["state"] == "idle").count();
-    let most = &status["daemon"]["max_idle_runtimes"];
+fn runtimes(status: &Overview) -> Finding {
+    let all = &status.runtimes;
+    let idle = all.iter().filter(|runtime| runtime.state == RuntimeState::Idle).count();
+    let most = status.daemon.max_idle_runtimes;
     Ok(format!("{}, of which {idle} idle; at most {most} stay idle", all.len()))
 }
 
@@ -180,40 +206,45 @@ fn service(daemon: &Daemon) -> Finding {
     service::state(manager).map(|state| format!("{}, {state}", manager.name())).map_err(fix)
 }
 
-fn notify(command: &Value) -> Option<(&'static str, Finding)> {
-    let missing = format!(
-        "The daemon can't find {}. Give its whole path, and run `codexctl restart`.",
-        command["program"].as_str()?
-    );
-    Some(("notify", command["path"].as_str().map(str::to_owned).ok_or(missing)))
+fn notify(command: &NotifyCommand) -> Finding {
+    match &command.path {
+        Some(path) => Ok(path.display().to_string()),
+        None => Err(format!(
+            "The daemon can't find {}. Give its whole path, and run `codexctl restart`.",
+            command.program
+        )),
+    }
 }
 
-fn cleanup(status: &Value) -> Finding {
-    if !items(&status["cleanup_pending"]).is_empty() {
+fn cleanup(status: &Overview) -> Finding {
+    if !status.cleanup_pending.is_empty() {
         return Err(
             "Some is pending. `codexctl status` lists it, and `codexctl cleanup` tries again."
                 .to_owned(),
         );
     }
-    Ok(match &*text(&status["daemon"]["cleanup_method"]) {
-        "keeper" => "keeper: the kernel confirms that no process is left".to_owned(),
-        method => format!("{method}: a process that hides well can be missed on this system"),
-    })
+    let method = status.daemon.cleanup_method;
+    let assurance = match method {
+        CleanupMethod::Keeper => "the kernel confirms that no process is left",
+        _ => "a process that hides well can be missed on this system",
+    };
+    Ok(format!("{}: {assurance}", print::name(method)))
 }
 
-/// The daemon's own judgement, which editors get too.
-fn codex(status: &Value) -> Vec<(&str, Finding)> {
-    let well = |name| match name {
-        "codex" => format!("{} at {}", text(&status["codex_version"]), text(&status["codex_path"])),
-        "login" => "Codex has a login or a key, or needs none; the model was not called".to_owned(),
-        "policy" => "no managed policy keeps a consult from being sealed".to_owned(),
-        _ => "commands run, and can't write".to_owned(),
-    };
-    let checks = items(&status["checks"]).iter().map(|check| {
-        let name = check["name"].as_str().unwrap_or_default();
-        (name, check.get("problem").map_or_else(|| Ok(well(name)), |it| Err(text(&it["message"]))))
-    });
-    checks.collect()
+/// What to say of a requirement that is met.
+fn fulfilled(requirement: Requirement, codex: &InstalledCodex) -> String {
+    match requirement {
+        Requirement::Codex => {
+            let version = or_dash(codex.codex_version.as_ref());
+            let path = or_dash(codex.codex_path.as_deref().map(Path::display));
+            format!("{version} at {path}")
+        }
+        Requirement::Login => {
+            "Codex has a login or a key, or needs none; the model was not called".to_owned()
+        }
+        Requirement::Policy => "no managed policy keeps a consult from being sealed".to_owned(),
+        Requirement::Sandbox => "commands run, and can't write".to_owned(),
+    }
 }
 
 fn output(command: &mut Command) -> Finding {

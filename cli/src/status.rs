@@ -4,111 +4,117 @@ use std::io;
 use std::process::ExitCode;
 
 use codexd_proto::CLEANUP_PENDING;
-use serde_json::Value;
+use codexd_proto::replies::{
+    Overview, PendingCleanup, ProcessView, RunningSession, RuntimeView, ThreadView,
+};
 
-use crate::by_name::age;
-use crate::print;
-use crate::untyped::{items, text};
-use crate::{Daemon, Result, disk};
+use crate::print::{self, age, name, or_dash};
+use crate::reply::Reply;
+use crate::{Daemon, Result, disk, jobs};
 
 pub const OUTDATED: &str =
     "The daemon is older than this codexctl. Run `codexctl restart`. Work goes on.";
 
 pub async fn show(daemon: &Daemon, json: bool) -> Result<ExitCode> {
-    let status = daemon.status_json().await?;
+    let status = daemon.status().await?;
     if !json {
-        overview(&status)?;
+        overview(&status.body)?;
     }
-    conclude(&status, json)
+    conclude(&status, &status.body.cleanup_pending, json)
 }
 
 /// Shows pending cleanup, or the whole reply as JSON, and gives the exit status that says so.
-pub fn conclude(reply: &Value, json: bool) -> Result<ExitCode> {
-    let cases = items(&reply["cleanup_pending"]);
-    crate::by_name::reply(reply, json, |_| cases.iter().try_for_each(pending))?;
+pub fn conclude<T>(reply: &Reply<T>, cases: &[PendingCleanup], json: bool) -> Result<ExitCode> {
+    print::reply(reply, json, |_| cases.iter().try_for_each(pending))?;
     Ok(if cases.is_empty() { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
 }
 
-fn overview(status: &Value) -> io::Result<()> {
-    let (daemon, queue) = (&status["daemon"], &status["queue"]);
+/// Whether the daemon is from before the present form of its status.
+pub fn is_outdated(status: &Overview) -> bool {
+    status.daemon.program.is_none()
+}
+
+fn overview(status: &Overview) -> io::Result<()> {
     print::line(&format!(
         "codexd {}, pid {}, up {}{}\njobs: {} running, {} queued",
-        text(&daemon["version"]),
-        daemon["pid"],
-        age(&daemon["started_at"]),
-        if daemon["stopping"] == true { ", stopping" } else { "" },
-        queue["running"],
-        queue["queued"],
+        status.daemon.version,
+        status.daemon.pid,
+        age(status.daemon.started_at),
+        if status.daemon.stopping { ", stopping" } else { "" },
+        status.queue.running,
+        status.queue.queued,
     ))?;
-    match is_outdated(status) {
-        true => print::line(OUTDATED)?,
-        false => print::line(&format!("disk: {}", disk::describe(&status["disk"])))?,
+    if is_outdated(status) {
+        print::line(OUTDATED)?;
+    } else if let Some(usage) = &status.disk {
+        print::line(&format!("disk: {}", disk::describe(usage)))?;
     }
-    for record in items(&status["damaged_records"]) {
-        print::line(&format!("damaged: {} (see `codexctl doctor`)", text(record)))?;
+    for record in &status.damaged_records {
+        print::line(&format!("damaged: {record} (see `codexctl doctor`)"))?;
     }
-    section(&status["runtimes"], |runtimes| {
-        let row = |runtime: &Value| {
-            let [id, state, version, home] =
-                ["id", "state", "codex_version", "codex_home"].map(|name| text(&runtime[name]));
-            [
-                id,
-                state,
-                age(&runtime["started_at"]),
-                items(&runtime["threads"]).len().to_string(),
-                version,
-                home,
-            ]
-        };
-        print::table(
-            ["RUNTIME", "STATE", "AGE", "THREADS", "CODEX", "HOME"],
-            runtimes.iter().map(row),
-        )
-    })?;
-    section(&status["jobs"], crate::by_name::job_table)?;
-    section(&status["threads"], |threads| {
-        let row = |thread: &Value| {
-            [
-                text(&thread["thread_id"]),
-                text(&thread["state"]),
-                age(&thread["loaded_at"]),
-                text(&thread["cwd"]),
-            ]
-        };
-        print::table(["THREAD", "STATE", "AGE", "WORKSPACE"], threads.iter().map(row))
-    })?;
-    section(&status["exec_sessions"], |sessions| {
-        let row = |session: &Value| {
-            let [id, state, thread] =
-                ["session_id", "state", "upstream_session_id"].map(|name| text(&session[name]));
-            [id, state, age(&session["created_at"]), thread]
-        };
-        print::table(["EXEC SESSION", "STATE", "AGE", "THREAD"], sessions.iter().map(row))
-    })
+    section(&status.runtimes, runtime_table)?;
+    section(&status.jobs, jobs::table)?;
+    section(&status.threads, thread_table)?;
+    section(&status.exec_sessions, session_table)
 }
 
-fn section(rows: &Value, show: impl Fn(&[Value]) -> io::Result<()>) -> io::Result<()> {
-    if items(rows).is_empty() { Ok(()) } else { print::line("").and_then(|()| show(items(rows))) }
+/// Prints a table after an empty line, unless the table has no rows.
+fn section<T>(rows: &[T], table: fn(&[T]) -> io::Result<()>) -> io::Result<()> {
+    if rows.is_empty() {
+        return Ok(());
+    }
+    print::line("")?;
+    table(rows)
 }
 
-fn pending(case: &Value) -> io::Result<()> {
-    let closed: String = items(&case["workspaces"])
-        .iter()
-        .map(|path| format!("; {} is closed", text(path)))
-        .collect();
+fn runtime_table(runtimes: &[RuntimeView]) -> io::Result<()> {
+    let row = |runtime: &RuntimeView| {
+        [
+            runtime.id.to_string(),
+            name(runtime.state),
+            age(runtime.started_at),
+            runtime.threads.len().to_string(),
+            or_dash(runtime.codex_version.as_ref()),
+            runtime.codex_home.display().to_string(),
+        ]
+    };
+    print::table(["RUNTIME", "STATE", "AGE", "THREADS", "CODEX", "HOME"], runtimes.iter().map(row))
+}
+
+fn thread_table(threads: &[ThreadView]) -> io::Result<()> {
+    let row = |thread: &ThreadView| {
+        [
+            thread.thread_id.to_string(),
+            name(thread.state),
+            age(thread.loaded_at),
+            thread.cwd.display().to_string(),
+        ]
+    };
+    print::table(["THREAD", "STATE", "AGE", "WORKSPACE"], threads.iter().map(row))
+}
+
+fn session_table(sessions: &[RunningSession]) -> io::Result<()> {
+    let row = |RunningSession { session, .. }: &RunningSession| {
+        [
+            session.session_id.to_string(),
+            name(session.state),
+            age(session.created_at),
+            or_dash(session.upstream_session_id.as_ref()),
+        ]
+    };
+    print::table(["EXEC SESSION", "STATE", "AGE", "THREAD"], sessions.iter().map(row))
+}
+
+fn pending(case: &PendingCleanup) -> io::Result<()> {
+    let closed: String =
+        case.workspaces.iter().map(|path| format!("; {} is closed", path.display())).collect();
     print::line(&format!(
         "\nCleanup pending for {} (method: {}){closed}",
-        age(&case["since"]),
-        text(&case["method"])
+        age(case.since),
+        name(case.method)
     ))?;
-    let row = |process: &Value| {
-        let age = print::span(process["age_seconds"].as_u64().unwrap_or(0));
-        [text(&process["pid"]), age, text(&process["command"])]
+    let row = |process: &ProcessView| {
+        [process.pid.to_string(), print::span(process.age_seconds), process.command.clone()]
     };
-    print::table(["PID", "AGE", "COMMAND"], items(&case["processes"]).iter().map(row))
-}
-
-/// Whether the daemon is from before the present form of its status.
-pub fn is_outdated(status: &Value) -> bool {
-    status["daemon"]["program"].is_null()
+    print::table(["PID", "AGE", "COMMAND"], case.processes.iter().map(row))
 }
