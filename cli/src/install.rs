@@ -19,8 +19,8 @@ pub fn chosen(variable: &str) -> Option<PathBuf> {
     env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute())
 }
 
-/// This `PATH`, for a program that is started elsewhere and later. Some version managers give each
-/// shell directories of its own, so the real ones of Codex and Node are added.
+/// The present `PATH`, for a program that is started elsewhere and later. Some version managers
+/// give each shell directories of its own, so the real ones of Codex and Node are added.
 pub fn lasting_path() -> OsString {
     let real = |name| which::which(name).ok()?.parent()?.canonicalize().ok();
     let given = env::var_os("PATH").unwrap_or_default();
@@ -34,7 +34,7 @@ pub fn lasting_path() -> OsString {
     env::join_paths(directories).unwrap_or(given)
 }
 
-/// In one step. A link stays a link, and the file keeps its mode.
+/// Replaces a file in one step. A link stays a link, and the file keeps its mode.
 pub fn save(path: &Path, text: &str) -> io::Result<()> {
     let absent =
         || fs::read_link(path).map_or(path.to_owned(), |to| path.with_file_name("").join(to));

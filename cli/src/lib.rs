@@ -3,7 +3,6 @@
 mod access;
 mod answer;
 mod approvals;
-mod by_name;
 mod call;
 mod control;
 mod coordination;

@@ -27,12 +27,9 @@ pub fn paths(manager: Manager) -> io::Result<Vec<PathBuf>> {
 
 pub fn contents(manager: Manager, home: &Home) -> io::Result<Vec<(PathBuf, String)>> {
     let mut variables = BTreeMap::from([("PATH", plain(&lasting_path())?)]);
-    variables.extend(
-        home.chosen()
-            .map(|path| plain(path.as_ref()))
-            .transpose()?
-            .map(|path| ("CODEXD_HOME", path)),
-    );
+    if let Some(path) = home.chosen() {
+        variables.insert("CODEXD_HOME", plain(path.as_ref())?);
+    }
     let texts = match manager {
         Manager::Systemd => vec![service(&variables)?, socket(home)?],
         Manager::Launchd => vec![agent(&variables)?],
@@ -49,7 +46,8 @@ fn service(variables: &BTreeMap<&str, String>) -> io::Result<String> {
     let directory = plain(sibling("")?.as_ref())?;
     if directory.contains(['"', '\'', '\\']) {
         return Err(io::Error::other(format!(
-            "systemd runs no program with a quote or a backslash in its path. Move the programs out of {directory}"
+            "systemd runs no program with a quote or a backslash in its path. \
+             Move the programs out of {directory}"
         )));
     }
     let quoted = |text: &str| text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%");
@@ -65,7 +63,8 @@ fn socket(home: &Home) -> io::Result<String> {
     let path = plain(home.socket().as_ref())?;
     if path.len() > SOCKET_PATH_BYTES {
         return Err(io::Error::other(format!(
-            "{path} is too long for systemd to listen on. Set CODEXD_HOME to a shorter path, or go on without a service"
+            "{path} is too long for systemd to listen on. \
+             Set CODEXD_HOME to a shorter path, or go on without a service"
         )));
     }
     Ok(SOCKET.replace("%h/.local/state/codexd/codexd.sock", &path.replace('%', "%%")))

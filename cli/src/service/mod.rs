@@ -10,11 +10,9 @@ use std::{env, fs, io};
 use clap::{Subcommand, ValueEnum};
 use codexd_proto::client;
 use codexd_proto::service::{Manager, launchd_domain, launchd_target};
-use serde_json::json;
+use serde::Serialize;
 
-use crate::print;
-use crate::untyped::items;
-use crate::{Daemon, Failure, NOT_RUNNING, Result, control, install};
+use crate::{Daemon, Failure, NOT_RUNNING, Result, control, install, print};
 
 #[derive(Subcommand)]
 pub enum Service {
@@ -39,60 +37,88 @@ pub enum Choice {
     Launchd,
 }
 
+/// What `service install --json` prints.
+#[derive(Serialize)]
+struct FileList<'a> {
+    files: Vec<FileView<'a>>,
+}
+
+#[derive(Serialize)]
+struct FileView<'a> {
+    path: String,
+    text: &'a str,
+}
+
+/// What `service status --json` and `service uninstall --json` print.
+#[derive(Default, Serialize)]
+struct ServiceView {
+    installed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    manager: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    state: Option<String>,
+}
+
 impl Service {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let installed = Manager::installed(&daemon.home);
-        let (reply, message) = match (self, installed) {
+        match (self, Manager::installed(&daemon.home)) {
             (Self::Install { print, manager }, _) => {
                 let manager = match (manager, env::consts::OS) {
                     (Some(Choice::Launchd), _) | (None, "macos") => Manager::Launchd,
                     _ => Manager::Systemd,
                 };
                 let files = files::contents(manager, &daemon.home)?;
-                let shown: Vec<_> = files
+                let message = if print {
+                    listing(&files)
+                } else {
+                    install(daemon, manager, &files).await?.to_owned()
+                };
+                let files = files
                     .iter()
-                    .map(|(path, text)| format!("# {}\n{text}", path.display()))
+                    .map(|(path, text)| FileView { path: path.display().to_string(), text })
                     .collect();
-                let reply = json!({"files": files.iter().map(|(path, text)| json!({"path": path.to_string_lossy(), "text": text})).collect::<Vec<_>>()});
-                (
-                    reply,
-                    if print {
-                        shown.join("\n")
-                    } else {
-                        install(daemon, manager, &files).await?.to_owned()
-                    },
-                )
+                report(&FileList { files }, message.trim_end(), json)?;
             }
             (Self::Uninstall | Self::Status, None) => {
-                (json!({"installed": false}), "No service was installed by codexctl.".to_owned())
+                report(&ServiceView::default(), "No service was installed by codexctl.", json)?;
+                return Ok(NOT_RUNNING.into());
             }
             (Self::Uninstall, Some(manager)) => {
                 if !stop_if_idle(daemon).await? {
-                    return Err(io::Error::other("work is under way, which this would end. Wait for it, or run `codexctl stop`").into());
+                    let why = "work is under way, which this would end. \
+                               Wait for it, or run `codexctl stop`";
+                    return Err(io::Error::other(why).into());
                 }
                 uninstall(daemon, manager)?;
-                (
-                    json!({"installed": false}),
-                    "The service is removed. Jobs and settings are kept.".to_owned(),
-                )
+                let message = "The service is removed. Jobs and settings are kept.";
+                report(&ServiceView::default(), message, json)?;
             }
             (Self::Status, Some(manager)) => {
                 let state = state(manager)?;
-                crate::by_name::reply(
-                    &json!({"installed": true, "manager": manager.name(), "state": state}),
-                    json,
-                    |_| print::line(&format!("{}: {state}", manager.name())),
-                )?;
-                return Ok(ExitCode::SUCCESS);
+                let message = format!("{}: {state}", manager.name());
+                let view = ServiceView {
+                    installed: true,
+                    manager: Some(manager.name()),
+                    state: Some(state),
+                };
+                report(&view, &message, json)?;
             }
-        };
-        let was_absent = installed.is_none() && reply["installed"] == false;
-        crate::by_name::reply(&reply, json, |_| print::line(message.trim_end()))?;
-        Ok(if was_absent { NOT_RUNNING.into() } else { ExitCode::SUCCESS })
+        }
+        Ok(ExitCode::SUCCESS)
     }
 }
 
-/// In the manager's own words. It is an error if the service has failed, or is unknown there.
+fn report(view: &impl Serialize, message: &str, json: bool) -> io::Result<()> {
+    if json { print::json(view) } else { print::line(message) }
+}
+
+fn listing(files: &[(PathBuf, String)]) -> String {
+    let sections: Vec<_> =
+        files.iter().map(|(path, text)| format!("# {}\n{text}", path.display())).collect();
+    sections.join("\n")
+}
+
+/// The service's state in the manager's own words. A failed or unknown service gives an error.
 pub fn state(manager: Manager) -> io::Result<String> {
     if manager == Manager::Launchd {
         let described = manager.run(&["print", &launchd_target()])?;
@@ -127,7 +153,7 @@ async fn install(
         return Err(io::Error::other(why).into());
     }
     let target = launchd_target();
-    // Asked first, so that nothing is left behind where there is no such manager.
+    // The manager is asked first, so that nothing is left behind on a system that lacks it.
     let answers = manager.run(&if manager == Manager::Systemd {
         vec!["daemon-reload"]
     } else {
@@ -148,16 +174,15 @@ async fn install(
     fs::DirBuilder::new().recursive(true).mode(0o700).create(&daemon.home.state)?;
     fs::write(daemon.home.service_note(), manager.name())?;
     if !stop_if_idle(daemon).await? {
-        return Ok(
-            "The service is installed. The daemon has work under way, so run this again later to start it.",
-        );
+        return Ok("The service is installed. The daemon has work under way, \
+             so run this again later to start it.");
     }
     if manager == Manager::Launchd {
         let _ = manager.run(&["bootout", &target]);
         manager.run(&["bootstrap", &launchd_domain(), &files[0].0.to_string_lossy()])?;
     }
     match manager {
-        // This waits until the daemon is ready.
+        // systemctl waits until the daemon is ready.
         Manager::Systemd => drop(manager.run(&["restart", "codexd.socket", "codexd.service"])?),
         Manager::Launchd => manager.start()?,
     }
@@ -170,7 +195,9 @@ fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {
         Manager::Launchd => manager.run(&["bootout", &launchd_target()]),
     };
     // A service that its manager does not know must be removable too.
-    stopped.inspect_err(|error| print::note(&error.to_string())).ok();
+    if let Err(error) = stopped {
+        print::note(&error.to_string());
+    }
     for path in files::paths(manager)?
         .into_iter()
         .chain([daemon.home.service_note()])
@@ -186,11 +213,11 @@ fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {
 
 /// Returns whether no daemon runs any more.
 async fn stop_if_idle(daemon: &Daemon) -> Result<bool> {
-    let status = match daemon.status_json().await {
+    let status = match daemon.status().await {
         Err(Failure::Client(client::Error::NotRunning)) => return Ok(true),
-        status => status?,
+        status => status?.body,
     };
-    let is_idle = status["busy"] == false && items(&status["cleanup_pending"]).is_empty();
+    let is_idle = !status.busy && status.cleanup_pending.is_empty();
     if is_idle {
         control::stop_quietly(daemon).await?;
     }

@@ -9,13 +9,13 @@ use std::{env, io};
 use clap::{Args, ValueEnum};
 use codexd_proto::Home;
 use codexd_proto::program::output;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
 use crate::install::{chosen, lasting_path, sibling, user_home};
-use crate::print;
 use crate::untyped::{items, text};
-use crate::{Failure, Result};
+use crate::{Failure, Result, print};
 
 const NAME: &str = "codexd";
 
@@ -47,6 +47,15 @@ enum Client {
     Gemini,
 }
 
+/// What `setup --json` prints.
+#[derive(Serialize)]
+struct Registration {
+    file: String,
+    changed: bool,
+    /// The entry for codexd in the editor's settings. Missing after `--remove`.
+    entry: Option<Value>,
+}
+
 impl Setup {
     pub fn run(mut self, home: &Home, shim: fn() -> clap::Command, json: bool) -> Result<()> {
         self.flags = checked(shim(), &self.flags)?;
@@ -60,38 +69,44 @@ impl Setup {
         let new = if self.remove { None } else { Some(self.entry(home, old.clone())?) };
         let changed = !self.print && old != new;
         if changed {
-            self.client.command(old.is_some(), new.as_ref()).as_mut().map(output).transpose()?;
-            // Also where that command has done less than it said.
+            if let Some(mut command) = self.client.command(old.is_some(), new.as_ref()) {
+                output(&mut command)?;
+            }
+            // The file is checked even after the client's command, which may do less than it says.
             let settings = read()?;
             if settings.entry() != new {
                 settings.write(new.as_ref())?;
             }
         }
-        let (shown, snippet) = (path.display(), json!({key: {NAME: new}}));
-        crate::by_name::reply(
-            &json!({"file": path.to_string_lossy(), "changed": changed, "entry": new}),
-            json,
-            |_| match (changed, self.remove) {
-                _ if self.print => {
-                    print::note(&format!("For {shown}:"));
-                    print::json(&snippet)
-                }
-                (true, false) => {
-                    print::line(&format!("codexd is registered in {shown}. Restart the client."))
-                }
-                (true, true) => print::line(&format!("codexd is taken out of {shown}.")),
-                (false, _) => print::line(&format!("{shown} needs no change.")),
-            },
-        )?;
+        let registration = Registration { file: path.display().to_string(), changed, entry: new };
+        if json {
+            print::json(&registration)?;
+        } else {
+            self.show(&registration, key)?;
+        }
         if !self.remove && which::which("codex").is_err() {
             print::note(
-                "`codex` is not in PATH. Install it with `npm install -g @openai/codex`, and run this again.",
+                "`codex` is not in PATH. Install it with `npm install -g @openai/codex`, \
+                 and run this again.",
             );
         }
         Ok(())
     }
 
-    /// What the person has added to an earlier entry stays.
+    fn show(&self, registration: &Registration, key: &str) -> io::Result<()> {
+        let Registration { file, changed, entry } = registration;
+        if self.print {
+            print::note(&format!("For {file}:"));
+            return print::json(&json!({key: {NAME: entry}}));
+        }
+        print::line(&match (changed, self.remove) {
+            (true, false) => format!("codexd is registered in {file}. Restart the client."),
+            (true, true) => format!("codexd is taken out of {file}."),
+            (false, _) => format!("{file} needs no change."),
+        })
+    }
+
+    /// Makes the new entry, and keeps what the person has added to an earlier one.
     fn entry(&self, home: &Home, old: Option<Value>) -> io::Result<Value> {
         let object = |value: Option<Value>| value.filter(Value::is_object).unwrap_or(json!({}));
         let mut entry = object(old);
@@ -108,21 +123,23 @@ impl Setup {
         let codex_home = env::var_os("CODEX_HOME").and_then(|path| std::path::absolute(path).ok());
         for (name, path) in [("CODEX_HOME", codex_home.as_deref()), ("CODEXD_HOME", home.chosen())]
         {
-            path.into_iter().for_each(|path| entry["env"][name] = path.to_string_lossy().into());
+            if let Some(path) = path {
+                entry["env"][name] = path.to_string_lossy().into();
+            }
         }
         Ok(entry)
     }
 }
 
 impl Client {
-    /// Its file, and the key of its servers there.
+    /// The client's settings file, and the key of its servers there.
     fn place(self) -> io::Result<(PathBuf, &'static str)> {
         let home = user_home()?;
-        let (config, applications) =
-            match (chosen("XDG_CONFIG_HOME").unwrap_or(home.join(".config")), env::consts::OS) {
-                (_, "macos") => (home.join(".config"), home.join("Library/Application Support")),
-                (config, _) => (config.clone(), config),
-            };
+        let is_macos = env::consts::OS == "macos";
+        let config =
+            chosen("XDG_CONFIG_HOME").filter(|_| !is_macos).unwrap_or(home.join(".config"));
+        let applications =
+            if is_macos { home.join("Library/Application Support") } else { config.clone() };
         Ok(match self {
             Self::ClaudeCode => {
                 (chosen("CLAUDE_CONFIG_DIR").unwrap_or(home).join(".claude.json"), "mcpServers")
@@ -141,8 +158,9 @@ impl Client {
         })
     }
 
-    /// The client's own command for the change, if it is installed. None of them can change an
-    /// entry in one step, and an entry may hold secrets that don't belong on a command line.
+    /// The client's own command for the change, if the client is installed. An existing entry is
+    /// never changed this way: no client can do that in one step, and the entry may hold secrets
+    /// that don't belong on a command line.
     fn command(self, is_there: bool, entry: Option<&Value>) -> Option<Command> {
         let command = |program, words: &str| {
             let mut command = Command::new(which::which(program).ok()?);
@@ -157,12 +175,13 @@ impl Client {
                 Some(add)
             }
             (Self::VsCode, false, Some(entry)) => {
-                let (mut add, mut named) = (command("code", "--add-mcp")?, entry.clone());
+                let mut add = command("code", "--add-mcp")?;
+                let mut named = entry.clone();
                 named["name"] = NAME.into();
                 add.arg(named.to_string());
                 Some(add)
             }
-            // Its command cuts a value at an equals sign.
+            // Gemini's command cuts a value at an equals sign.
             (Self::Gemini, false, Some(entry)) if !entry["env"].to_string().contains('=') => {
                 let mut add = command("gemini", "mcp add --scope user")?;
                 for (name, value) in entry["env"].as_object()? {
@@ -177,8 +196,8 @@ impl Client {
     }
 }
 
-/// The flags, if the shim takes them. A directory gets its whole path, since an editor starts
-/// elsewhere; what is none may be one of the editor's variables.
+/// Returns the flags, if the shim takes them. A workspace gets its whole path, since an editor
+/// starts elsewhere. One that does not exist stays as given, as it may be an editor's variable.
 fn checked(shim: clap::Command, flags: &[String]) -> Result<Vec<String>> {
     let matches = shim.no_binary_name(true).try_get_matches_from(flags).map_err(|error| {
         Failure::Usage(format!("codexd-mcp would not start with those flags: {error}"))

@@ -53,7 +53,8 @@ impl Settings {
     pub fn write(self, entry: Option<&Value>) -> io::Result<()> {
         match (entry.and_then(Value::as_object), self.servers.get(NAME)) {
             (Some(entry), _) => merge(&self.servers.object_value_or_set(NAME), entry),
-            (None, old) => old.into_iter().for_each(|old| old.remove()),
+            (None, Some(old)) => old.remove(),
+            (None, None) => {}
         }
         save(&self.path, &format!("{}{}", self.byte_order_mark, self.root))
     }
@@ -72,7 +73,7 @@ fn merge(object: &CstObject, members: &Map<String, Value>) {
     }
 }
 
-/// All that an entry of ours has is text, or a list of it.
+/// Each value that `setup` writes is a text or a list of texts.
 fn input(value: &Value) -> CstInputValue {
     value
         .as_array()
