@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::redact;
+use crate::{json, redact};
 
 pub const OUT_OF_FILES: &str = "codexd has reached its limit of open files. Close some editors, or \
     raise the hard limit (`ulimit -Hn`, or LimitNOFILE for the service) and run `codexctl stop`.";
@@ -104,6 +104,11 @@ impl Error {
             self.body.details.insert(name.to_owned(), value);
         }
         self
+    }
+
+    /// Adds each member of a struct to `details`.
+    pub fn with_details(self, details: impl Serialize) -> Self {
+        json::entries(&json!(details)).fold(self, |error, (name, value)| error.detail(name, value))
     }
 
     pub fn repair(mut self, tool: &str, arguments: Value) -> Self {

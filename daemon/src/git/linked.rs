@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::Repository;
 use crate::error::{Context, Result};
-use crate::{disk, fault};
+use crate::{blocking, disk, fault};
 
 /// A file among git's own for the worktree. One that a stranger makes at the same path has none.
 const MARK: &str = "codexd-id";
@@ -184,7 +184,7 @@ impl Repository {
             ));
         }
         let mut all = WalkDir::new(&self.top).min_depth(1).into_iter().flatten();
-        let inner = tokio::task::block_in_place(|| {
+        let inner = blocking::run(|| {
             all.find(|entry| {
                 entry.file_type().is_dir() && super::files::is_repository(entry.path())
             })

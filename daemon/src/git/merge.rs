@@ -15,6 +15,7 @@ use super::command::{path, records, split_once};
 use super::files::{self, Found};
 use super::repository::Listing;
 use super::{Repository, Shadow};
+use crate::blocking;
 use crate::disk::obstacle;
 use crate::disk::replacement::{Edit, NewFile, Stamp};
 use crate::error::{Context, Error, Raise, Result};
@@ -142,7 +143,7 @@ impl Patch {
             };
             edits.push(Edit { old: ours.get(&path).map(|ours| ours.stamp), path, new });
         }
-        conflicts.extend(tokio::task::block_in_place(|| blocked(top, &edits, &listing)));
+        conflicts.extend(blocking::run(|| blocked(top, &edits, &listing)));
         if !conflicts.is_empty() {
             return Err(conflict(conflicts));
         }
@@ -151,7 +152,7 @@ impl Patch {
 
     /// The patch's files as they are now, whether or not they are ignored.
     async fn observe(&self, top: &Path) -> Result<HashMap<PathBuf, Ours>> {
-        let stamps = tokio::task::block_in_place(|| self.stamps(top));
+        let stamps = blocking::run(|| self.stamps(top));
         let draft = self.shadow.draft(top, None)?;
         let hash = draft.git.command("update-index -z --info-only --add --remove --stdin");
         hash.records(stamps.keys()).run().await?;

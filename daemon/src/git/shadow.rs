@@ -19,6 +19,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::files::{self, Found};
 use super::shadows::Claim;
 use super::{Git, Repository, Room};
+use crate::blocking;
 use crate::disk::put;
 use crate::error::{Context, Result};
 
@@ -121,13 +122,13 @@ impl Shadow {
         let known = HashSet::from_iter(known);
         let stale = changed.into_iter().filter(|path| files.contains(path));
         let stale: Vec<_> = files.difference(&known).cloned().chain(stale).collect();
-        if tokio::task::block_in_place(|| room.check(&repository.top, &stale)).is_err() {
+        if blocking::run(|| room.check(&repository.top, &stale)).is_err() {
             // What the repository has already is borrowed, and takes no room.
             let unstaged =
                 repository.git.command("ls-files -z --modified --others --exclude-standard");
             let unstaged: HashSet<_> = unstaged.paths().await?.into_iter().collect();
             let new = Vec::from_iter(stale.iter().filter(|it| unstaged.contains(*it)).cloned());
-            tokio::task::block_in_place(|| room.check(&repository.top, &new))?;
+            blocking::run(|| room.check(&repository.top, &new))?;
         }
         let mut omitted = draft.stage(stale, known.difference(&files).cloned().collect()).await?;
         omitted.extend(gaps);

@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::Shadow;
 use super::files::{self, Found};
 use super::shadow::Draft;
+use crate::blocking;
 use crate::disk::{self, changed_at, mirror, obstacle, put, remove, scrub};
 use crate::error::{Context, Result};
 
@@ -152,7 +153,7 @@ impl Slot {
                     && file.created().or(file.modified()).ok() <= filled_at
             };
             all.retain(|path| !self.is_dependency(path));
-            tokio::task::block_in_place(|| {
+            blocking::run(|| {
                 all.retain(|path| tree.join(path).symlink_metadata().is_ok_and(is_moved))
             });
             new.extend(all);

@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::system;
+use crate::blocking;
 
 /// One process, as it was when it was looked at.
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ pub struct ProcessTable {
 impl ProcessTable {
     pub fn read() -> io::Result<Self> {
         let mut by_parent = HashMap::<_, Vec<_>>::new();
-        for process in system::processes()? {
+        for process in blocking::run(system::processes)? {
             by_parent.entry(process.parent).or_default().push(process);
         }
         Ok(Self { by_parent })

@@ -8,7 +8,11 @@ use redb::{ReadOnlyTable, ReadableTable, TableError, TableHandle};
 use serde::de::DeserializeOwned;
 
 use super::{Damage, Store, format, row};
+use crate::blocking;
 use crate::error::Result;
+
+/// Reading this many rows takes about as long as handing an async worker's tasks to another thread.
+const SHORT_WALK: usize = 8;
 
 /// Records of one type, ordered by their keys.
 pub struct Table<T> {
@@ -73,6 +77,10 @@ pub struct Keys {
 }
 
 impl Keys {
+    pub fn all() -> Self {
+        Self::starting_with("")
+    }
+
     pub fn starting_with(prefix: impl Into<String>) -> Self {
         let prefix = prefix.into();
         let to = Bound::Excluded(format!("{prefix}{}", char::MAX));
@@ -130,7 +138,8 @@ pub trait Read {
         record.map(Some).ok_or_else(|| self.damage().found(table, key))
     }
 
-    /// Shows `visit` one key after another with its record, until it breaks.
+    /// Shows `visit` one key after another with its record, until it breaks. A walk that goes on
+    /// for more than a few rows leaves the async workers.
     fn walk<T>(
         &self,
         table: &str,
@@ -140,13 +149,20 @@ pub trait Read {
     ) -> Result<()> {
         let Some(rows) = self.open(table)? else { return Ok(()) };
         let mut rows = rows.range(keys.bounds())?;
-        while let Some(row) = if keys.backwards { rows.next_back() } else { rows.next() } {
-            let (key, row) = row?;
-            let key = key.value();
-            let record = row::unwrap(table, key, row.value()).and_then(&decode);
-            if visit(key, record.ok_or_else(|| self.damage().found(table, key))).is_break() {
-                break;
+        let mut walk_on = |most: usize| -> Result<ControlFlow<()>> {
+            for _ in 0..most {
+                let next = if keys.backwards { rows.next_back() } else { rows.next() };
+                let Some((key, row)) = next.transpose()? else { return Ok(ControlFlow::Break(())) };
+                let key = key.value();
+                let record = row::unwrap(table, key, row.value()).and_then(&decode);
+                if visit(key, record.ok_or_else(|| self.damage().found(table, key))).is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
             }
+            Ok(ControlFlow::Continue(()))
+        };
+        if walk_on(SHORT_WALK)?.is_continue() {
+            let _ = blocking::run(|| walk_on(usize::MAX))?;
         }
         Ok(())
     }
@@ -155,7 +171,7 @@ pub trait Read {
     fn walk_bytes(&self, table: Table<Bytes>, mut visit: impl FnMut(&str, &[u8])) -> Result<()> {
         self.walk(
             table.name,
-            Keys::starting_with(""),
+            Keys::all(),
             |bytes| Some(bytes.to_vec()),
             |key, bytes| {
                 bytes.iter().for_each(|bytes| visit(key, bytes));
@@ -167,7 +183,7 @@ pub trait Read {
     /// Each key with its record, or with the reason why that can't be read.
     fn entries<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<(String, Result<T>)>> {
         let mut entries = Vec::new();
-        self.walk(table.name, Keys::starting_with(""), decode, |key, record| {
+        self.walk(table.name, Keys::all(), decode, |key, record| {
             entries.push((key.to_owned(), record));
             ControlFlow::Continue(())
         })?;
@@ -208,7 +224,7 @@ pub trait Read {
     }
 
     fn all<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>> {
-        self.first(table, Keys::starting_with(""), usize::MAX, |_| true)
+        self.first(table, Keys::all(), usize::MAX, |_| true)
     }
 }
 
@@ -245,7 +261,7 @@ impl Snapshot {
         for stored in self.inner.list_tables()?.filter(|table| table.name() != format::META) {
             let table = tables.iter().find(|table| table.name == stored.name());
             let decode = |record: &[u8]| table.filter(|table| (table.decodes)(record));
-            let all = Keys::starting_with("");
+            let all = Keys::all();
             self.walk(stored.name(), all, decode, |_, _| ControlFlow::Continue(()))?;
         }
         Ok(())
