@@ -46,10 +46,13 @@ impl Failure {
     }
 
     pub fn to_error(&self, quota: Option<&RateLimit>) -> Error {
-        let (kind, said) = (self.kind(), self.message.trim_end_matches('.'));
-        let status = self.codex_error_info[kind]["httpStatusCode"].as_u64();
+        if self.is_refused_login() {
+            return self.refused_login(LOG_IN);
+        }
+        let kind = self.kind();
+        let status = self.http_status();
+        let said = self.message.trim_end_matches('.');
         let error = match (kind, status) {
-            ("unauthorized", _) | (_, Some(401)) => return self.refused_login(LOG_IN),
             // Codex gives a lack of credit the type of a limit that resets.
             ("usageLimitExceeded", _) if NO_CREDIT.iter().any(|words| said.contains(words)) => {
                 Code::CodexRateLimited
@@ -76,6 +79,10 @@ impl Failure {
         error.detail("codex_error_info", &self.codex_error_info)
     }
 
+    pub fn is_refused_login(&self) -> bool {
+        self.kind() == "unauthorized" || self.http_status() == Some(401)
+    }
+
     pub fn refused_login(&self, advice: &str) -> Error {
         let said = self.message.trim_end_matches('.');
         Code::CodexAuthRequired
@@ -90,6 +97,10 @@ impl Failure {
         self.kind() == "badRequest"
             || self.message.starts_with("unexpected status 422")
             || is_its_body && (self.message.starts_with('{') || self.message.contains("schema"))
+    }
+
+    fn http_status(&self) -> Option<u64> {
+        self.codex_error_info[self.kind()]["httpStatusCode"].as_u64()
     }
 
     fn kind(&self) -> &str {

@@ -109,3 +109,10 @@ pub fn version(handshake: &Value) -> String {
 pub fn parse<'a, T: Deserialize<'a>>(line: &'a [u8]) -> Option<T> {
     serde_json::from_slice(&line[line.iter().position(|byte| *byte == b'{')?..]).ok()
 }
+
+/// Codex's own description of a turn, less what was said and done in it.
+pub fn without_items(turn: &Value) -> Value {
+    let members =
+        turn.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("items"));
+    members.map(|(name, member)| (name.clone(), member.clone())).collect()
+}

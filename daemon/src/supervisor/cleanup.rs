@@ -2,22 +2,21 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use codexd_proto::ids::{ProcessId, Subject, ThreadId};
-use codexd_proto::replies::{CleanupMethod, Code};
+use codexd_proto::replies::{CleanupMethod, Code, PendingCleanup, ProcessView};
 use jiff::Timestamp;
-use serde::Serialize;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use crate::error::{Raise, Result};
 use crate::process::Process;
-use crate::text;
+use crate::real_path::RealPath;
 use crate::time::{self, Backoff};
 use crate::turns::Turn;
+use crate::{blocking, text};
 
 #[derive(Default)]
 pub struct Cleanup {
@@ -25,21 +24,18 @@ pub struct Cleanup {
     retry: Notify,
 }
 
-#[derive(Clone, Serialize)]
+/// Processes that must end before their work counts as cleaned up.
+#[derive(Clone)]
 pub struct Case {
-    #[serde(skip)]
     id: String,
     runtime_id: ProcessId,
-    #[serde(skip)]
     pub subject: Subject,
-    /// What is being tried.
+    /// The method that is being tried.
     method: CleanupMethod,
     since: Timestamp,
-    workspaces: Vec<PathBuf>,
+    workspaces: Vec<RealPath>,
     threads: Vec<ThreadId>,
-    #[serde(serialize_with = "describe")]
     processes: Vec<Process>,
-    #[serde(skip)]
     written_off: CancellationToken,
 }
 
@@ -74,9 +70,20 @@ impl Case {
         }
     }
 
-    fn concerns(&self, workspace: &Path, thread: Option<&ThreadId>) -> bool {
-        let overlaps = |ours: &PathBuf| ours.starts_with(workspace) || workspace.starts_with(ours);
-        self.workspaces.iter().any(overlaps) || thread.is_some_and(|id| self.threads.contains(id))
+    pub fn view(&self) -> PendingCleanup {
+        PendingCleanup {
+            runtime_id: self.runtime_id.clone(),
+            method: self.method,
+            since: self.since,
+            workspaces: self.workspaces.iter().map(|path| path.to_path_buf()).collect(),
+            threads: self.threads.clone(),
+            processes: describe(&self.processes),
+        }
+    }
+
+    fn concerns(&self, workspace: &RealPath, thread: Option<&ThreadId>) -> bool {
+        self.workspaces.iter().any(|ours| ours.overlaps(workspace))
+            || thread.is_some_and(|id| self.threads.contains(id))
     }
 }
 
@@ -93,7 +100,7 @@ impl Cleanup {
         // The kernel announces the end of a process to its parent alone, so this has to ask.
         let (overdue, mut backoff) = (Instant::now() + patience, Backoff::new(2, 2000));
         loop {
-            match tokio::task::block_in_place(&mut look) {
+            match blocking::run(&mut look) {
                 Ok(left) if left.is_empty() => return case.method,
                 Ok(left) => case.processes = left,
                 Err(error) => tracing::warn!("cannot list processes: {error}"),
@@ -128,7 +135,7 @@ impl Cleanup {
     }
 
     /// Refuses new work where processes of earlier work may still be active.
-    pub fn admit(&self, workspace: &Path, thread: Option<&ThreadId>) -> Result<()> {
+    pub fn admit(&self, workspace: &RealPath, thread: Option<&ThreadId>) -> Result<()> {
         if !self.cases.borrow().values().any(|case| case.concerns(workspace, thread)) {
             return Ok(());
         }
@@ -138,7 +145,7 @@ impl Cleanup {
         ))
     }
 
-    pub async fn admitted(&self, workspace: &Path, thread: Option<&ThreadId>) {
+    pub async fn admitted(&self, workspace: &RealPath, thread: Option<&ThreadId>) {
         let mut cases = self.cases.subscribe();
         let _ =
             cases.wait_for(|all| !all.values().any(|case| case.concerns(workspace, thread))).await;
@@ -165,19 +172,11 @@ impl Drop for Listed<'_> {
     }
 }
 
-pub fn describe<S: serde::Serializer>(
-    processes: &[Process],
-    serializer: S,
-) -> Result<S::Ok, S::Error> {
-    #[derive(Serialize)]
-    struct Description {
-        pid: i32,
-        age_seconds: u64,
-        command: String,
-    }
-    serializer.collect_seq(processes.iter().map(|process| Description {
+pub fn describe(processes: &[Process]) -> Vec<ProcessView> {
+    let describe = |process: &Process| ProcessView {
         pid: process.pid,
         age_seconds: process.age().as_secs(),
         command: text::preview(&process.command(), 200),
-    }))
+    };
+    blocking::run(|| processes.iter().map(describe).collect())
 }

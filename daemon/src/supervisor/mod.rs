@@ -31,7 +31,7 @@ use crate::process::{Mark, sweep};
 use crate::settings::Settings;
 use crate::store::{Read, Store, Txn};
 use crate::turns::claims::Claimant;
-use crate::turns::{TURNS, Turn};
+use crate::turns::{Halt, TURNS, Turn};
 
 pub struct Supervisor {
     shared: Arc<Shared>,
@@ -124,6 +124,20 @@ impl Supervisor {
         task.await.context("launching Codex")?
     }
 
+    /// Like `launch`, for a process that does one piece of work and then exits.
+    pub async fn launch_one(
+        self: &Arc<Self>,
+        work: &WorkId,
+        turn: Turn,
+        launch: Launch,
+        also: impl FnOnce(&Txn) -> Result<()> + Send + 'static,
+    ) -> Result<watch::Receiver<Turn>> {
+        let id = turn.process.clone();
+        let claimant = turn.claimant.clone();
+        self.launch(id, Role::Exec, claimant, launch, vec![(work.clone(), turn)], also).await?;
+        self.turn(work)?.ok_or_else(|| Error::internal("The turn is not on record."))
+    }
+
     pub fn cleanup(&self) -> &Cleanup {
         &self.shared.cleanup
     }
@@ -141,12 +155,29 @@ impl Supervisor {
         self.shared.processes.borrow().values().cloned().collect()
     }
 
+    pub fn records(&self) -> Vec<ProcessRecord> {
+        self.processes().iter().map(|process| process.record.borrow().clone()).collect()
+    }
+
     /// The turn of some work, as it goes on or as it ended.
     pub fn turn(&self, work: &WorkId) -> Result<Option<watch::Receiver<Turn>>> {
         if let Some(live) = self.shared.turns.lock().get(work) {
             return Ok(Some(live.clone()));
         }
         Ok(self.shared.store.read()?.get(TURNS, work)?.map(|turn| watch::channel(turn).1))
+    }
+
+    /// The turn of some work as it is now.
+    pub fn current_turn(&self, work: &WorkId) -> Option<Turn> {
+        Some(self.turn(work).ok()??.borrow().clone())
+    }
+
+    /// Stops the turn of some work, if that is being followed.
+    pub fn halt(&self, work: &WorkId, why: Halt) {
+        let id = self.shared.turns.lock().get(work).map(|turn| turn.borrow().process.clone());
+        if let Some(process) = id.and_then(|id| self.process(&id)) {
+            process.halt(work, why);
+        }
     }
 
     /// The turns that are being followed, as they are now.

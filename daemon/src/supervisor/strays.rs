@@ -3,8 +3,8 @@
 use std::io;
 
 use crate::process::{Identity, Process, ProcessTable};
-use crate::time;
 use crate::turns::Turn;
+use crate::{blocking, time};
 
 /// Codex puts the thread's id into the environment of each command.
 const THREAD_VARIABLE: &str = "CODEX_THREAD_ID";
@@ -18,6 +18,10 @@ pub struct Findings {
 }
 
 pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
+    blocking::run(|| search(keeper, turn))
+}
+
+fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let table = ProcessTable::read()?;
     // Asked after the table was read: a keeper that lives now had all its descendants then.
     keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
@@ -38,7 +42,7 @@ pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
         let recent = process.age() <= time::between(turn.began_at, time::now());
         // A sealed job's commands never leave their PID namespace. A thread's can be let out.
         let is_orphan = process.parent == keeper.pid && Some(process.pid) != codex;
-        let fits = process.is_sandboxed() || turn.sandbox.is_some() && is_orphan;
+        let fits = process.is_sandboxed() || turn.kind.can_leave_sandbox() && is_orphan;
         !process.dead && !attributed(process) && recent && fits
     };
     let strays = descendants.iter().filter(could_be_command).cloned().collect();

@@ -1,23 +1,40 @@
 //! Telling the model's answer from all else that it says in a turn.
 
+use std::sync::Arc;
+
 use codexd_proto::replies::Aside;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Turn;
 use crate::json::{self, members};
 use crate::redact;
 
-/// How many of the latest are kept.
+/// How many of the latest asides are kept.
 const ASIDES: usize = 8;
 const ASIDE_BYTES: usize = 2000;
 
-/// How firmly a turn's `answer` stands.
+/// What the model has said in a turn.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Messages {
+    /// The model's answer, with any parts of it that came first.
+    pub answer: Option<Arc<str>>,
+    pub asides: Vec<Aside>,
+    /// How many responses the model has given. It gives a further one after each call of a tool.
+    pub responses: u64,
+    standing: Standing,
+    /// The number of `responses` before the one with the answer.
+    answered_in: u64,
+    /// The parts of an answer that is not complete yet.
+    answer_parts: String,
+}
+
+/// How sure it is that a message is the answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Standing {
-    /// Its provider marks no phases. If work follows it, it was a progress note.
+enum Standing {
+    /// The provider marks no phases. If work follows the message, it was a progress note.
     #[default]
     Unmarked,
     /// The model has called it its answer, or a part of that.
@@ -26,7 +43,13 @@ pub enum Standing {
     Outdated,
 }
 
-impl Turn {
+impl Messages {
+    /// For the next turn of the same job, which keeps the asides.
+    pub fn forget_answer(&mut self) {
+        self.answer = None;
+        self.answer_parts.clear();
+    }
+
     /// Takes in a whole message of the model.
     pub fn said(&mut self, item: &Value) {
         let (text, phase) = (item["text"].as_str().unwrap_or_default(), item["phase"].as_str());
@@ -47,7 +70,10 @@ impl Turn {
                 (true, true) => before = format!("{earlier}\n\n"),
                 (true, false) => return,
                 (false, false) if is_sure && self.responses == self.answered_in => {
-                    return phase.into_iter().for_each(|_| self.set_aside(text, false));
+                    if phase.is_some() {
+                        self.set_aside(text, false);
+                    }
+                    return;
                 }
                 (false, _) if is_declared => self.set_aside(&earlier, false),
                 (false, _) => {}
@@ -56,7 +82,8 @@ impl Turn {
             // An answer that follows a schema has to stay JSON.
             before.clear();
         }
-        (self.answer, self.answered_in) = (Some((before + text).into()), self.responses);
+        self.answer = Some((before + text).into());
+        self.answered_in = self.responses;
         if phase == Some("partial_answer") {
             self.answer_parts.extend([text, "\n\n"]);
         } else {
@@ -80,14 +107,14 @@ impl Turn {
         }
     }
 
-    /// For when the history shows that what `codex exec` has printed last was no answer.
+    /// Takes back the last message of a `codex exec`, which its history shows to be no answer.
     pub fn retract(&mut self) {
         if let Some(text) = self.answer.take().filter(|_| self.standing == Standing::Declared) {
             self.set_aside(&text, false);
         }
     }
 
-    /// For when the history shows that this was no aside, and that what replaced it only trailed it.
+    /// Restores an answer that was taken for an aside, because another message trailed it.
     pub fn reinstate(&mut self, answer: String) {
         if self.answer.as_ref().is_some_and(|last| !last.contains(&answer) && !is_json(last)) {
             self.asides.pop_if(|aside| redact::text(&answer).starts_with(&aside.text));
@@ -107,12 +134,12 @@ impl Turn {
     }
 }
 
-/// Whether it holds an answer in the form that jobs ask for.
+/// Whether the text holds an answer in the form that jobs ask for.
 fn is_json(text: &str) -> bool {
     json::objects_in(text).any(|(_, object)| object.contains_key("summary"))
 }
 
-/// Of a turn in Codex's history.
+/// The answer among the items of a turn in Codex's history.
 pub fn answer_among(items: &Value) -> Option<&str> {
     let is_answer = |item: &&Value| {
         item["type"] == "agentMessage"

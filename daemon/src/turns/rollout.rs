@@ -9,7 +9,7 @@ use codexd_proto::replies::Usage;
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::{End, Turn};
+use super::{End, Turn, tokens};
 use crate::codex::{Failure, failure};
 
 /// How the output of a command begins that the sandbox could not start.
@@ -19,7 +19,7 @@ const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
 #[derive(Default)]
 struct Rollout {
     tokens: Usage,
-    helpers: Vec<String>,
+    sub_agents: Vec<String>,
     /// In its latest turn, like the next.
     sandbox_fault: Option<String>,
     /// The model has declared no answer, and a tool's output came after all that it said.
@@ -40,26 +40,28 @@ pub fn complete(turn: &mut Turn) {
         let file = files.iter().find(|file| file.to_string_lossy().ends_with(&end));
         file.and_then(|file| Rollout::read(file)).unwrap_or_default()
     };
-    let Rollout { tokens, mut helpers, sandbox_fault, lacks_answer, declared, .. } =
+    let Rollout { tokens, mut sub_agents, sandbox_fault, lacks_answer, declared, .. } =
         read(&thread.0);
-    declared.into_iter().for_each(|answer| turn.reinstate(answer));
+    if let Some(answer) = declared {
+        turn.messages.reinstate(answer);
+    }
     if lacks_answer && turn.end == Some(End::Completed) {
-        turn.retract();
+        turn.messages.retract();
         turn.end = Some(turn.completed());
     }
     if let Some(fault) = sandbox_fault
-        && !turn.has_run_a_command
+        && !turn.commands.any_succeeded
         && turn.end == Some(End::Completed)
     {
         turn.end = Some(End::Failed(Failure::of(&failure::broken_sandbox(&fault).message)));
     }
     let (mut usage, mut seen) = (tokens, HashSet::from([thread.0]));
-    while let Some(helper) = helpers.pop() {
-        if seen.insert(helper.clone()) {
-            let theirs = read(&helper);
+    while let Some(sub_agent) = sub_agents.pop() {
+        if seen.insert(sub_agent.clone()) {
+            let theirs = read(&sub_agent);
             usage = usage.plus(theirs.tokens);
-            helpers.extend(theirs.helpers);
-            turn.usage = Some(usage);
+            sub_agents.extend(theirs.sub_agents);
+            turn.tokens.usage = Some(usage);
         }
     }
 }
@@ -77,8 +79,8 @@ impl Rollout {
     fn take_in(&mut self, entry: &Value) {
         match entry["type"].as_str().unwrap_or_default() {
             "task_started" => {
-                let (tokens, helpers) = (self.tokens, std::mem::take(&mut self.helpers));
-                *self = Self { tokens, helpers, ..Self::default() };
+                let (tokens, sub_agents) = (self.tokens, std::mem::take(&mut self.sub_agents));
+                *self = Self { tokens, sub_agents, ..Self::default() };
             }
             // Such as a hook's, which has the model go on.
             "message" if entry["role"] != "assistant" => self.declared = None,
@@ -91,12 +93,7 @@ impl Rollout {
                 }
             }
             "token_count" if entry["info"].is_object() => {
-                let count = |name| entry["info"]["total_token_usage"][name].as_u64().unwrap_or(0);
-                self.tokens = Usage::new(
-                    count("input_tokens"),
-                    count("cached_input_tokens"),
-                    count("output_tokens"),
-                );
+                self.tokens = tokens::of_exec(&entry["info"]["total_token_usage"]);
             }
             "function_call_output" | "custom_tool_call_output" => {
                 (self.lacks_answer, self.declared) = (!self.has_declared, None);
@@ -109,7 +106,7 @@ impl Rollout {
                 let about = entry.get("item").unwrap_or(entry);
                 let named = [&about["agent_thread_id"], &about["new_thread_id"]].into_iter();
                 let named = named.chain(crate::json::members(&about["receiver_thread_ids"]));
-                self.helpers.extend(named.filter_map(Value::as_str).map(str::to_owned));
+                self.sub_agents.extend(named.filter_map(Value::as_str).map(str::to_owned));
             }
         }
     }

@@ -11,7 +11,8 @@ use super::approval::Approval;
 use super::deltas::Deltas;
 use super::events::{self, Limits};
 use super::meters::Meter;
-use super::{START, TURNS, Turn};
+use super::tokens::Tally;
+use super::{Kind, START, TURNS, Turn};
 use crate::error::Result;
 use crate::store::Txn;
 use crate::{redact, text, time};
@@ -40,7 +41,7 @@ pub struct Change {
     pub work: WorkId,
     pub turn: Turn,
     /// The turn's tally at the commit before.
-    tallied: (u64, u64),
+    tallied: Tally,
     events: Vec<LogEvent>,
     approvals: Vec<Approval>,
 }
@@ -88,13 +89,13 @@ impl Track {
         let (new, old) = (&self.turn, self.stored.borrow());
         new.end.is_some() && new.end != old.end
             || new.halt != old.halt
-            || new.goal_active != old.goal_active
+            || new.has_active_goal() != old.has_active_goal()
             || new.thread != old.thread
-            || new.pending != old.pending
-            || new.asides != old.asides
-            || new.helper_turns != old.helper_turns
+            || new.pending() != old.pending()
+            || new.messages.asides != old.messages.asides
+            || new.sub_agents.running != old.sub_agents.running
             || new
-                .replies
+                .replies()
                 .last()
                 .is_some_and(|last| !last.0.starts_with(START) && old.reply(&last.0).is_none())
     }
@@ -106,7 +107,7 @@ impl Track {
         changed.then(|| Change {
             work: work.clone(),
             turn: self.turn.clone(),
-            tallied: self.stored.borrow().tally,
+            tallied: self.stored.borrow().tokens.tally,
             events: std::mem::take(&mut self.unsaved),
             approvals: std::mem::take(&mut self.approvals),
         })
@@ -133,8 +134,10 @@ impl Track {
 
 impl Change {
     pub fn save(&self, txn: &Txn, limits: Limits) -> Result<()> {
-        for thread in self.turn.thread.iter().chain(&self.turn.helpers) {
-            unless_damaged(self.turn.claimant.claim(txn, thread, self.turn.sealed).map(drop))?;
+        for thread in self.turn.thread.iter().chain(&self.turn.sub_agents.threads) {
+            unless_damaged(
+                self.turn.claimant.claim(txn, thread, self.turn.kind.is_sealed()).map(drop),
+            )?;
         }
         self.approvals.iter().try_for_each(|approval| approval.save(txn))?;
         unless_damaged(self.append_events(txn, limits))?;
@@ -145,7 +148,7 @@ impl Change {
     fn append_events(&self, txn: &Txn, limits: Limits) -> Result<()> {
         let Self { work, turn, events, .. } = self;
         let last = events::append(txn, work, events, limits)?;
-        if turn.lasting {
+        if turn.kind.outlives_turns() {
             events::index(txn, &turn.claimant.subject, work, last, events.len(), limits)?;
         }
         Ok(())
@@ -154,17 +157,21 @@ impl Change {
     fn measure(&self, txn: &Txn) -> Result<()> {
         let Self { turn, tallied, .. } = self;
         // A job on a live thread has a second track, which must not count again.
-        let Some(thread) = turn.thread.as_ref().filter(|_| turn.lasting || turn.sandbox.is_none())
+        let Some(thread) =
+            turn.thread.as_ref().filter(|_| !matches!(turn.kind, Kind::ThreadJob { .. }))
         else {
             return Ok(());
         };
         // A damaged meter stays as it is, and fails whoever asks it about a budget.
         let Ok(before) = Meter::of(txn, &turn.claimant.subject, thread) else { return Ok(()) };
         // `codex exec` tells only the thread's total, and only at the end.
-        let total = turn.usage.map_or(0, |usage| usage.total_tokens);
+        let total = turn.tokens.usage.map_or(0, |usage| usage.total_tokens);
         let meter = Meter {
-            turns: before.turns + turn.tally.0 - tallied.0,
-            tokens: before.tokens.saturating_add(turn.tally.1 - tallied.1).max(total),
+            turns: before.turns + turn.tokens.tally.turns - tallied.turns,
+            tokens: before
+                .tokens
+                .saturating_add(turn.tokens.tally.tokens - tallied.tokens)
+                .max(total),
             is_running: turn.can_be_halted(),
             ..before
         };

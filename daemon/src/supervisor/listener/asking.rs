@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 
 use super::Listener;
 use crate::codex::rpc;
-use crate::turns::End;
 use crate::turns::approval::{self, Answer, Approval};
+use crate::turns::{End, Kind};
 use crate::{redact, time};
 
 impl Listener {
@@ -19,7 +19,7 @@ impl Listener {
         let track = self
             .tracks
             .values_mut()
-            .find(|track| track.turn.lasting && track.turn.concerns(&thread));
+            .find(|track| track.turn.kind.is_thread() && track.turn.concerns(&thread));
         let Some((kind, track)) = approval::kind_of(&method).zip(track) else {
             let (key, data) = (format!("answer {request}"), rpc::refusal(&request).into());
             return self.urgent.push(Order::Write(Write { data, key }));
@@ -53,7 +53,7 @@ impl Listener {
             json!({"id": approval.id, "kind": kind, "details": approval.details}),
         );
         track.approvals.push(approval.clone());
-        track.turn.set_pending([&track.turn.pending[..], std::slice::from_ref(&approval)].concat());
+        track.turn.set_pending([track.turn.pending(), std::slice::from_ref(&approval)].concat());
         self.urgent.push(Order::Keep(Memo {
             key: approval.id.0.clone(),
             data: params.to_string().into(),
@@ -74,9 +74,11 @@ impl Listener {
 
     /// Forgets the requests that Codex no longer waits for, answered or not.
     pub(super) fn withdraw(&mut self, is_over: impl Fn(&Value, Option<&Approval>) -> bool) {
-        self.tracks
-            .values_mut()
-            .for_each(|track| track.turn.answers.retain(|(id, _)| !is_over(id, None)));
+        for track in self.tracks.values_mut() {
+            if let Kind::Thread { answers, .. } = &mut track.turn.kind {
+                answers.retain(|(id, _)| !is_over(id, None));
+            }
+        }
         let nothing = Answer { response: Value::Null, state: ApprovalState::Interrupted, by: None };
         self.settle(|approval| is_over(&approval.request, Some(approval)), &nothing);
     }
@@ -84,23 +86,28 @@ impl Listener {
     /// Ends the record of a thread that has been unloaded.
     pub fn close(&mut self, work: &WorkId) {
         let Some(turn) = self.tracks.get_mut(work).map(|track| &mut track.turn) else { return };
-        (turn.goal_active, turn.answers) = (false, Vec::new());
+        if let Kind::Thread { goal_active, answers, .. } = &mut turn.kind {
+            *goal_active = false;
+            answers.clear();
+        }
         turn.end.get_or_insert(End::Interrupted);
-        turn.helper_turns.clear();
-        let pending = turn.pending.clone();
+        turn.sub_agents.running.clear();
+        let pending = turn.pending().to_vec();
         self.withdraw(|_, approval| approval.is_some_and(|approval| pending.contains(approval)));
     }
 
     /// Returns how many were pending.
     fn settle(&mut self, is_meant: impl Fn(&Approval) -> bool, answer: &Answer) -> usize {
         let mut count = 0;
-        for track in self.tracks.values_mut().filter(|track| track.turn.lasting) {
+        for track in self.tracks.values_mut().filter(|track| track.turn.kind.is_thread()) {
             let (meant, rest): (Vec<_>, _) =
-                track.turn.pending.iter().cloned().partition(&is_meant);
+                track.turn.pending().iter().cloned().partition(&is_meant);
             track.turn.set_pending(rest);
             for approval in meant {
-                if !answer.response.is_null() {
-                    track.turn.answers.push((
+                if !answer.response.is_null()
+                    && let Kind::Thread { answers, .. } = &mut track.turn.kind
+                {
+                    answers.push((
                         approval.request.clone(),
                         rpc::answer(&approval.request, &answer.response),
                     ));
@@ -123,12 +130,15 @@ impl Listener {
 
     /// Shows each job the requests of its thread.
     fn mirror(&mut self) {
-        let (threads, jobs): (Vec<_>, Vec<_>) =
-            self.tracks.values_mut().map(|track| &mut track.turn).partition(|turn| turn.lasting);
+        let (threads, jobs): (Vec<_>, Vec<_>) = self
+            .tracks
+            .values_mut()
+            .map(|track| &mut track.turn)
+            .partition(|turn| turn.kind.is_thread());
         for job in jobs {
             let thread =
                 threads.iter().find(|thread| thread.thread == job.thread && job.end.is_none());
-            job.set_pending(thread.map(|thread| thread.pending.clone()).unwrap_or_default());
+            job.set_pending(thread.map(|thread| thread.pending().to_vec()).unwrap_or_default());
         }
     }
 }

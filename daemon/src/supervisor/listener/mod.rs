@@ -20,7 +20,7 @@ use crate::codex::{Failure, quota, rpc};
 use crate::error::{Raise, Result};
 use crate::text;
 use crate::turns::track::{NOTIFICATION, Track};
-use crate::turns::{End, Halt, Turn, fold};
+use crate::turns::{End, Halt, Kind, Turn, tokens};
 
 pub struct Listener {
     pub record: ProcessRecord,
@@ -94,10 +94,12 @@ impl Listener {
         let thread = self
             .tracks
             .values()
-            .find(|track| track.turn.lasting && track.turn.thread == turn.thread);
-        turn.running_id = thread
-            .and_then(|track| track.turn.running_id.clone().filter(|_| track.turn.end.is_none()));
-        turn.counted =
+            .find(|track| track.turn.kind.is_thread() && track.turn.thread == turn.thread);
+        let running = thread.map(|track| &track.turn).filter(|thread| thread.end.is_none());
+        if let Some(exchange) = turn.kind.exchange_mut() {
+            exchange.running_id = running.and_then(Turn::running_id).map(str::to_owned);
+        }
+        turn.tokens.thread_total =
             turn.thread.as_ref().and_then(|id| self.totals.get(id)).copied().unwrap_or(0);
         let mut track = Track::new(turn);
         track.record("session.started", json!({"thread_id": track.turn.thread}));
@@ -136,10 +138,10 @@ impl Listener {
         let (mut due, mut stop) = (Vec::new(), false);
         for (work, track) in &self.tracks {
             let turn = track.stored.borrow();
-            due.extend(
-                turn.answers.iter().map(|(id, line)| (format!("answer {id}"), line.clone())),
-            );
-            let interrupt = |thread: Option<&str>, id: &String| {
+            if let Kind::Thread { answers, .. } = &turn.kind {
+                due.extend(answers.iter().map(|(id, line)| (format!("answer {id}"), line.clone())));
+            }
+            let interrupt = |thread: Option<&str>, id: &str| {
                 let key = format!("{work} interrupt {id}");
                 let params = json!({"threadId": thread, "turnId": id});
                 (key.clone(), rpc::request(&key, "turn/interrupt", params))
@@ -147,9 +149,11 @@ impl Listener {
             if turn.halt.is_some() && turn.end.is_none() {
                 stop |= self.record.role == Role::Exec;
                 let thread = turn.thread.as_ref().map(AsRef::as_ref);
-                due.extend(turn.running_id.iter().map(|id| interrupt(thread, id)));
+                due.extend(turn.running_id().map(|id| interrupt(thread, id)));
             }
-            due.extend(turn.helpers_to_interrupt().map(|(thread, id)| interrupt(Some(thread), id)));
+            due.extend(
+                turn.sub_agents_to_interrupt().map(|(thread, id)| interrupt(Some(thread), id)),
+            );
         }
         let before =
             std::mem::replace(&mut self.enforced, due.iter().map(|(key, _)| key.clone()).collect());
@@ -200,8 +204,10 @@ impl Listener {
         tracing::info!(process = %self.record.id, ?exit, "Codex ended");
         self.announce("session.exited", json!({"exit": exit}));
         self.record.exit = Some(exit);
-        for track in self.tracks.values_mut() {
-            self.record.termination().into_iter().for_each(|end| track.turn.terminated(end));
+        if let Some(termination) = self.record.termination() {
+            for track in self.tracks.values_mut() {
+                track.turn.terminated(termination.clone());
+            }
         }
         self.withdraw(|_, _| true);
         self.requests.clear();
@@ -258,7 +264,7 @@ impl Listener {
                 self.quota = quota::read(&params["rateLimits"]).or(self.quota.take())
             }
             "thread/tokenUsage/updated" => {
-                self.totals.insert(ThreadId(thread.clone()), fold::total(&params["tokenUsage"]));
+                self.totals.insert(ThreadId(thread.clone()), tokens::total(&params["tokenUsage"]));
             }
             "thread/closed" => {
                 let thread = ThreadId(thread.clone());
@@ -269,7 +275,7 @@ impl Listener {
             "thread/started" => {
                 let parent = params["thread"]["parentThreadId"].as_str().unwrap_or_default();
                 let parents = self.tracks.values_mut().filter(|track| track.turn.concerns(parent));
-                parents.for_each(|track| track.turn.add_helper(&params["thread"]["id"]));
+                parents.for_each(|track| track.turn.add_sub_agent(&params["thread"]["id"]));
             }
             "serverRequest/resolved" => self.withdraw(|id, _| *id == params["requestId"]),
             "turn/started" => {
@@ -288,14 +294,14 @@ impl Listener {
         }
         // A record without a thread takes what is about none.
         let follows = |turn: &Turn| {
-            (turn.lasting || turn.end.is_none())
+            (turn.kind.outlives_turns() || turn.end.is_none())
                 && turn.thread.as_ref().map_or("", |id| &id.0) == thread
         };
         let mut event: Value =
             [("method", Value::from(&*method)), ("params", params)].into_iter().collect();
         for track in self.tracks.values_mut() {
-            if track.turn.helpers.iter().any(|helper| helper.0 == thread) {
-                track.turn.helper_notified(&thread, &method, &event["params"]);
+            if track.turn.sub_agents.threads.iter().any(|id| id.0 == thread) {
+                track.turn.sub_agent_notified(&thread, &method, &event["params"]);
                 track.note_changes(&event);
             }
         }
@@ -307,9 +313,9 @@ impl Listener {
                 if tracks.peek().is_some() { event.clone() } else { event.take() },
             );
         }
-        for turn in self.tracks.values_mut().map(|track| &mut track.turn) {
-            let running = turn.helpers.iter().filter_map(|id| self.running.get_key_value(&id.0));
-            turn.helper_turns.extend(running.map(|(thread, id)| (thread.clone(), id.clone())));
+        for agents in self.tracks.values_mut().map(|track| &mut track.turn.sub_agents) {
+            let running = agents.threads.iter().filter_map(|id| self.running.get_key_value(&id.0));
+            agents.running.extend(running.map(|(thread, id)| (thread.clone(), id.clone())));
         }
     }
 

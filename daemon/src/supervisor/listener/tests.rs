@@ -5,6 +5,8 @@ use proptest::sample::select;
 
 use super::*;
 use crate::process::Process;
+use crate::real_path::RealPath;
+use crate::turns::Exchange;
 use crate::turns::claims::Claimant;
 
 const METHODS: &str = "turn/started turn/completed item/started item/completed error \
@@ -37,12 +39,18 @@ fn object() -> impl Strategy<Value = Value> {
 fn listener(role: Role) -> Listener {
     let (process, subject) = (ProcessId::random(), Subject::local());
     let claimant = Claimant { subject, codex_home: "/".into() };
-    let turns = [("job", Turn::new as fn(_, _, _) -> _), ("thread", Turn::lasting)];
-    let turns = turns.map(|(work, new)| {
-        let mut turn = new(process.clone(), claimant.clone(), "/".into());
-        turn.thread = Some(ThreadId("t".into()));
-        (WorkId(work.into()), turn)
-    });
+    let exchange = Exchange::default();
+    let job = match role {
+        Role::Exec => Kind::ExecJob { round: 0, reported: None },
+        Role::Runtime { .. } => Kind::ThreadJob { exchange, pending: Vec::new() },
+    };
+    let turns =
+        [("job", job), ("thread", Kind::thread(Exchange::default()))].map(|(work, kind)| {
+            let mut turn =
+                Turn::new(kind, process.clone(), claimant.clone(), RealPath::assumed("/"));
+            turn.thread = Some(ThreadId("t".into()));
+            (WorkId(work.into()), turn)
+        });
     let (keeper, mark) = (Process::this().unwrap().identity(), "1".parse().unwrap());
     let record = ProcessRecord::new(process, role, claimant, keeper, mark);
     Listener::new(record, turns.into(), Duration::from_secs(1))
@@ -92,7 +100,7 @@ proptest! {
         }
         listener.exited(Exit::Code(1));
         for Track { turn, .. } in listener.tracks.values() {
-            prop_assert!(!turn.is_working() && turn.pending.is_empty());
+            prop_assert!(!turn.is_working() && turn.pending().is_empty());
         }
     }
 

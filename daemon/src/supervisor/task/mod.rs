@@ -28,13 +28,12 @@ use super::listener::Listener;
 use super::record::{ProcessRecord, Role};
 use super::shared::Shared;
 use crate::codex::last_message;
-use crate::fault;
 use crate::process::ProcessTable;
-use crate::process::conditions::USUAL_UMASK;
 use crate::process::link::{self, Link};
 use crate::process::sweep::{self, Remains};
 use crate::time::{Backoff, if_some};
-use crate::turns::{Turn, rollout};
+use crate::turns::{Kind, Turn, rollout};
+use crate::{blocking, fault};
 
 /// How long output that nobody is waiting for may gather for one commit, and how much of it.
 const GATHER: Duration = Duration::from_millis(100);
@@ -209,17 +208,17 @@ impl ProcessTask {
     fn read_rollouts(&mut self) {
         if self.listener.record.role == Role::Exec {
             let turns = self.listener.tracks.values_mut().map(|track| &mut track.turn);
-            tokio::task::block_in_place(|| turns.for_each(rollout::complete));
+            blocking::run(|| turns.for_each(rollout::complete));
         }
     }
 
     /// Before the commit, so that whoever learns of the exit finds the file.
     fn write_last_messages(&mut self) {
         for turn in self.listener.tracks.values_mut().map(|track| &mut track.turn) {
-            if let Some((path, answer)) = turn.last_message_file.as_ref().zip(turn.answer.as_ref())
-                && let Err(error) = tokio::task::block_in_place(|| {
-                    last_message::write(path, answer, turn.umask.unwrap_or(USUAL_UMASK))
-                })
+            if let Kind::Session { last_message: Some(file), .. } = &turn.kind
+                && let Some(answer) = &turn.messages.answer
+                && let Err(error) =
+                    blocking::run(|| last_message::write(&file.path, answer, file.umask))
             {
                 turn.warnings.push(format!("output_last_message was not written: {error}"));
             }
@@ -231,8 +230,8 @@ impl ProcessTask {
         match message {
             Message::Unfollow { work, reply } => {
                 listener.record.works.remove(&work);
-                let is_thread = listener.tracks.get(&work).is_some_and(|track| track.turn.lasting);
-                if is_thread {
+                let track = listener.tracks.get(&work);
+                if track.is_some_and(|track| track.turn.kind.outlives_turns()) {
                     // A thread's record stays, so a later daemon must see that it is not loaded.
                     listener.close(&work);
                     self.after_next_commit(Waiter::Unfollow { work, reply });
