@@ -104,7 +104,7 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
             _ = terminate.recv() => break "TERM",
             _ = interrupt.recv() => break "INT",
             () = services.stopping.cancelled() => break "codexctl",
-            () = services.activity.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
+            () = services.driver.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
             () = &mut store_gone => break STORE_GONE,
             _ = hangup.recv() => {
                 (Successor { program: process::program().to_owned(), request: None }, None)
@@ -137,10 +137,10 @@ async fn stop(daemon: &Daemon) -> bool {
     let services = &daemon.services;
     services.stopping.cancel();
     services.supervisor.stop_launching().await;
-    let _ = timeout(WORK_GRACE, services.activity.idle_for(Duration::ZERO)).await;
+    let _ = timeout(WORK_GRACE, services.driver.idle_for(Duration::ZERO)).await;
     let everything = async {
         services.supervisor.stop_all().await;
-        services.activity.idle_for(Duration::ZERO).await;
+        services.driver.idle_for(Duration::ZERO).await;
     };
     let _ = timeout(services.settings.stop_grace + CLEANUP_GRACE, everything).await;
     let left = services.supervisor.processes();

@@ -1,28 +1,17 @@
 //! `codexd salvage`, which `codexctl salvage` runs: a new store in place of a damaged one.
 
 use std::fs;
-use std::path::PathBuf;
 
 use codexd_proto::Home;
-use serde::Serialize;
+use codexd_proto::replies::SalvageReport;
 
 use super::{launcher, lock};
 use crate::error::{Context, Error, Result};
 use crate::jobs::delegate;
 use crate::jobs::salvage::give_up_lost;
 use crate::store::{Store, salvage};
-use crate::tables;
 use crate::turns::TURNS;
-
-#[derive(Serialize)]
-struct Report {
-    #[serde(flatten)]
-    store: salvage::Report,
-    /// Patches that were saved without their jobs, as files.
-    patches: Vec<PathBuf>,
-    /// The files of delegates that were running, and whose turns are lost.
-    copies: Vec<PathBuf>,
-}
+use crate::{migration, tables};
 
 /// Prints its report as JSON.
 pub async fn run(home: &Home) -> Result<()> {
@@ -33,10 +22,23 @@ pub async fn run(home: &Home) -> Result<()> {
         .await
         .map_err(|_| Error::internal("The daemon is running. Run `codexctl stop` first."))?;
     let store = salvage::run(&home.store(), &tables::all())?;
-    let new = Store::open(&home.store())?;
+    let new = Store::open(&home.store(), migration::run)?;
     let patches = delegate::keep_orphaned_patches(home, &new)?;
-    let (place, may_lack_turns) = (home.clone(), store.may_lack(TURNS.any()));
-    let copies = new.write(move |txn| give_up_lost(txn, &place, may_lack_turns)).await?;
-    serde_json::to_writer(std::io::stdout(), &Report { store, patches, copies })
-        .context("reporting")
+    let place = home.clone();
+    let may_lack_turns = store.may_lack(TURNS.any());
+    let copies = new.write(move |txn| {
+        // The records were copied in the shape that the old store had them in.
+        migration::run(txn)?;
+        give_up_lost(txn, &place, may_lack_turns)
+    });
+    let report = SalvageReport {
+        copies: copies.await?,
+        patches,
+        old_store: store.old_store,
+        saved: store.saved,
+        damaged: store.damaged.into_iter().collect(),
+        incomplete: store.incomplete.into_iter().map(str::to_owned).collect(),
+        unverified: store.unverified,
+    };
+    serde_json::to_writer(std::io::stdout(), &report).context("reporting")
 }

@@ -28,7 +28,7 @@ pub fn prepare(path: &Path) -> Result<()> {
 pub fn draft(path: &Path) -> Result<Database> {
     let _ = fs::remove_file(draft_path(path));
     let mut database = Database::builder().set_cache_size(CACHE_BYTES).create(draft_path(path))?;
-    format::upgrade(&mut database).map(|()| database)
+    format::upgrade(&mut database, |_| Ok(())).map(|()| database)
 }
 
 pub fn install(path: &Path, draft: Database) -> Result<()> {

@@ -4,24 +4,30 @@
 //! |---|---|
 //! | 1 | |
 //! | 2 | each row ends in a checksum |
+//! | 3 | some records have another shape, which the caller's `Migration` gives them |
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use codexd_proto::replies::Code;
 use redb::{Database, ReadableDatabase, ReadableTable, TableError, TableHandle, WriteTransaction};
 
 use super::row;
+use super::txn::Txn;
 use crate::error::{Context, Error, Raise, Result};
 
 /// Raised when a release stores something that earlier ones would misread.
-pub const CURRENT: u32 = 2;
+pub const CURRENT: u32 = 3;
 pub const WITHOUT_CHECKSUMS: u32 = 1;
 /// Holds numbers as plain text in every format, so that any release can read the format's.
 pub const META: &str = "meta";
 pub const FORMAT_KEY: &str = "format";
 
+/// Rewrites the records of any earlier format in their present shape.
+pub type Migration = fn(&Txn) -> Result<()>;
+
 /// Makes a new store or one of an earlier format current, wholly or not at all.
-pub fn upgrade(database: &mut Database) -> Result<()> {
+pub fn upgrade(database: &mut Database, migrate: Migration) -> Result<()> {
     let stored = match database.begin_read()?.open_table(row::definition(META)) {
         Err(TableError::TableDoesNotExist(_)) => None,
         meta => Some(number(&meta?, FORMAT_KEY)?),
@@ -30,16 +36,21 @@ pub fn upgrade(database: &mut Database) -> Result<()> {
         Some(CURRENT) => return Ok(()),
         // A checksum must not vouch for damage that is there already.
         Some(WITHOUT_CHECKSUMS) => _ = database.check_integrity()?,
-        None => {}
-        Some(newer) => return Err(too_new(newer)),
+        Some(newer) if newer > CURRENT => return Err(too_new(newer)),
+        Some(0) => return Err(Code::StoreDamaged.error("its format number is missing")),
+        Some(_) | None => {}
     }
     let write = database.begin_write()?;
     let tables: Vec<_> = write.list_tables()?.map(|table| table.name().to_owned()).collect();
-    for table in tables.iter().filter(|table| *table != META) {
-        add_checksums(&write, table)?;
+    if stored == Some(WITHOUT_CHECKSUMS) {
+        for table in tables.iter().filter(|table| *table != META) {
+            add_checksums(&write, table)?;
+        }
     }
-    set_number(&write, FORMAT_KEY, CURRENT)?;
-    Ok(write.commit()?)
+    let txn = Txn::new(write, Arc::default());
+    migrate(&txn)?;
+    set_number(&txn.inner, FORMAT_KEY, CURRENT)?;
+    Ok(txn.inner.commit()?)
 }
 
 pub fn too_new(format: u32) -> Error {

@@ -26,6 +26,7 @@ use tokio::sync::watch;
 
 pub use self::damage::Damage;
 pub use self::file::doubt;
+use self::format::Migration;
 pub use self::table::{AnyTable, Bytes, Keys, Read, Snapshot, Table};
 pub use self::txn::Txn;
 use crate::error::{Context, Error, Raise, Result};
@@ -54,11 +55,11 @@ struct Shared {
 }
 
 impl Store {
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, migrate: Migration) -> Result<Self> {
         let (opened, measured) = (path.to_owned(), path.to_owned());
         let open = move || file::open(&opened);
         let bytes = move || measured.metadata().map_or(0, |file| file.blocks() * 512);
-        file::prepare(path).and_then(|()| Self::open_with(open, bytes)).map_err(|error| {
+        file::prepare(path).and_then(|()| Self::open_with(open, bytes, migrate)).map_err(|error| {
             let advice = if error.code == Code::StoreDamaged { damage::ADVICE } else { "" };
             let cause = error.message.trim_end_matches('.');
             error.code.error(format_args!("{} is left as it is: {cause}. {advice}", path.display()))
@@ -68,9 +69,10 @@ impl Store {
     fn open_with(
         open: impl Fn() -> Result<Database, DatabaseError> + Send + Sync + 'static,
         bytes: impl Fn() -> u64 + Send + Sync + 'static,
+        migrate: Migration,
     ) -> Result<Self> {
         let mut database = open()?;
-        format::upgrade(&mut database)?;
+        format::upgrade(&mut database, migrate)?;
         let confirmed = write::commit_number(&database.begin_write()?)?;
         Ok(Self(Arc::new(Shared {
             open: Box::new(open),

@@ -14,7 +14,6 @@ use redb::{
     BackendError, ConcurrencyMode, Database, ReadableDatabase, ReadableTable, StorageBackend,
     TableError,
 };
-use serde::Serialize;
 
 use super::{AnyTable, file, format, row};
 use crate::error::{Context, Result};
@@ -22,7 +21,7 @@ use crate::error::{Context, Result};
 /// For each table. A pass that ends in a panic leaves its thread behind.
 const MAX_SPANS: usize = 12;
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct Report {
     /// Where the damaged file is now.
     pub old_store: PathBuf,

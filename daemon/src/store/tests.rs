@@ -27,6 +27,7 @@ impl Disk {
         Store::open_with(
             move || Database::builder().create_with_backend(disk.clone()),
             move || u64::from(is_large) << 30,
+            |_| Ok(()),
         )
         .unwrap()
     }
@@ -153,7 +154,7 @@ proptest! {
                     match step {
                         0 => txn.put(table, &key, &(key.clone(), number))?,
                         1 => txn.remove(table, key)?,
-                        _ => txn.remove_all(table, Keys::starting_with(""))?,
+                        _ => txn.remove_all(table, Keys::all())?,
                     }
                 }
                 if fails { Err(Error::internal("refused")) } else { Ok(()) }
