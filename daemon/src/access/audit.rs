@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::store::{Keys, Read, Store, Table};
 use crate::time;
 
-pub const ROWS: Table<AuditRow> = Table::new("audit");
+pub const AUDIT: Table<AuditRow> = Table::new("audit");
 const GATHER: Duration = Duration::from_millis(200);
 
 pub struct Audit {
@@ -33,7 +33,7 @@ struct State {
 impl Audit {
     pub fn start(store: Store, limit: usize) -> Result<Arc<Self>> {
         let last = store
-            .first(ROWS, Keys::starting_with("").backwards(), 1, |_| true)?
+            .first(AUDIT, Keys::all().backwards(), 1, |_| true)?
             .first()
             .map_or(0, |row| row.number);
         let state = Mutex::new(State { last, unsaved: BTreeMap::new() });
@@ -70,7 +70,8 @@ impl Audit {
     }
 
     pub fn finish(&self, mut row: AuditRow, error: Option<Code>) {
-        (row.error, row.duration_ms) = (error, Some(time::millis_between(row.at, time::now())));
+        row.error = error;
+        row.duration_ms = Some(time::millis_between(row.at, time::now()));
         self.write(&mut row);
     }
 
@@ -81,7 +82,7 @@ impl Audit {
         wanted: impl Fn(&AuditRow) -> bool,
     ) -> Result<Vec<AuditRow>> {
         self.flush().await;
-        self.store.first(ROWS, Keys::starting_with("").backwards(), limit, wanted)
+        self.store.first(AUDIT, Keys::all().backwards(), limit, wanted)
     }
 
     pub async fn flush(&self) {
@@ -92,8 +93,8 @@ impl Audit {
         };
         let (saving, oldest_kept) = (rows.clone(), (last + 1).saturating_sub(self.limit));
         let saved = self.store.write(move |txn| {
-            saving.iter().try_for_each(|(number, row)| txn.put(ROWS, key(*number), row))?;
-            txn.remove_all(ROWS, Keys::starting_with("").backwards().after(Some(key(oldest_kept))))
+            saving.iter().try_for_each(|(number, row)| txn.put(AUDIT, key(*number), row))?;
+            txn.remove_all(AUDIT, Keys::all().backwards().after(Some(key(oldest_kept))))
         });
         if !rows.is_empty() && saved.await.is_err() {
             // They go with the next batch.

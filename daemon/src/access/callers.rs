@@ -55,22 +55,6 @@ pub struct Origin {
     cancel_after: Option<Duration>,
 }
 
-/// Whose records a caller can see.
-#[derive(Clone, Copy)]
-pub enum Viewer<'a> {
-    Owner,
-    Subject(&'a Subject),
-}
-
-impl Viewer<'_> {
-    pub fn sees(self, subject: &Subject) -> bool {
-        match self {
-            Self::Owner => true,
-            Self::Subject(own) => own == subject,
-        }
-    }
-}
-
 impl Caller {
     pub fn access_digest(&self, workspace: &Path) -> String {
         ids::digest([

@@ -1,13 +1,12 @@
 //! Subjects other than `local`, and their tokens.
 
-use std::path::PathBuf;
-
 use codexd_proto::ids::{self, Subject};
 use codexd_proto::replies::{Code, Profile};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Raise, Result};
+use crate::real_path::RealPath;
 use crate::store::{Read, Table, Txn};
 
 pub const SUBJECTS: Table<Grant> = Table::new("subjects");
@@ -17,7 +16,7 @@ pub struct Grant {
     pub name: Subject,
     pub profile: Profile,
     /// If there are any, the subject works nowhere else.
-    pub workspaces: Vec<PathBuf>,
+    pub workspaces: Vec<RealPath>,
     pub created_at: Timestamp,
     /// The record's key. The token itself is never stored.
     token_digest: String,
@@ -25,7 +24,7 @@ pub struct Grant {
 
 impl Grant {
     /// Also returns the token.
-    pub fn new(name: Subject, profile: Profile, workspaces: Vec<PathBuf>) -> (Self, String) {
+    pub fn new(name: Subject, profile: Profile, workspaces: Vec<RealPath>) -> (Self, String) {
         let token = format!("codexd_{}{}", ids::random(), ids::random());
         (
             Self {

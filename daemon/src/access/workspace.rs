@@ -1,15 +1,16 @@
 //! The directory that a call works in.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use codexd_proto::replies::{Code, WorkspaceSource};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Raise, Result};
+use crate::real_path::RealPath;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Workspace {
-    pub path: PathBuf,
+    pub path: RealPath,
     pub source: WorkspaceSource,
 }
 
@@ -20,7 +21,16 @@ impl Workspace {
         } else {
             "The connection's workspace"
         };
-        Ok(Self { path: directory(path, name)?, source })
+        Ok(Self { path: RealPath::directory(path, name)?, source })
+    }
+
+    pub fn require_known(&self) -> Result<()> {
+        if self.source == WorkspaceSource::None {
+            return Err(
+                Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root.")
+            );
+        }
+        Ok(())
     }
 
     pub fn warning(&self) -> Option<&'static str> {
@@ -28,17 +38,4 @@ impl Workspace {
             "No workspace is known, so Codex ran in an empty directory. Pass workspace_root.",
         )
     }
-}
-
-/// The real path of a directory. `name` says in an error which argument it was.
-pub fn directory(path: &Path, name: &str) -> Result<PathBuf> {
-    let fault = match path.canonicalize() {
-        _ if !path.is_absolute() => "is not an absolute path".to_owned(),
-        Err(error) => format!("can't be opened: {error}"),
-        Ok(real) if !real.is_dir() => "is not a directory".to_owned(),
-        Ok(real) if real.to_str().is_none() => "is not valid UTF-8, which Codex needs".to_owned(),
-        Ok(real) => return Ok(real),
-    };
-    let advice = "Give the absolute path of an existing directory.";
-    Err(Code::InvalidWorkspaceRoot.error(format_args!("{name} {fault}. {advice}")))
 }
