@@ -36,18 +36,18 @@ pub struct Catalogs(Mutex<Option<Arc<Catalog>>>);
 pub struct Catalog {
     directory: PathBuf,
     pub version: String,
-    pub requests: Methods,
+    pub requests: MethodSchemas,
 }
 
 /// The methods of one direction.
-pub struct Methods {
+pub struct MethodSchemas {
     pub sha256: String,
-    pub by_name: BTreeMap<String, Method>,
+    pub by_name: BTreeMap<String, MethodSchema>,
     /// Of the stable and of the experimental schema.
     definitions: [Value; 2],
 }
 
-pub struct Method {
+pub struct MethodSchema {
     pub stable: bool,
     pub description: String,
     pub needs_params: bool,
@@ -66,7 +66,7 @@ impl Catalogs {
             generate(program, &directory).await?;
         }
         let version = fs::read_to_string(directory.join("version")).context(directory.display())?;
-        let requests = Methods::read(&directory, "ClientRequest")?;
+        let requests = MethodSchemas::read(&directory, "ClientRequest")?;
         Ok(last.insert(Arc::new(Catalog { directory, version, requests })).clone())
     }
 }
@@ -109,8 +109,8 @@ async fn generate(program: &Program, directory: &Path) -> Result<()> {
 }
 
 impl Catalog {
-    pub fn direction(&self, file: &str) -> Result<Methods> {
-        Methods::read(&self.directory, file)
+    pub fn direction(&self, file: &str) -> Result<MethodSchemas> {
+        MethodSchemas::read(&self.directory, file)
     }
 
     pub fn schema(&self, name: &str) -> Result<Value> {
@@ -118,7 +118,7 @@ impl Catalog {
     }
 }
 
-impl Methods {
+impl MethodSchemas {
     fn read(directory: &Path, file: &str) -> Result<Self> {
         let [stable, experimental] = ["stable", "experimental"]
             .map(|channel| read(&directory.join(format!("{channel}/{file}.json"))));
@@ -134,7 +134,7 @@ impl Methods {
                 let needs_params = members(&method["required"]).any(|member| member == "params");
                 by_name.insert(
                     name,
-                    Method {
+                    MethodSchema {
                         stable,
                         description,
                         needs_params,
@@ -151,7 +151,7 @@ impl Methods {
     }
 
     /// An object whose member `params` is the method's, with all the definitions that it needs.
-    pub fn arguments_schema(&self, method: &Method) -> Value {
+    pub fn arguments_schema(&self, method: &MethodSchema) -> Value {
         let mut schema = json!({"type": "object", "properties": {}});
         if !method.params.is_null() && method.params["type"] != "null" {
             schema["properties"]["params"] = method.params.clone();

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::error::{Error, Raise};
 
 #[derive(Default)]
-pub struct Permissions {
+pub struct SavedPermissions {
     /// The last settings had no sandbox.
     pub unconfined: bool,
     /// The name of the last settings' permission profile.
@@ -47,7 +47,7 @@ pub fn unknown_thread() -> Error {
     )
 }
 
-impl Permissions {
+impl SavedPermissions {
     /// Fails also if the file does not say.
     pub fn read(history: &Path) -> io::Result<Self> {
         let (mut permissions, mut stated) = (Self::default(), false);

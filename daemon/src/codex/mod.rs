@@ -6,7 +6,6 @@ pub mod failure;
 pub mod history;
 pub mod last_message;
 pub mod managed;
-pub mod methods;
 mod program;
 pub mod quota;
 pub mod rpc;

@@ -70,6 +70,14 @@ impl Program {
         Self { path: self.path.clone(), codex_home, environment }
     }
 
+    /// The settings of one of the user's Codex profiles. `None` if they can't be read.
+    pub fn profile_settings(&self, name: &str) -> Option<toml::Table> {
+        if !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+            return None;
+        }
+        fs::read_to_string(self.codex_home.join(format!("{name}.config.toml"))).ok()?.parse().ok()
+    }
+
     /// Whether any Codex holds the thread's writer lock.
     pub fn has_writer(&self, thread: &ThreadId) -> bool {
         let lock = File::open(self.codex_home.join(format!("thread-writer-locks/{thread}.lock")));
