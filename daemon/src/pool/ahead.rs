@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::runtime::Runtime;
-use super::seal::{self, SealedThread};
+use super::sealing::SealedThread;
 use crate::codex::settings::UserSettings;
 use crate::json::entries;
 
@@ -65,7 +65,7 @@ impl Ahead {
             let home = home.clone();
             tokio::spawn(async move {
                 let user = runtime.user_settings(&cwd).await.ok()?;
-                let opening = seal::open(&runtime, &home, user, model.as_deref(), None, None);
+                let opening = runtime.open_sealed(&home, user, model.as_deref(), None, None);
                 let (thread, fingerprint) = opening.await.ok()?;
                 let taken = match tokio::time::timeout(period, claimed).await {
                     Ok(Ok((wanted, taker))) if wanted == fingerprint => {

@@ -3,7 +3,7 @@
 mod ahead;
 pub mod readiness;
 pub mod runtime;
-pub mod seal;
+pub mod sealing;
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -22,7 +22,7 @@ use tokio::time::timeout;
 
 use self::ahead::Ahead;
 use self::runtime::{Hold, Runtime, State};
-use self::seal::SealedThread;
+use self::sealing::SealedThread;
 use crate::codex::settings::UserSettings;
 use crate::codex::{Program, rpc};
 use crate::error::{Context, Result};
@@ -91,7 +91,7 @@ impl Pool {
         let hold = match self.find(&role) {
             Some(hold) => hold,
             None => {
-                let claimant = Claimant::new(subject, &program);
+                let claimant = Claimant::new(subject, program);
                 // In a task, so that a runtime joins the pool even if its first caller gives up.
                 tokio::spawn(self.clone().start(role, claimant, quiet, directory))
                     .await
@@ -157,14 +157,15 @@ impl Pool {
 
     /// Unloads a finished turn's thread, and returns when none of its commands is left.
     pub async fn clean_up(&self, hold: Hold, mut turn: watch::Receiver<Turn>) -> CleanupMethod {
-        let _ = timeout(INTERRUPT_GRACE, turn.wait_for(|turn| turn.helper_turns.is_empty())).await;
+        let _ = timeout(INTERRUPT_GRACE, turn.wait_for(|turn| turn.sub_agents.running.is_empty()))
+            .await;
         let ended = turn.borrow().clone();
         let mut goes_on = false;
         if let Some(thread) = &ended.thread {
             goes_on |= !hold.unload(thread).await && ended.end.is_none();
         }
-        for helper in &ended.helpers {
-            goes_on |= !hold.unload(helper).await && hold.is_active(helper).await;
+        for thread in &ended.sub_agents.threads {
+            goes_on |= !hold.unload(thread).await && hold.is_active(thread).await;
         }
         let (record, runtime) = (hold.process.record.borrow().clone(), hold.0.clone());
         let by_attribution = async {

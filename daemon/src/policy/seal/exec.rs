@@ -1,7 +1,5 @@
 //! Sealing a `codex exec`, which does not say what sandbox it has been given.
 
-use std::path::{Path, PathBuf};
-
 use codexd_proto::Home;
 use serde_json::{Value, json};
 
@@ -9,10 +7,9 @@ use super::{PROFILE, Rules, Seal, Writable};
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::managed::{self, READ_ONLY, WORKSPACE};
 use crate::codex::settings::UserSettings;
-use crate::codex::{Program, rpc};
 use crate::error::Result;
 use crate::json::{self, entries};
-use crate::pool::runtime::Runtime;
+use crate::real_path::RealPath;
 
 impl Seal {
     /// Over as much of the user's settings and rules as those options leave in force.
@@ -24,13 +21,13 @@ impl Seal {
     }
 
     /// Takes the place of whatever the options said about the sandbox. Returns the warnings.
-    pub async fn apply(
-        mut self,
-        (runtime, user): (&Runtime, &UserSettings),
-        program: &mut Program,
+    /// `temporary` has the system's temporary directories.
+    pub fn confine_exec(
+        &mut self,
+        user: &UserSettings,
         options: &mut Options,
+        temporary: &[RealPath],
     ) -> Result<Vec<String>> {
-        program.environment = program.environment.without_noise();
         if self.must_ask() && self.policy.overrules("approvals_reviewer", &json!("user")) {
             let why = "has an automatic reviewer let commands of `codex exec` out of the sandbox";
             return Err(managed::refusal("approvals_reviewer", why));
@@ -63,16 +60,15 @@ impl Seal {
                 self.policy.overrules(&format!("sandbox_workspace_write.{key}"), &json!(true))
             };
             if by_name || opens("exclude_slash_tmp") || opens("exclude_tmpdir_env_var") {
-                warnings.push(share_temporary_directory(&writable, program)?);
+                warnings.push(share_temporary_directory(&writable, temporary)?);
             }
-        }
-        if self.policy.exists() {
-            self.rehearse(runtime, user, options.sandbox).await?;
         }
         options.ignore_rules |= self.rules == Rules::Skipped;
         options.approval_policy = None;
-        let entry = |(key, value)| Some(format!("{key}={}", toml::Value::try_from(value).ok()?));
-        options.config.extend(self.config.into_iter().filter_map(entry));
+        let entry = |(key, value): (&String, &Value)| {
+            Some(format!("{key}={}", toml::Value::try_from(value).ok()?))
+        };
+        options.config.extend(self.config.iter().filter_map(entry));
         Ok(warnings)
     }
 
@@ -88,21 +84,21 @@ impl Seal {
         self.set("projects", json!({tree.to_string_lossy(): {"trust_level": "untrusted"}}));
     }
 
-    /// Has an App Server open a thread with the same overrides, and looks at what that gets. With no
-    /// directory and no turn, it trusts nothing and leaves no trace.
-    async fn rehearse(
-        &self,
-        runtime: &Runtime,
-        user: &UserSettings,
-        sandbox: Option<Sandbox>,
-    ) -> Result<()> {
+    /// The parameters of a `thread/start` that shows what `codex exec` will get. With no directory
+    /// and no turn, it trusts nothing and leaves no trace. `None` if no managed policy can interfere.
+    pub fn rehearsal(&self, user: &UserSettings, options: &Options) -> Option<Value> {
+        if !self.policy.exists() {
+            return None;
+        }
         let mut config = Value::from(self.config.clone());
         let off =
             entries(&user.config["mcp_servers"]).map(|(it, _)| (it, json!({"enabled": false})));
         json::set(&mut config, "mcp_servers", off.collect::<Value>());
-        let params = json!({"ephemeral": true, "sandbox": sandbox, "config": config});
-        let opened = runtime.request("thread/start", params).await?;
-        runtime.unload(&rpc::opened_thread(&opened)?).await;
+        Some(json!({"ephemeral": true, "sandbox": options.sandbox, "config": config}))
+    }
+
+    /// Checks Codex's reply to the rehearsal.
+    pub fn check_rehearsal(&self, opened: &Value) -> Result<()> {
         let (given, profile) = (&opened["sandbox"], &opened["activePermissionProfile"]["id"]);
         let is_named_right = self.config.get("default_permissions").is_none_or(|it| it == profile);
         let may_write = self.writable.is_some() && given["type"] == "workspaceWrite";
@@ -113,18 +109,15 @@ impl Seal {
         if is_named_right && is_confined && is_unattended {
             Ok(())
         } else {
-            Err(self.not_given(&opened))
+            Err(self.not_given(opened))
         }
     }
 }
 
 /// For a delegate that can also write to `/tmp` and `TMPDIR`, as under `:workspace`, which can't be
 /// narrowed. Returns the warning.
-fn share_temporary_directory(writable: &Writable, program: &Program) -> Result<String> {
-    let own = program.environment.get("TMPDIR").map(PathBuf::from);
-    let shared = [Path::new("/tmp")].into_iter().chain(own.as_deref());
-    let mut shared = shared.filter_map(|directory| directory.canonicalize().ok());
-    match shared.find(|it| writable.source.starts_with(it) || it.starts_with(&writable.source)) {
+fn share_temporary_directory(writable: &Writable, temporary: &[RealPath]) -> Result<String> {
+    match temporary.iter().find(|it| writable.source.starts_with(it) || it.starts_with(&writable.source)) {
         Some(directory) => Err(managed::refusal(
             "workspace sandbox",
             format_args!("would let this delegate write to {}, and so to your tree", directory.display()),

@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use codexd_proto::Home;
 use serde_json::{Map, Value, json};
 
-pub use self::thread::{SealedThread, confine_turn, open};
+pub use self::thread::confine_turn;
 use crate::codex::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
 use crate::codex::settings::UserSettings;
 use crate::error::Result;

@@ -1,0 +1,97 @@
+//! Having a runtime open a sealed thread, or check a sealed `codex exec`.
+
+use std::path::Path;
+
+use codexd_proto::Home;
+use codexd_proto::ids::ThreadId;
+use serde_json::{Value, json};
+
+use super::runtime::Runtime;
+use crate::codex::exec::Options;
+use crate::codex::settings::UserSettings;
+use crate::codex::{Program, rpc};
+use crate::error::Result;
+use crate::policy::seal::{Seal, Writable};
+use crate::real_path::RealPath;
+
+#[derive(Clone)]
+pub struct SealedThread {
+    pub id: ThreadId,
+    pub model: Option<String>,
+    /// Codex has said that it has just what `confine_turn` would give a consult.
+    pub is_plain: bool,
+}
+
+impl Runtime {
+    /// Starts or resumes a sealed thread. Also returns the fingerprint of the settings that Codex
+    /// has read for it.
+    pub async fn open_sealed(
+        &self,
+        home: &Home,
+        mut user: UserSettings,
+        model: Option<&str>,
+        resume: Option<&ThreadId>,
+        writable: Option<&Writable>,
+    ) -> Result<(SealedThread, String)> {
+        let mut params = json!({"cwd": user.cwd, "model": model});
+        if let Some(thread) = resume {
+            params["threadId"] = json!(thread);
+            params["excludeTurns"] = true.into();
+        }
+        loop {
+            let fingerprint = user.fingerprint();
+            let seal = Seal::over(&user, home)?.writing(writable)?;
+            let thread = self.open_with(&seal, params.clone(), resume.is_some()).await?;
+            user.look_for_rules();
+            if seal.contains_rules() || !user.has_rules {
+                return Ok((thread, fingerprint));
+            }
+            // The user's first rule appeared while the thread was opening.
+            self.unload(&thread.id).await;
+        }
+    }
+
+    /// Changes the program and the options of a `codex exec` so that it is sealed. Returns the
+    /// warnings for the caller.
+    pub async fn seal_exec(
+        &self,
+        mut seal: Seal,
+        user: &UserSettings,
+        program: &mut Program,
+        options: &mut Options,
+    ) -> Result<Vec<String>> {
+        program.environment = program.environment.without_noise();
+        let own = program.environment.get("TMPDIR").map(Path::new);
+        let temporary = [Path::new("/tmp")].into_iter().chain(own);
+        let temporary: Vec<_> = temporary.filter_map(|it| RealPath::resolve(it, "").ok()).collect();
+        let warnings = seal.confine_exec(user, options, &temporary)?;
+        if let Some(params) = seal.rehearsal(user, options) {
+            let opened = self.request("thread/start", params).await?;
+            self.unload(&rpc::opened_thread(&opened)?).await;
+            seal.check_rehearsal(&opened)?;
+        }
+        Ok(warnings)
+    }
+
+    async fn open_with(
+        &self,
+        seal: &Seal,
+        mut params: Value,
+        is_resumed: bool,
+    ) -> Result<SealedThread> {
+        seal.impose(&mut params)?;
+        let method = if is_resumed { "thread/resume" } else { "thread/start" };
+        let opened = self.request(method, params).await?;
+        let id = rpc::opened_thread(&opened)?;
+        match seal.check_opened(&opened, is_resumed) {
+            Ok(is_plain) => {
+                let model = opened["model"].as_str().map(str::to_owned);
+                Ok(SealedThread { id, model, is_plain })
+            }
+            Err(error) => {
+                self.unload(&id).await;
+                Err(error)
+            }
+        }
+    }
+}
