@@ -18,14 +18,17 @@ const PATIENCE: Duration = Duration::from_secs(30);
 static AT_ONCE: Semaphore = Semaphore::const_new(4);
 
 impl Services {
-    /// Tells of each aside from now on. `about` names the work in the event.
+    /// Tells the person of each aside from now on. `about` names the work in the event.
     pub async fn announce_asides<T>(&self, mut turn: watch::Receiver<Turn>, about: Value) -> T {
-        let mut known = turn.borrow().asides.last().cloned();
-        while let Ok(now) = turn.wait_for(|turn| turn.asides.last() != known.as_ref()).await {
-            known = now.asides.last().cloned();
+        let mut known = turn.borrow().messages.asides.last().cloned();
+        while let Ok(now) =
+            turn.wait_for(|turn| turn.messages.asides.last() != known.as_ref()).await
+        {
+            known = now.messages.asides.last().cloned();
             let Some(aside) = &known else { continue };
             let mut event = about.clone();
-            (event["event"], event["cwd"]) = ("message".into(), json!(now.workspace));
+            event["event"] = "message".into();
+            event["cwd"] = json!(now.workspace);
             let what = if aside.is_question { "a question" } else { "a message" };
             self.notify(&format!("Codex has {what}"), &now.workspace, event);
         }
@@ -42,8 +45,10 @@ impl Services {
             .env("XDG_RUNTIME_DIR", codexd_proto::service::runtime_directory());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let (stopping, program) = (self.stopping.clone(), program.clone());
-        self.activity.spawn(async move {
-            let Some(_turn) = stopping.run_until_cancelled(AT_ONCE.acquire()).await else { return };
+        self.driver.start(Box::pin(async move {
+            let Some(_permit) = stopping.run_until_cancelled(AT_ONCE.acquire()).await else {
+                return;
+            };
             let run = async { Helper::spawn(&mut command)?.wait().await };
             match stopping.run_until_cancelled(timeout(PATIENCE, run)).await {
                 Some(Ok(Ok(status))) if !status.success() => {
@@ -53,6 +58,6 @@ impl Services {
                 Some(Err(_)) => tracing::warn!("notify: {program} did not end in time"),
                 _ => {}
             }
-        });
+        }));
     }
 }

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use codexd_proto::Home;
-use codexd_proto::ids::WorkId;
 use codexd_proto::replies::Code;
-use jiff::Timestamp;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::access::callers::Callers;
-use crate::driver::activity::Activity;
+use crate::codex::catalog::Catalogs;
+use crate::coordination::gate::LeaseGate;
+use crate::driver::Driver;
 use crate::driver::writers::Writers;
 use crate::error::{Raise, Result};
 use crate::git::Shadows;
@@ -18,8 +17,6 @@ use crate::pool::Pool;
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::supervisor::Supervisor;
-use crate::time;
-use crate::turns::{self, Halt, Turn};
 
 pub struct Services {
     pub home: Home,
@@ -29,43 +26,15 @@ pub struct Services {
     pub pool: Arc<Pool>,
     pub shadows: Shadows,
     pub callers: Callers,
+    /// One writer for each thread.
     pub writers: Writers,
     pub stopping: CancellationToken,
-    pub activity: Activity,
+    pub driver: Driver,
+    pub leases: LeaseGate,
+    pub catalogs: Catalogs,
 }
 
 impl Services {
-    /// Returns when work must stop although nobody cancelled it.
-    pub async fn limit(
-        &self,
-        abandoned: impl Future<Output = ()>,
-        overdue: impl Future<Output = ()>,
-    ) -> Halt {
-        tokio::select! {
-            () = overdue => Halt::Deadline,
-            () = abandoned => Halt::Disconnect,
-            () = self.stopping.cancelled() => Halt::Shutdown,
-        }
-    }
-
-    /// For work with a process of its own: stops that at its limits, and returns once it is gone.
-    pub async fn see_out(
-        &self,
-        work: &WorkId,
-        turn: &mut watch::Receiver<Turn>,
-        abandoned: impl Future<Output = ()>,
-        deadline: Timestamp,
-    ) {
-        let process = self.supervisor.process(&turn.borrow().process);
-        tokio::select! {
-            _ = turns::cleaned(turn) => return,
-            halt = self.limit(abandoned, time::sleep_until(deadline)) => {
-                process.inspect(|process| process.halt(work, halt));
-            }
-        }
-        turns::cleaned(turn).await;
-    }
-
     pub fn check_prompt(&self, prompt: &str) -> Result<()> {
         let limit = self.settings.max_prompt_chars.get();
         if prompt.len() <= limit || prompt.chars().count() <= limit {

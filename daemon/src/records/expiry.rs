@@ -76,5 +76,5 @@ pub async fn run(store: Store, delete: fn(&Txn, &Due) -> Result<()>) {
 }
 
 fn earliest(store: &impl Read, count: usize) -> Result<Vec<Due>> {
-    store.first(EXPIRY, Keys::starting_with(""), count, |_| true)
+    store.first(EXPIRY, Keys::all(), count, |_| true)
 }

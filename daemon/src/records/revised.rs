@@ -5,8 +5,8 @@ use codexd_proto::replies::{Code, Head};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::access::callers::Viewer;
 use crate::error::{Raise, Result};
+use crate::policy::callers::Viewer;
 use crate::store::{Keys, Read, Table};
 
 pub trait Revised: Serialize + DeserializeOwned {
@@ -36,7 +36,7 @@ pub trait Revised: Serialize + DeserializeOwned {
     }
 
     fn newest(store: &impl Read, viewer: Viewer, limit: usize) -> Result<Vec<Self>> {
-        let keys = Keys::starting_with("").backwards();
+        let keys = Keys::all().backwards();
         store.first(Self::TABLE, keys, limit, |record| viewer.sees(&record.head().subject))
     }
 }

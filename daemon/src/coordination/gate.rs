@@ -1,27 +1,26 @@
 //! The one place where a lease is granted, and where a write is let in.
 
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use codexd_proto::ids::RecordId;
+use codexd_proto::ids::{self, RecordId, WorkId};
 use codexd_proto::replies::{Code, LeaseState};
 use tokio::sync::{Mutex, MutexGuard};
 
-use super::Lease;
-use crate::access::callers::Viewer;
-use crate::driver::footprint::{Footprint, overlap};
+use super::lease::{self, Lease};
+use crate::driver::{Footprint, Registration, Registry};
 use crate::error::{Raise, Result};
+use crate::policy::callers::Viewer;
+use crate::real_path::RealPath;
 use crate::store::Store;
-use crate::{leases, time};
+use crate::time;
 
-#[derive(Default)]
 pub struct LeaseGate {
+    store: Store,
+    registry: Registry,
     /// Held from a look at the leases until what follows from it has taken effect.
     order: Mutex<()>,
-    /// Calls that have been let in, whose work may not be visible yet.
-    passing: parking_lot::Mutex<Vec<Weak<Footprint>>>,
     /// Worktrees that are being removed.
-    closed: parking_lot::Mutex<Vec<Weak<PathBuf>>>,
+    closed: parking_lot::Mutex<Vec<Weak<RealPath>>>,
 }
 
 /// The leases that are live, which nobody else can change meanwhile.
@@ -32,20 +31,20 @@ pub struct Leases<'a> {
 }
 
 impl LeaseGate {
-    pub fn passing(&self) -> Vec<Footprint> {
-        self.passing.lock().iter().filter_map(Weak::upgrade).map(|call| (*call).clone()).collect()
+    pub fn new(store: Store, registry: Registry) -> Self {
+        Self { store, registry, order: Mutex::default(), closed: Default::default() }
+    }
+
+    /// A lease as it stands now, which may be expired although it is stored as active.
+    pub fn current(&self, lease: Lease) -> Lease {
+        lease.at(time::now(), || self.registry.footprints())
     }
 
     /// Stores the end of each lease whose time is up, so that later work can't revive it.
-    pub async fn leases(
-        &self,
-        store: &Store,
-        footprints: impl Fn() -> Vec<Footprint>,
-    ) -> Result<Leases<'_>> {
+    pub async fn lock(&self) -> Result<Leases<'_>> {
         let order = self.order.lock().await;
-        let current = Lease::stored_as_active(store)?
-            .into_iter()
-            .map(|lease| lease.at(time::now(), &footprints));
+        let store = &self.store;
+        let current = Lease::stored_as_active(store)?.into_iter().map(|it| self.current(it));
         let (live, expired): (_, Vec<_>) =
             current.partition(|lease| lease.state == LeaseState::Active);
         if !expired.is_empty() {
@@ -56,18 +55,19 @@ impl LeaseGate {
 }
 
 impl Leases<'_> {
-    /// Lets a call in. It counts as writing for as long as the pass lives.
+    /// Lets a call in. It counts as writing until the registration is dropped, by when its
+    /// work is in the registry itself.
     pub fn admit(
         &self,
         call: Footprint,
         viewer: Viewer,
         lease: Option<&RecordId>,
-    ) -> Result<Arc<Footprint>> {
+    ) -> Result<Registration> {
         let is_shown =
             |live: &&Lease| Some(&live.head.id) == lease && viewer.sees(&live.head.subject);
         let is_for_here = |live: &Lease| call.writes.is_empty() || call.writes_in(&live.path);
         if lease.is_some() && !self.live.iter().find(is_shown).is_some_and(is_for_here) {
-            return Err(leases::stale());
+            return Err(lease::stale());
         }
         if let Some(other) =
             self.live.iter().find(|live| call.writes_in(&live.path) && !is_shown(live))
@@ -75,22 +75,23 @@ impl Leases<'_> {
             return Err(other.conflict());
         }
         call.writes.iter().try_for_each(|place| self.require_open(place))?;
-        Ok(register(&self.gate.passing, call))
+        let id = WorkId::derive(&call.subject, "call", &ids::random());
+        Ok(self.gate.registry.enter(id, Arc::new(call)))
     }
 
     /// Fails unless the lease is live and covers the directory.
-    pub fn require(&self, wanted: &Lease, directory: &Path) -> Result<()> {
+    pub fn require(&self, wanted: &Lease, directory: &RealPath) -> Result<()> {
         let is_it =
             |live: &Lease| live.head.id == wanted.head.id && directory.starts_with(&live.path);
-        if self.live.iter().any(is_it) { Ok(()) } else { Err(leases::stale()) }
+        if self.live.iter().any(is_it) { Ok(()) } else { Err(lease::stale()) }
     }
 
     /// The lease that is to be: the wanted one, or the one that its holder has already.
-    pub fn grant(&self, wanted: Lease, footprints: &[Footprint]) -> Result<Lease> {
+    pub fn grant(&self, wanted: Lease) -> Result<Lease> {
         let holder = |lease: &Lease| {
             (lease.head.subject.clone(), lease.holder.agent_id.clone(), lease.path.clone())
         };
-        if let Some(live) = self.live.iter().find(|live| overlap(&live.path, &wanted.path)) {
+        if let Some(live) = self.live.iter().find(|live| live.path.overlaps(&wanted.path)) {
             return if holder(live) == holder(&wanted) {
                 Ok(live.clone())
             } else {
@@ -102,25 +103,35 @@ impl Leases<'_> {
                 && work.thread.is_some()
                 && work.thread == wanted.holder.thread_id
         };
-        if footprints.iter().any(|work| work.writes_in(&wanted.path) && !is_own(work)) {
+        if self
+            .gate
+            .registry
+            .footprints()
+            .iter()
+            .any(|work| work.writes_in(&wanted.path) && !is_own(work))
+        {
             return Err(Code::LeaseConflict.error("A turn or its command can write there now. Wait for it, or if it is your own, pass its thread_id."));
         }
         self.require_open(&wanted.path).map(|()| wanted)
     }
 
     /// Keeps everyone out of a directory that nobody uses, for as long as the guard lives.
-    pub fn close(&self, directory: &Path, footprints: &[Footprint]) -> Result<Arc<PathBuf>> {
-        if let Some(live) = self.live.iter().find(|live| overlap(&live.path, directory)) {
+    pub fn close(&self, directory: &RealPath) -> Result<Arc<RealPath>> {
+        if let Some(live) = self.live.iter().find(|live| live.path.overlaps(directory)) {
             return Err(live.conflict());
         }
-        if footprints.iter().any(|work| work.is_in(directory)) {
+        if self.gate.registry.footprints().iter().any(|work| work.is_in(directory)) {
             return Err(Code::WorktreeBusy
                 .error("Work is running in that worktree. Wait for it, or cancel it."));
         }
-        Ok(register(&self.gate.closed, directory.to_owned()))
+        let guard = Arc::new(directory.clone());
+        let mut closed = self.gate.closed.lock();
+        closed.retain(|other| other.strong_count() > 0);
+        closed.push(Arc::downgrade(&guard));
+        Ok(guard)
     }
 
-    fn require_open(&self, place: &Path) -> Result<()> {
+    fn require_open(&self, place: &RealPath) -> Result<()> {
         if self
             .gate
             .closed
@@ -133,11 +144,4 @@ impl Leases<'_> {
         }
         Ok(())
     }
-}
-
-fn register<T>(list: &parking_lot::Mutex<Vec<Weak<T>>>, item: T) -> Arc<T> {
-    let (mut list, item) = (list.lock(), Arc::new(item));
-    list.retain(|other| other.strong_count() > 0);
-    list.push(Arc::downgrade(&item));
-    item
 }

@@ -1,8 +1,5 @@
 //! A lease: one agent's sole right to write in a directory.
 
-pub mod gate;
-
-use std::path::PathBuf;
 use std::time::Duration;
 
 use codexd_proto::ids::RecordId;
@@ -10,14 +7,15 @@ use codexd_proto::replies::{Code, Head, Holder, LeaseMode, LeaseState, LeaseView
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::driver::footprint::Footprint;
+use crate::driver::Footprint;
 use crate::error::{Error, Raise, Result};
+use crate::real_path::RealPath;
 use crate::records::expiry::{Due, Kind};
 use crate::records::revised::Revised;
 use crate::store::{Read, Table, Txn};
 
 /// The leases that are stored as active, though their time may be up.
-pub const ACTIVE: Table<Lease> = Table::new("leases_active");
+pub const ACTIVE_LEASES: Table<Lease> = Table::new("leases_active");
 const KEEP_ENDED: Duration = Duration::from_hours(30 * 24);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +24,7 @@ pub struct Lease {
     pub head: Head,
     pub state: LeaseState,
     /// The top of a working tree, or a directory outside any.
-    pub path: PathBuf,
+    pub path: RealPath,
     pub expires_at: Timestamp,
     #[serde(flatten)]
     pub holder: Holder,
@@ -53,7 +51,7 @@ impl Revised for Lease {
 }
 
 impl Lease {
-    pub fn new(head: Head, path: PathBuf, holder: Holder) -> Self {
+    pub fn new(head: Head, path: RealPath, holder: Holder) -> Self {
         Self {
             expires_at: head.created_at + Duration::from_secs(holder.ttl_seconds),
             head,
@@ -82,7 +80,7 @@ impl Lease {
     }
 
     pub fn stored_as_active(store: &impl Read) -> Result<Vec<Self>> {
-        store.every(ACTIVE)
+        store.every(ACTIVE_LEASES)
     }
 
     /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.
@@ -114,10 +112,10 @@ impl Lease {
         let id = &self.head.id;
         txn.put(Self::TABLE, id, self)?;
         if self.state == LeaseState::Active {
-            return txn.put(ACTIVE, id, self);
+            return txn.put(ACTIVE_LEASES, id, self);
         }
         Due::new(self.expires_at + KEEP_ENDED, Kind::Lease, id).schedule(txn)?;
-        txn.remove(ACTIVE, id)
+        txn.remove(ACTIVE_LEASES, id)
     }
 
     /// It names the holder and never the id, which is what lets a caller write.
@@ -151,9 +149,9 @@ mod tests {
             steps in collection::vec((1..5u64, option::of(30..90u64), 0..60u64, any::<bool>()), 0..12),
         ) {
             let holder = Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 };
-            let mut lease = Lease::new(Head::new(Subject::local(), Timestamp::now()), "/d".into(), holder);
+            let mut lease = Lease::new(Head::new(Subject::local(), Timestamp::now()), RealPath::assumed("/d"), holder);
             let (mut now, mut changes) = (lease.head.created_at, 0);
-            let writer = Footprint { subject: Subject::local(), thread: None, cwd: None, writes: vec!["/d/sub".into()] };
+            let writer = Footprint { subject: Subject::local(), thread: None, cwd: None, writes: vec![RealPath::assumed("/d/sub")] };
             for (revision, ttl_seconds, pause, is_in_use) in steps {
                 now += Duration::from_secs(pause);
                 let before = lease.state;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-pub struct Activity(watch::Sender<State>);
+pub struct Idleness(watch::Sender<State>);
 
 pub struct Busy(watch::Sender<State>);
 
@@ -15,18 +15,9 @@ struct State {
     last_end: Instant,
 }
 
-impl Activity {
+impl Idleness {
     pub fn new() -> Self {
         Self(watch::Sender::new(State { count: 0, last_end: Instant::now() }))
-    }
-
-    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        // Boxed, since the block below would hold room for it twice.
-        let (task, busy) = (Box::pin(task), self.begin());
-        tokio::spawn(async move {
-            task.await;
-            drop(busy);
-        });
     }
 
     pub fn begin(&self) -> Busy {
