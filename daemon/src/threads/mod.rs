@@ -1,39 +1,36 @@
 //! Live threads: loaded on a runtime while they are in use, and released when they are idle.
 
-pub mod connection_runtimes;
 pub mod loaded;
 pub mod record;
+pub mod task;
 
-use std::collections::HashMap;
-use std::ops::Deref;
 use std::sync::Arc;
 
-use codexd_proto::ids::{self, Subject, ThreadId, WorkId};
-use codexd_proto::replies::{Code, Profile};
+use codexd_proto::ids::{self, Subject, ThreadId};
+use codexd_proto::replies::Code;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use self::loaded::LoadedThread;
-use self::record::{Policy, Setup, THREADS, Thread, work_id};
+pub use self::loaded::{LoadedThread, ThreadInUse};
+use self::record::{THREADS, Thread, work_id};
 use crate::access::callers::Origin;
-use crate::codex::managed::READ_ONLY;
 use crate::codex::{Program, rpc};
 use crate::driver::writers::{Writer, Writers};
+use crate::driver::{Recover, Task};
 use crate::error::{Error, Raise, Result};
+use crate::policy::setup::{SandboxPolicy, Setup};
 use crate::pool::runtime::Hold;
-use crate::pool::seal::Seal;
 use crate::services::Services;
 use crate::settings::MAX_DEADLINE;
 use crate::store::Read;
 use crate::supervisor::Handle;
 use crate::turns::claims::Claimant;
-use crate::turns::{TURNS, Turn};
+use crate::turns::{Exchange, Kind, TURNS, Turn};
 use crate::{pool, time};
 
 pub struct Threads {
     services: Arc<Services>,
-    loaded: Mutex<HashMap<WorkId, Arc<LoadedThread>>>,
     /// Released threads that an old Codex keeps loaded, and until when.
     lingering: Mutex<Vec<(ThreadId, Handle, Timestamp)>>,
     /// One call at a time loads a thread.
@@ -51,44 +48,46 @@ pub struct ThreadRequest {
     pub setup: Setup,
 }
 
-/// Keeps a thread from being released as idle.
-pub struct ThreadInUse(Arc<LoadedThread>);
-
 pub fn not_found() -> Error {
     Code::ThreadNotFound.error("Codex has no such thread, or it belongs to another subject.")
 }
 
-impl Threads {
-    /// Takes up the threads that an earlier daemon had loaded.
-    pub fn recover(services: Arc<Services>) -> Arc<Self> {
-        let threads = Arc::new(Self {
-            services,
-            loaded: Mutex::default(),
-            lingering: Mutex::default(),
-            loading: Writers::default(),
-            starting: Writers::default(),
-            job_turns: Writers::default(),
-        });
-        let services = &threads.services;
+impl Recover for Threads {
+    fn unfinished(self: Arc<Self>) -> Result<Vec<Task>> {
+        let services = &self.services;
+        let mut tasks = Vec::new();
         for (work, turn) in services.supervisor.turns() {
             if let Ok(Some(thread)) = services.store.get(THREADS, &work)
                 && let Some(hold) = services.pool.hold_of(&turn.process)
                 && let Ok(Some(turn)) = services.supervisor.turn(&work)
             {
                 let writer = services.writers.take(&thread.id);
-                loaded::spawn(&threads, thread, hold, writer, turn, false);
+                let loaded = LoadedThread::found(thread, hold.process.clone(), turn);
+                tasks.push(task::new(self.clone(), loaded, hold, writer));
             }
         }
-        threads
+        Ok(tasks)
+    }
+}
+
+impl Threads {
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        Arc::new(Self {
+            services,
+            lingering: Mutex::default(),
+            loading: Writers::default(),
+            starting: Writers::default(),
+            job_turns: Writers::default(),
+        })
     }
 
     pub fn find(&self, subject: &Subject, id: &ThreadId) -> Option<ThreadInUse> {
         self.peek(subject, id).map(ThreadInUse::new)
     }
 
-    /// Without keeping it loaded.
+    /// Like `find`, but does not keep the thread loaded.
     pub fn peek(&self, subject: &Subject, id: &ThreadId) -> Option<Arc<LoadedThread>> {
-        self.loaded.lock().get(&work_id(subject, id)).cloned()
+        self.services.driver.registry.find(&work_id(subject, id))
     }
 
     /// The runtime that holds the thread, even if only because its Codex is slow to let go.
@@ -105,10 +104,6 @@ impl Threads {
     pub async fn claim(&self, claimant: Claimant, id: ThreadId) -> Result<()> {
         let is_ours = self.services.store.write(move |txn| claimant.claim(txn, &id, false)).await?;
         if is_ours { Ok(()) } else { Err(not_found()) }
-    }
-
-    pub fn loaded(&self) -> Vec<Arc<LoadedThread>> {
-        self.loaded.lock().values().cloned().collect()
     }
 
     /// Starts a thread, or forks one if `params` name it. Returns Codex's response too.
@@ -152,7 +147,7 @@ impl Threads {
         if let Some(thread) = self.find(subject, id) {
             let outdated = !pool::suits(&thread.process, &request.program)
                 || thread.turn.borrow().was_refused_its_login()
-                || request.setup.policy.is_unconfined() && !thread.is_private();
+                || request.setup.policy.is_unconfined() && !thread.private;
             if thread.is_usable().await && !(outdated && thread.can_be_reloaded()) {
                 self.update(&thread, request).await?;
                 return Ok((thread, None));
@@ -162,8 +157,7 @@ impl Threads {
         self.claim(Claimant::new(subject, &request.program), id.clone()).await?;
         let writer = services.writers.acquire_soon(id).await?;
         let lingering = self.runtime_of(subject, id).filter(|process| {
-            let is_plain =
-                request.setup.floor != Profile::ReadOnly && !request.setup.policy.is_unconfined();
+            let is_plain = !request.setup.is_sealed() && !request.setup.policy.is_unconfined();
             is_plain && pool::suits(process, &request.program)
         });
         let hold = match lingering.and_then(|process| services.pool.hold_of(&process.id())) {
@@ -199,10 +193,10 @@ impl Threads {
         setup.impose(&mut params);
         thread.process.request("thread/settings/update", params).await?;
         match &setup.policy {
-            Policy::Sandbox(policy) => response["sandbox"] = policy.clone(),
-            Policy::Named(name) => {
-                (response["sandbox"], response["activePermissionProfile"]) =
-                    (Value::Null, json!({"id": name}))
+            SandboxPolicy::Sandbox(policy) => response["sandbox"] = policy.clone(),
+            SandboxPolicy::Named(name) => {
+                response["sandbox"] = Value::Null;
+                response["activePermissionProfile"] = json!({"id": name});
             }
         }
         Ok(response)
@@ -231,30 +225,8 @@ impl Threads {
         params: &mut Value,
         has_history: bool,
     ) -> Result<()> {
-        for (name, value) in &setup.params {
-            params[name] = value.clone();
-        }
-        (params["cwd"], params["runtimeWorkspaceRoots"]) = (json!(setup.cwd), json!([setup.cwd]));
-        (params["approvalPolicy"], params["approvalsReviewer"]) =
-            (setup.approval_policy.clone(), setup.reviewer.clone());
         let user = hold.user_settings(&setup.cwd).await?;
-        match &setup.policy {
-            Policy::Named(name) if has_history => params["permissions"] = json!(name),
-            // Under such a policy a `sandbox` would silently become its default.
-            _ if user.policy.lists_profiles() => {
-                if !has_history && !user.has_judged_project() {
-                    user.policy.require_profile(READ_ONLY)?;
-                }
-                params["permissions"] = READ_ONLY.into()
-            }
-            Policy::Sandbox(_) if has_history => params["sandbox"] = setup.policy.name().into(),
-            // A writable start would mark the project as trusted. A resume or a fork does not.
-            _ => params["sandbox"] = "read-only".into(),
-        }
-        if setup.floor == Profile::ReadOnly {
-            Seal::over(&user, &self.services.home)?.impose(params)?;
-        }
-        Ok(())
+        setup.impose_on_opening(params, has_history, &user, &self.services.home)
     }
 
     async fn adopt(
@@ -266,27 +238,30 @@ impl Threads {
         model: Option<&str>,
     ) -> Result<ThreadInUse> {
         let thread = self.record(id, request);
-        let mut turn = Turn::lasting(
-            hold.process.id(),
-            Claimant::new(&request.origin.subject, &request.program),
-            request.setup.cwd.clone(),
-        );
-        (turn.thread, turn.sandbox) =
-            (Some(thread.id.clone()), Some(request.setup.policy.name().to_owned()));
-        turn.model = model.map(str::to_owned);
         let saving = thread.clone();
         let earlier = self.services.store.write(move |txn| {
             saving.save(txn)?;
             txn.get(TURNS, saving.work())
         });
-        if let Some(earlier) = earlier.await? {
-            // So that a call which is sent again finds its reply, and its turn.
-            (turn.replies, turn.id, turn.summary, turn.answer) =
-                (earlier.replies, earlier.id, earlier.summary, earlier.answer);
-            (turn.end, turn.model) = (earlier.end.or(turn.end), earlier.model);
+        let earlier = earlier.await?;
+        // The earlier record is carried over, so that a resent call finds its reply and its turn.
+        let exchange = earlier.as_ref().and_then(|turn| turn.kind.exchange()).cloned();
+        let exchange = Exchange { running_id: None, ..exchange.unwrap_or_default() };
+        let claimant = Claimant::new(&request.origin.subject, &request.program);
+        let cwd = request.setup.cwd.clone();
+        let mut turn = Turn::new(Kind::thread(exchange), hold.process.id(), claimant, cwd);
+        turn.thread = Some(thread.id.clone());
+        turn.model = model.map(str::to_owned);
+        if let Some(earlier) = earlier {
+            turn.messages.answer = earlier.messages.answer;
+            turn.end = earlier.end.or(turn.end);
+            turn.model = earlier.model;
         }
         let turn = hold.process.follow(&thread.work(), turn).await?;
-        Ok(loaded::spawn(self, thread, hold, writer, turn, true))
+        let loaded = LoadedThread::opened(thread, hold.process.clone(), turn);
+        let first_use = ThreadInUse::new(loaded.clone());
+        self.services.driver.start(task::new(self.clone(), loaded, hold, writer));
+        Ok(first_use)
     }
 
     /// Work under way keeps its permissions, and the connection that it is tied to.
@@ -351,31 +326,5 @@ impl Threads {
             setup: request.setup.clone(),
             expires_at: time::now() + keep,
         }
-    }
-}
-
-impl ThreadInUse {
-    fn new(thread: Arc<LoadedThread>) -> Self {
-        thread.users.send_modify(|users| *users += 1);
-        Self(thread)
-    }
-
-    /// Goes on following the thread without keeping it loaded.
-    pub fn end(self) -> Arc<LoadedThread> {
-        self.0.clone()
-    }
-}
-
-impl Deref for ThreadInUse {
-    type Target = LoadedThread;
-
-    fn deref(&self) -> &LoadedThread {
-        &self.0
-    }
-}
-
-impl Drop for ThreadInUse {
-    fn drop(&mut self) {
-        self.0.users.send_modify(|users| *users -= 1);
     }
 }

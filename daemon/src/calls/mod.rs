@@ -1,12 +1,16 @@
 //! One call under way: who makes it, and for how long it may wait.
 
+pub mod admission;
+pub mod asides;
+pub mod places;
+
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use codexd_proto::ids::{RequestId, Subject, WorkId};
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{Code, PendingCleanup};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -14,14 +18,17 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::callers::{Caller, Viewer};
-use crate::daemon::Daemon;
+use crate::access::callers::Caller;
+use crate::codex::Program;
+use crate::codex::catalog::Catalog;
 use crate::error::{Raise, Result};
+use crate::policy::callers::Viewer;
 use crate::records::receipts::Receipt;
 use crate::redact;
 use crate::services::Services;
 use crate::store::Txn;
 use crate::supervisor::cleanup::Case;
+use crate::turns::Activity;
 
 const STOP_WAIT: Duration = Duration::from_secs(3);
 
@@ -31,7 +38,7 @@ pub struct Question {
 }
 
 pub struct Call {
-    pub daemon: Arc<Daemon>,
+    pub services: Arc<Services>,
     pub caller: Arc<Caller>,
     pub request: RequestId,
     pub editor_roots: Vec<PathBuf>,
@@ -41,8 +48,8 @@ pub struct Call {
     pub cancelled: CancellationToken,
     /// The caller has cancelled or has gone: in either case there is no point in waiting.
     pub abandoned: CancellationToken,
-    pub progress: watch::Sender<String>,
-    /// For an operation that streams.
+    pub progress: watch::Sender<Activity>,
+    /// The latest reply of an operation that streams.
     pub updates: watch::Sender<Value>,
     /// The way to put a form to the person, if the client has one.
     pub questions: Option<mpsc::UnboundedSender<Question>>,
@@ -51,10 +58,6 @@ pub struct Call {
 }
 
 impl Call {
-    pub fn services(&self) -> &Arc<Services> {
-        &self.daemon.services
-    }
-
     pub fn subject(&self) -> &Subject {
         &self.caller.subject
     }
@@ -72,14 +75,29 @@ impl Call {
         if self.caller.owner { Viewer::Owner } else { Viewer::Subject(self.subject()) }
     }
 
-    /// The pending cleanup that the caller may know of.
-    pub fn pending_cleanup(&self) -> Vec<Case> {
-        let mut cases = self.services().supervisor.cleanup().pending();
-        cases.retain(|case| self.viewer().sees(&case.subject));
-        cases
+    /// The reply that this request has had already, if it has been sent before.
+    pub fn earlier_reply<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.receipt().find(&self.services.store)
     }
 
-    /// Asks the person. Nothing, if the client can't, or has gone.
+    /// The Codex that the caller gets in a directory.
+    pub fn program(&self, workspace: &Path) -> Result<Program> {
+        Program::locate(&self.services.settings, &self.caller.environment, workspace)
+    }
+
+    /// The protocol of the caller's Codex.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        let program = self.program(&self.workspace(None)?.path)?;
+        self.services.catalogs.of(&self.services.home, &program).await
+    }
+
+    /// The pending cleanup that the caller may know of.
+    pub fn pending_cleanup(&self) -> Vec<PendingCleanup> {
+        let cases = self.services.supervisor.cleanup().pending();
+        cases.iter().filter(|case| self.viewer().sees(&case.subject)).map(Case::view).collect()
+    }
+
+    /// Asks the person. `None` if the client can't, or has gone.
     pub async fn ask(&self, id: &str, message: String, schema: Value) -> Option<Value> {
         let mut answers = self.answers.subscribe();
         if !answers.borrow().contains_key(id) {
@@ -99,14 +117,17 @@ impl Call {
         is_harmless: bool,
         action: impl Future<Output = Result<Value>>,
     ) -> Result<Value> {
-        let store = &self.services().store;
+        let store = &self.services.store;
         let keep = |reply: Value| {
             let receipt = self.receipt();
             store.write(move |txn| receipt.keep(txn, &reply))
         };
-        match self.receipt().find(store)? {
+        match self.receipt().find::<Value>(store)? {
             Some(Value::Null) => {
-                return Err(Code::OutcomeUnknown.error("codexd went down during this call, which may have taken effect. Check before you repeat it."));
+                return Err(Code::OutcomeUnknown.error(
+                    "codexd went down during this call, which may have taken effect. Check before \
+                     you repeat it.",
+                ));
             }
             Some(reply) => return Ok(reply),
             None if is_harmless => {}
@@ -131,13 +152,13 @@ impl Call {
             Some(reply) => Ok(reply),
             None => change(txn).and_then(|reply| receipt.keep(txn, &reply).map(|()| reply)),
         };
-        self.services().store.write(once).await
+        self.services.store.write(once).await
     }
 
     /// Says what the work is doing, to a caller that asked for progress.
-    pub fn report(&self, activity: &str) {
+    pub fn report(&self, activity: &Activity) {
         self.progress
-            .send_if_modified(|last| std::mem::replace(last, activity.to_owned()) != activity);
+            .send_if_modified(|last| std::mem::replace(last, activity.clone()) != *activity);
     }
 
     /// For the caller's own `wait_seconds`, which count from when it first sent the call.
@@ -149,7 +170,7 @@ impl Call {
         self.wait_until(self.began + Duration::from_secs(seconds), event).await
     }
 
-    /// Of the caller's own `wait_seconds`.
+    /// How much is left of the caller's own `wait_seconds`.
     pub fn seconds_left(&self, seconds: u64) -> u64 {
         seconds.saturating_sub(self.began.elapsed().as_secs())
     }
@@ -168,7 +189,7 @@ impl Call {
             () = async { if deadline > Instant::now() { sleep_until(deadline).await } } => None,
             () = self.abandoned.cancelled() => None,
             // Work gets a moment to end first, so that its callers learn how it did.
-            () = async { self.services().stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
+            () = async { self.services.stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
         }
     }
 }
