@@ -8,11 +8,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::access::callers::{Origin, Viewer};
+use crate::access::callers::Origin;
 use crate::error::{Error, Raise, Result};
+use crate::policy::callers::Viewer;
 use crate::records::receipts::{self, RESEND_WINDOW, TOMBSTONES};
 use crate::store::{Read, Table, Txn};
-use crate::turns::{End, Halt, TURNS, Turn, events};
+use crate::turns::{End, Ending, Halt, Phase, TURNS, Turn, events};
 
 pub const SESSIONS: Table<Session> = Table::new("exec_sessions");
 
@@ -26,7 +27,7 @@ pub struct Session {
 }
 
 impl Session {
-    /// Another subject's session is as good as none.
+    /// Another subject's session is reported as missing.
     pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<(Self, Turn)> {
         let session =
             store.get(SESSIONS, id)?.filter(|session| viewer.sees(&session.origin.subject));
@@ -74,7 +75,7 @@ impl Session {
         txn.remove(SESSIONS, &self.id)
     }
 
-    /// As it was when the wish to cancel it was stored.
+    /// The session as it was when the request to cancel it was stored.
     pub fn cancelling(&self, turn: &Turn) -> SessionView {
         let state = SessionState::CancellationRequested;
         SessionView { state, cleanup_confirmed: false, cleanup_method: None, ..self.view(turn) }
@@ -101,30 +102,37 @@ pub fn was_started(store: &impl Read, id: &WorkId) -> Result<bool> {
 }
 
 fn state(turn: &Turn) -> SessionState {
-    match (&turn.end, turn.halt) {
-        (None, None) => SessionState::Running,
-        (None, Some(_)) => SessionState::CancellationRequested,
-        (Some(End::Completed), _) => SessionState::Completed,
-        (Some(_), Some(Halt::Cancel | Halt::Disconnect)) => SessionState::Cancelled,
-        (Some(_), Some(Halt::Deadline | Halt::Budget | Halt::Shutdown | Halt::Unsealed) | None) => {
-            SessionState::Failed
-        }
+    match turn.phase() {
+        Phase::Running | Phase::Waiting => SessionState::Running,
+        Phase::Stopping => SessionState::CancellationRequested,
+        Phase::Ended(Ending::Answered) => SessionState::Completed,
+        Phase::Ended(Ending::Cancelled) => SessionState::Cancelled,
+        Phase::Ended(Ending::Refused | Ending::Failed | Ending::TimedOut) => SessionState::Failed,
     }
 }
 
 /// What went wrong with a session that has ended.
 pub fn error(turn: &Turn) -> Option<Error> {
     let termination = turn.termination.as_ref()?;
+    let has_dropped_a_line = termination.capture.stdout_dropped_bytes > 0;
+    let dropped = |so| {
+        Code::ExecOutputCaptureLimit
+            .error(format_args!("Codex printed a line over `max_line_bytes`, {so}."))
+    };
     let stopped = |why| Code::ExecStopped.error(format_args!("The session was stopped: {why}."));
     Some(match (turn.end.as_ref()?, turn.halt, &termination.exit) {
-        (End::Failed(_), ..) if turn.answer.is_none() && termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
-            .error("Codex printed a line over `max_line_bytes`, which may have been its answer."),
-        (End::Completed, ..) if termination.capture.stdout_dropped_bytes > 0 => Code::ExecOutputCaptureLimit
-            .error("Codex printed a line over `max_line_bytes`, so final_message may be an earlier message."),
+        (End::Failed(_), ..) if has_dropped_a_line && turn.messages.answer.is_none() => {
+            dropped("which may have been its answer")
+        }
+        (End::Completed, ..) if has_dropped_a_line => {
+            dropped("so final_message may be an earlier message")
+        }
         (End::Completed, ..) | (_, Some(Halt::Cancel), _) => return None,
         (_, Some(Halt::Deadline), _) => stopped("it ran for 24 hours".to_owned()),
         (_, Some(halt), _) => stopped(halt.to_string()),
-        (End::Failed(failure), None, _) => Code::ExecNonZeroExit.error(format_args!("Codex failed: {}", failure.message)),
+        (End::Failed(failure), None, _) => {
+            Code::ExecNonZeroExit.error(format_args!("Codex failed: {}", failure.message))
+        }
         (_, None, Exit::NotStarted(_)) => Code::ExecLaunchFailed.error(termination),
         (_, None, Exit::Code(_) | Exit::Signal(_)) => Code::ExecNonZeroExit.error(termination),
         (_, None, _) => stopped(termination.to_string()),

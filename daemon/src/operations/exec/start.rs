@@ -1,21 +1,20 @@
-use std::path::{Path, PathBuf};
+//! Starting an exec session.
+
+use std::path::PathBuf;
 
 use codexd_proto::ids::ThreadId;
-use codexd_proto::replies::{Code, Profile, SessionView, WorkspaceSource};
+use codexd_proto::replies::SessionView;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{halt, load, needs};
-use crate::access::{Need, roots, workspace};
-use crate::codex::Program;
-use crate::codex::exec::{ApprovalPolicy, Options, Sandbox};
-use crate::codex::managed::READ_ONLY;
-use crate::codex::settings::UserSettings;
-use crate::error::{Raise, Result};
-use crate::exec::{self, session};
-use crate::operations::{Call, Operation, Risk, Set};
-use crate::pool::runtime::Hold;
-use crate::pool::seal::Seal;
+use crate::calls::Call;
+use crate::codex::exec::Options;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::exec::follow;
+use crate::exec::start::{NewSession, SessionRequest};
+use crate::operations::{Operation, Risk, Set};
+use crate::policy::Need;
 
 /// Start `codex exec` in the workspace, with the user's Codex settings unless options say otherwise.
 /// Returns the session at once; codex_exec_result waits for it.
@@ -24,7 +23,7 @@ pub struct Start {
     #[schemars(length(min = 1))]
     prompt: String,
     #[serde(flatten)]
-    setup: Setup,
+    arguments: SessionArguments,
 }
 
 /// Start a new exec session that continues a Codex thread.
@@ -35,20 +34,20 @@ pub struct Resume {
     /// Default: "Continue."
     prompt: Option<String>,
     #[serde(flatten)]
-    setup: Setup,
+    arguments: SessionArguments,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Setup {
+struct SessionArguments {
     #[schemars(regex(pattern = "^[!-~]{1,200}$"))]
     model: Option<String>,
     #[serde(default)]
     options: Options,
     /// Absolute path. Default: the editor's project.
     workspace_root: Option<PathBuf>,
-    /// What was checked is what runs: its paths are resolved once.
+    /// Missing if the call has started its session already.
     #[serde(skip)]
-    planned: Option<exec::Start>,
+    checked: Option<NewSession>,
 }
 
 impl Operation for Start {
@@ -57,12 +56,12 @@ impl Operation for Start {
     const RISK: Risk = Risk::FullShell;
     type Output = SessionView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        self.setup.plan(call, None, Some(&self.prompt)).await
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        self.arguments.check(call, None, Some(&self.prompt)).await
     }
 
-    async fn run(self, call: &Call) -> Result<SessionView> {
-        self.setup.start(call).await
+    async fn run(self, call: &Call, _: &Daemon) -> Result<SessionView> {
+        self.arguments.start(call).await
     }
 }
 
@@ -72,130 +71,39 @@ impl Operation for Resume {
     const RISK: Risk = Risk::FullShell;
     type Output = SessionView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        self.setup.plan(call, Some(&self.upstream_session_id), self.prompt.as_deref()).await
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        let thread = Some(self.upstream_session_id.clone());
+        self.arguments.check(call, thread, self.prompt.as_deref()).await
     }
 
-    async fn run(self, call: &Call) -> Result<SessionView> {
-        self.setup.start(call).await
+    async fn run(self, call: &Call, _: &Daemon) -> Result<SessionView> {
+        self.arguments.start(call).await
     }
 }
 
-impl Setup {
-    async fn plan(
+impl SessionArguments {
+    async fn check(
         &mut self,
         call: &Call,
-        resume: Option<&ThreadId>,
+        resume: Option<ThreadId>,
         prompt: Option<&str>,
     ) -> Result<Need> {
-        let (services, mut options) = (call.services(), std::mem::take(&mut self.options));
-        if session::was_started(&services.store, &call.work_id())? {
-            return Ok(Need::new(Profile::ReadOnly, "Repeating a call"));
-        }
-        options.check()?;
-        let workspace = call.workspace(self.workspace_root.as_deref())?;
-        if workspace.source == WorkspaceSource::None
-            && !options.cwd.as_ref().is_some_and(|cwd| cwd.is_absolute())
-        {
-            return Err(
-                Code::InvalidWorkspaceRoot.error("No workspace is known. Pass workspace_root.")
-            );
-        }
-        let cwd = workspace.path.join(options.cwd.clone().unwrap_or_default());
-        let cwd = call.granted(workspace::directory(&cwd, "options.cwd")?)?;
-        let input = options.input(prompt);
-        services.check_prompt(&input)?;
-        for directory in &mut options.add_dirs {
-            *directory = roots::resolve(&cwd.join(&directory), "options.add_dirs")?;
-        }
-        let last_message = options.output_last_message.as_ref().map(|path| {
-            let real = roots::resolve(&cwd.join(path), "options.output_last_message")?;
-            Some(real).filter(|real| !real.is_dir()).ok_or_else(|| {
-                Code::InvalidArguments.error("options.output_last_message does not name a file.")
-            })
-        });
-        let program =
-            Program::locate(&services.settings, &call.caller.environment, &workspace.path)
-                .map_err(|error| {
-                    Code::ExecLaunchFailed.error(&error).detail("cause", error.code)
-                })?;
-        let mut start = exec::Start {
-            id: call.work_id(),
-            origin: call.caller.origin(&cwd),
-            program,
-            cwd,
-            resume: resume.cloned(),
-            history: None,
-            last_message: last_message.transpose()?,
-            input,
+        let request = SessionRequest {
+            prompt,
+            resume,
             model: self.model.take(),
-            options,
+            options: std::mem::take(&mut self.options),
+            workspace_root: self.workspace_root.as_deref(),
         };
-        start.history = start.find_history(services).await?;
-        let start = self.planned.insert(start);
-        Ok(needs::of(call, start).await?.writing(start.writes()).working_on(resume.cloned()))
+        let (session, need) = NewSession::check(call, request).await?.unzip();
+        self.checked = session;
+        Ok(need.unwrap_or_else(Need::none))
     }
 
     async fn start(self, call: &Call) -> Result<SessionView> {
-        let (services, id) = (call.services(), call.work_id());
-        if let Some(mut start) = self.planned {
-            let writes = start.writes();
-            narrow(call, &mut start).await?;
-            match start.launch(services, writes).await {
-                // A resent call has overtaken this one.
-                Err(_) if session::was_started(&services.store, &id)? => {}
-                launched => launched?,
-            }
+        if let Some(session) = self.checked {
+            session.start(call).await?;
         }
-        let (session, turn) = load(call, &id)?;
-        if call.cancelled.is_cancelled() {
-            halt(call, &id, &turn);
-        }
-        Ok(session.view(&turn))
+        follow::started(call)
     }
-}
-
-/// Keeps the user's own Codex settings from giving a session more than its profile allows.
-async fn narrow(call: &Call, start: &mut exec::Start) -> Result<()> {
-    let (services, options) = (call.services(), &mut start.options);
-    match call.caller.profile {
-        Profile::ReadOnly => {
-            let (runtime, user) = settings(call, &start.program, &start.cwd, options).await?;
-            let seal = Seal::for_exec(&user, &services.home, options)?;
-            seal.apply((&runtime, &user), &mut start.program, options).await?;
-        }
-        // A caller that turns approvals on must not get them from Codex's automatic reviewer.
-        Profile::Standard
-            if options.approval_policy.is_some_and(|policy| policy != ApprovalPolicy::Never) =>
-        {
-            options.config.push("approvals_reviewer=\"user\"".to_owned());
-        }
-        Profile::Standard | Profile::Full => {}
-    }
-    // Where a managed policy lists profiles, Codex takes its default in place of a `--sandbox`.
-    if options.sandbox == Some(Sandbox::ReadOnly) && call.caller.profile != Profile::ReadOnly {
-        let read = services.pool.settings_or_stand_in(call.subject(), &start.program, &start.cwd);
-        if let Ok((_, UserSettings { policy, .. })) = read.await
-            && policy.lists_profiles()
-        {
-            policy.require_profile(READ_ONLY)?;
-            options.config.push(format!("default_permissions=\"{READ_ONLY}\""));
-            options.sandbox = None;
-        }
-    }
-    Ok(())
-}
-
-async fn settings(
-    call: &Call,
-    program: &Program,
-    cwd: &Path,
-    options: &Options,
-) -> Result<(Hold, UserSettings)> {
-    let (pool, subject) = (&call.services().pool, call.subject());
-    if options.ignore_user_config {
-        return pool.settings_or_stand_in(subject, program, cwd).await;
-    }
-    let runtime = pool.hold(subject, program).await?;
-    runtime.user_settings(cwd).await.map(|user| (runtime, user))
 }
