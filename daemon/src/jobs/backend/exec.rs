@@ -1,0 +1,98 @@
+//! Jobs that skip the user's Codex settings or rules, which only `codex exec` can do.
+
+use codexd_proto::ids::{self, ProcessId};
+use codexd_proto::replies::Isolation;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::codex::exec::Options;
+use crate::codex::{Failure, Program};
+use crate::disk;
+use crate::environment::Environment;
+use crate::error::{Context, Result};
+use crate::jobs::record::Job;
+use crate::jobs::round::Round;
+use crate::policy::seal::Seal;
+use crate::services::Services;
+use crate::turns::{End, Kind, Turn};
+
+pub struct PreparedExec {
+    program: Program,
+    options: Options,
+    turn: Turn,
+}
+
+impl PreparedExec {
+    pub async fn new(services: &Services, job: &Job, environment: &Environment) -> Result<Self> {
+        let isolation = job.options.isolation;
+        let mut program = Program::locate(&services.settings, environment, &job.workspace.path)?;
+        let claimant = job.claimant(&services.store, &program)?;
+        let (runtime, user) =
+            services.pool.settings_or_stand_in(&job.origin.subject, &program, &job.cwd()).await?;
+        let effort = job.options.reasoning_effort.as_deref().map(toml::Value::from);
+        let mut options = Options {
+            config: Vec::from_iter(effort.map(|effort| format!("model_reasoning_effort={effort}"))),
+            ignore_user_config: isolation != Isolation::Inherit,
+            ignore_rules: isolation == Isolation::IgnoreRules,
+            skip_git_repo_check: true,
+            ..Options::default()
+        };
+        let seal = Seal::for_exec(&user, &services.home, &options)?;
+        let seal = seal.writing(job.writable().as_ref())?;
+        let kind = Kind::ExecJob { round: 0, reported: None };
+        let mut turn = Turn::new(kind, ProcessId::random(), claimant, job.workspace.path.clone());
+        turn.model = job.options.model.clone();
+        turn.warnings = runtime.seal_exec(seal, &user, &mut program, &mut options).await?;
+        turn.warnings
+            .push("This job runs through `codex exec`, so it can't be steered.".to_owned());
+        Ok(Self { program, options, turn })
+    }
+
+    /// Goes on with the thread and the clock of an earlier turn. `None` if that had no thread.
+    pub fn continuing(mut self, earlier: Turn) -> Option<Self> {
+        self.turn.began_at = earlier.began_at;
+        self.turn.clock = earlier.clock;
+        self.turn.thread = Some(earlier.thread?);
+        Some(self)
+    }
+
+    pub async fn launch(
+        self,
+        services: &Services,
+        job: &Job,
+        round: &Round,
+        prompt: &str,
+    ) -> Result<watch::Receiver<Turn>> {
+        let Self { program, mut options, mut turn } = self;
+        turn.kind = Kind::ExecJob { round: round.number(), reported: None };
+        if let Some(schema) = round.answer_schema(job.kind).map(|schema| schema.to_string()) {
+            let name = format!("answer-{}.json", &ids::digest([&schema])[..8]);
+            let file = services.home.state.join(name);
+            disk::put(&file, Some(schema.as_bytes())).context(file.display())?;
+            options.output_schema = Some(file);
+        }
+        let cwd = job.cwd();
+        let thread = turn.thread.as_ref().or(job.thread.as_ref());
+        let arguments = options.arguments(&cwd, job.options.model.as_deref(), thread);
+        let launch = program.launch(&arguments, &cwd, prompt.to_owned());
+        services.supervisor.launch_one(&job.id, turn, launch, |_| Ok(())).await
+    }
+}
+
+/// `codex exec` prints a failure as words only, but the thread's history has its type.
+pub async fn type_failure(
+    services: &Services,
+    turn: &mut Turn,
+    environment: &Environment,
+) -> Option<()> {
+    let Some(End::Failed(failure @ Failure { codex_error_info: Value::Null, .. })) = &mut turn.end
+    else {
+        return None;
+    };
+    let params = json!({"threadId": turn.thread.as_ref()?, "limit": 1, "itemsView": "notLoaded"});
+    let program = Program::locate(&services.settings, environment, &turn.workspace).ok()?;
+    let hold = services.pool.hold(&turn.claimant.subject, &program).await.ok()?;
+    let turns = hold.process.request("thread/turns/list", params).await.ok()?;
+    failure.codex_error_info = Failure::read(&turns["data"][0]["error"]).codex_error_info;
+    Some(())
+}
