@@ -1,5 +1,6 @@
 //! What a job comes to: its report, or the error that stands in for one.
 
+use std::fmt::Display;
 use std::ops::ControlFlow;
 
 use codexd_proto::ids::WorkId;
@@ -11,10 +12,9 @@ use serde_json::{Value, json};
 
 use super::answer::Answer;
 use super::record::Job;
-use super::state::Ending;
 use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Table, Txn};
-use crate::turns::{End, Halt, RETRYING, Turn, deltas, events};
+use crate::turns::{End, Ending, Halt, Kind, Turn, deltas, events};
 use crate::{redact, time};
 
 pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");
@@ -57,16 +57,14 @@ impl Outcome {
             CodexFailed if error.temporary => (Ending::Refused, error),
             WorktreeError | DiskFull => (Ending::Failed, error),
             cause => {
-                let (ending, failure) = failed(error.message.trim_end_matches('.'));
-                (ending, failure.detail("cause", cause))
+                (Ending::Failed, failed(error.message.trim_end_matches('.')).detail("cause", cause))
             }
         };
         Self::of(job, None, ending, Err(error))
     }
 
     pub fn halted(job: &Job, halt: Halt) -> Self {
-        let (ending, error) = halted(job, halt);
-        Self::of(job, None, ending, Err(error))
+        Self::of(job, None, halt.ending(), Err(halted(job, halt)))
     }
 
     /// `fault` is what a closer look has found, and stands in for the turn's own end.
@@ -77,32 +75,16 @@ impl Outcome {
         quota: Option<RateLimit>,
         store: &impl Read,
     ) -> Self {
-        let last_message = turn.answer.as_deref().unwrap_or_default().to_owned();
-        let refused = |error| (Ending::Refused, Err(error));
-        let cut_short = |(ending, error)| (ending, Err(error));
-        let (ending, answer) = match (&turn.end, turn.halt) {
-            _ if let Some(fault) = fault => refused(fault),
-            (_, Some(Halt::Unsealed)) => cut_short(halted(job, Halt::Unsealed)),
-            (Some(End::Completed), _) if job.setup.is_some() => {
+        let last_message = turn.messages.answer.as_deref().unwrap_or_default().to_owned();
+        let (ending, answer) = match (fault, Ending::of(turn.end.as_ref(), turn.halt)) {
+            (Some(fault), _) => (Ending::Refused, Err(fault)),
+            (None, Ending::Answered) if job.setup.is_some() => {
                 (Ending::Answered, Ok(Answer::plain(&last_message)))
             }
-            (Some(End::Completed), _) => {
+            (None, Ending::Answered) => {
                 (Ending::Answered, Ok(Answer::read(&last_message, &job.cwd())))
             }
-            (_, Some(Halt::Deadline)) if turn.activity.starts_with(RETRYING) => {
-                let (ending, error) = halted(job, Halt::Deadline);
-                let message =
-                    format!("{error} The model was out of reach, and Codex was {}.", turn.activity);
-                (ending, Err(error.code.error(message).temporary(true)))
-            }
-            (_, Some(halt)) => cut_short(halted(job, halt)),
-            (Some(End::Failed(failure)), None) => refused(failure.to_error(quota.as_ref())),
-            (Some(End::Rejected(rejection)), None) => refused(rejection.clone().into()),
-            (Some(End::Interrupted), None) => cut_short(failed("Codex interrupted the turn")),
-            (Some(End::Lost) | None, None) => {
-                let cause = turn.termination.as_ref().map(ToString::to_string);
-                cut_short(failed(cause.as_deref().unwrap_or("Codex has gone")))
-            }
+            (None, ending) => (ending, Err(error_of(job, turn, quota.as_ref()))),
         };
         let draft = answer
             .is_err()
@@ -122,7 +104,8 @@ impl Outcome {
                 "Old events were dropped, so partial_output may lack its beginning.".to_owned(),
             );
         }
-        (outcome.text, outcome.meta.rate_limit) = (draft.unwrap_or(last_message), quota);
+        outcome.text = draft.unwrap_or(last_message);
+        outcome.meta.rate_limit = quota;
         outcome
     }
 
@@ -134,7 +117,8 @@ impl Outcome {
             false => error,
         });
         // `codex exec` counts for the whole thread.
-        let earlier = if job.runs_in_exec(turn) { job.thread_usage } else { Usage::default() };
+        let is_exec = turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
+        let earlier = if is_exec { job.thread_usage } else { Usage::default() };
         let (tier, sandbox) = match (&job.setup, &job.delegation) {
             (Some(setup), _) => ("direct", setup.policy.name()),
             (None, Some(_)) => ("propose", "workspace-write"),
@@ -152,7 +136,7 @@ impl Outcome {
             isolation: job.options.isolation,
             timeout_seconds: job.options.timeout_seconds,
             elapsed_ms: turn.map_or(0, |turn| time::millis_between(turn.began_at, time::now())),
-            usage: turn.and_then(|turn| turn.usage).map(|usage| usage.since(earlier)),
+            usage: turn.and_then(|turn| turn.tokens.usage).map(|usage| usage.since(earlier)),
             rate_limit: None,
             revisions: None,
             context_summary: None,
@@ -163,7 +147,8 @@ impl Outcome {
             reading: Reading::default(),
             compat_warnings: turn.map(|turn| turn.warnings.clone()).unwrap_or_default(),
         };
-        let (text, asides) = (String::new(), turn.map(|it| it.asides.clone()).unwrap_or_default());
+        let text = String::new();
+        let asides = turn.map(|turn| turn.messages.asides.clone()).unwrap_or_default();
         Self { format: FORMAT, ending, text, answer, review: None, diff: None, asides, meta }
     }
 
@@ -192,25 +177,42 @@ impl Outcome {
     }
 }
 
-fn halted(job: &Job, halt: Halt) -> (Ending, Error) {
-    match halt {
-        Halt::Cancel => (Ending::Cancelled, Code::JobCancelled.error("The job was cancelled.")),
-        Halt::Disconnect => {
-            let message = format!("The job was cancelled because {halt}.");
-            (Ending::Cancelled, Code::JobCancelled.error(message))
+/// The error of a turn that has not answered.
+fn error_of(job: &Job, turn: &Turn, quota: Option<&RateLimit>) -> Error {
+    match (&turn.end, turn.halt) {
+        (_, Some(Halt::Deadline)) if turn.activity.is_outage => {
+            let stopped = halted(job, Halt::Deadline);
+            let doing = &turn.activity.text;
+            let message = format!("{stopped} The model was out of reach, and Codex was {doing}.");
+            stopped.code.error(message).temporary(true)
         }
-        Halt::Deadline => {
-            let seconds = job.options.timeout_seconds;
-            let message =
-                format!("The job was stopped at its deadline of {seconds} s (timeout_seconds).");
-            (Ending::TimedOut, Code::JobTimeout.error(message))
-        }
-        Halt::Budget | Halt::Shutdown | Halt::Unsealed => failed(&halt.to_string()),
+        (_, Some(halt)) => halted(job, halt),
+        (Some(End::Failed(failure)), None) => failure.to_error(quota),
+        (Some(End::Rejected(rejection)), None) => rejection.clone().into(),
+        (Some(End::Interrupted), None) => failed("Codex interrupted the turn"),
+        (Some(End::Completed | End::Lost) | None, None) => match &turn.termination {
+            Some(termination) => failed(termination),
+            None => failed("Codex has gone"),
+        },
     }
 }
 
-fn failed(cause: &str) -> (Ending, Error) {
-    (Ending::Failed, Code::JobFailed.error(format_args!("The job failed: {cause}.")))
+fn halted(job: &Job, halt: Halt) -> Error {
+    match halt {
+        Halt::Cancel => Code::JobCancelled.error("The job was cancelled."),
+        Halt::Disconnect => {
+            Code::JobCancelled.error(format_args!("The job was cancelled because {halt}."))
+        }
+        Halt::Deadline => Code::JobTimeout.error(format_args!(
+            "The job was stopped at its deadline of {} s (timeout_seconds).",
+            job.options.timeout_seconds
+        )),
+        Halt::Budget | Halt::Shutdown | Halt::Unsealed => failed(halt),
+    }
+}
+
+fn failed(cause: impl Display) -> Error {
+    Code::JobFailed.error(format_args!("The job failed: {cause}."))
 }
 
 /// The message that the model was still writing.

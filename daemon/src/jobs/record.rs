@@ -1,29 +1,31 @@
 //! A job as it is stored.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use codexd_proto::ids::{Subject, ThreadId, WorkId};
 use codexd_proto::replies::{CleanupMethod, Code, Isolation, JobKind, JobStatus, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use super::answer::Answer;
 use super::delegate::{Delegation, Delivery, PATCHES};
 use super::outcome::OUTCOMES;
-use super::review::{self, MATERIALS};
+use super::review::MATERIALS;
 use super::state::State;
-use crate::access::callers::{Origin, Viewer};
+use super::step::Step;
+use crate::access::callers::Origin;
 use crate::access::workspace::Workspace;
 use crate::codex::Program;
 use crate::error::{Raise, Result};
+use crate::policy::callers::Viewer;
+use crate::policy::seal::Writable;
+use crate::policy::setup::Setup;
+use crate::real_path::RealPath;
 use crate::records::expiry::{Due, Kind as Expiring};
 use crate::records::receipts::{self, RESEND_WINDOW};
 use crate::store::{Keys, Read, Table, Txn};
-use crate::threads::record::Setup;
 use crate::turns::claims::Claimant;
-use crate::turns::{Retry, Turn, events};
+use crate::turns::events;
 
 pub const JOBS: Table<Job> = Table::new("jobs");
 /// The jobs that have not both ended and been cleaned up, with their prompts.
@@ -41,7 +43,7 @@ pub struct Job {
     #[serde(rename = "tether")]
     pub origin: Origin,
     pub workspace: Workspace,
-    pub options: Options,
+    pub options: JobOptions,
     /// The start of what was asked.
     pub preview: String,
     /// A digest of the arguments, to tell a repeat from a reuse of the key.
@@ -58,7 +60,7 @@ pub struct Job {
     pub delivery: Option<Delivery>,
     /// The jobs for the further parts of a review.
     pub parts: Vec<WorkId>,
-    /// It is one of those: no list shows it, and its review deletes it.
+    /// The job is a further part of a review: no list shows it, and its review deletes it.
     pub is_part: bool,
     /// What the thread had used by the end of this job, or by its start until then.
     pub thread_usage: Usage,
@@ -72,7 +74,7 @@ pub struct Job {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Options {
+pub struct JobOptions {
     pub model: Option<String>,
     pub reasoning_effort: Option<String>,
     pub isolation: Isolation,
@@ -90,11 +92,25 @@ pub struct Unfinished {
     /// A salvage has lost its prompt or its turn, so it may have run, and must not be launched.
     #[serde(default)]
     pub is_lost: bool,
+    /// The last step that had to be stored.
+    #[serde(default)]
+    pub step: Step,
 }
 
 impl Unfinished {
     pub fn new(job: Job, prompt: String) -> Self {
-        Self { job, prompt, relaunches: 0, is_lost: false }
+        Self { job, prompt, relaunches: 0, is_lost: false, step: Step::default() }
+    }
+
+    /// Changes the record if it is still there, and returns what `change` does.
+    pub fn update<T>(
+        txn: &Txn,
+        id: &WorkId,
+        change: impl FnOnce(&mut Self) -> T,
+    ) -> Result<Option<T>> {
+        let Some(mut unfinished) = txn.get(UNFINISHED, id)? else { return Ok(None) };
+        let changed = change(&mut unfinished);
+        txn.put(UNFINISHED, id, &unfinished).map(|()| Some(changed))
     }
 }
 
@@ -107,17 +123,15 @@ pub struct Listing {
     result_ok: Option<bool>,
 }
 
-pub struct Filter<'a> {
-    pub viewer: Viewer<'a>,
-    pub workspace: Option<&'a Path>,
+#[derive(Default)]
+pub struct Filter {
+    pub workspace: Option<RealPath>,
     pub status: Option<JobStatus>,
     pub result_ok: Option<bool>,
-    /// Tells a job that runs from one that waits for an answer, which is not stored with it.
-    pub refine: &'a dyn Fn(&WorkId, JobStatus) -> JobStatus,
 }
 
 impl Job {
-    /// Another subject's job is as good as none.
+    /// Another subject's job is reported as missing.
     pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<Self> {
         store.get(JOBS, id)?.filter(|job| viewer.sees(&job.origin.subject)).ok_or_else(|| {
             Code::JobNotFound
@@ -140,10 +154,13 @@ impl Job {
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
         if !self.is_part {
-            let (id, workspace) = (self.id.clone(), self.workspace.path.clone());
-            let (subject, status) = (self.origin.subject.clone(), self.state.status());
-            let listing =
-                Listing { id, subject, workspace, status, result_ok: self.state.result_ok() };
+            let listing = Listing {
+                id: self.id.clone(),
+                subject: self.origin.subject.clone(),
+                workspace: self.workspace.path.to_path_buf(),
+                status: self.state.status(),
+                result_ok: self.state.result_ok(),
+            };
             txn.put(ORDER, self.position(), &listing)?;
         }
         txn.put(JOBS, &self.id, self)
@@ -167,27 +184,23 @@ impl Job {
     }
 
     /// Up to `limit` jobs, newest first, and the cursor for the next page if there is one.
+    /// `refine` gives a job's present status from its stored one.
     pub fn list(
         store: &impl Read,
+        viewer: Viewer,
         filter: Filter,
+        refine: impl Fn(&WorkId, JobStatus) -> JobStatus,
         cursor: Option<String>,
         limit: usize,
     ) -> Result<(Vec<Self>, Option<String>)> {
-        let listings = store.first(
-            ORDER,
-            Keys::starting_with("").backwards().after(cursor),
-            limit + 1,
-            |listing| {
-                filter.viewer.sees(&listing.subject)
-                    && filter.result_ok.is_none_or(|wanted| listing.result_ok == Some(wanted))
-                    && filter
-                        .workspace
-                        .is_none_or(|workspace| listing.workspace.starts_with(workspace))
-                    && filter
-                        .status
-                        .is_none_or(|status| status == (filter.refine)(&listing.id, listing.status))
-            },
-        )?;
+        let is_wanted = |job: &Listing| {
+            viewer.sees(&job.subject)
+                && filter.result_ok.is_none_or(|wanted| job.result_ok == Some(wanted))
+                && filter.workspace.as_ref().is_none_or(|it| job.workspace.starts_with(it))
+                && filter.status.is_none_or(|wanted| wanted == refine(&job.id, job.status))
+        };
+        let keys = Keys::all().backwards().after(cursor);
+        let listings = store.first(ORDER, keys, limit + 1, is_wanted)?;
         let jobs: Vec<_> = listings
             .iter()
             .take(limit)
@@ -199,7 +212,7 @@ impl Job {
 
     /// Fails for a follow-up whose thread has been given to another subject.
     pub fn claimant(&self, store: &impl Read, program: &Program) -> Result<Claimant> {
-        let claimant = Claimant::new(&self.origin.subject, &program);
+        let claimant = Claimant::new(&self.origin.subject, program);
         match &self.thread {
             Some(thread) if !claimant.may_use(store, thread)? => Err(Code::PermissionDenied
                 .error("That job's thread belongs to another subject. Start a new job.")),
@@ -207,22 +220,14 @@ impl Job {
         }
     }
 
-    /// What the model is asked to answer in.
-    /// Nothing, once the provider has refused one.
-    pub fn answer_schema(&self, turn: &Turn) -> Option<Value> {
-        let more =
-            if self.kind == JobKind::Review { review::verdict_schema() } else { Value::Null };
-        (!turn.retries.contains(&Retry::WithoutSchema)).then(|| Answer::schema(&more))
-    }
-
-    /// Whether its turn is a `codex exec`.
-    pub fn runs_in_exec(&self, turn: Option<&Turn>) -> bool {
-        self.options.isolation != Isolation::Inherit || turn.is_some_and(|turn| turn.is_exec)
-    }
-
     /// Where Codex works.
     pub fn cwd(&self) -> PathBuf {
-        self.delegation.as_ref().map_or_else(|| self.workspace.path.clone(), Delegation::cwd)
+        self.delegation.as_ref().map_or_else(|| self.workspace.path.to_path_buf(), Delegation::cwd)
+    }
+
+    /// Where a delegate may write.
+    pub fn writable(&self) -> Option<Writable> {
+        self.delegation.as_ref().map(Delegation::writable)
     }
 
     pub fn has_unapplied_patch(&self) -> bool {

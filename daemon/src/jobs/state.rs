@@ -1,8 +1,10 @@
-//! The states of a job, and the only ways between them.
+//! The state of a job as its callers see it. What its task does next is a `Step`.
 
 use codexd_proto::replies::JobStatus;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::turns::Ending;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,33 +21,24 @@ pub enum State {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Ending {
-    Answered,
-    /// Codex itself gave an error.
-    Refused,
-    Failed,
-    Cancelled,
-    TimedOut,
-}
-
 #[derive(Clone, Copy, Debug)]
-pub enum Event {
+pub enum Transition {
     Began(Timestamp),
     Ended(Timestamp, Ending),
 }
 
 impl State {
-    /// An event may come again after a crash, and then changes nothing.
-    pub fn after(self, event: Event) -> Self {
+    /// A transition may come again after a crash, and then changes nothing.
+    pub fn after(self, event: Transition) -> Self {
         match (self, event) {
-            (Self::Queued, Event::Began(since)) => Self::Running { since },
-            (Self::Queued, Event::Ended(at, ending)) => Self::Ended { since: None, at, ending },
-            (Self::Running { since }, Event::Ended(at, ending)) => {
+            (Self::Queued, Transition::Began(since)) => Self::Running { since },
+            (Self::Queued, Transition::Ended(at, ending)) => {
+                Self::Ended { since: None, at, ending }
+            }
+            (Self::Running { since }, Transition::Ended(at, ending)) => {
                 Self::Ended { since: Some(since), at, ending }
             }
-            (Self::Running { .. }, Event::Began(_)) | (Self::Ended { .. }, _) => self,
+            (Self::Running { .. }, Transition::Began(_)) | (Self::Ended { .. }, _) => self,
         }
     }
 
@@ -90,12 +83,12 @@ mod tests {
     use super::Ending::*;
     use super::*;
 
-    fn events() -> impl Strategy<Value = Vec<Event>> {
+    fn events() -> impl Strategy<Value = Vec<Transition>> {
         let ending =
             option::of(sample::select(vec![Answered, Refused, Failed, Cancelled, TimedOut]));
         let event = (0..100i64, ending).prop_map(|(second, ending)| {
             let at = Timestamp::from_second(second).unwrap();
-            ending.map_or(Event::Began(at), |ending| Event::Ended(at, ending))
+            ending.map_or(Transition::Began(at), |ending| Transition::Ended(at, ending))
         });
         collection::vec(event, 0..8)
     }
@@ -107,11 +100,11 @@ mod tests {
         fn the_first_ending_stands_and_a_job_starts_once(events in events()) {
             let state = events.iter().copied().fold(State::Queued, State::after);
             let first_ending = events.iter().find_map(|event| match *event {
-                Event::Ended(at, ending) => Some((at, ending)),
-                Event::Began(_) => None,
+                Transition::Ended(at, ending) => Some((at, ending)),
+                Transition::Began(_) => None,
             });
             let start = match events.first() {
-                Some(Event::Began(at)) => Some(*at),
+                Some(Transition::Began(at)) => Some(*at),
                 _ => None,
             };
             prop_assert_eq!((state.started_at(), state.ended()), (start, first_ending));

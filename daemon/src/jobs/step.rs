@@ -1,0 +1,151 @@
+//! What a job's task does next, and the only ways from one step to another.
+//!
+//! A step is stored with the job before it begins, so that a new daemon goes on with it. The steps
+//! of an ordinary job need no commit of their own, because other records imply them.
+
+use serde::{Deserialize, Serialize};
+
+use super::round::Round;
+use crate::error::Error;
+use crate::turns::Halt;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Step {
+    /// Waits for the caller's environment, the job's thread, and a place to run in.
+    Queued(Round),
+    /// Gets Codex ready, and puts the round's turn on record.
+    Starting(Round),
+    /// Gives Codex the prompt, and follows the turn to its end.
+    Working(Round),
+    /// Makes the result, with a review's verdict or a delegate's patch, and stores it.
+    Concluding(Conclusion),
+    /// Waits until no process of the job is left, and stores that.
+    CleaningUp,
+    Closed,
+}
+
+/// Why a job has nothing more to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Conclusion {
+    /// Its last turn is over. `halt` is for a turn that Codex did not end in time.
+    TurnEnded {
+        round: Round,
+        halt: Option<Halt>,
+    },
+    /// A review has found no changes.
+    NothingToAsk,
+    /// It was stopped before Codex had its prompt.
+    Halted(Halt),
+    NotStarted(Error),
+}
+
+/// How a step has ended.
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// The step has done what it is for.
+    Done,
+    /// The turn has ended, and the job needs another.
+    AnotherRound(Round),
+    Concluded(Conclusion),
+}
+
+impl Default for Step {
+    fn default() -> Self {
+        Self::Queued(Round::default())
+    }
+}
+
+impl Step {
+    pub fn after(self, event: Event) -> Self {
+        use {Event::*, Step::*};
+        match (self, event) {
+            (Queued(round), Done) => Starting(round),
+            (Starting(round), Done) => Working(round),
+            (Working(round), Done) => Concluding(Conclusion::TurnEnded { round, halt: None }),
+            (Working(_), AnotherRound(next)) => Starting(next),
+            (Queued(_) | Starting(_) | Working(_), Concluded(why)) => Concluding(why),
+            (Concluding(_), Done) => CleaningUp,
+            (CleaningUp | Closed, Done) => Closed,
+            // These events can't happen in these steps.
+            (step @ (Queued(_) | Starting(_)), AnotherRound(_)) => step,
+            (step @ (Concluding(_) | CleaningUp | Closed), AnotherRound(_) | Concluded(_)) => step,
+        }
+    }
+
+    /// False if `resume` finds the step without its being stored.
+    pub fn must_be_stored(&self) -> bool {
+        match self {
+            Self::Queued(round) | Self::Starting(round) => round.number() > 0,
+            Self::Working(_) | Self::Concluding(_) | Self::CleaningUp | Self::Closed => false,
+        }
+    }
+
+    /// The step that a new daemon goes on with, from the one that was stored last. `on_record` is
+    /// the number of the round whose turn is stored, if there is one.
+    pub fn resume(self, has_ended: bool, on_record: Option<usize>) -> Self {
+        match (self, on_record) {
+            _ if has_ended => Self::CleaningUp,
+            (Self::Queued(round) | Self::Starting(round), Some(n)) if n >= round.number() => {
+                Self::Working(round)
+            }
+            (Self::Starting(round), None) => Self::Queued(round),
+            (step, _) => step,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// What survives a crash.
+    #[derive(Default)]
+    struct Stored {
+        step: Step,
+        has_ended: bool,
+        turn: Option<usize>,
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+
+        #[test]
+        fn whenever_the_daemon_crashes_a_round_starts_once_and_the_job_ends_once(
+            choices in vec((0..5u8, any::<bool>()), 0..30),
+        ) {
+            let mut stored = Stored::default();
+            let mut step = Step::default();
+            for (choice, crashes) in choices.into_iter().chain([(0, false); 5]) {
+                let event = match (&step, choice) {
+                    (Step::Working(round), 1 | 2) => Event::AnotherRound(round.following()),
+                    (Step::Queued(_) | Step::Starting(_) | Step::Working(_), 4) => {
+                        Event::Concluded(Conclusion::Halted(Halt::Cancel))
+                    }
+                    (Step::Starting(round), _) => {
+                        prop_assert!(stored.turn < Some(round.number()) && !stored.has_ended);
+                        stored.turn = Some(round.number());
+                        Event::Done
+                    }
+                    (Step::Concluding(_), _) => {
+                        prop_assert!(!std::mem::replace(&mut stored.has_ended, true));
+                        Event::Done
+                    }
+                    _ => Event::Done,
+                };
+                step = step.after(event);
+                if step.must_be_stored() {
+                    stored.step = step.clone();
+                }
+                if crashes {
+                    step = stored.step.clone().resume(stored.has_ended, stored.turn);
+                }
+            }
+            prop_assert!(step == Step::Closed && stored.has_ended);
+        }
+    }
+}

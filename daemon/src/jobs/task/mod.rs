@@ -1,0 +1,180 @@
+//! The task that takes one job through its steps, from the queue to its confirmed cleanup.
+
+mod clean_up;
+mod conclude;
+mod faults;
+mod start;
+mod work;
+
+use std::future::pending;
+use std::sync::Arc;
+
+use tokio::task::JoinHandle;
+
+use super::Jobs;
+use super::backend::{Launched, Prepared};
+use super::live::LiveJob;
+use super::queue::Place;
+use super::record::{Job, Unfinished};
+use super::state::Transition;
+use super::step::Step;
+use crate::driver::writers::{Writer, Writers};
+use crate::driver::{Registration, Task};
+use crate::environment::Environment;
+use crate::error::Result;
+use crate::fault;
+use crate::services::Services;
+
+/// What the task holds while it goes from step to step. None of this survives a crash.
+pub struct JobTask {
+    jobs: Arc<Jobs>,
+    services: Arc<Services>,
+    live: Arc<LiveJob>,
+    registration: Registration,
+    /// As it was accepted.
+    job: Job,
+    /// The caller's prompt, or the reason why Codex must not be given it.
+    prompt: Result<String>,
+    /// The caller's. After a crash it is missing until the caller is back.
+    environment: Option<Arc<Environment>>,
+    place: Option<Place>,
+    /// Keeps other work off the job's thread.
+    writer: Option<Writer>,
+    launched: Option<Launched>,
+    /// A backend that was still getting ready when the job was stopped.
+    unwanted: Option<JoinHandle<Result<Prepared>>>,
+    /// A delegate's follow-ups use the same worktree, one after another.
+    has_worktree: bool,
+    /// An earlier daemon accepted the job, and this one has not counted its own attempt yet.
+    is_relaunch: bool,
+    /// The job's turn can't be read, so nothing is known of its processes.
+    is_lost: bool,
+}
+
+impl JobTask {
+    /// Enters the job in the registry.
+    pub fn new(
+        jobs: &Arc<Jobs>,
+        job: Job,
+        prompt: Result<String>,
+        environment: Option<Arc<Environment>>,
+    ) -> Self {
+        let services = jobs.services.clone();
+        let live = Arc::new(LiveJob::new(&job, services.store.clone()));
+        Self {
+            jobs: jobs.clone(),
+            registration: services.driver.registry.enter(job.id.clone(), live.clone()),
+            services,
+            live,
+            job,
+            prompt,
+            environment,
+            place: None,
+            writer: None,
+            launched: None,
+            unwanted: None,
+            has_worktree: false,
+            is_relaunch: false,
+            is_lost: false,
+        }
+    }
+
+    /// The task of a job that an earlier daemon had come to the `stored` step with. A job whose turn
+    /// is on record takes its place and its thread again.
+    pub fn resume(jobs: &Arc<Jobs>, job: Job, prompt: Result<String>, stored: Step) -> Task {
+        let environment = jobs.services.callers.environment(&job.origin.connection);
+        let mut task = Self::new(jobs, job, prompt, environment);
+        task.is_relaunch = true;
+        match Launched::find(&jobs.services, &jobs.threads, &task.job) {
+            Ok(launched) => task.launched = launched,
+            Err(error) => task.prompt = Err(error),
+        }
+        task.is_lost = task.launched.is_none() && task.prompt.is_err();
+        let has_ended = task.job.state.ended().is_some();
+        let turn = task.launched.as_ref().map(|launched| launched.turn.borrow().clone());
+        if let Some(turn) = &turn {
+            task.has_worktree = true;
+            task.place = (!has_ended).then(|| jobs.queue.occupy());
+            task.writer = turn.thread.as_ref().and_then(|id| task.writers().take(id));
+        }
+        task.run(stored.resume(has_ended, turn.map(|turn| turn.kind.round())))
+    }
+
+    pub fn run(self, first: Step) -> Task {
+        let services = self.services.clone();
+        let live = self.live.clone();
+        Box::pin(async move {
+            // One watch for the job's whole life, since it follows an editor that comes back.
+            let watch = async {
+                services.callers.abandoned(&live.origin).await;
+                live.abandoned.cancel();
+                pending().await
+            };
+            tokio::select! {
+                () = self.take_steps(first) => {}
+                () = watch => {}
+            }
+        })
+    }
+
+    /// The steps after the queue are boxed, so that a queued job holds no room for them.
+    async fn take_steps(mut self, mut step: Step) {
+        loop {
+            let event = match &step {
+                Step::Queued(_) => self.wait_in_line().await,
+                Step::Starting(round) => Box::pin(self.start(round)).await,
+                Step::Working(round) => Box::pin(self.work(round)).await,
+                Step::Concluding(why) => Box::pin(self.conclude(why)).await,
+                Step::CleaningUp => Box::pin(self.clean_up()).await,
+                Step::Closed => break,
+            };
+            step = step.after(event);
+            if step.must_be_stored() {
+                self.store(step.clone()).await;
+            }
+        }
+        drop(self.registration);
+        self.live.progress.send_modify(|progress| progress.is_closed = true);
+    }
+
+    async fn store(&self, step: Step) {
+        let id = self.job.id.clone();
+        let stored = self.services.store.insist(move |txn| {
+            Unfinished::update(txn, &id, |unfinished| unfinished.step = step.clone())
+        });
+        self.log(stored.await);
+        fault::point("step committed").await;
+    }
+
+    /// Tells callers of a transition that is stored.
+    fn publish(&self, transition: Transition) {
+        self.live.progress.send_modify(|now| now.state = now.state.after(transition));
+    }
+
+    /// A live thread's own task holds its writer lock, so jobs there queue only among themselves.
+    fn writers(&self) -> &Writers {
+        match self.job.setup {
+            Some(_) => &self.jobs.threads.job_turns,
+            None => &self.services.writers,
+        }
+    }
+
+    /// The caller's environment. After a crash this waits a moment for the caller to come back.
+    async fn callers_environment(&self) -> Option<Arc<Environment>> {
+        match &self.environment {
+            Some(environment) => Some(environment.clone()),
+            None => self.services.callers.await_return(&self.job.origin.connection).await,
+        }
+    }
+
+    /// Any environment will do to run git.
+    fn git_environment(&self) -> Arc<Environment> {
+        self.environment.clone().unwrap_or_else(|| Environment::own().into())
+    }
+
+    fn log<T>(&self, stored: Result<T>) {
+        if let Err(error) = stored {
+            tracing::error!(job = %self.job.id, "{error}");
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! The step `Working`.
+
+use futures_util::FutureExt;
+use serde_json::json;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::JobTask;
+use crate::error::{Error, Result};
+use crate::jobs::backend::{Backend, Launched};
+use crate::jobs::record::Job;
+use crate::jobs::round::Round;
+use crate::jobs::state::Transition;
+use crate::jobs::step::{Conclusion, Event};
+use crate::turns::{Halt, INTERRUPT_GRACE, Turn};
+use crate::{fault, time};
+
+impl JobTask {
+    pub(super) async fn work(&mut self, round: &Round) -> Event {
+        let Some(mut launched) = self.launched.take() else {
+            let error = Error::internal("The job's turn is not on record.");
+            return Event::Concluded(Conclusion::NotStarted(error));
+        };
+        let event = match self.send_prompt(&mut launched, round).await {
+            Ok(()) => self.follow(&mut launched, round).await,
+            Err(error) => Event::Concluded(Conclusion::NotStarted(error)),
+        };
+        self.launched = Some(launched);
+        event
+    }
+
+    /// Gives Codex the prompt, unless it has had it.
+    async fn send_prompt(&mut self, launched: &mut Launched, round: &Round) -> Result<()> {
+        let has_prompt = |turn: &Turn| turn.id().is_some() || turn.end.is_some();
+        let turn = launched.turn.borrow().clone();
+        if matches!(launched.backend, Backend::Exec) || has_prompt(&turn) {
+            return Ok(());
+        }
+        match self.prompt_to_send(round).await {
+            Ok(prompt) => {
+                fault::point("turn committed").await;
+                launched.backend.start(&self.services, &self.job, &turn, round, &prompt);
+                Ok(())
+            }
+            // An earlier daemon may have sent it, and then the keeper has Codex's answer.
+            Err(error) => {
+                let answered = timeout(INTERRUPT_GRACE, launched.turn.wait_for(has_prompt)).await;
+                if matches!(answered, Ok(Ok(_))) { Ok(()) } else { Err(error) }
+            }
+        }
+    }
+
+    async fn follow(&mut self, launched: &mut Launched, round: &Round) -> Event {
+        // A prompt can have megabytes, and this one is not needed again.
+        self.prompt = Ok(String::new());
+        let (turn, halt) = self.await_end(launched).await;
+        fault::point("turn ended").await;
+        if turn.end.is_none() {
+            return Event::Concluded(Conclusion::TurnEnded { round: round.clone(), halt });
+        }
+        round.next(self.job.kind, &turn).map_or(Event::Done, Event::AnotherRound)
+    }
+
+    /// Returns when the turn has ended, or when Codex has had its time to interrupt it. Also returns
+    /// why the turn was told to stop, since a full disk can keep that out of its record.
+    async fn await_end(&mut self, launched: &mut Launched) -> (Turn, Option<Halt>) {
+        let services = self.services.clone();
+        let live = self.live.clone();
+        let limit =
+            services.driver.limit(launched.turn.clone(), self.job.deadline(), live.halted());
+        let mut limit = Box::pin(limit.fuse());
+        let about = json!({"job_id": self.job.id});
+        let mut asides = Box::pin(services.announce_asides(launched.turn.clone(), about));
+        let mut halt = None;
+        let mut give_up_at = None;
+        let mut recorded_thread = None;
+        loop {
+            let turn = launched.turn.borrow_and_update().clone();
+            if let Some(thread) = turn.thread.as_ref().filter(|_| self.writer.is_none()) {
+                self.writer = self.writers().take(thread);
+            }
+            if turn.end.is_some() {
+                return (turn, halt);
+            }
+            if recorded_thread.as_ref() != Some(&turn.thread) {
+                recorded_thread = Some(turn.thread.clone());
+                self.record_start(&turn).await;
+            }
+            live.tell_of(&turn);
+            if turn.halt.or(halt).is_some() {
+                give_up_at.get_or_insert(Instant::now() + INTERRUPT_GRACE);
+            }
+            tokio::select! {
+                changed = launched.turn.changed() => if changed.is_err() { return (turn, halt) },
+                why = &mut limit => {
+                    halt = Some(why);
+                    launched.backend.stop(&services, &self.job, why);
+                }
+                // A live thread's own task announces its asides.
+                never = &mut asides, if self.job.setup.is_none() => never,
+                () = time::if_some(give_up_at.map(sleep_until)) => return (turn, halt),
+            }
+        }
+    }
+
+    async fn record_start(&self, turn: &Turn) {
+        let id = self.job.id.clone();
+        let thread = turn.thread.clone();
+        let began = Transition::Began(turn.began_at);
+        let recorded = self.services.store.insist(move |txn| {
+            Job::update(txn, &id, |job| {
+                job.state = job.state.after(began);
+                job.thread = thread.clone().or(job.thread.take());
+            })
+        });
+        self.log(recorded.await);
+        self.publish(began);
+    }
+}
