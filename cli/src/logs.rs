@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anstream::adapter::StripStr;
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::{Event, EventPage, IdKind, WorkEvents};
+use codexd_proto::replies::{EventPage, IdKind, LogEvent, WorkEvents};
 use serde_json::{Value, json};
 
 use crate::untyped::{items, text};
@@ -76,7 +76,7 @@ impl Log {
         shown
     }
 
-    fn event(&mut self, shown: &mut String, event: &Event) {
+    fn event(&mut self, shown: &mut String, event: &LogEvent) {
         let payload: Value = serde_json::from_str(event.payload.get()).unwrap_or_default();
         // The App Server's notifications and the events of `codex exec` differ in spelling.
         let params = payload.get("params").unwrap_or(&payload);

@@ -26,22 +26,6 @@ pub const LONGEST_TIME: Duration = Duration::from_hours(24 * 3650);
 
 pub const TOOL_SETS: [&str; 7] = ["jobs", "exec", "app", "native", "runs", "worktrees", "all"];
 
-/// The members of a job's result that are paged, in their order.
-pub const PAGED: [&str; 12] = [
-    "/summary",
-    "/findings",
-    "/questions",
-    "/assumptions",
-    "/next_steps",
-    "/coverage/omitted",
-    "/diff",
-    "/diffstat",
-    "/meta/redacted_paths",
-    "/partial_output",
-    "/raw_response/text",
-    "/messages",
-];
-
 /// The exit status of a program that leaves processes whose end is not confirmed.
 pub const CLEANUP_PENDING: u8 = 4;
 

@@ -1,15 +1,16 @@
 //! Asking Codex a question.
 
-use codexd_proto::replies::JobKind;
+use codexd_proto::replies::{ErrorBody, JobKind, JobReply};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
 use super::job::start::{self, Async, JobArguments, Starter};
-use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::Need;
+use super::{Entry, Operation, Risk, Set, entry};
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::jobs::{Offer, answer};
+use crate::policy::Need;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Consult>(), entry::<Async<Consult>>()]
@@ -26,27 +27,32 @@ struct Consult {
     /// Material to consider, such as a plan or a log.
     extra_context: Option<String>,
     #[serde(flatten)]
-    run: JobArguments,
+    arguments: JobArguments,
 }
 
 impl Operation for Consult {
     const NAME: &str = "codex_consult";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::ReadOnly;
-    type Output = Value;
+    type Output = JobReply;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        self.run.needs(call).await
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        self.arguments.need(call)
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let Self { question, extra_context, run } = self;
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
+        let Self { question, extra_context, arguments } = self;
         start::check_text(call, "question", &question)?;
-        call.services()
+        call.services
             .check_prompt(&[&question, extra_context.as_deref().unwrap_or_default()].concat())?;
         let prompt = answer::consult_prompt(&question, extra_context.as_deref());
-        let job = run.job(call, JobKind::Consult, &question, &prompt)?;
-        start::submit(call, job, async |job| Ok(Offer::new(job, prompt)), run.wait()).await
+        let job = arguments.job(call, JobKind::Consult, &question, &prompt)?;
+        let offer = async |job| Ok(Offer::new(job, prompt));
+        daemon.jobs.submit(call, job, offer, arguments.wait()).await
+    }
+
+    fn failure(reply: &JobReply) -> Option<&ErrorBody> {
+        reply.error()
     }
 }
 
@@ -54,6 +60,6 @@ impl Starter for Consult {
     const ASYNC_NAME: &str = "codex_consult_async";
 
     fn options(&mut self) -> &mut JobArguments {
-        &mut self.run
+        &mut self.arguments
     }
 }

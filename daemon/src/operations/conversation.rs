@@ -1,24 +1,22 @@
 //! `codex` and `codex-reply`, the two tools of the MCP server that Codex itself once had.
 
 use codexd_proto::ids::ThreadId;
-use codexd_proto::replies::{Code, JobKind, WorkspaceSource};
+use codexd_proto::replies::{Aside, Code, ErrorBody, JobKind};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::app::scope::Scope;
-use super::job::{self, start};
+use super::response::Response;
 use super::schema::any_object;
-use super::{Call, Entry, Operation, Risk, Set, asides, entry, person};
-use crate::access::Need;
-use crate::access::workspace::Workspace;
+use super::{Entry, Operation, Risk, Set, entry, not_checked};
+use crate::calls::Call;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
+use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
 use crate::jobs::outcome::Outcome;
-use crate::jobs::record::{JOBS, Job};
-use crate::jobs::{Offer, Stage};
-use crate::store::Read;
-use crate::threads::record::Setup;
+use crate::policy::Need;
+use crate::policy::setup::{Amended, Setup};
+use crate::threads::record;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Codex>(), entry::<Reply>()]
@@ -60,26 +58,78 @@ struct Reply {
     setup: Option<Setup>,
 }
 
+/// Codex's former server had no `ok` in a success, and its text was the answer itself.
+#[derive(Serialize, JsonSchema)]
+struct Answer {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<ErrorBody>,
+    #[serde(rename = "threadId")]
+    thread_id: Option<ThreadId>,
+    /// The answer, or the message of the error.
+    content: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    messages: Vec<Aside>,
+}
+
+impl Answer {
+    fn failed(error: Error, thread_id: Option<ThreadId>, messages: Vec<Aside>) -> Self {
+        Self { content: error.message.clone(), error: Some(error.into()), thread_id, messages }
+    }
+
+    fn respond(outcome: Result<Self>) -> Response {
+        let answer = outcome.unwrap_or_else(|error| Self::failed(error, None, Vec::new()));
+        let mut response = Response::bare(&answer, answer.error.as_ref());
+        if answer.error.is_some() {
+            response.say_ok();
+        }
+        response.texts.push(answer.content);
+        response.texts.extend(answer.thread_id.map(|id| format!("threadId: {id}")));
+        response
+    }
+}
+
+impl From<Outcome> for Answer {
+    fn from(Outcome { text, answer, asides, meta, .. }: Outcome) -> Self {
+        let thread_id = meta.session_id;
+        match answer {
+            Ok(_) => Self { error: None, thread_id, content: text, messages: asides },
+            Err(error) => Self::failed(error, thread_id, asides),
+        }
+    }
+}
+
 impl Operation for Codex {
     const NAME: &str = "codex";
     const SET: Set = Set::Conversation;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = Answer;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
+    async fn needs(&mut self, call: &Call, daemon: &Daemon) -> Result<Need> {
         if let Some(prompt) = &self.compact_prompt {
             self.config["compact_prompt"] = json!(prompt);
         }
-        let mut params = json!({
-            "model": self.model, "cwd": self.cwd, "sandbox": self.sandbox, "approvalPolicy": self.approval_policy,
-            "config": self.config, "baseInstructions": self.base_instructions, "developerInstructions": self.developer_instructions,
+        let params = json!({
+            "model": self.model,
+            "cwd": self.cwd,
+            "sandbox": self.sandbox,
+            "approvalPolicy": self.approval_policy,
+            "config": self.config,
+            "baseInstructions": self.base_instructions,
+            "developerInstructions": self.developer_instructions,
         });
-        let (setup, need) = Scope::of(call, None, None)?.setup(call, None, &mut params).await?;
-        Ok(need.writing(self.setup.insert(setup).writes()))
+        let client = daemon.app.client(call, None, None)?;
+        let Amended { setup, need, .. } = client.setup(call, None, &params).await?;
+        Ok(need.writing(record::writes(self.setup.insert(setup))))
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        converse(call, JobKind::Codex, self.prompt, None, self.setup).await
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<Answer> {
+        let setup = self.setup.ok_or_else(not_checked)?;
+        let outcome = daemon.jobs.converse(call, JobKind::Codex, self.prompt, None, setup);
+        Ok(outcome.await?.into())
+    }
+
+    fn respond(outcome: Result<Answer>) -> Response {
+        Answer::respond(outcome)
     }
 }
 
@@ -87,75 +137,26 @@ impl Operation for Reply {
     const NAME: &str = "codex-reply";
     const SET: Set = Set::Conversation;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = Answer;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
+    async fn needs(&mut self, call: &Call, daemon: &Daemon) -> Result<Need> {
         self.thread_id = self.thread_id.take().or(self.conversation_id.take());
         let thread = self
             .thread_id
             .as_ref()
             .ok_or_else(|| Code::InvalidArguments.error("Pass threadId."))?;
-        let (setup, need) = setup_of(call, thread).await?;
+        let (setup, need) = daemon.app.continuation(call, thread).await?;
         self.setup = Some(setup);
         Ok(need)
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        converse(call, JobKind::CodexReply, self.prompt, self.thread_id, self.setup).await
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<Answer> {
+        let Self { prompt, thread_id, setup, .. } = self;
+        let setup = setup.ok_or_else(not_checked)?;
+        Ok(daemon.jobs.converse(call, JobKind::CodexReply, prompt, thread_id, setup).await?.into())
     }
-}
 
-/// How the thread goes on, and what that needs.
-pub async fn setup_of(call: &Call, thread: &ThreadId) -> Result<(Setup, Need)> {
-    let scope = Scope::of(call, None, None)?;
-    let known = scope.thread(call, thread).await?;
-    let (setup, need) = scope.setup(call, Some(known), &mut json!({})).await?;
-    let need = need.writing(setup.writes()).working_on(Some(thread.clone()));
-    Ok((setup, need))
-}
-
-async fn converse(
-    call: &Call,
-    kind: JobKind,
-    prompt: String,
-    thread: Option<ThreadId>,
-    setup: Option<Setup>,
-) -> Result<Value> {
-    let (services, jobs, id) = (call.services(), &call.daemon.jobs, call.work_id());
-    services.check_prompt(&prompt)?;
-    if let Some(setup) = setup.filter(|_| matches!(services.store.get(JOBS, &id), Ok(None))) {
-        let workspace = Workspace { path: setup.cwd.clone(), source: WorkspaceSource::Param };
-        let job = Job {
-            thread,
-            setup: Some(setup),
-            ..start::new_job(call, kind, workspace, start::default_options(call), &prompt)
-        };
-        jobs.accept(Offer::new(job, prompt), call.caller.environment.clone()).await?;
+    fn respond(outcome: Result<Answer>) -> Response {
+        Answer::respond(outcome)
     }
-    let approvals = async {
-        let turn = job::turn_of(call, &id).await;
-        let Ok(job) = job::load(call, &id) else { return std::future::pending().await };
-        tokio::select! {
-            never = person::attend(call, turn.clone()) => never,
-            never = asides::relay(call, &job, turn) => never,
-        }
-    };
-    tokio::select! {
-        () = job::reached(call, &id, Stage::Ended) => {}
-        () = call.abandoned.cancelled() => start::cancel_if_asked(call, &id).await,
-        () = approvals => {}
-    }
-    let job = job::load(call, &id)?;
-    job.state.ended().ok_or_else(|| {
-        Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id)
-    })?;
-    let Outcome { text, answer, asides, meta, .. } = Outcome::load(&services.store, &id)?;
-    job::result::mark_read(call, &job);
-    let failed = |error: Error| json!({"ok": false, "error": error, "threadId": meta.session_id, "content": error.message});
-    let mut reply =
-        answer.map_or_else(failed, |_| json!({"threadId": meta.session_id, "content": text}));
-    if !asides.is_empty() {
-        reply["messages"] = json!(asides);
-    }
-    Ok(reply)
 }

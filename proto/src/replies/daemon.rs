@@ -156,7 +156,7 @@ pub enum IdKind {
     Thread,
     Approval,
     Lease,
-    /// A job, an exec session or a thread.
+    // A job, an exec session or a thread.
     Work,
 }
 

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::approvals::PendingApproval;
-use super::error::NextCall;
+use super::error::{ErrorBody, NextCall};
 use super::events::Aside;
 use super::processes::CleanupMethod;
 use super::result::JobResult;
@@ -117,6 +117,16 @@ pub struct StillRunning {
 pub enum JobReply {
     Result(Box<JobResult>),
     Status(Box<JobView>),
+}
+
+impl JobReply {
+    /// The job's own error, if it has ended with one.
+    pub fn error(&self) -> Option<&ErrorBody> {
+        match self {
+            Self::Result(result) => result.error.as_ref(),
+            Self::Status(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{AppliedPatch, Code};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use crate::disk::replacement::{Fault, RESCUED, Replacement};
+use crate::driver::{Recover, Task};
 use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::{self, Merged};
 use crate::jobs::outcome::Outcome;
@@ -21,9 +21,7 @@ use crate::jobs::record::{JOBS, Job};
 use crate::records::receipts::Receipt;
 use crate::services::Services;
 use crate::store::{Read, Table, Txn};
-use crate::{fault, text, time};
-
-const UNCHANGED: &str = "Nothing was changed.";
+use crate::{blocking, fault, text, time};
 
 /// By the id of their replacement.
 pub const INTENTS: Table<Intent> = Table::new("applies");
@@ -34,7 +32,7 @@ pub struct Intent {
     replacement: Replacement,
     /// What the call is told when it is sent again, once the patch is applied.
     receipt: Receipt,
-    reply: Value,
+    reply: AppliedPatch,
     is_applied: bool,
 }
 
@@ -50,22 +48,25 @@ pub struct ApplyLock {
 }
 
 /// A patch that is ready to be written.
-pub struct Request {
+pub struct ReadyPatch {
     pub job: WorkId,
     pub top: PathBuf,
     pub merged: Merged,
     pub umask: u32,
     pub receipt: Receipt,
-    pub reply: Value,
+    pub reply: AppliedPatch,
+}
+
+impl Recover for Applies {
+    /// Taking the lock settles what an earlier daemon left half done.
+    fn unfinished(self: Arc<Self>) -> Result<Vec<Task>> {
+        Ok(vec![Box::pin(async move { drop(self.lock().await) })])
+    }
 }
 
 impl Applies {
-    /// Settles what an earlier daemon left half done.
-    pub fn recover(services: Arc<Services>) -> Arc<Self> {
-        let applies = Arc::new(Self { services, mutex: Arc::default() });
-        let recovering = applies.clone();
-        applies.services.activity.spawn(async move { drop(recovering.lock().await) });
-        applies
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        Arc::new(Self { services, mutex: Arc::default() })
     }
 
     /// Waits for the apply under way, and holds up later ones for as long as the guard lives.
@@ -93,8 +94,8 @@ impl Applies {
 }
 
 impl ApplyLock {
-    pub async fn apply(&self, request: Request) -> Result<Value> {
-        let Request { job, top, merged, umask, receipt, reply } = request;
+    pub async fn apply(&self, request: ReadyPatch) -> Result<AppliedPatch> {
+        let ReadyPatch { job, top, merged, umask, receipt, reply } = request;
         // Its undo would take back files that this apply relies on.
         if self.services.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
             return Err(Code::WorktreeError.error(format_args!(
@@ -102,15 +103,14 @@ impl ApplyLock {
                 self.services.home.log().display()
             )));
         }
-        let replacement =
-            tokio::task::block_in_place(|| Replacement::plan(&top, &merged.edits, umask));
+        let replacement = blocking::run(|| Replacement::plan(&top, &merged.edits, umask));
         let intent = Intent { job, replacement, receipt, reply, is_applied: false };
         let stored = intent.clone();
         self.services.store.write(move |txn| stored.save(txn)).await?;
         fault::point("apply intended").await;
         if let Err(fault) = intent.on_disk(move |it| it.stage(&merged.edits, umask)).await? {
             self.forget(&intent).await?;
-            return Err(not_applied(fault.into(), UNCHANGED));
+            return Err(not_applied(fault.into(), None));
         }
         fault::point("patch staged").await;
         self.settle(&intent).await.map(|()| intent.reply)
@@ -153,25 +153,25 @@ impl ApplyLock {
     /// Returns the error that says how the tree is now.
     async fn undo(&self, intent: &Intent, cause: Error) -> Error {
         let undone = intent.on_disk(Replacement::undo).await.and_then(|undone| Ok(undone?));
-        let state = match &undone {
-            Ok(kept) if kept.is_empty() => UNCHANGED.to_owned(),
+        let left = match &undone {
+            Ok(kept) if kept.is_empty() => None,
             Ok(kept) => {
                 let kept: Vec<_> = kept.iter().map(|path| path.to_string_lossy()).collect();
-                format!(
+                Some(format!(
                     "All is undone but {}, which changed or lost its backup meanwhile. Old files \
                      that could not be put back are named *{RESCUED}*.",
                     text::some_of(&kept)
-                )
+                ))
             }
-            Err(error) => format!(
+            Err(error) => Some(format!(
                 "Undoing it failed too ({error}). Each file is its old or its new self, and the \
                  next apply or the next daemon goes on undoing."
-            ),
+            )),
         };
         if undone.is_ok() {
             let _ = self.forget(intent).await;
         }
-        not_applied(cause, &state)
+        not_applied(cause, left)
     }
 
     async fn forget(&self, intent: &Intent) -> Result<()> {
@@ -215,11 +215,12 @@ impl Intent {
     }
 }
 
-/// `state` says how the tree is now.
-fn not_applied(cause: Error, state: &str) -> Error {
-    if cause.code == Code::PatchConflict && state == UNCHANGED {
+/// `left` says how the tree is now, if it is not as it was.
+fn not_applied(cause: Error, left: Option<String>) -> Error {
+    if cause.code == Code::PatchConflict && left.is_none() {
         return cause;
     }
+    let state = left.as_deref().unwrap_or("Nothing was changed.");
     let why = cause.message.trim_start_matches("Nothing was changed: ").trim_end_matches('.');
     cause.code.error(format_args!("The patch was not applied: {why}. {state}"))
 }

@@ -3,6 +3,7 @@
 pub mod apply;
 mod diff;
 pub mod lineage;
+pub mod take;
 pub mod tidy;
 
 use std::collections::HashSet;
@@ -11,6 +12,7 @@ use std::path::{Component, Path, PathBuf};
 use codexd_proto::Home;
 use codexd_proto::ids::{Oid, Subject, WorkId};
 use codexd_proto::replies::{Code, Omitted};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::diff::shown_patch;
@@ -24,7 +26,7 @@ use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::Patch;
 use crate::git::slot::{self, Slot};
 use crate::git::{Repository, Shadow};
-use crate::pool::seal::Writable;
+use crate::policy::seal::Writable;
 use crate::services::Services;
 use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
@@ -88,7 +90,7 @@ pub struct Product {
 }
 
 /// What a worktree has beside the user's files, and what it lacks.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Contents {
     dependencies: Vec<PathBuf>,
     omitted: Vec<Omitted>,

@@ -39,7 +39,7 @@ pub fn start(services: Arc<Services>) {
     let (mut lineages, mut uses) = (services.store.commits_to(LINEAGES), services.shadows.uses());
     tokio::spawn(async move {
         loop {
-            let busy = services.activity.begin();
+            let busy = services.driver.busy();
             if let Some(Err(error)) =
                 services.stopping.run_until_cancelled(keep_to_budget(&services)).await
             {

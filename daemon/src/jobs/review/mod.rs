@@ -2,7 +2,8 @@
 //!
 //! The job itself reviews the first part. Each further part is a job that no list shows.
 
-mod brief;
+pub mod brief;
+pub mod selection;
 mod verdict;
 
 use std::path::PathBuf;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use codexd_proto::replies::{Coverage, CoverageStatus, DiffSummary, OmitReason, Omitted};
 use serde::{Deserialize, Serialize};
 
-pub use self::brief::Brief;
+pub use self::selection::Selection;
 pub use self::verdict::{conclude, has_verdict, verdict_schema};
 use crate::git::changes::Revisions;
 use crate::store::Table;

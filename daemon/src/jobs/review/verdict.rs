@@ -13,8 +13,8 @@ use crate::environment::Environment;
 use crate::git::Repository;
 use crate::jobs::answer::{self, Answer};
 use crate::jobs::outcome::Outcome;
-use crate::jobs::state::Ending;
 use crate::json;
+use crate::turns::Ending;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Judgement {

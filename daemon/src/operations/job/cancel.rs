@@ -1,13 +1,15 @@
-use std::time::Duration;
+//! Stopping a job.
 
+use codexd_proto::replies::{JobView, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::status::{self, JobView};
-use super::{Which, reached};
+use super::Which;
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::jobs::Stage;
-use crate::operations::{Call, Operation, Risk, Set};
+use crate::jobs::status;
+use crate::operations::{Operation, Risk, Set};
 
 /// Stop a job and its commands. What it has written so far is kept. A finished job stays as it is.
 #[derive(Deserialize, JsonSchema)]
@@ -20,17 +22,10 @@ impl Operation for Cancel {
     const NAME: &str = "codex_job_cancel";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Destructive;
+    const PROFILE: Profile = Profile::ReadOnly;
     type Output = JobView;
 
-    async fn run(self, call: &Call) -> Result<JobView> {
-        let job = self.which.load(call)?;
-        // After its end, a sub-agent of it may still run.
-        if job.cleanup.is_none() {
-            call.daemon.jobs.cancel(&job.id);
-            call.allow(30, reached(call, &job.id, Stage::Ended)).await;
-            let cleaned = reached(call, &job.id, Stage::Closed);
-            let _ = tokio::time::timeout(Duration::from_secs(2), cleaned).await;
-        }
-        Ok(status::of(call, &self.which.load(call)?))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<JobView> {
+        status::cancel(call, &self.which.job_id).await
     }
 }

@@ -1,13 +1,17 @@
+//! Listing jobs.
+
 use std::path::PathBuf;
 
-use codexd_proto::replies::{JobStatus, WorkspaceSource};
+use codexd_proto::replies::{JobList, JobStatus, Profile, WorkspaceSource};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::status::{self, JobView};
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::jobs::record::{Filter, Job};
-use crate::operations::{Call, Operation, Risk, Set};
+use crate::jobs::record::Filter;
+use crate::jobs::status;
+use crate::operations::{Operation, Risk, Set};
 
 /// The workspace's jobs, newest first, also those from before the editor was restarted.
 #[derive(Deserialize, JsonSchema)]
@@ -25,33 +29,20 @@ pub struct List {
     workspace_root: Option<PathBuf>,
 }
 
-#[derive(Serialize)]
-pub struct Listed {
-    jobs: Vec<JobView>,
-    next_cursor: Option<String>,
-}
-
 impl Operation for List {
     const NAME: &str = "codex_job_list";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Inspect;
-    type Output = Listed;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = JobList;
 
-    async fn run(self, call: &Call) -> Result<Listed> {
-        let workspace =
-            (!self.all_workspaces).then(|| call.workspace(self.workspace_root.as_deref()));
-        let workspace =
-            workspace.transpose()?.filter(|workspace| workspace.source != WorkspaceSource::None);
-        let workspace = workspace.as_ref().map(|workspace| workspace.path.as_path());
-        let filter = Filter {
-            viewer: call.viewer(),
-            workspace,
-            status: self.status,
-            result_ok: self.result_ok,
-            refine: &|id, status| status::refine(call, id, status),
-        };
-        let (snapshot, limit) = (call.services().store.read()?, self.limit.unwrap_or(20));
-        let (jobs, next_cursor) = Job::list(&snapshot, filter, self.cursor, limit)?;
-        Ok(Listed { jobs: jobs.iter().map(|job| status::brief(call, job)).collect(), next_cursor })
+    async fn run(self, call: &Call, _: &Daemon) -> Result<JobList> {
+        let mut filter = Filter { workspace: None, status: self.status, result_ok: self.result_ok };
+        if !self.all_workspaces {
+            let workspace = call.workspace(self.workspace_root.as_deref())?;
+            filter.workspace =
+                (workspace.source != WorkspaceSource::None).then_some(workspace.path);
+        }
+        status::list(call, filter, self.cursor, self.limit.unwrap_or(20))
     }
 }

@@ -1,0 +1,92 @@
+//! A job on a live thread, for a call that returns only with the job's answer.
+
+use std::future::pending;
+use std::sync::Arc;
+
+use codexd_proto::ids::{RequestId, ThreadId, WorkId};
+use codexd_proto::replies::{Aside, Code, JobKind, WorkspaceSource};
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::sleep;
+
+use super::live::Progress;
+use super::offer::Offer;
+use super::outcome::Outcome;
+use super::record::{JOBS, Job};
+use super::{Jobs, reply, result, status, submit, wait};
+use crate::access::workspace::Workspace;
+use crate::app::person;
+use crate::calls::Call;
+use crate::calls::asides::GRACE;
+use crate::error::{Raise, Result};
+use crate::policy::setup::Setup;
+use crate::store::Read;
+use crate::turns::Turn;
+
+impl Jobs {
+    /// Starts the job unless the call has done so before, and waits for its end. Meanwhile the
+    /// person gets Codex's approvals and questions.
+    pub async fn converse(
+        self: &Arc<Self>,
+        call: &Call,
+        kind: JobKind,
+        prompt: String,
+        thread: Option<ThreadId>,
+        setup: Setup,
+    ) -> Result<Outcome> {
+        let store = &self.services.store;
+        let id = call.work_id();
+        self.services.check_prompt(&prompt)?;
+        if matches!(store.get(JOBS, &id), Ok(None)) {
+            let workspace = Workspace { path: setup.cwd.clone(), source: WorkspaceSource::Param };
+            let options = submit::default_options(call);
+            let job = submit::new_job(call, kind, workspace, options, &prompt);
+            let job = Job { thread, setup: Some(setup), ..job };
+            self.accept(Offer::new(job, prompt), &call.caller.environment).await?;
+        }
+        let questions = async {
+            let turn = wait::for_turn(call, &id).await;
+            tokio::select! {
+                never = person::attend(call, turn.clone()) => never,
+                never = relay(call, &id, turn) => never,
+            }
+        };
+        tokio::select! {
+            () = wait::until(call, &id, Progress::has_ended) => {}
+            () = call.abandoned.cancelled() => wait::cancel_if_asked(call, &id).await,
+            () = questions => {}
+        }
+        let job = status::load(call, &id)?;
+        if job.state.ended().is_none() {
+            return Err(Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id));
+        }
+        let outcome = Outcome::load(store, &id)?;
+        result::mark_read(call, &job);
+        Ok(outcome)
+    }
+}
+
+/// Puts each question among the turn's asides to the person, and steers the job with the answer.
+async fn relay<T>(call: &Call, job: &WorkId, mut turn: watch::Receiver<Turn>) -> T {
+    let mut asked = None;
+    loop {
+        let next = |turn: &Turn| {
+            turn.messages
+                .asides
+                .iter()
+                .find(|it| it.is_question && Some(it.sent_at) > asked)
+                .cloned()
+        };
+        let found = turn.wait_for(|turn| next(turn).is_some()).await.ok().and_then(|it| next(&it));
+        let Some(Aside { sent_at, text, .. }) = found else { return pending().await };
+        asked = Some(sent_at);
+        sleep(GRACE).await;
+        let id = format!("aside-{}", sent_at.as_nanosecond());
+        let message = codexd_proto::unhidden(&format!("Codex asks, and goes on meanwhile: {text}"));
+        let form = json!({"type": "object", "properties": {"answer": {"type": "string"}}});
+        let answer = call.ask(&id, message, form).await.unwrap_or_default();
+        if let Some(answer) = answer["content"]["answer"].as_str().filter(|it| !it.is_empty()) {
+            let _ = reply::steer(&call.services, job, &RequestId(id), answer).await;
+        }
+    }
+}

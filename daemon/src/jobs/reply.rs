@@ -1,0 +1,151 @@
+//! Saying more to a job: steering its turn, or starting a follow-up on its thread.
+
+use std::sync::Arc;
+
+use codexd_proto::ids::{RequestId, WorkId};
+use codexd_proto::replies::{Code, Isolation, JobReply, Profile};
+use serde_json::json;
+
+use super::live::Progress;
+use super::offer::Offer;
+use super::outcome::Outcome;
+use super::record::{JOBS, Job};
+use super::review::MATERIALS;
+use super::submit::{self, Wait};
+use super::wait::{self, DEFAULT_WAIT};
+use super::{Jobs, answer, status};
+use crate::app::App;
+use crate::calls::Call;
+use crate::codex::rpc;
+use crate::error::{Error, Raise, Result};
+use crate::policy::Need;
+use crate::policy::setup::Setup;
+use crate::services::Services;
+use crate::store::Read;
+use crate::turns::Kind;
+
+/// What a reply to the job needs. For a job on a live thread, also that thread's setup.
+pub async fn need(call: &Call, app: &Arc<App>, id: &WorkId) -> Result<(Need, Option<Setup>)> {
+    // A job that is gone may have a follow-up from an earlier attempt of this call.
+    let Ok(job) = status::load(call, id) else { return Ok((Need::none(), None)) };
+    let workspace = call.granted(job.workspace.path)?;
+    let need = match (job.setup, job.delegation) {
+        (None, Some(_)) => Need::new(Profile::Standard, "A reply to a delegate"),
+        (None, None) => Need::none().entering(workspace),
+        (Some(_), _) => {
+            let thread = job.thread.ok_or_else(|| {
+                Code::JobNotSteerable
+                    .error("That job has no thread. Wait for it to start, or start a new one.")
+            })?;
+            let (setup, need) = app.continuation(call, &thread).await?;
+            return Ok((need, Some(setup)));
+        }
+    };
+    Ok((need.working_on(job.thread), None))
+}
+
+impl Jobs {
+    /// `setup` is the one that `need` has returned.
+    pub async fn reply(
+        self: &Arc<Self>,
+        call: &Call,
+        id: &WorkId,
+        message: String,
+        setup: Option<Setup>,
+        wait: Wait,
+    ) -> Result<JobReply> {
+        let store = &self.services.store;
+        self.services.check_prompt(&message)?;
+        // If this call was resent, its follow-up may be there and the earlier job gone.
+        let earlier = match store.get(JOBS, call.work_id())? {
+            Some(follow_up) => follow_up,
+            None if deliver(call, id, &message, wait).await? => {
+                return submit::result_or_status(call, id, wait).await;
+            }
+            None => status::load(call, id)?,
+        };
+        let thread = earlier.thread.ok_or_else(|| {
+            Code::JobNotSteerable
+                .error("That job ended before Codex had a thread for it. Start a new job.")
+        })?;
+        let job = Job {
+            setup: setup.or(earlier.setup),
+            delegation: earlier.delegation,
+            thread: Some(thread),
+            thread_usage: earlier.thread_usage,
+            ..submit::new_job(call, earlier.kind, earlier.workspace, earlier.options, &message)
+        };
+        let offer = async |job| {
+            let Some(material) = store.get(MATERIALS, &earlier.id)? else {
+                return Ok(Offer::new(job, message));
+            };
+            let mut prompt = message;
+            if !earlier.parts.is_empty() {
+                let answers = Outcome::load(store, &earlier.id)?.text;
+                prompt = answer::frame("answers-of-all-parts", &answers) + &prompt;
+            }
+            Ok(Offer::review(job, material.first_part(), vec![prompt]))
+        };
+        self.submit(call, job, offer, wait).await
+    }
+}
+
+/// Whether the message has reached the job's own turn. If not, the job has ended.
+async fn deliver(call: &Call, id: &WorkId, message: &str, wait: Wait) -> Result<bool> {
+    let job = status::load(call, id)?;
+    if job.state.ended().is_some() {
+        return Ok(job.steered_by.contains(&call.request.0));
+    }
+    let later = json!({"job_id": id, "wait_seconds": DEFAULT_WAIT});
+    let turn = call.services.supervisor.current_turn(id);
+    let runs_in_exec = job.options.isolation != Isolation::Inherit
+        || turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
+    if runs_in_exec || !job.parts.is_empty() {
+        let message = "A job in `codex exec`, as with this isolation, or a review in parts, can't \
+                       be steered. Reply when it has ended.";
+        return Err(Code::JobNotSteerable.error(message).repair("codex_job_status", later));
+    }
+    let undelivered = || {
+        Code::JobRunning
+            .error("The job can't take a message yet, so this one was not delivered.")
+            .repair("codex_job_status", later.clone())
+    };
+    let patience = call.seconds_left(wait.seconds.unwrap_or(DEFAULT_WAIT)).max(10);
+    let begun = wait::until(call, id, Progress::has_left_the_queue);
+    call.allow(patience, begun).await.ok_or_else(undelivered)?;
+    if steer(&call.services, id, &call.request, message).await? {
+        return Ok(true);
+    }
+    let ended = wait::until(call, id, Progress::has_ended);
+    call.allow(patience, ended).await.ok_or_else(undelivered)?;
+    Ok(status::load(call, id)?.steered_by.contains(&call.request.0))
+}
+
+/// Adds a message to a job's turn, once for each request. False if the turn ended first.
+pub(super) async fn steer(
+    services: &Services,
+    id: &WorkId,
+    request: &RequestId,
+    message: &str,
+) -> Result<bool> {
+    let Some(mut turn) = services.supervisor.turn(id)? else { return Ok(false) };
+    let key = request.as_ref();
+    let _ = turn.wait_for(|turn| turn.running_id().is_some() || turn.end.is_some()).await;
+    let now = turn.borrow().clone();
+    if now.end.is_none()
+        && now.halt.is_none()
+        && let Some(process) = services.supervisor.process(&now.process)
+    {
+        let input = rpc::input(message);
+        let params =
+            json!({"threadId": now.thread, "expectedTurnId": now.running_id(), "input": input});
+        process.request_once(id, key, "turn/steer", params);
+        let _ = turn.wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some()).await;
+    }
+    let reply = turn.borrow().reply(key).cloned();
+    match reply.map(|reply| reply.map_err(Error::from)) {
+        Some(Ok(_)) => Ok(true),
+        Some(Err(error)) if error.code == Code::InputTooLarge => Err(error),
+        Some(Err(_)) | None => Ok(false),
+    }
+}

@@ -1,0 +1,140 @@
+//! Jobs as their callers see them while they run: one, the first of several, or a list.
+
+use std::time::Duration;
+
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{
+    CleanupMethod, FollowUp, JobInBrief, JobList, JobStatus, JobView, NextCall,
+};
+use futures_util::future::select_all;
+use serde_json::json;
+use tokio::time::timeout;
+
+use super::live::{self, LiveJob, Progress};
+use super::record::{Filter, Job};
+use super::wait::{self, DEFAULT_WAIT};
+use crate::calls::Call;
+use crate::error::Result;
+use crate::turns::{Phase, Turn};
+use crate::{blocking, time};
+
+pub fn load(call: &Call, id: &WorkId) -> Result<Job> {
+    Job::load(&call.services.store, call.viewer(), id)
+}
+
+/// Waits for up to `seconds` for news of any of the jobs. Returns the one that has it, and all.
+pub async fn first_of(
+    call: &Call,
+    ids: &[WorkId],
+    seconds: u64,
+) -> Result<(JobView, Vec<JobInBrief>)> {
+    let load_all = || ids.iter().map(|id| load(call, id)).collect::<Result<Vec<_>>>();
+    let mut jobs = load_all()?;
+    if seconds > 0 {
+        let news = ids.iter().map(|id| Box::pin(wait::for_news(call, id)));
+        call.wait_as_asked(seconds, select_all(news)).await;
+        jobs = load_all()?;
+    }
+    let ended = jobs.iter().filter_map(|job| Some((job.state.ended()?.0, job)));
+    let first_ended = ended.min_by_key(|(at, _)| *at).map(|(_, job)| job);
+    let has_news = |job: &&Job| {
+        let turn = call.services.supervisor.current_turn(&job.id);
+        turn.is_some_and(|turn| turn.phase() == Phase::Waiting || call.has_unheard_aside(&turn))
+    };
+    let first = first_ended.or_else(|| jobs.iter().find(has_news)).unwrap_or(&jobs[0]);
+    let in_brief = |job: &Job| JobInBrief {
+        job_id: job.id.clone(),
+        status: refine(call, &job.id, job.state.status()),
+    };
+    Ok((view(call, first), jobs.iter().map(in_brief).collect()))
+}
+
+/// Stops a job, and waits a moment for its end and its cleanup.
+pub async fn cancel(call: &Call, id: &WorkId) -> Result<JobView> {
+    // A sub-agent of a job that has ended may still run.
+    if load(call, id)?.cleanup.is_none() {
+        live::cancel(&call.services, id);
+        call.allow(30, wait::until(call, id, Progress::has_ended)).await;
+        let closed = wait::until(call, id, |progress| progress.is_closed);
+        let _ = timeout(Duration::from_secs(2), closed).await;
+    }
+    Ok(view(call, &load(call, id)?))
+}
+
+/// Newest first.
+pub fn list(call: &Call, filter: Filter, cursor: Option<String>, limit: usize) -> Result<JobList> {
+    let refine = |id: &WorkId, status| refine(call, id, status);
+    let snapshot = call.services.store.read()?;
+    let (jobs, next_cursor) = Job::list(&snapshot, call.viewer(), filter, refine, cursor, limit)?;
+    Ok(JobList { jobs: jobs.iter().map(|job| row(call, job)).collect(), next_cursor })
+}
+
+/// The jobs whose cleanup is not over, oldest first.
+pub fn unfinished(call: &Call) -> Vec<JobView> {
+    let live = call.services.driver.registry.all::<LiveJob>();
+    blocking::run(|| {
+        let jobs = live.iter().filter_map(|live| load(call, &live.id).ok());
+        let mut jobs: Vec<_> = jobs.filter(|job| !job.is_part).collect();
+        jobs.sort_by_key(|job| job.created_at);
+        jobs.iter().map(|job| row(call, job)).collect()
+    })
+}
+
+/// With the call that waits for the job.
+pub fn view(call: &Call, job: &Job) -> JobView {
+    let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
+    let follow_up = FollowUp {
+        call: NextCall::new("codex_job_result", wait),
+        command: format!("codexctl wait {}", job.id),
+    };
+    JobView { follow_up: Some(follow_up), ..row(call, job) }
+}
+
+fn row(call: &Call, job: &Job) -> JobView {
+    let now = time::now();
+    let started_at = job.state.started_at();
+    let ended_at = job.state.ended().map(|(at, _)| at);
+    let is_live = ended_at.is_none();
+    let turn = is_live.then(|| call.services.supervisor.current_turn(&job.id)).flatten();
+    let activity = || live::progress(&call.services, &job.id).borrow().activity.text.clone();
+    JobView {
+        job_id: job.id.clone(),
+        kind: job.kind,
+        subject: job.origin.subject.clone(),
+        status: refine(call, &job.id, job.state.status()),
+        prompt: job.preview.clone(),
+        cwd: job.workspace.path.to_path_buf(),
+        created_at: job.created_at,
+        started_at,
+        elapsed_ms: started_at.map_or(0, |at| time::millis_between(at, ended_at.unwrap_or(now))),
+        deadline_seconds: job.options.timeout_seconds,
+        expires_at: job.expires_at,
+        poll_after_ms: is_live.then_some(1000),
+        result_available: job.state.status() == JobStatus::Done,
+        result_ok: job.state.result_ok(),
+        activity: is_live.then(activity),
+        event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
+        total_tokens: match &turn {
+            Some(turn) => turn.tokens.usage.map(|usage| usage.total_tokens),
+            None => job.total_tokens,
+        },
+        pending: turn.as_ref().map(Turn::pending_with_replies).unwrap_or_default(),
+        messages: turn.as_ref().map(|turn| call.hear_asides(turn)).unwrap_or_default(),
+        cleanup_confirmed: job.cleanup.is_some_and(CleanupMethod::confirms),
+        cleanup_method: job.cleanup,
+        session_id: job.thread.clone(),
+        follow_up: None,
+        jobs: Vec::new(),
+        meta: None,
+    }
+}
+
+/// A running job that needs an answer is `waiting`, which is not stored with the job.
+fn refine(call: &Call, id: &WorkId, stored: JobStatus) -> JobStatus {
+    let phase = || call.services.supervisor.current_turn(id).map(|turn| turn.phase());
+    if stored == JobStatus::Running && phase() == Some(Phase::Waiting) {
+        JobStatus::Waiting
+    } else {
+        stored
+    }
+}

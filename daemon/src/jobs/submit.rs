@@ -1,0 +1,123 @@
+//! Making a job from a call, and answering that call with the job's result or its status.
+
+use std::sync::Arc;
+
+use codexd_proto::ids::{self, WorkId};
+use codexd_proto::replies::{Isolation, JobKind, JobReply, Replayed, Usage};
+use jiff::Timestamp;
+use serde_json::json;
+
+use super::live::Progress;
+use super::offer::Offer;
+use super::record::{Job, JobOptions};
+use super::result::{self, Detail};
+use super::state::State;
+use super::wait::{self, DEFAULT_WAIT};
+use super::{Accepted, Jobs, status};
+use crate::access::workspace::Workspace;
+use crate::calls::Call;
+use crate::error::Result;
+use crate::settings::MAX_DEADLINE;
+use crate::text;
+
+/// How long a call that doesn't wait for the answer still waits for Codex to have the prompt. From
+/// then on the job needs its caller no more, even after a crash.
+const START_WAIT: u64 = 3;
+pub const PREVIEW_CHARS: usize = 120;
+
+/// How long a call waits for its job, and what it then shows.
+#[derive(Clone, Copy)]
+pub struct Wait {
+    pub seconds: Option<u64>,
+    pub detail: Option<Detail>,
+}
+
+/// `asked` is all that the caller has said, by which a repeated call is known.
+pub fn new_job(
+    call: &Call,
+    kind: JobKind,
+    workspace: Workspace,
+    options: JobOptions,
+    asked: &str,
+) -> Job {
+    let settings =
+        json!([kind, workspace.path, options.model, options.reasoning_effort, options.isolation]);
+    Job {
+        id: call.work_id(),
+        kind,
+        origin: call.caller.origin(&workspace.path),
+        arguments: ids::digest([&settings.to_string(), asked]),
+        workspace,
+        options,
+        preview: text::preview(asked, PREVIEW_CHARS),
+        keyed: false,
+        created_at: Timestamp::now(),
+        state: State::Queued,
+        thread: None,
+        setup: None,
+        delegation: None,
+        delivery: None,
+        parts: Vec::new(),
+        is_part: false,
+        thread_usage: Usage::default(),
+        total_tokens: None,
+        steered_by: Vec::new(),
+        expires_at: None,
+        read: false,
+        cleanup: None,
+    }
+}
+
+pub fn default_options(call: &Call) -> JobOptions {
+    let timeout_seconds = call.services.settings.job_deadline.min(MAX_DEADLINE).as_secs();
+    JobOptions {
+        model: None,
+        reasoning_effort: None,
+        isolation: Isolation::Inherit,
+        timeout_seconds,
+    }
+}
+
+impl Jobs {
+    /// `offer` is called only for a job that has not been accepted before.
+    pub async fn submit<F: Future<Output = Result<Offer>>>(
+        self: &Arc<Self>,
+        call: &Call,
+        job: Job,
+        offer: impl FnOnce(Job) -> F,
+        wait: Wait,
+    ) -> Result<JobReply> {
+        let id = job.id.clone();
+        let is_keyed = job.keyed;
+        let accepted = if self.is_repeat(&job)? {
+            Accepted::Again
+        } else {
+            self.accept(offer(job).await?, &call.caller.environment).await?
+        };
+        let is_under_way = |it: &Progress| it.has_waited || it.has_left_the_queue();
+        call.allow(START_WAIT, wait::until(call, &id, is_under_way)).await;
+        let mut reply = result_or_status(call, &id, wait).await?;
+        // With a key, the caller has said that it may come back for this job.
+        if !is_keyed {
+            wait::cancel_if_asked(call, &id).await;
+        } else if accepted == Accepted::Again {
+            match &mut reply {
+                JobReply::Result(result) => result.meta.reading.idempotency_replayed = true,
+                JobReply::Status(job) => job.meta = Some(Replayed { idempotency_replayed: true }),
+            }
+        }
+        Ok(reply)
+    }
+}
+
+/// The job's result if it ends within the wait, and otherwise its status.
+pub(super) async fn result_or_status(call: &Call, id: &WorkId, wait: Wait) -> Result<JobReply> {
+    let seconds = wait.seconds.unwrap_or(DEFAULT_WAIT);
+    call.wait_as_asked(seconds, wait::for_news(call, id)).await;
+    let job = status::load(call, id)?;
+    Ok(if seconds > 0 && job.state.ended().is_some() {
+        JobReply::Result(result::deliver(call, &job, wait.detail, None)?.into())
+    } else {
+        JobReply::Status(status::view(call, &job).into())
+    })
+}
