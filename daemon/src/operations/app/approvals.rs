@@ -1,23 +1,20 @@
 //! Listing and answering Codex's approvals and questions.
 
-use std::path::PathBuf;
-use std::sync::Arc;
-
 use codexd_proto::ids::ApprovalId;
-use codexd_proto::replies::{ApprovalState, Code, NextCall, Profile};
+use codexd_proto::replies::{
+    ApprovalList, ApprovalState, ApprovalView, Code, Profile, QuestionList,
+};
 use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::scope::Scope;
-use crate::access::Need;
-use crate::error::{Error, Raise, Result};
+use crate::app::{approvals, person};
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::{Raise, Result};
 use crate::operations::schema::{self, any_object};
-use crate::operations::{Call, Entry, Operation, Risk, Set, entry, person};
-use crate::store::Read;
-use crate::threads::LoadedThread;
-use crate::turns::Turn;
-use crate::turns::approval::{APPROVALS, Answer, Approval};
+use crate::operations::{Entry, Operation, Risk, Set, entry};
+use crate::policy::Need;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -78,20 +75,39 @@ struct Decide {
     accept: bool,
 }
 
+#[derive(Serialize, JsonSchema)]
+struct DescribedApproval {
+    approval: ApprovalWithSchema,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ApprovalWithSchema {
+    #[serde(flatten)]
+    approval: ApprovalView,
+    response_schema: Value,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AnsweredApproval {
+    approval: ApprovalView,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct AnsweredQuestion {
+    request: ApprovalView,
+}
+
 impl List {
-    async fn of_kind(self, call: &Call, questions: bool) -> Result<Value> {
-        let mut all = call.services().store.all(APPROVALS)?;
-        all.retain(|request| {
-            call.viewer().sees(&request.subject)
-                && request.kind.is_question() == questions
+    async fn views(self, call: &Call, of_questions: bool) -> Result<Vec<ApprovalView>> {
+        let newest = approvals::newest(call, |request| {
+            request.kind.is_question() == of_questions
                 && self.state.is_none_or(|state| state == request.state)
-        });
-        all.sort_by_key(|request| std::cmp::Reverse(request.created_at));
+        })?;
         let mut views = Vec::new();
-        for request in all.iter().take(self.limit.unwrap_or(100)) {
-            views.push(view_for(call, request).await);
+        for request in newest.iter().take(self.limit.unwrap_or(100)) {
+            views.push(approvals::view(call, request).await);
         }
-        Ok(views.into())
+        Ok(views)
     }
 }
 
@@ -99,10 +115,11 @@ impl Operation for List {
     const NAME: &str = "codex.app.approvals.list";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = ApprovalList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"approvals": self.of_kind(call, false).await?}))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<ApprovalList> {
+        Ok(ApprovalList { approvals: self.views(call, false).await? })
     }
 }
 
@@ -110,10 +127,11 @@ impl Operation for ListQuestions {
     const NAME: &str = "codex.app.requests.list";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = QuestionList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"requests": self.list.of_kind(call, true).await?}))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<QuestionList> {
+        Ok(QuestionList { requests: self.list.views(call, true).await? })
     }
 }
 
@@ -121,13 +139,14 @@ impl Operation for ReadOne {
     const NAME: &str = "codex.app.approvals.read";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = DescribedApproval;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let request = load(call, &self.approval_id)?;
-        let mut approval = view_for(call, &request).await;
-        approval["response_schema"] = response_schema(call, &request).await?;
-        Ok(json!({"approval": approval}))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<DescribedApproval> {
+        let request = approvals::load(call, &self.approval_id)?;
+        let approval = approvals::view(call, &request).await;
+        let response_schema = approvals::response_schema(call, &request).await?;
+        Ok(DescribedApproval { approval: ApprovalWithSchema { approval, response_schema } })
     }
 }
 
@@ -135,16 +154,15 @@ impl Operation for Respond {
     const NAME: &str = "codex.app.approvals.respond";
     const SET: Set = Set::JobsAndApp;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = AnsweredApproval;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        needs(call, &self.approval_id, &self.response).await
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        need_of(call, &self.approval_id, &self.response).await
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(
-            json!({"approval": respond(call, &load(call, &self.approval_id)?, self.response).await?}),
-        )
+    async fn run(self, call: &Call, _: &Daemon) -> Result<AnsweredApproval> {
+        let request = approvals::load(call, &self.approval_id)?;
+        Ok(AnsweredApproval { approval: approvals::respond(call, &request, self.response).await? })
     }
 }
 
@@ -152,14 +170,15 @@ impl Operation for RespondToQuestion {
     const NAME: &str = "codex.app.requests.respond";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = AnsweredQuestion;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        needs(call, &self.request_id, &self.response).await
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        need_of(call, &self.request_id, &self.response).await
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"request": respond(call, &load(call, &self.request_id)?, self.response).await?}))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<AnsweredQuestion> {
+        let request = approvals::load(call, &self.request_id)?;
+        Ok(AnsweredQuestion { request: approvals::respond(call, &request, self.response).await? })
     }
 }
 
@@ -167,160 +186,44 @@ impl Operation for Decide {
     const NAME: &str = "codexd.approval.decide";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::FullShell;
-    type Output = Value;
+    type Output = ApprovalView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        Ok(escalation(call, &load(call, &self.approval_id)?, self.accept))
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        let request = approvals::load(call, &self.approval_id)?;
+        let writes =
+            approvals::writes_of(call, &request, approvals::effect_of(&request, self.accept));
+        Ok(Need::new(Self::PROFILE, Self::NAME).with(writes))
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let request = load(call, &self.approval_id)?;
+    async fn run(self, call: &Call, _: &Daemon) -> Result<ApprovalView> {
+        let request = approvals::load(call, &self.approval_id)?;
         if self.accept && !request.grants_something() {
             return Err(Code::InvalidArguments.error(
                 "That is a question, not an approval. Answer it with codex.app.requests.respond.",
             ));
         }
-        let details = person::details(call, &request).await;
-        respond(
-            call,
-            &request,
-            if self.accept { request.consent(&details, &Value::Null) } else { request.refusal() },
-        )
-        .await
+        let response = if self.accept {
+            request.consent(&approvals::unredacted(call, &request).await, &Value::Null)
+        } else {
+            request.refusal()
+        };
+        approvals::respond(call, &request, response).await
     }
 }
 
 /// Checks the response, and where a model wants to say yes, asks the person.
-async fn needs(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
-    let request = load(call, id)?;
-    let settled = Need::new(Profile::ReadOnly, "Declining");
-    if request.state != ApprovalState::Pending {
-        return Ok(settled);
+async fn need_of(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need> {
+    let request = approvals::load(call, id)?;
+    if request.state == ApprovalState::Pending {
+        let schema = approvals::response_schema(call, &request).await?;
+        schema::check_foreign(&schema, response, "response")?;
     }
-    schema::check_foreign(&response_schema(call, &request).await?, response, "response")?;
-    let need = match request.meaning(response) {
-        ApprovalState::Approved if !request.grants_something() => {
-            Need::new(Profile::Standard, "Answering a question")
-        }
-        ApprovalState::Approved
-            if call.caller.profile == Profile::Standard
-                && person::confirms(call, &request, response).await =>
-        {
-            settled
-        }
-        // It was answered elsewhere while the person was being asked.
-        ApprovalState::Approved if load(call, id)?.state != ApprovalState::Pending => settled,
-        ApprovalState::Approved => Need::new(
-            Profile::Full,
-            format_args!(
-                "The person has not accepted this, which they can do with `codexctl approve {id}`. Accepting it without them"
-            ),
-        ),
-        _ => settled,
-    };
-    Ok(need.max(escalation(call, &request, request.meaning(response) == ApprovalState::Approved)))
-}
-
-/// An approval lets even a read-only turn write, which no lease was shown for at its start.
-pub fn escalation(call: &Call, request: &Approval, is_accepted: bool) -> Need {
-    let place = escalated(call, request).filter(|_| is_accepted).map(|(_, cwd)| cwd);
-    Need::new(Profile::ReadOnly, "An answer").writing(place)
-}
-
-fn escalated(call: &Call, request: &Approval) -> Option<(Arc<LoadedThread>, PathBuf)> {
-    let mut loaded = call.daemon.threads.loaded().into_iter();
-    let thread = loaded.find(|thread| thread.turn.borrow().concerns(&request.thread_id.0))?;
-    let setup = thread.record.borrow().setup.clone();
-    let widens = request.state == ApprovalState::Pending
-        && request.grants_something()
-        && !setup.policy.can_write();
-    widens.then_some((thread, setup.cwd))
-}
-
-/// Gives a request its one answer.
-pub async fn respond(call: &Call, request: &Approval, response: Value) -> Result<Value> {
-    let answer =
-        Answer { state: request.meaning(&response), response, by: Some(call.request.clone()) };
-    if let Some((thread, cwd)) =
-        escalated(call, request).filter(|_| answer.state == ApprovalState::Approved)
-    {
-        thread.writes_too([cwd]);
-    }
-    if let Some(process) = call.services().supervisor.process(&request.process) {
-        process.answer(&request.id, answer).await;
-    }
-    let settled = load(call, &request.id)?;
-    if settled.answered_by.as_ref() == Some(&call.request) {
-        return Ok(view(&settled));
-    }
-    Err(Code::ApprovalNotPending
-        .error("That request is no longer pending.")
-        .detail("state", settled.state))
-}
-
-fn load(call: &Call, id: &ApprovalId) -> Result<Approval> {
-    let request = call
-        .services()
-        .store
-        .get(APPROVALS, id)?
-        .filter(|request| call.viewer().sees(&request.subject));
-    let unknown =
-        || -> Error { Code::ApprovalUnknown.error("There is no such approval or question.") };
-    request.ok_or_else(unknown)
-}
-
-async fn response_schema(call: &Call, request: &Approval) -> Result<Value> {
-    let program = Scope::of(call, None, None)?.program;
-    call.daemon
-        .catalogs
-        .of(&call.services().home, &program)
-        .await?
-        .schema(request.response_schema())
-}
-
-pub fn view(request: &Approval) -> Value {
-    let Approval {
-        id,
-        kind,
-        method,
-        state,
-        thread_id,
-        turn_id,
-        details,
-        created_at,
-        expires_at,
-        ..
-    } = request;
-    json!({
-        "id": id, "kind": kind, "method": method, "state": state, "thread_id": thread_id, "turn_id": turn_id,
-        "details": details, "created_at": created_at, "expires_at": expires_at,
-    })
-}
-
-/// The person sees the request as it is, and a model as it is stored.
-pub async fn view_for(call: &Call, request: &Approval) -> Value {
-    let mut view = view(request);
-    if call.caller.owner && request.state == ApprovalState::Pending {
-        view["details"] = person::details(call, request).await;
-    }
-    view
-}
-
-/// What a turn is waiting for, each with its reply ready-made.
-pub fn pending(turn: &Turn) -> Vec<Value> {
-    let with_reply = |request: &Approval| {
-        let (tool, name) = if request.kind.is_question() {
-            ("codex_app_requests_respond", "request_id")
-        } else {
-            ("codex_app_approvals_respond", "approval_id")
-        };
-        let reply =
-            |response| json!(NextCall::new(tool, json!({name: request.id, "response": response})));
-        let mut view = view(request);
-        (view["reply"], view["decline"]) =
-            (reply(request.consent(&request.details, &Value::Null)), reply(request.refusal()));
-        view["command"] = format!("codexctl approve {}", request.id).into();
-        view
-    };
-    turn.pending.iter().map(with_reply).collect()
+    let is_yes = request.meaning(response) == ApprovalState::Approved;
+    let has_person_accepted = approvals::effect_of(&request, is_yes)
+        .is_for_the_person(call.caller.profile)
+        && person::confirms(call, &request, response).await;
+    // It may have been answered elsewhere while the person was being asked.
+    let request = approvals::load(call, id)?;
+    let effect = approvals::effect_of(&request, is_yes);
+    Ok(effect.need(id, has_person_accepted).with(approvals::writes_of(call, &request, effect)))
 }

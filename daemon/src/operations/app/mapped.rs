@@ -3,21 +3,23 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
+use codexd_proto::ids::ThreadId;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::bridge::Plan;
-use crate::access::Need;
+use crate::app::Request;
+use crate::calls::Call;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::codex::rpc;
+use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::operations::schema::any_object;
-use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
-use codexd_proto::ids::ThreadId;
+use crate::operations::{Entry, Operation, Risk, Set, entry, not_checked};
+use crate::policy::Need;
 
-trait Request: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
+trait TypedRequest: Serialize + DeserializeOwned + JsonSchema + Send + Sync + 'static {
     const NAME: &str;
     const METHOD: &str;
     const RISK: Risk;
@@ -29,10 +31,10 @@ struct Mapped<R> {
     request: R,
     workspace_root: Option<PathBuf>,
     #[serde(skip)]
-    plan: Option<Plan>,
+    checked: Option<Request>,
 }
 
-impl<R: Request> JsonSchema for Mapped<R> {
+impl<R: TypedRequest> JsonSchema for Mapped<R> {
     fn schema_name() -> Cow<'static, str> {
         R::schema_name()
     }
@@ -45,13 +47,13 @@ impl<R: Request> JsonSchema for Mapped<R> {
     }
 }
 
-impl<R: Request> Operation for Mapped<R> {
+impl<R: TypedRequest> Operation for Mapped<R> {
     const NAME: &str = R::NAME;
     const SET: Set = Set::App;
     const RISK: Risk = R::RISK;
     type Output = Value;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
+    async fn needs(&mut self, call: &Call, daemon: &Daemon) -> Result<Need> {
         let mut params: Map<_, _> =
             serde_json::from_value(json!(self.request)).map_err(Error::internal)?;
         params.retain(|_, value| !value.is_null());
@@ -64,14 +66,15 @@ impl<R: Request> Operation for Mapped<R> {
             params.remove("includeTurns");
             params.insert("excludeTurns".to_owned(), (include == false).into());
         }
-        let (plan, need) =
-            Plan::new(call, R::METHOD, params.into(), self.workspace_root.as_deref()).await?;
-        self.plan = Some(plan);
+        let root = self.workspace_root.as_deref();
+        let (request, need) =
+            Request::new(call, &daemon.app, R::METHOD, params.into(), root).await?;
+        self.checked = Some(request);
         Ok(need)
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        self.plan.ok_or_else(|| Error::internal("the call was not planned"))?.run(call).await
+    async fn run(self, call: &Call, _: &Daemon) -> Result<Value> {
+        self.checked.ok_or_else(not_checked)?.send(call).await
     }
 }
 
@@ -83,7 +86,7 @@ macro_rules! requests {
             #[serde(rename_all(serialize = "camelCase"))]
             struct $type { $($fields)* }
 
-            impl Request for $type {
+            impl TypedRequest for $type {
                 const NAME: &str = concat!("codex.app.", $name);
                 const METHOD: &str = $method;
                 const RISK: Risk = Risk::$risk;

@@ -1,22 +1,22 @@
 //! The installed Codex's own methods: describing them, and calling them.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{Code, Profile};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::bridge::Plan;
-use super::scope::Scope;
-use crate::access::Need;
-use crate::codex::catalog::{Catalog, DIRECTIONS, Method, Methods};
-use crate::codex::methods;
+use crate::app::Request;
+use crate::calls::Call;
+use crate::codex::catalog::{Catalog, DIRECTIONS, MethodSchema, MethodSchemas};
+use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
 use crate::json;
 use crate::operations::schema::{self, any_object};
-use crate::operations::{Call, Entry, Operation, Risk, Set, entry};
+use crate::operations::{Entry, Operation, Risk, Set, entry, not_checked};
+use crate::policy::Need;
+use crate::policy::methods::{Effect, Method};
 
 pub const CALL: &str = "codex.app.methods.call";
 
@@ -53,14 +53,13 @@ struct CallMethod {
     experimental: bool,
     workspace_root: Option<PathBuf>,
     #[serde(skip)]
-    plan: Option<Plan>,
+    checked: Option<Request>,
 }
 
 /// A page of all that the App Server's protocol has, in all four directions. It enables nothing.
 #[derive(Deserialize, JsonSchema)]
 struct ListProtocol {
-    #[schemars(extend("enum" = ["stable", "experimental"]))]
-    channel: Option<String>,
+    channel: Option<Channel>,
     #[schemars(extend("enum" = DIRECTIONS.map(|(name, _)| name)))]
     direction: Option<String>,
     #[schemars(regex(pattern = "^[0-9]{1,9}$"))]
@@ -76,25 +75,84 @@ struct DescribeProtocol {
     method: String,
 }
 
-pub async fn catalog(call: &Call) -> Result<Arc<Catalog>> {
-    call.daemon.catalogs.of(&call.services().home, &Scope::of(call, None, None)?.program).await
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Channel {
+    Stable,
+    Experimental,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MethodList {
+    codex_version: String,
+    methods: Vec<MethodRow>,
+    excluded: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct MethodRow {
+    method: String,
+    risk: Effect,
+    risk_known: bool,
+    channel: Channel,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct DescribedMethod {
+    #[serde(flatten)]
+    method: MethodRow,
+    params_schema: Value,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProtocolPage {
+    methods: Vec<ProtocolRow>,
+    next_cursor: Option<String>,
+    #[serde(flatten)]
+    source: ProtocolSource,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProtocolRow {
+    method: String,
+    direction: &'static str,
+    channel: Channel,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct DescribedMessage {
+    #[serde(flatten)]
+    message: ProtocolRow,
+    params_schema: Value,
+    #[serde(flatten)]
+    source: ProtocolSource,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ProtocolSource {
+    codex_version: String,
+    schema_sha256: String,
 }
 
 impl Operation for List {
     const NAME: &str = "codex.app.methods.list";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = MethodList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let catalog = catalog(call).await?;
-        let (excluded, callable): (Vec<_>, Vec<_>) =
-            catalog.requests.by_name.iter().partition(|(name, _)| methods::is_excluded(name));
-        Ok(json!({
-            "codex_version": catalog.version,
-            "methods": callable.into_iter().map(|(name, method)| row(name, method)).collect::<Value>(),
-            "excluded": excluded.into_iter().map(|(name, _)| name.as_str()).collect::<Value>(),
-        }))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<MethodList> {
+        let catalog = call.catalog().await?;
+        let (excluded, callable): (Vec<_>, Vec<_>) = catalog
+            .requests
+            .by_name
+            .iter()
+            .partition(|(name, _)| Method::named(name).is_excluded());
+        Ok(MethodList {
+            codex_version: catalog.version.clone(),
+            methods: callable.into_iter().map(|(name, schema)| row(name, schema)).collect(),
+            excluded: excluded.into_iter().map(|(name, _)| name.clone()).collect(),
+        })
     }
 }
 
@@ -102,14 +160,14 @@ impl Operation for Describe {
     const NAME: &str = "codex.app.methods.describe";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = DescribedMethod;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let catalog = catalog(call).await?;
-        let method = callable(&catalog, &self.method)?;
-        let mut described = row(&self.method, method);
-        described["params_schema"] = params_schema(&catalog.requests, method);
-        Ok(described)
+    async fn run(self, call: &Call, _: &Daemon) -> Result<DescribedMethod> {
+        let catalog = call.catalog().await?;
+        let schema = callable(&catalog, &self.method)?;
+        let params_schema = params_schema(&catalog.requests, schema);
+        Ok(DescribedMethod { method: row(&self.method, schema), params_schema })
     }
 }
 
@@ -120,27 +178,28 @@ impl Operation for CallMethod {
     const TAKES_LEASE: bool = false;
     type Output = Value;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        let catalog = catalog(call).await?;
+    async fn needs(&mut self, call: &Call, daemon: &Daemon) -> Result<Need> {
+        let catalog = call.catalog().await?;
         let method = callable(&catalog, &self.method)?;
-        if !(method.stable || self.experimental && call.services().settings.experimental_api) {
+        if !(method.stable || self.experimental && call.services.settings.experimental_api) {
             return Err(Code::MethodUnavailable.error(
-                "That method is experimental. It needs experimental: true, and `experimental_api = true` in codexd's config.toml.",
+                "That method is experimental. It needs experimental: true, and `experimental_api = \
+                 true` in codexd's config.toml.",
             ));
         }
         if self.params.is_null() && method.needs_params {
             self.params = json!({});
         }
         schema::check_foreign(&params_schema(&catalog.requests, method), &self.params, "params")?;
-        let (plan, need) =
-            Plan::new(call, &self.method, self.params.take(), self.workspace_root.as_deref())
-                .await?;
-        self.plan = Some(plan);
+        let params = self.params.take();
+        let root = self.workspace_root.as_deref();
+        let (request, need) = Request::new(call, &daemon.app, &self.method, params, root).await?;
+        self.checked = Some(request);
         Ok(need)
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        self.plan.ok_or_else(|| Error::internal("the call was not planned"))?.run(call).await
+    async fn run(self, call: &Call, _: &Daemon) -> Result<Value> {
+        self.checked.ok_or_else(not_checked)?.send(call).await
     }
 }
 
@@ -148,28 +207,27 @@ impl Operation for ListProtocol {
     const NAME: &str = "codex.protocol.methods.list";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = ProtocolPage;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let (catalog, mut rows) = (catalog(call).await?, Vec::new());
-        for (direction, file) in DIRECTIONS
-            .iter()
-            .filter(|(name, _)| self.direction.as_ref().is_none_or(|wanted| wanted == name))
-        {
-            let all = catalog.direction(file)?.by_name;
-            let wanted = all.iter().filter(|(_, method)| {
-                self.channel.as_ref().is_none_or(|wanted| wanted == channel(method))
-            });
-            rows.extend(wanted.map(|(name, method)| json!({"method": name, "direction": direction, "channel": channel(method)})));
+    async fn run(self, call: &Call, _: &Daemon) -> Result<ProtocolPage> {
+        let catalog = call.catalog().await?;
+        let mut rows = Vec::new();
+        for (direction, file) in DIRECTIONS {
+            if self.direction.as_ref().is_none_or(|wanted| wanted == direction) {
+                let row =
+                    |(method, schema)| ProtocolRow { method, direction, channel: channel(&schema) };
+                rows.extend(catalog.direction(file)?.by_name.into_iter().map(row));
+            }
         }
+        rows.retain(|row| self.channel.is_none_or(|wanted| wanted == row.channel));
         let start = self.cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(0).min(rows.len());
         let end = (start + self.limit.unwrap_or(100)).min(rows.len());
-        Ok(json!({
-            "methods": rows[start..end],
-            "next_cursor": (end < rows.len()).then(|| end.to_string()),
-            "codex_version": catalog.version,
-            "schema_sha256": catalog.requests.sha256,
-        }))
+        Ok(ProtocolPage {
+            next_cursor: (end < rows.len()).then(|| end.to_string()),
+            methods: rows.drain(start..end).collect(),
+            source: source(&catalog),
+        })
     }
 }
 
@@ -177,26 +235,31 @@ impl Operation for DescribeProtocol {
     const NAME: &str = "codex.protocol.methods.describe";
     const SET: Set = Set::App;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = DescribedMessage;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let catalog = catalog(call).await?;
+    async fn run(self, call: &Call, _: &Daemon) -> Result<DescribedMessage> {
+        let catalog = call.catalog().await?;
         for (direction, file) in DIRECTIONS {
             let all = catalog.direction(file)?;
-            if let Some(method) = all.by_name.get(&self.method) {
-                return Ok(json!({
-                    "method": self.method, "direction": direction, "channel": channel(method),
-                    "params_schema": params_schema(&all, method),
-                    "codex_version": catalog.version, "schema_sha256": catalog.requests.sha256,
-                }));
+            if let Some(schema) = all.by_name.get(&self.method) {
+                return Ok(DescribedMessage {
+                    message: ProtocolRow {
+                        method: self.method,
+                        direction,
+                        channel: channel(schema),
+                    },
+                    params_schema: params_schema(&all, schema),
+                    source: source(&catalog),
+                });
             }
         }
         Err(unavailable(&catalog))
     }
 }
 
-fn callable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a Method> {
-    if methods::is_excluded(name) {
+fn callable<'a>(catalog: &'a Catalog, name: &str) -> Result<&'a MethodSchema> {
+    if Method::named(name).is_excluded() {
         return Err(Code::MethodUnavailable
             .error("The handshake and user verification can't be called through codexd."));
     }
@@ -209,7 +272,7 @@ fn unavailable(catalog: &Catalog) -> Error {
     error.repair("codex_app_methods_list", json!({}))
 }
 
-fn params_schema(all: &Methods, method: &Method) -> Value {
+fn params_schema(all: &MethodSchemas, method: &MethodSchema) -> Value {
     let mut arguments = all.arguments_schema(method);
     let mut schema =
         arguments["properties"].get("params").cloned().unwrap_or(json!({"type": "null"}));
@@ -217,10 +280,18 @@ fn params_schema(all: &Methods, method: &Method) -> Value {
     schema
 }
 
-fn row(name: &str, method: &Method) -> Value {
-    json!({"method": name, "risk": methods::risk(name), "risk_known": methods::classified(name).is_some(), "channel": channel(method)})
+fn row(name: &str, schema: &MethodSchema) -> MethodRow {
+    let Method { name, effect, is_known, .. } = Method::named(name);
+    MethodRow { method: name, risk: effect, risk_known: is_known, channel: channel(schema) }
 }
 
-fn channel(method: &Method) -> &'static str {
-    if method.stable { "stable" } else { "experimental" }
+fn channel(schema: &MethodSchema) -> Channel {
+    if schema.stable { Channel::Stable } else { Channel::Experimental }
+}
+
+fn source(catalog: &Catalog) -> ProtocolSource {
+    ProtocolSource {
+        codex_version: catalog.version.clone(),
+        schema_sha256: catalog.requests.sha256.clone(),
+    }
 }

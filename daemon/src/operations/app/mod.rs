@@ -1,19 +1,13 @@
 //! `codex.app.*`: threads, turns, approvals, and every native method of the App Server.
 
 pub mod approvals;
-mod bridge;
 mod follow;
 mod mapped;
 pub mod methods;
 pub mod native;
-mod paths;
 mod recent;
 mod release;
-mod reply;
-mod route;
 pub mod runtimes;
-pub mod scope;
-pub mod setup;
 
 use super::Entry;
 

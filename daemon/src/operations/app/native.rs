@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use codexd_proto::ids;
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{Code, ToolDefinition};
 use serde_json::{Value, json};
 
-use super::methods::catalog;
+use crate::calls::Call;
 use crate::codex::catalog::Catalog;
-use crate::codex::methods;
 use crate::error::{Raise, Result};
 use crate::json::word;
-use crate::operations::{Call, Risk, annotations};
+use crate::operations::Risk;
+use crate::policy::methods::Method;
 use crate::text;
 
 const PREFIX: &str = "codex.app.native.";
@@ -20,20 +20,15 @@ const MAX_NAME: usize = 48;
 /// Calling one is `codex.app.methods.call`.
 pub struct Native {
     catalog: Arc<Catalog>,
-    pub method: String,
+    pub method: Method,
 }
 
 impl Native {
     pub async fn all(call: &Call) -> Result<Vec<Self>> {
-        let catalog = catalog(call).await?;
-        let stable = catalog
-            .requests
-            .by_name
-            .iter()
-            .filter(|(name, method)| method.stable && !methods::is_excluded(name));
-        Ok(stable
-            .map(|(name, _)| Self { catalog: catalog.clone(), method: name.clone() })
-            .collect())
+        let catalog = call.catalog().await?;
+        let stable = catalog.requests.by_name.iter().filter(|(_, schema)| schema.stable);
+        let methods = stable.map(|(name, _)| Method::named(name)).filter(|it| !it.is_excluded());
+        Ok(methods.map(|method| Self { catalog: catalog.clone(), method }).collect())
     }
 
     /// By either spelling, long or short.
@@ -43,51 +38,47 @@ impl Native {
             return Ok(None);
         }
         let is_meant = |native: &Self| {
-            [native.name(false), flat(&format!("{PREFIX}{}", native.method))].contains(&flat(name))
+            [native.name(false), flat(&format!("{PREFIX}{}", native.method.name))]
+                .contains(&flat(name))
         };
         Ok(Self::all(call).await?.into_iter().find(is_meant))
     }
 
     /// A name that is too long ends in a digest of the method instead.
     pub fn name(&self, dotted: bool) -> String {
-        let mut name = format!("{PREFIX}{}", self.method.replace('/', "."));
+        let mut name = format!("{PREFIX}{}", self.method.name.replace('/', "."));
         if name.len() > MAX_NAME {
             name = format!(
                 "{}_{}",
                 &name[..name.floor_char_boundary(MAX_NAME - 5)],
-                &ids::digest([&self.method])[..4]
+                &ids::digest([&self.method.name])[..4]
             );
         }
         if dotted { name } else { name.replace('.', "_") }
     }
 
-    pub fn risk(&self) -> methods::Effect {
-        methods::risk(&self.method)
-    }
-
     pub fn description(&self) -> String {
-        let said = &self.catalog.requests.by_name[&self.method].description;
+        let said = &self.catalog.requests.by_name[&self.method.name].description;
 
         format!(
             "Codex's own request {}, with the risk {}. {}",
-            self.method,
-            word(self.risk()),
+            self.method.name,
+            word(self.method.effect),
             text::preview(said, 600)
         )
         .trim_end()
         .to_owned()
     }
 
-    pub fn definition(&self, dotted: bool) -> Value {
+    pub fn definition(&self, dotted: bool) -> ToolDefinition {
         let requests = &self.catalog.requests;
-        let risk =
-            if self.risk() == methods::Effect::ReadOnly { Risk::ReadOnly } else { Risk::FullShell };
-        json!({
-            "name": self.name(dotted),
-            "description": self.description(),
-            "inputSchema": requests.arguments_schema(&requests.by_name[&self.method]),
-            "annotations": annotations(risk),
-        })
+        let risk = if self.method.is_read_only() { Risk::ReadOnly } else { Risk::FullShell };
+        ToolDefinition {
+            name: self.name(dotted),
+            description: self.description(),
+            input_schema: requests.arguments_schema(&requests.by_name[&self.method.name]),
+            annotations: risk.annotations(),
+        }
     }
 
     /// The tool's arguments as those of `codex.app.methods.call`.
@@ -97,7 +88,7 @@ impl Native {
         });
         members
             .ok_or_else(|| Code::InvalidArguments.error("This tool takes only params."))?
-            .insert("method".to_owned(), json!(self.method));
+            .insert("method".to_owned(), json!(self.method.name));
         Ok(arguments)
     }
 }

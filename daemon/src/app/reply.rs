@@ -5,18 +5,17 @@ use codexd_proto::replies::Code;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::calls::Call;
 use crate::error::{Raise, Result};
 use crate::json::members;
-use crate::operations::Call;
+use crate::policy::methods::{Method, Trait};
 use crate::turns::claims::Claimant;
-
-const HISTORY: [&str; 3] = ["thread/read", "thread/turns/list", "thread/items/list"];
 
 /// Drops from every list and map what is, or is about, another subject's thread.
 pub fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
     let is_foreign = |id: &Value| {
         let id = ThreadId::deserialize(id).ok().filter(ThreadId::is_canonical);
-        id.is_some_and(|id| !claimant.may_use(&call.services().store, &id).unwrap_or(false))
+        id.is_some_and(|id| !claimant.may_use(&call.services.store, &id).unwrap_or(false))
     };
     match value {
         Value::Array(items) => {
@@ -36,9 +35,10 @@ pub fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
 }
 
 /// A reply is whole or it is an error.
-pub fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> Result<()> {
-    let (settings, bytes, is_history) =
-        (&call.services().settings, reply.to_string().len(), HISTORY.contains(&method));
+pub fn check_size(call: &Call, method: &Method, params: &Value, reply: &Value) -> Result<()> {
+    let settings = &call.services.settings;
+    let bytes = reply.to_string().len();
+    let is_history = method.has(Trait::ReadsHistory);
     let limit =
         if is_history { settings.history_page_bytes } else { settings.native_reply_bytes }.get();
     if bytes <= limit {
@@ -52,7 +52,7 @@ pub fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> R
     }
     let count = members(&reply["data"]).count();
     let mut smaller = json!({"thread_id": params["threadId"]});
-    let tool = match method {
+    let tool = match method.name.as_str() {
         "thread/read" => "codex_app_thread_turns_list",
         "thread/turns/list" if count > 1 || params["itemsView"] != "notLoaded" => {
             "codex_app_thread_turns_list"
@@ -67,7 +67,9 @@ pub fn check_size(call: &Call, method: &str, params: &Value, reply: &Value) -> R
             ("turn_id", "turnId"),
             ("items_view", "itemsView"),
         ] {
-            params.get(theirs).into_iter().for_each(|value| smaller[ours] = value.clone());
+            if let Some(value) = params.get(theirs) {
+                smaller[ours] = value.clone();
+            }
         }
         smaller["limit"] = (count / 2).max(1).into();
         if count <= 1 {

@@ -1,23 +1,20 @@
 //! The paths among a native call's parameters. Each is resolved once, and Codex gets just that.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::access::roots;
 use crate::error::Result;
+use crate::policy::methods::Method;
+use crate::real_path::RealPath;
 use crate::settings::from_home;
-
-/// These act on a link itself, and not on what it leads to.
-const ON_LINKS: [(&str, &str); 3] =
-    [("fs/remove", "path"), ("fs/getMetadata", "path"), ("fs/copy", "sourcePath")];
 
 /// Replaces each path by its real one, and returns those with the names of their parameters.
 pub fn resolve(
-    method: &str,
+    method: &Method,
     params: &mut Value,
     workspace: &Path,
-) -> Result<Vec<(String, PathBuf)>> {
+) -> Result<Vec<(String, RealPath)>> {
     let mut resolved = Vec::new();
     for (name, value) in params.as_object_mut().into_iter().flatten() {
         let (name, value) = match value.get_mut("writableRoots") {
@@ -34,10 +31,10 @@ pub fn resolve(
             let Some(path) = value.as_str().map(|path| workspace.join(from_home(path))) else {
                 continue;
             };
-            let real = if ON_LINKS.contains(&(method, name)) {
-                roots::resolve_but_last(&path, name)?
+            let real = if method.acts_on_link(name) {
+                RealPath::resolve_but_last(&path, name)?
             } else {
-                roots::resolve(&path, name)?
+                RealPath::resolve(&path, name)?
             };
             *value = json!(real);
             resolved.push((name.to_owned(), real));

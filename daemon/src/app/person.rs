@@ -5,33 +5,26 @@ use codexd_proto::replies::ApprovalKind;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::app::approvals;
-use super::{Call, gate};
+use super::approvals;
+use crate::calls::Call;
 use crate::json::members;
 use crate::turns::Turn;
 use crate::turns::approval::Approval;
-
-/// The request as Codex sent it. If its keeper no longer has that, the stored one.
-pub async fn details(call: &Call, request: &Approval) -> Value {
-    let Some(process) = call.services().supervisor.process(&request.process) else {
-        return request.details.clone();
-    };
-    process.unredacted(&request.id).await.unwrap_or_else(|| request.details.clone())
-}
 
 /// Whether the person agrees to the response that a model wants to give.
 pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool {
     let message = format!(
         "{}\n\nThe answer would be {response}.",
-        describe(request.kind, &details(call, request).await)
+        describe(request.kind, &approvals::unredacted(call, request).await)
     );
     let question = ids::digest([request.id.as_ref(), &response.to_string()]);
-    let mut news = call.services().supervisor.news();
+    let mut news = call.services.supervisor.news();
     let is_pending = || {
-        call.services().supervisor.turns().iter().any(|(_, turn)| turn.pending.contains(request))
+        call.services.supervisor.turns().iter().any(|(_, turn)| turn.pending().contains(request))
     };
+    let asking = call.ask(&question[..20], message, no_fields());
     tokio::select! {
-        answer = call.ask(&question[..20], message, no_fields()) => answer.is_some_and(|answer| answer["action"] == "accept"),
+        answer = asking => answer.is_some_and(|answer| answer["action"] == "accept"),
         _ = news.wait_for(|()| !is_pending()) => false,
     }
 }
@@ -40,20 +33,23 @@ pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool
 pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
     let mut asked = Vec::new();
     loop {
-        let new =
-            |turn: &Turn| turn.pending.iter().find(|request| !asked.contains(&request.id)).cloned();
+        let new = |turn: &Turn| {
+            turn.pending().iter().find(|request| !asked.contains(&request.id)).cloned()
+        };
         let request =
             turn.wait_for(|turn| new(turn).is_some()).await.ok().and_then(|turn| new(&turn));
         let Some(request) = request else { return std::future::pending().await };
         asked.push(request.id.clone());
-        let details = details(call, &request).await;
+        let details = approvals::unredacted(call, &request).await;
         // MCP forbids a form that asks for a secret.
         if members(&details["questions"]).any(|question| question["isSecret"] == true) {
             continue;
         }
+        let message = describe(request.kind, &details);
+        let asking = call.ask(request.id.as_ref(), message, form(request.kind, &details));
         let answer = tokio::select! {
-            answer = call.ask(request.id.as_ref(), describe(request.kind, &details), form(request.kind, &details)) => answer.unwrap_or_default(),
-            _ = turn.wait_for(|turn| !turn.pending.contains(&request)) => continue,
+            answer = asking => answer.unwrap_or_default(),
+            _ = turn.wait_for(|turn| !turn.pending().contains(&request)) => continue,
         };
         let response = match answer["action"].as_str() {
             Some("accept") => request.consent(&details, &answer["content"]),
@@ -61,9 +57,10 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
             // It stays open for `codexctl`.
             _ => continue,
         };
-        let need = approvals::escalation(call, &request, answer["action"] == "accept");
+        let effect = approvals::effect_of(&request, answer["action"] == "accept");
+        let need = approvals::writes_of(call, &request, effect);
         // Beside a lease it stays open for `codexctl approve --lease`.
-        if let Ok(_pass) = gate::let_work_in(call, need, None).await {
+        if let Ok(_writing) = call.admit_writes(need, None).await {
             let _ = approvals::respond(call, &request, response).await;
         }
     }
