@@ -218,6 +218,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::real_path::RealPath;
     use codexd_proto::ids::Subject;
     use codexd_proto::replies::Head;
 
@@ -231,7 +232,7 @@ mod tests {
         Run::new(
             Head::new(Subject::local(), Timestamp::now()),
             terms.unwrap(),
-            "/".into(),
+            RealPath::assumed("/"),
             criteria.collect(),
         )
     }

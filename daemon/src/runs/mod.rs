@@ -1,47 +1,47 @@
 //! Acceptance runs: work is done when the evidence says so, and stops when its budget is spent.
 
+pub mod calls;
 pub mod change;
 pub mod record;
+pub mod tree;
 pub mod verify;
 pub mod view;
 
-use std::path::Path;
 use std::sync::Arc;
 
-use codexd_proto::ids::{self, Subject, ThreadId};
+use codexd_proto::ids::{ThreadId, WorkId};
 use codexd_proto::replies::Code;
 use tokio::sync::watch;
 
 use self::record::Run;
-use crate::access::callers::Viewer;
-use crate::driver::footprint::Footprint;
-use crate::environment::Environment;
+use crate::driver::{ActiveWork, Recover, Task};
 use crate::error::{Raise, Result};
-use crate::git::Repository;
+use crate::policy::callers::Viewer;
 use crate::services::Services;
 use crate::threads::Threads;
 use crate::time::{self, if_some};
-use crate::turns::Halt;
+use crate::turns::{Halt, Turn};
 
 pub struct Runs {
     services: Arc<Services>,
     /// Changes after each commit of a run.
-    pub changed: watch::Sender<()>,
+    changed: watch::Sender<()>,
+}
+
+impl Recover for Runs {
+    fn unfinished(self: Arc<Self>) -> Result<Vec<Task>> {
+        let resume = |run: Run| {
+            let environment =
+                self.services.callers.environment(&run.ledger.verification?.connection);
+            Some(self.verification(run.head.id, environment))
+        };
+        Ok(Run::watched(&self.services.store)?.into_iter().flatten().filter_map(resume).collect())
+    }
 }
 
 impl Runs {
-    pub fn recover(services: Arc<Services>, threads: Arc<Threads>) -> Result<Arc<Self>> {
-        let runs = Arc::new(Self { services, changed: watch::Sender::default() });
-        for run in Run::watched(&runs.services.store)?.into_iter().flatten() {
-            if let Some(verification) = &run.ledger.verification {
-                runs.verify(
-                    run.head.id,
-                    runs.services.callers.environment(&verification.connection),
-                );
-            }
-        }
-        tokio::spawn(runs.clone().enforce(threads));
-        Ok(runs)
+    pub fn new(services: Arc<Services>) -> Arc<Self> {
+        Arc::new(Self { services, changed: watch::Sender::default() })
     }
 
     /// Refuses more work on a thread whose run has spent a budget.
@@ -63,26 +63,10 @@ impl Runs {
         Ok(())
     }
 
-    /// The runs whose checks are under way.
-    pub fn footprints(&self) -> Vec<Footprint> {
-        let verifying = Run::watched(&self.services.store)
-            .unwrap_or_default()
-            .into_iter()
-            .flatten()
-            .filter(|run| run.ledger.verification.is_some());
-        verifying
-            .map(|run| Footprint {
-                subject: run.head.subject,
-                thread: None,
-                cwd: None,
-                writes: vec![run.workspace],
-            })
-            .collect()
-    }
-
     /// Stops each thread whose run has spent a budget. Without such runs it costs nothing.
-    async fn enforce(self: Arc<Self>, threads: Arc<Threads>) {
-        let (services, mut changed) = (&self.services, self.changed.subscribe());
+    pub async fn enforce(self: Arc<Self>, threads: Arc<Threads>) {
+        let services = &self.services;
+        let mut changed = self.changed.subscribe();
         let mut news = services.supervisor.news();
         loop {
             let watched = Run::watched(&services.store).unwrap_or_default();
@@ -108,46 +92,27 @@ impl Runs {
     }
 
     fn interrupt(&self, run: &Run, threads: &Threads) {
-        let (supervisor, subject) = (&self.services.supervisor, &run.head.subject);
-        for (work, turn) in supervisor.turns() {
-            let Some(thread) = turn.thread.as_ref().filter(|_| turn.thread == run.terms.thread_id)
-            else {
-                continue;
-            };
-            match threads.peek(subject, thread).filter(|_| turn.lasting) {
-                _ if turn.claimant.subject != *subject => {}
-                Some(loaded) if loaded.footprint().is_some() => loaded.stop(Halt::Budget),
-                Some(_) => {}
-                None if turn.halt.is_some() || !turn.is_working() => {}
-                None => {
-                    _ = supervisor
-                        .process(&turn.process)
-                        .inspect(|process| process.halt(&work, Halt::Budget))
-                }
+        let Some(thread) = &run.terms.thread_id else { return };
+        let loaded = threads.peek(&run.head.subject, thread);
+        if let Some(loaded) = loaded.filter(|loaded| loaded.footprint().is_some()) {
+            loaded.stop(Halt::Budget);
+        }
+        for (work, turn) in self.turns_of(run) {
+            if !turn.kind.is_thread() && turn.is_working() && turn.halt.is_none() {
+                self.services.supervisor.halt(&work, Halt::Budget);
             }
         }
     }
-}
 
-/// Of the content of a working tree and its submodules, so a commit does not change it.
-pub async fn digest(
-    services: &Services,
-    subject: &Subject,
-    environment: &Environment,
-    workspace: &Path,
-) -> Result<String> {
-    let (mut pending, mut trees) =
-        (vec![Repository::open(environment, workspace).await?], Vec::new());
-    while let Some(repository) = pending.pop() {
-        let shadow = services.shadows.of(subject, &repository).await?;
-        let snapshot = shadow.snapshot(&repository, services.shadows.room()).await?;
-        trees.push(snapshot.tree.0);
-        for (path, commit) in snapshot.submodules {
-            match repository.inner(&path).await {
-                Some(inner) => pending.push(inner),
-                None => trees.push(commit.0),
-            }
+    /// The turns that are being followed on the run's thread.
+    fn turns_of(&self, run: &Run) -> Vec<(WorkId, Turn)> {
+        if run.terms.thread_id.is_none() || run.ended_at().is_some() {
+            return Vec::new();
         }
+        let mut turns = self.services.supervisor.turns();
+        turns.retain(|(_, turn)| {
+            turn.thread == run.terms.thread_id && turn.claimant.subject == run.head.subject
+        });
+        turns
     }
-    Ok(ids::digest(trees))
 }

@@ -1,7 +1,6 @@
 //! A run as it is stored: what callers have recorded, and what checks have shown.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 use codexd_proto::ids::{RecordId, RequestId};
 use codexd_proto::replies::{Blocker, Code, Criterion, Evidence, Head, RunTerms};
@@ -10,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::verify::Verification;
 use crate::error::Result;
+use crate::real_path::RealPath;
 use crate::records::revised::Revised;
 use crate::store::{Read, Table, Txn};
 use crate::turns::meters::Meter;
@@ -24,7 +24,7 @@ pub struct Run {
     #[serde(flatten)]
     pub terms: RunTerms,
     /// Where its checks run.
-    pub workspace: PathBuf,
+    pub workspace: RealPath,
     pub acceptance_criteria: Vec<Criterion>,
     pub evidence: Vec<Evidence>,
     /// How much old evidence has made room for new.
@@ -79,7 +79,7 @@ impl Run {
     pub fn new(
         head: Head,
         terms: RunTerms,
-        workspace: PathBuf,
+        workspace: RealPath,
         acceptance_criteria: Vec<Criterion>,
     ) -> Self {
         Self {

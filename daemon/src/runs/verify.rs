@@ -5,20 +5,22 @@ use std::sync::Arc;
 
 use codexd_proto::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
 use codexd_proto::replies::{Code, Evidence, EvidenceSource, Exit};
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
+use super::Runs;
 use super::change::Change;
 use super::record::Run;
-use super::{Runs, digest};
-use crate::access::callers::Viewer;
+use super::tree::digest;
 use crate::codex::Program;
+use crate::driver::{ActiveWork, Footprint, Task};
 use crate::environment::Environment;
 use crate::error::{Error, Raise, Result};
+use crate::policy::callers::Viewer;
 use crate::records::revised::Revised;
-use crate::store::Txn;
-use crate::supervisor::record::Role;
+use crate::store::{Store, Txn};
 use crate::turns::claims::Claimant;
-use crate::turns::{Halt, TURNS, Turn, events};
+use crate::turns::{Halt, Kind, TURNS, Turn, events};
 use crate::{fault, time};
 
 const TAIL_BYTES: usize = 4000;
@@ -41,11 +43,36 @@ pub struct Check {
     digest: String,
 }
 
+/// The checks of one run, while some are left.
+struct LiveChecks {
+    store: Store,
+    run: RecordId,
+}
+
+impl ActiveWork for LiveChecks {
+    fn footprint(&self) -> Option<Footprint> {
+        let run = Run::load(&self.store, Viewer::Owner, &self.run).ok()?;
+        run.ledger.verification.is_some().then(|| Footprint {
+            subject: run.head.subject,
+            thread: None,
+            cwd: None,
+            writes: vec![run.workspace],
+        })
+    }
+}
+
 impl Runs {
     /// Works through the checks that are on record. After a crash there may be no environment yet.
-    pub fn verify(self: &Arc<Self>, id: RecordId, mut environment: Option<Arc<Environment>>) {
+    pub(super) fn verification(
+        self: &Arc<Self>,
+        id: RecordId,
+        mut environment: Option<Arc<Environment>>,
+    ) -> Task {
         let runs = self.clone();
-        self.services.activity.spawn(async move {
+        let work = Arc::new(LiveChecks { store: self.services.store.clone(), run: id.clone() });
+        let registration = self.services.driver.registry.enter(WorkId(id.0.clone()), work);
+        Box::pin(async move {
+            let _registration = registration;
             while let Ok(run) = Run::load(&runs.services.store, Viewer::Owner, &id)
                 && let Some(verification) = run.ledger.verification.clone()
             {
@@ -73,11 +100,13 @@ impl Runs {
                 let stored =
                     runs.services.store.insist(move |txn| record(txn, &id, evidence.clone())).await;
                 runs.changed.send_replace(());
-                if let Err(error) = stored {
-                    return tracing::error!("storing a check: {error}");
+                match stored {
+                    Ok(has_more) if has_more => {}
+                    Ok(_) => return,
+                    Err(error) => return tracing::error!("storing a check: {error}"),
                 }
             }
-        });
+        })
     }
 
     async fn launch(
@@ -86,7 +115,9 @@ impl Runs {
         criterion: &str,
         environment: Option<&Environment>,
     ) -> Result<Check> {
-        let (services, subject, workspace) = (&self.services, &run.head.subject, &run.workspace);
+        let services = &self.services;
+        let subject = &run.head.subject;
+        let workspace = &run.workspace;
         let environment = environment
             .filter(|_| run.ended_at().is_none())
             .ok_or_else(|| Code::JobFailed.error("its caller or its run has gone."))?;
@@ -100,22 +131,22 @@ impl Runs {
         let sandbox = ["sandbox", "-P", ":workspace", "-C"]
             .map(OsStr::new)
             .into_iter()
-            .chain([workspace.as_ref(), "--".as_ref()]);
+            .chain([workspace.as_os_str(), "--".as_ref()]);
         let arguments: Vec<_> =
             sandbox.chain(SHELL.map(OsStr::new)).chain([command.as_ref()]).collect();
-        let (process, claimant) = (ProcessId::random(), Claimant::new(subject, &program));
-        let turns = vec![(
-            check.work.clone(),
-            Turn::new(process.clone(), claimant.clone(), workspace.clone()),
-        )];
-        let (id, running) = (run.head.id.clone(), check.clone());
+        let claimant = Claimant::new(subject, &program);
+        let turn = Turn::new(Kind::Check, ProcessId::random(), claimant, workspace.clone());
+        let id = run.head.id.clone();
+        let running = check.clone();
         let note = move |txn: &Txn| {
             let mut run = Run::load(txn, Viewer::Owner, &id)?;
-            run.ledger.verification.iter_mut().for_each(|all| all.running = Some(running.clone()));
+            if let Some(verification) = &mut run.ledger.verification {
+                verification.running = Some(running);
+            }
             run.save(txn)
         };
         let launch = program.launch(&arguments, workspace, String::new());
-        services.supervisor.launch(process, Role::Exec, claimant, launch, turns, note).await?;
+        services.supervisor.launch_one(&check.work, turn, launch, note).await?;
         Ok(check)
     }
 
@@ -126,18 +157,21 @@ impl Runs {
         check: &Check,
         environment: Option<&Environment>,
     ) -> Result<Evidence> {
-        let (services, id) = (&self.services, &run.head.id);
-        let mut turn = services
+        let services = &self.services;
+        let id = &run.head.id;
+        let turn = services
             .supervisor
             .turn(&check.work)?
             .ok_or_else(|| Error::internal("it is not on record."))?;
-        let (mut changed, deadline) =
-            (self.changed.subscribe(), turn.borrow().began_at + services.settings.job_deadline);
+        let mut changed = self.changed.subscribe();
         let has_ended = || {
             Run::load(&services.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some())
         };
-        let ended = async { _ = changed.wait_for(|()| has_ended()).await };
-        services.see_out(&check.work, &mut turn, ended, deadline).await;
+        let ended = changed.wait_for(|()| has_ended()).map(|_| Halt::Cancel);
+        services
+            .driver
+            .see_out(&check.work, turn.clone(), services.settings.job_deadline, ended)
+            .await;
         let Turn { halt, termination, .. } = turn.borrow().clone();
         let termination =
             termination.ok_or_else(|| Error::internal("its end is not on record."))?;
@@ -157,7 +191,11 @@ impl Runs {
         let was_steady = after == check.digest;
         Ok(Evidence {
             summary: match (exit_status, halt) {
-                (Some(0), _) if !was_steady => "The check exited with status 0, but the tree changed while it ran, so that shows nothing. Have git ignore what it writes, and verify again.".to_owned(),
+                (Some(0), _) if !was_steady => {
+                    "The check exited with status 0, but the tree changed while it ran, so that \
+                     shows nothing. Have git ignore what it writes, and verify again."
+                        .to_owned()
+                }
                 (Some(code), _) => format!("The check exited with status {code}."),
                 (None, Some(Halt::Deadline)) => {
                     "The check was stopped at `job_deadline`.".to_owned()
@@ -166,7 +204,11 @@ impl Runs {
                 (None, None) => format!("The check did not finish: {termination}."),
             },
             is_failure: exit_status != Some(0),
-            repository_digest: Some(if was_steady { after } else { ids::digest([&check.digest, &after]) }),
+            repository_digest: Some(if was_steady {
+                after
+            } else {
+                ids::digest([&check.digest, &after])
+            }),
             exit_status,
             output_tail: Some(
                 output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]
@@ -177,10 +219,10 @@ impl Runs {
     }
 }
 
-/// Takes the first check off the list, with its evidence.
-fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<()> {
+/// Takes the first check off the list, with its evidence. Returns whether any are left.
+fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<bool> {
     let mut run = Run::load(txn, Viewer::Owner, id)?;
-    let Some(mut verification) = run.ledger.verification.take() else { return Ok(()) };
+    let Some(mut verification) = run.ledger.verification.take() else { return Ok(false) };
     if let Some(Check { work, .. }) = verification.running.take() {
         events::remove(txn, &work)?;
         txn.remove(TURNS, &work)?;
@@ -197,5 +239,5 @@ fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<()> {
         };
         run = run.after(Change::Judged { criterion, evidence }, time::now())?;
     }
-    run.save(txn)
+    run.save(txn).map(|()| run.ledger.verification.is_some())
 }

@@ -1,139 +1,142 @@
-//! Making and removing a managed worktree. Each step looks first at what is there, and so can be
-//! repeated after a crash.
+//! What callers can do with managed worktrees. Making and removing one each take a plan first.
 
-use std::fs;
+use std::path::Path;
+use std::sync::Arc;
 
-use codexd_proto::ids::Oid;
-use codexd_proto::replies::Code;
+use codexd_proto::ids::{Oid, RecordId};
+use codexd_proto::replies::{Code, Head, Holder, WorktreeState, WorktreeView};
 
-use super::record::ManagedWorktree;
-use crate::environment::Environment;
-use crate::error::{Context, Error, Raise, Result};
+use super::git::head_has_moved;
+use super::{leases, steps};
+use crate::calls::Call;
+use crate::coordination::worktree::{Event, ManagedWorktree, PLAN_TIME};
+use crate::error::{Raise, Result};
 use crate::git::Repository;
-use crate::git::linked::Lock;
-use crate::process::conditions::USUAL_UMASK;
-use crate::{disk, fault, text};
+use crate::real_path::RealPath;
+use crate::records::revised::Revised;
+use crate::time;
 
-impl ManagedWorktree {
-    pub async fn require_free_branch(&self, source: &Repository) -> Result<()> {
-        if !source.is_branch_name(&self.branch).await? {
-            return Err(Code::InvalidArguments
-                .error("branch is not a name that git takes.")
-                .detail("field", "branch"));
-        }
-        if !source.is_branch_free(&self.branch).await? {
-            return Err(Code::BranchExists
-                .error("That branch exists, or one with such a prefix. Choose another name."));
-        }
-        Ok(())
-    }
-
-    /// A failure undoes what this very attempt has done, and lists the rest.
-    pub async fn provision(&self, source: &Repository, lock: &Lock) -> Result<()> {
-        let (id, mut made_branch) = (self.head.id.as_ref(), false);
-        let attempt = async {
-            if self.find(source).await?.is_none() {
-                source.discard_unfinished_worktree(id, &self.path).await?;
-                source.unlock_branch(&self.branch);
-                if source.branch(&self.branch).await?.as_ref() != Some(&self.head_oid) {
-                    source.create_branch(&self.branch, &self.head_oid, lock).await?;
-                    made_branch = true;
-                }
-                fault::point("branch made").await;
-                self.path
-                    .parent()
-                    .map_or(Ok(()), fs::create_dir_all)
-                    .context(self.path.display())?;
-                source
-                    .add_worktree(&self.path, &self.branch, self.umask.unwrap_or(USUAL_UMASK), lock)
-                    .await?;
-                fault::point("worktree added").await;
-            }
-            let missing = || Code::WorktreeError.error("git made no worktree on that branch.");
-            self.find(source).await?.ok_or_else(missing)?.mark(id)
-        };
-        let Err(error) = attempt.await else { return Ok(()) };
-        let _ = source.discard_unfinished_worktree(id, &self.path).await;
-        source.unlock_branch(&self.branch);
-        if made_branch && source.worktree_at(&self.path).await?.is_none() {
-            let _ = source.delete_branch(&self.branch, &self.head_oid).await;
-        }
-        let branch = source.branch(&self.branch).await?.map(|_| format!("branch {}", self.branch));
-        let path =
-            self.path.symlink_metadata().ok().map(|_| format!("path {}", self.path.display()));
-        Err(error.detail("left", branch.into_iter().chain(path).collect::<Vec<_>>()))
-    }
-
-    /// The worktree that was made for this record, if it is still at its path.
-    async fn find(&self, source: &Repository) -> Result<Option<Repository>> {
-        let Some(found) = source.worktree_at(&self.path).await? else { return Ok(None) };
-        let is_being_made = self.lease_id.is_none() && found.is_checked_out(&self.branch).await;
-        Ok((is_being_made || found.has_mark(self.head.id.as_ref())).then_some(found))
-    }
-
-    /// One rename takes the whole worktree away, so a crash never leaves a part of it in its place.
-    /// Without the worktree, only git's entry for it goes.
-    pub async fn remove(&self, environment: &Environment) -> Result<()> {
-        let (id, trash) = (self.head.id.as_ref(), self.path.with_added_extension("removed"));
-        let source = self.open_source(environment).await?;
-        if let Some(source) = &source {
-            if let Some(worktree) = self.find(source).await? {
-                require_nothing_to_lose(&worktree).await?;
-                if worktree.head.is_some_and(|head| head != self.head_oid) {
-                    return Err(head_has_moved());
-                }
-                fs::rename(&self.path, &trash).context(self.path.display())?;
-                fault::point("worktree moved away").await;
-            }
-            match trash.exists() {
-                true => source.unregister_worktree(id)?,
-                false => source.forget_worktree(id, &self.path).await?,
-            }
-        }
-        let deleted = tokio::task::block_in_place(|| disk::remove(&trash));
-        deleted.map_err(|error| {
-            Code::WorktreeError.error(format_args!("Deleting {} failed: {error}", trash.display()))
-        })
-    }
-
-    /// Nothing if the repository itself has gone.
-    pub async fn open_source(&self, environment: &Environment) -> Result<Option<Repository>> {
-        let mut source = None;
-        // A worktree that git can't read is not gone, and the error says why.
-        if self.path.join(".git").is_file() {
-            source = Some(Repository::open(environment, &self.path).await?);
-        }
-        if self.source.is_dir() {
-            source = Some(Repository::open(environment, &self.source).await?);
-        }
-        Ok(source)
-    }
-
-    /// Fails if removing the worktree would lose work. Nothing if it is no longer at its path.
-    pub async fn removable_head(&self, source: &Repository) -> Result<Option<Oid>> {
-        let Some(worktree) = self.find(source).await? else { return Ok(None) };
-        require_nothing_to_lose(&worktree).await.map(|()| worktree.head)
-    }
+/// What a caller asks for in a new worktree.
+pub struct WorktreeRequest {
+    pub holder: Holder,
+    pub branch: String,
+    pub parent_lease_id: RecordId,
+    pub start_point: String,
 }
 
-pub fn head_has_moved() -> Error {
-    Code::PlanExpired.error("The worktree's HEAD has moved since the plan. Plan again.")
+/// A worktree that can be removed, and that nobody can enter meanwhile.
+struct Cleared {
+    /// `None` if the worktree is no longer at its path.
+    head: Option<Oid>,
+    _closed: Arc<RealPath>,
 }
 
-async fn require_nothing_to_lose(worktree: &Repository) -> Result<()> {
-    if let Some(why) = worktree.hidden_work().await {
-        return Err(Code::WorktreeDirty.error(format_args!("The worktree can't go yet. {why}")));
-    }
-    let uncommitted = worktree.uncommitted().await?;
-    let paths: Vec<_> = uncommitted.iter().map(|path| path.to_string_lossy()).collect();
-    if !paths.is_empty() {
-        return Err(Code::WorktreeDirty.error(format_args!(
-            "The worktree has uncommitted work: {}. Commit it, or take it out.",
-            text::some_of(&paths)
+pub fn load(call: &Call, id: &RecordId) -> Result<ManagedWorktree> {
+    ManagedWorktree::load(&call.services.store, call.viewer(), id)
+}
+
+pub fn newest(call: &Call, limit: usize) -> Result<Vec<WorktreeView>> {
+    let stored = ManagedWorktree::newest(&call.services.store, call.viewer(), limit)?;
+    Ok(stored.into_iter().map(ManagedWorktree::view).collect())
+}
+
+pub async fn plan(call: &Call, workspace: &Path, request: WorktreeRequest) -> Result<WorktreeView> {
+    let source = Repository::open(&call.caller.environment, workspace).await?;
+    let top = call.granted(RealPath::resolve(&source.top, "The repository")?)?;
+    let head_oid = source.commit(&request.start_point).await?.ok_or_else(|| {
+        Code::InvalidCommit
+            .error("start_point names no commit here.")
+            .detail("field", "start_point")
+    })?;
+    let head = Head::new(call.subject().clone(), time::now());
+    let name = format!("{}-{}", top.file_name().unwrap_or_default().display(), head.id);
+    let path = call.services.home.worktrees.join(name);
+    let worktree = ManagedWorktree {
+        state: WorktreeState::Planned,
+        path: RealPath::resolve(&path, "The directory for worktrees")?,
+        source: top,
+        branch: request.branch,
+        head_oid,
+        holder: request.holder,
+        lease_id: None,
+        parent_lease_id: request.parent_lease_id,
+        plan_expires_at: Some(head.created_at + PLAN_TIME),
+        last_error: None,
+        request_id: None,
+        umask: None,
+        head,
+    };
+    check_plan(call, &worktree, &source).await?;
+    call.transact(move |txn| worktree.save(txn).map(|()| worktree.view())).await
+}
+
+pub async fn provision(
+    call: &Call,
+    id: &RecordId,
+    expected_revision: u64,
+    workspace: &RealPath,
+) -> Result<WorktreeView> {
+    let services = &call.services;
+    let environment = &call.caller.environment;
+    let lock = steps::lock(services).await?;
+    let mut worktree = load(call, id)?;
+    if !workspace.starts_with(&worktree.source) {
+        return Err(Code::InvalidWorkspaceRoot.error(format_args!(
+            "That plan is bound to {}. Pass that as workspace_root.",
+            worktree.source.display()
         )));
     }
-    if !worktree.is_head_on_a_branch().await? {
-        return Err(Code::WorktreeDirty.error("The worktree's HEAD is on no branch, so its commits would be lost. Give them a branch."));
+    // The caller may have seen the worktree half made, before a new daemon finished it.
+    let was_finished_since = worktree.state == WorktreeState::Active
+        && expected_revision > 1
+        && worktree.head.revision == expected_revision + 1;
+    if worktree.request_id.as_ref() != Some(&call.request) && !was_finished_since {
+        worktree.expect_revision(expected_revision)?;
+        if worktree.state == WorktreeState::Planned {
+            let source = Repository::open(environment, &worktree.source).await?;
+            check_plan(call, &worktree, &source).await?;
+        }
+        worktree.umask = Some(environment.umask());
+        worktree = steps::begin(services, worktree, Event::Provision, &call.request).await?;
     }
-    Ok(())
+    Ok(steps::finish(services, worktree, environment, &lock).await?.view())
+}
+
+pub async fn plan_removal(call: &Call, id: &RecordId) -> Result<WorktreeView> {
+    let _lock = steps::lock(&call.services).await?;
+    let mut worktree = load(call, id)?.after(Event::PlanRemoval, time::now())?;
+    worktree.head_oid = clear(call, &worktree).await?.head.unwrap_or(worktree.head_oid);
+    call.transact(move |txn| worktree.save(txn).map(|()| worktree.view())).await
+}
+
+pub async fn remove(call: &Call, id: &RecordId, expected_revision: u64) -> Result<WorktreeView> {
+    let services = &call.services;
+    let lock = steps::lock(services).await?;
+    let mut worktree = load(call, id)?;
+    let mut cleared = None;
+    if worktree.request_id.as_ref() != Some(&call.request) {
+        worktree.expect_revision(expected_revision)?;
+        let Cleared { head, .. } = cleared.insert(clear(call, &worktree).await?);
+        if head.as_ref().is_some_and(|head| *head != worktree.head_oid) {
+            return Err(head_has_moved());
+        }
+        worktree = steps::begin(services, worktree, Event::Remove, &call.request).await?;
+    }
+    Ok(steps::finish(services, worktree, &call.caller.environment, &lock).await?.view())
+}
+
+/// Fails unless the parent lease is live and the branch is free.
+async fn check_plan(call: &Call, worktree: &ManagedWorktree, source: &Repository) -> Result<()> {
+    let parent = leases::load(call, &worktree.parent_lease_id)?;
+    call.services.leases.lock().await?.require(&parent, &worktree.source)?;
+    worktree.require_free_branch(source).await
+}
+
+async fn clear(call: &Call, worktree: &ManagedWorktree) -> Result<Cleared> {
+    let closed = call.services.leases.lock().await?.close(&worktree.path)?;
+    let head = match worktree.open_source(&call.caller.environment).await? {
+        Some(source) => worktree.removable_head(&source).await?,
+        None => None,
+    };
+    Ok(Cleared { head, _closed: closed })
 }

@@ -1,5 +1,5 @@
-//! Several agents on one repository: who may write where, and the worktrees made for them.
-
+//! Taking and ending leases, and making and removing managed worktrees.
+pub mod git;
+pub mod leases;
 pub mod managed;
-pub mod record;
 pub mod steps;

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use codexd_proto::ids::RequestId;
 use codexd_proto::replies::{Head, LeaseMode, WorktreeState};
 
-use super::record::{Event, ManagedWorktree};
+use crate::coordination::lease::Lease;
+use crate::coordination::worktree::{Event, ManagedWorktree};
+use crate::driver::{Recover, Task};
 use crate::environment::Environment;
 use crate::error::Result;
 use crate::git::Repository;
 use crate::git::linked::Lock;
-use crate::leases::Lease;
 use crate::records::revised::Revised;
 use crate::services::Services;
 use crate::store::Read;
@@ -23,21 +24,26 @@ pub async fn lock(services: &Services) -> Result<Lock> {
     Lock::take(services.home.state.join("worktrees.lock")).await
 }
 
-/// Returns at once. Calls wait for the outcome if they take the lock.
-pub fn recover(services: Arc<Services>) -> Result<()> {
-    let is_under_way = |it: &ManagedWorktree| {
-        matches!(it.state, WorktreeState::Provisioning | WorktreeState::Removing)
-    };
-    for worktree in services.store.all(ManagedWorktree::TABLE)?.into_iter().filter(is_under_way) {
-        let resuming = services.clone();
-        services.activity.spawn(async move {
-            let id = worktree.head.id.clone();
-            if let Err(error) = resume(&resuming, worktree).await {
-                tracing::warn!("finishing the worktree {id}: {error}");
-            }
-        });
+pub struct Worktrees(pub Arc<Services>);
+
+impl Recover for Worktrees {
+    /// Calls wait for the outcome of these tasks if they take the lock.
+    fn unfinished(self: Arc<Self>) -> Result<Vec<Task>> {
+        let is_under_way = |worktree: &ManagedWorktree| {
+            matches!(worktree.state, WorktreeState::Provisioning | WorktreeState::Removing)
+        };
+        let task = |worktree: ManagedWorktree| -> Task {
+            let services = self.0.clone();
+            Box::pin(async move {
+                let id = worktree.head.id.clone();
+                if let Err(error) = resume(&services, worktree).await {
+                    tracing::warn!("finishing the worktree {id}: {error}");
+                }
+            })
+        };
+        let all = self.0.store.all(ManagedWorktree::TABLE)?;
+        Ok(all.into_iter().filter(is_under_way).map(task).collect())
     }
-    Ok(())
 }
 
 async fn resume(services: &Services, found: ManagedWorktree) -> Result<()> {

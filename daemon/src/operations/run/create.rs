@@ -1,15 +1,15 @@
+//! Beginning a run.
+
 use std::path::PathBuf;
 
-use codexd_proto::replies::{Code, Criterion, Head, RunTerms, RunView};
+use codexd_proto::replies::{Criterion, Profile, RunTerms, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{load, observe};
-use crate::error::{Raise, Result};
-use crate::git::Repository;
-use crate::operations::{Call, Operation, Risk, Set};
-use crate::runs::record::Run;
-use crate::time;
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::operations::{Operation, Risk, Set};
 
 /// Begin a run: an objective with criteria and budgets, which counts as done only when its evidence
 /// says so. Give a criterion a check, and codexd runs that itself.
@@ -42,21 +42,11 @@ impl Operation for Create {
     const NAME: &str = "codex.run.create";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let workspace = call.project(self.workspace_root.as_deref())?;
-        Repository::open_for_work(&call.caller.environment, &workspace).await?;
-        let parent =
-            self.terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
-        if parent.is_some_and(|parent| parent.ended_at().is_some()) {
-            return Err(Code::InvalidTransition.error("The parent run has ended."));
-        }
-        if self.terms.thread_id.as_ref().is_some_and(|thread| !thread.is_canonical()) {
-            return Err(Code::InvalidArguments
-                .error("thread_id is not the id of a Codex thread.")
-                .detail("field", "thread_id"));
-        }
         let criterion = |(index, wanted)| match wanted {
             Wanted::Text(description) => Criterion::new(index, description, None, None),
             Wanted::Checked { description, check, evidence_kind } => {
@@ -64,15 +54,6 @@ impl Operation for Create {
             }
         };
         let criteria = self.acceptance_criteria.into_iter().enumerate().map(criterion).collect();
-        let mut run = Run::new(
-            Head::new(call.subject().clone(), time::now()),
-            self.terms,
-            workspace,
-            criteria,
-        );
-        let observed = observe(call, &run)?;
-        run.ledger.first_reading = observed.reading;
-        let created = call.transact(move |txn| run.save(txn).map(|()| run.view(&observed))).await;
-        created.inspect(|_| call.daemon.runs.changed.send_replace(()))
+        daemon.runs.create(call, self.terms, workspace, criteria).await
     }
 }

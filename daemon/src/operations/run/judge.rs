@@ -1,19 +1,18 @@
 //! What the daemon finds out about a run for itself.
 
 use codexd_proto::ids::Label;
-use codexd_proto::replies::{Code, RunView};
+use codexd_proto::replies::{Profile, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Which, change, load, observe_with_tree};
-use crate::access::Need;
-use crate::error::{Raise, Result};
-use crate::git::Repository;
-use crate::operations::{Call, Operation, Risk, Set};
-use crate::runs::change::Change;
-use crate::runs::record::Run;
-use crate::runs::verify::Verification;
-use crate::time;
+use super::Which;
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::jobs::wait::DEFAULT_WAIT;
+use crate::operations::{Operation, Risk, Set};
+use crate::policy::Need;
+use crate::runs::calls::load;
 
 /// Run the checks of a run's criteria in Codex's sandbox, with no model, and keep what they show as
 /// verified evidence. They go on after wait_seconds; `verifying` lists those that are left.
@@ -51,61 +50,19 @@ impl Operation for Verify {
     const RISK: Risk = Risk::FullShell;
     type Output = RunView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        let workspace = load(call, &self.which.run.run_id)?.workspace;
-        let need = call.need_to_own(&call.granted(workspace.clone())?, "A check").await;
-        Ok(need.max(call.need_to_enter(&workspace).await).writing([workspace]))
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        let workspace = call.granted(load(call, &self.which.run.run_id)?.workspace)?;
+        let need = Need::none().owning("A check", [workspace.clone()]);
+        Ok(need.entering(workspace.clone()).writing([workspace]))
     }
 
-    async fn run(self, call: &Call) -> Result<RunView> {
-        let (id, runs) = (&self.which.run.run_id, &call.daemon.runs);
-        if load(call, id)?.ledger.verified_by.as_ref() != Some(&call.request) {
-            let (run, request) = (self.which.load(call)?, call.request.clone());
-            let verification = Verification {
-                connection: call.caller.id.clone(),
-                criteria: self.criteria(&run)?,
-                running: None,
-            };
-            let begin = move |run: Run| {
-                let mut run = run.after(Change::Progress, time::now())?;
-                (run.ledger.verification, run.ledger.verified_by) =
-                    (Some(verification), Some(request));
-                Ok(run)
-            };
-            change(call, run, Default::default(), begin).await?;
-            runs.verify(id.clone(), Some(call.caller.environment.clone()));
-        }
-        call.report("running the checks");
-        let mut changed = runs.changed.subscribe();
-        let is_over = |(): &()| !load(call, id).is_ok_and(|run| run.ledger.verification.is_some());
-        call.wait_as_asked(self.wait_seconds.unwrap_or(50), async {
-            changed.wait_for(is_over).await.is_ok()
-        })
-        .await;
-        self.which.run.run(call).await
-    }
-}
-
-impl Verify {
-    fn criteria(&self, run: &Run) -> Result<Vec<String>> {
-        if run.ledger.verification.is_some() {
-            return Err(Code::VerificationRunning
-                .error("The run's checks are under way. Read it until `verifying` is empty."));
-        }
-        let checked = run
-            .acceptance_criteria
-            .iter()
-            .filter(|criterion| criterion.check.is_some())
-            .map(|criterion| criterion.id.clone());
-        let wanted: Vec<_> = checked
-            .filter(|id| self.criterion_id.as_ref().is_none_or(|wanted| wanted.0 == *id))
-            .collect();
-        if wanted.is_empty() {
-            return Err(Code::InvalidArguments
-                .error("The run has no such criterion with a check.")
-                .detail("field", "criterion_id"));
-        }
-        Ok(wanted)
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
+        let id = &self.which.run.run_id;
+        let criterion = self.criterion_id.as_ref();
+        daemon.runs.verify(call, id, self.which.expected_revision, criterion).await?;
+        let seconds = self.wait_seconds.unwrap_or(DEFAULT_WAIT);
+        call.wait_as_asked(seconds, daemon.runs.verified(call, id)).await;
+        daemon.runs.view(call, &load(call, id)?).await
     }
 }
 
@@ -113,11 +70,11 @@ impl Operation for Evaluate {
     const NAME: &str = "codex.run.evaluate";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Inspect;
+    const PROFILE: Profile = Profile::ReadOnly;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
-        self.which.load(call)?;
-        self.which.run.run(call).await
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
+        daemon.runs.view(call, &self.which.load(call)?).await
     }
 }
 
@@ -125,24 +82,10 @@ impl Operation for Accept {
     const NAME: &str = "codex.run.accept";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
-        let run = self.which.load(call)?;
-        let repository = Repository::open(&call.caller.environment, &run.workspace).await?;
-        let is_written =
-            || call.daemon.footprints().iter().any(|work| work.writes_in(&repository.top));
-        // Before and after, so that no writer ends or begins unseen while git looks.
-        let was_written = is_written();
-        let (mut observed, uncommitted) =
-            tokio::try_join!(observe_with_tree(call, &run), repository.uncommitted())?;
-        observed.is_busy |= was_written || is_written();
-        observed.uncommitted =
-            uncommitted.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-        if self.worktree_clean == Some(false) {
-            observed.uncommitted.push("whatever made the caller say so".to_owned());
-        }
-        let accept = Change::Accept(observed.clone());
-        change(call, run, observed, move |run| run.after(accept, time::now())).await
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
+        daemon.runs.accept(call, self.which.load(call)?, self.worktree_clean != Some(false)).await
     }
 }

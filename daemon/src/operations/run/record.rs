@@ -3,14 +3,17 @@
 use std::path::PathBuf;
 
 use codexd_proto::ids::{Label, RecordId};
-use codexd_proto::replies::{Code, Evidence, RunView};
+use codexd_proto::replies::{Code, Evidence, Profile, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Which, change, load, observe_with_tree};
+use super::Which;
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
-use crate::operations::{Call, Operation, Risk, Set};
+use crate::operations::{Operation, Risk, Set};
 use crate::records::revised::Revised;
+use crate::runs::calls::load;
 use crate::runs::change::Change;
 use crate::runs::record::{Course, Run};
 use crate::{redact, time};
@@ -104,16 +107,19 @@ impl Operation for Record {
     const NAME: &str = "codex.run.record";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let happened = self.change()?;
-        apply(call, self.which.load(call)?, happened, move |run| {
-            run.last_summary = Some(clean(&self.summary));
-            run.terms.phase = self.phase.or(run.terms.phase.take());
-            run.next_action = self.next_action.as_deref().map(clean).or(run.next_action.take());
-        })
-        .await
+        daemon
+            .runs
+            .change(call, self.which.load(call)?, happened, move |run| {
+                run.last_summary = Some(clean(&self.summary));
+                run.terms.phase = self.phase.or(run.terms.phase.take());
+                run.next_action = self.next_action.as_deref().map(clean).or(run.next_action.take());
+            })
+            .await
     }
 }
 
@@ -176,9 +182,10 @@ impl Operation for Transition {
     const NAME: &str = "codex.run.transition";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let decided = match self.action {
             Action::Pause => Change::Pause,
             Action::Resume => Change::Resume,
@@ -187,7 +194,7 @@ impl Operation for Transition {
         let note = move |run: &mut Run| {
             run.last_summary = self.reason.as_deref().map(clean).or(run.last_summary.take())
         };
-        apply(call, self.which.load(call)?, decided, note).await
+        daemon.runs.change(call, self.which.load(call)?, decided, note).await
     }
 }
 
@@ -195,9 +202,10 @@ impl Operation for Reconcile {
     const NAME: &str = "codex.run.reconcile";
     const SET: Set = Set::Runs;
     const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
 
-    async fn run(self, call: &Call) -> Result<RunView> {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let (parent, child) = (load(call, &self.parent_run_id)?, load(call, &self.child_run_id)?);
         parent.expect_revision(self.expected_revision)?;
         if child.terms.parent_run_id != Some(self.parent_run_id)
@@ -217,32 +225,20 @@ impl Operation for Reconcile {
             })
         };
         let evidence = self.child_evidence_ids.iter().map(copy).collect::<Result<_>>()?;
-        apply(
-            call,
-            parent,
-            Change::Reconciled {
-                criterion: self.criterion_id.0,
-                evidence,
-                passes: self.accept_criterion,
-            },
-            |_| (),
-        )
-        .await
+        daemon
+            .runs
+            .change(
+                call,
+                parent,
+                Change::Reconciled {
+                    criterion: self.criterion_id.0,
+                    evidence,
+                    passes: self.accept_criterion,
+                },
+                |_| (),
+            )
+            .await
     }
-}
-
-async fn apply(
-    call: &Call,
-    run: Run,
-    what: Change,
-    note: impl FnOnce(&mut Run) + Send + 'static,
-) -> Result<RunView> {
-    let observed = observe_with_tree(call, &run).await?;
-    change(call, run, observed, move |mut run| {
-        note(&mut run);
-        run.after(what, time::now())
-    })
-    .await
 }
 
 fn clean(text: &str) -> String {

@@ -1,18 +1,20 @@
-use std::path::{Path, PathBuf};
+//! Taking, keeping and ending leases.
+
+use std::path::PathBuf;
 
 use codexd_proto::ids::RecordId;
-use codexd_proto::replies::{Code, Head, Holder, LeaseMode};
+use codexd_proto::replies::{Holder, LeaseList, LeaseMode, LeaseView, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use crate::access::{Need, roots};
-use crate::error::{Raise, Result};
-use crate::git::Repository;
-use crate::leases::{Event, Lease};
-use crate::operations::{Call, Entry, Limit, Operation, Risk, Set, entry};
-use crate::records::revised::Revised;
-use crate::{text, time};
+use crate::calls::Call;
+use crate::coordination::lease::Event;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::operations::{Entry, Limit, Operation, Risk, Set, entry};
+use crate::policy::Need;
+use crate::text;
+use crate::worktrees::leases::{self, LeaseRequest};
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -80,27 +82,20 @@ impl Operation for Acquire {
     const NAME: &str = "codex.worktree.leases.acquire";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    type Output = LeaseView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        Ok(call.need_to_own(&call.project(self.workspace_root.as_deref())?, "A lease").await)
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        Ok(Need::none().owning("A lease", [call.project(self.workspace_root.as_deref())?]))
     }
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let path = leasable(call, &call.project(self.workspace_root.as_deref())?).await;
-        let leases = call.daemon.leases().await?;
-        if let Some(parent) = &self.parent_lease_id {
-            let parent = Lease::load(&call.services().store, call.viewer(), parent)?;
-            leases.require(&parent, &parent.path)?;
-        }
-        let wanted = Lease {
-            parent_lease_id: self.parent_lease_id,
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
+        let request = LeaseRequest {
+            holder: self.holder,
+            parent: self.parent_lease_id,
             branch: self.branch,
             mode: self.mode.unwrap_or_default(),
-            ..Lease::new(Head::new(call.subject().clone(), time::now()), path, self.holder)
         };
-        let lease = leases.grant(wanted, &call.daemon.footprints())?;
-        call.transact(move |txn| lease.save(txn).map(|()| json!(lease))).await
+        leases::acquire(call, call.project(self.workspace_root.as_deref())?, request).await
     }
 }
 
@@ -108,10 +103,11 @@ impl Operation for List {
     const NAME: &str = "codex.worktree.leases.list";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = LeaseList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(json!({"leases": newest(call, self.limit.get())?}))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseList> {
+        Ok(LeaseList { leases: leases::newest(call, self.limit.get())? })
     }
 }
 
@@ -119,10 +115,11 @@ impl Operation for ReadOne {
     const NAME: &str = "codex.worktree.leases.read";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Inspect;
-    type Output = Lease;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = LeaseView;
 
-    async fn run(self, call: &Call) -> Result<Lease> {
-        Ok(current(call, Lease::load(&call.services().store, call.viewer(), &self.lease_id)?))
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
+        leases::read(call, &self.lease_id)
     }
 }
 
@@ -130,9 +127,10 @@ impl Operation for Heartbeat {
     const NAME: &str = "codex.worktree.leases.heartbeat";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    const PROFILE: Profile = Profile::Standard;
+    type Output = LeaseView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
         self.which.change(call, Event::Heartbeat { ttl_seconds: self.ttl_seconds }).await
     }
 }
@@ -141,47 +139,18 @@ impl Operation for Release {
     const NAME: &str = "codex.worktree.leases.release";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    const PROFILE: Profile = Profile::Standard;
+    type Output = LeaseView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
         self.which.change(call, Event::Release { reason: text::preview(&self.reason, 500) }).await
     }
 }
 
 impl Which {
-    async fn change(self, call: &Call, event: Event) -> Result<Value> {
-        let _leases = call.daemon.leases().await?;
-        let lease = Lease::load(&call.services().store, call.viewer(), &self.lease.lease_id)?;
-        // Where its directory has gone, nobody could end it otherwise.
-        let is_bound = lease.parent_lease_id.is_some() && lease.path.is_dir() && !call.caller.owner;
-        if is_bound
-            && !call.workspace(self.lease.workspace_root.as_deref())?.path.starts_with(&lease.path)
-        {
-            let message = format!(
-                "A child lease is changed only from its own workspace. Pass workspace_root {}.",
-                lease.path.display()
-            );
-            return Err(Code::InvalidWorkspaceRoot.error(message));
-        }
-        let lease = lease.after(self.expected_revision, event, time::now())?;
-        call.transact(move |txn| lease.save(txn).map(|()| json!(lease))).await
+    async fn change(self, call: &Call, event: Event) -> Result<LeaseView> {
+        let ReadOne { lease_id, workspace_root } = self.lease;
+        let root = workspace_root.as_deref();
+        leases::change(call, &lease_id, self.expected_revision, root, event).await
     }
-}
-
-pub fn newest(call: &Call, limit: usize) -> Result<Vec<Lease>> {
-    let stored = Lease::newest(&call.services().store, call.viewer(), limit)?;
-    Ok(stored.into_iter().map(|lease| current(call, lease)).collect())
-}
-
-fn current(call: &Call, lease: Lease) -> Lease {
-    lease.at(time::now(), || call.daemon.footprints())
-}
-
-/// The whole working tree, unless that is the home or more than the subject may use.
-async fn leasable(call: &Call, workspace: &Path) -> PathBuf {
-    let top = Repository::open(&call.caller.environment, workspace)
-        .await
-        .map(|repository| repository.top);
-    let top = top.and_then(|top| call.granted(top)).ok();
-    top.filter(|top| !roots::holds_home(top)).unwrap_or_else(|| workspace.to_owned())
 }

@@ -4,21 +4,21 @@ pub mod leases;
 mod provision;
 mod remove;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use codexd_proto::ids::RecordId;
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{Code, Profile, WorktreeList, WorktreeView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{Call, Entry, Limit, Operation, Risk, Set, entry};
+use super::{Entry, Limit, Operation, Risk, Set, entry};
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
-use crate::records::revised::Revised;
-use crate::worktrees::record::ManagedWorktree;
+use crate::worktrees::managed;
 
 pub fn entries() -> Vec<Entry> {
-    let managed = [
+    let worktrees = [
         entry::<provision::Plan>(),
         entry::<provision::Perform>(),
         entry::<List>(),
@@ -26,7 +26,7 @@ pub fn entries() -> Vec<Entry> {
         entry::<remove::Plan>(),
         entry::<remove::Perform>(),
     ];
-    leases::entries().into_iter().chain(managed).collect()
+    leases::entries().into_iter().chain(worktrees).collect()
 }
 
 /// The worktrees that codexd has planned or made, newest first.
@@ -48,12 +48,11 @@ impl Operation for List {
     const NAME: &str = "codex.worktree.managed.list";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = WorktreeList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(
-            json!({"worktrees": ManagedWorktree::newest(&call.services().store, call.viewer(), self.limit.get())?}),
-        )
+    async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeList> {
+        Ok(WorktreeList { worktrees: managed::newest(call, self.limit.get())? })
     }
 }
 
@@ -61,19 +60,16 @@ impl Operation for ReadOne {
     const NAME: &str = "codex.worktree.managed.read";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Inspect;
-    type Output = ManagedWorktree;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = WorktreeView;
 
-    async fn run(self, call: &Call) -> Result<ManagedWorktree> {
-        load(call, &self.managed_worktree_id)
+    async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
+        Ok(managed::load(call, &self.managed_worktree_id)?.view())
     }
 }
 
-fn load(call: &Call, id: &RecordId) -> Result<ManagedWorktree> {
-    ManagedWorktree::load(&call.services().store, call.viewer(), id)
-}
-
 fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
-    if !call.services().settings.host_services {
+    if !call.services.settings.host_services {
         return Err(Code::HostServicesUnavailable.error(
             "codexd makes and removes no worktrees: `host_services` is false in its config.toml.",
         ));
@@ -84,14 +80,4 @@ fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
             .detail("field", field));
     }
     Ok(())
-}
-
-fn require_source(worktree: &ManagedWorktree, workspace: &Path) -> Result<()> {
-    if workspace.starts_with(&worktree.source) {
-        return Ok(());
-    }
-    Err(Code::InvalidWorkspaceRoot.error(format_args!(
-        "That plan is bound to {}. Pass that as workspace_root.",
-        worktree.source.display()
-    )))
 }

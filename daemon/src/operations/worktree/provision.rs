@@ -1,21 +1,19 @@
+//! Making a managed worktree.
+
 use std::path::PathBuf;
 
 use codexd_proto::ids::RecordId;
-use codexd_proto::replies::{Code, Head, Holder, WorktreeState};
+use codexd_proto::replies::{Holder, Profile, WorktreeView};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{load, require_consent, require_source};
-use crate::access::{Need, roots};
-use crate::error::{Raise, Result};
-use crate::git::Repository;
-use crate::leases::Lease;
-use crate::operations::{Call, Operation, Risk, Set};
-use crate::records::revised::Revised;
-use crate::time;
-use crate::worktrees::record::{Event, ManagedWorktree, PLAN_TIME};
-use crate::worktrees::steps;
+use super::require_consent;
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::operations::{Operation, Risk, Set};
+use crate::policy::Need;
+use crate::worktrees::managed::{self, WorktreeRequest};
 
 /// Plan a git worktree on a new branch for another agent. It changes nothing in git, and holds for
 /// five minutes.
@@ -47,40 +45,17 @@ impl Operation for Plan {
     const NAME: &str = "codex.worktree.provision.plan";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = Value;
+    const PROFILE: Profile = Profile::Standard;
+    type Output = WorktreeView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let source = Repository::open(
-            &call.caller.environment,
-            &call.project(self.workspace_root.as_deref())?,
-        )
-        .await?;
-        call.granted(source.top.clone())?;
-        let commit = source.commit(self.start_point.as_deref().unwrap_or("HEAD")).await?;
-        let (head, parent) =
-            (Head::new(call.subject().clone(), time::now()), &call.services().home.worktrees);
-        let name = format!("{}-{}", source.top.file_name().unwrap_or_default().display(), head.id);
-        let worktree = ManagedWorktree {
-            state: WorktreeState::Planned,
-            path: roots::resolve(parent, "The directory for worktrees")?.join(name),
-            source: source.top.clone(),
-            branch: self.branch,
-            head_oid: commit.ok_or_else(|| {
-                Code::InvalidCommit
-                    .error("start_point names no commit here.")
-                    .detail("field", "start_point")
-            })?,
+    async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
+        let request = WorktreeRequest {
             holder: self.holder,
-            lease_id: None,
+            branch: self.branch,
             parent_lease_id: self.parent_lease_id,
-            plan_expires_at: Some(head.created_at + PLAN_TIME),
-            last_error: None,
-            request_id: None,
-            umask: None,
-            head,
+            start_point: self.start_point.unwrap_or("HEAD".to_owned()),
         };
-        check(call, &worktree, &source).await?;
-        call.transact(move |txn| worktree.save(txn).map(|()| json!(worktree))).await
+        managed::plan(call, &call.project(self.workspace_root.as_deref())?, request).await
     }
 }
 
@@ -88,38 +63,15 @@ impl Operation for Perform {
     const NAME: &str = "codex.worktree.provision.perform";
     const SET: Set = Set::Worktrees;
     const RISK: Risk = Risk::Record;
-    type Output = ManagedWorktree;
+    type Output = WorktreeView;
 
-    async fn needs(&mut self, call: &Call) -> Result<Need> {
-        Ok(call.need_to_own(&load(call, &self.plan_id)?.source, "A worktree").await)
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        Ok(Need::none().owning("A worktree", [managed::load(call, &self.plan_id)?.source]))
     }
 
-    async fn run(self, call: &Call) -> Result<ManagedWorktree> {
+    async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
         require_consent(call, "confirm_provision", self.confirm_provision)?;
-        let (services, environment) = (call.services(), &call.caller.environment);
-        let lock = steps::lock(services).await?;
-        let mut worktree = load(call, &self.plan_id)?;
-        require_source(&worktree, &call.project(self.workspace_root.as_deref())?)?;
-        // The caller may have seen it half made, before a new daemon finished it.
-        let was_finished_since = worktree.state == WorktreeState::Active
-            && self.expected_revision > 1
-            && worktree.head.revision == self.expected_revision + 1;
-        if worktree.request_id.as_ref() != Some(&call.request) && !was_finished_since {
-            worktree.expect_revision(self.expected_revision)?;
-            if worktree.state == WorktreeState::Planned {
-                check(call, &worktree, &Repository::open(environment, &worktree.source).await?)
-                    .await?;
-            }
-            worktree.umask = Some(environment.umask());
-            worktree = steps::begin(services, worktree, Event::Provision, &call.request).await?;
-        }
-        steps::finish(services, worktree, environment, &lock).await
+        let workspace = call.project(self.workspace_root.as_deref())?;
+        managed::provision(call, &self.plan_id, self.expected_revision, &workspace).await
     }
-}
-
-/// What a plan is bound to.
-async fn check(call: &Call, worktree: &ManagedWorktree, source: &Repository) -> Result<()> {
-    let parent = Lease::load(&call.services().store, call.viewer(), &worktree.parent_lease_id)?;
-    call.daemon.leases().await?.require(&parent, &worktree.source)?;
-    worktree.require_free_branch(source).await
 }
