@@ -3,17 +3,19 @@
 use std::path::PathBuf;
 
 use codexd_proto::ids::{Subject, ThreadId};
-use codexd_proto::replies::{Code, Decision, Profile};
+use codexd_proto::replies::{
+    AddedSubject, AuditTrail, ClaimList, Decision, Profile, SubjectList, SubjectView,
+    TransferredThread,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::access::subjects::Grant;
-use crate::access::workspace;
-use crate::error::{Raise, Result};
-use crate::store::{Keys, Read};
-use crate::turns::claims::{CLAIMS, Claimant};
+use super::{Entry, Operation, Risk, Set, entry};
+use crate::admin::subjects;
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::Result;
+use crate::policy::callers::Viewer;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -80,16 +82,10 @@ impl Operation for AddSubject {
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::FullShell;
     const TAKES_LEASE: bool = false;
-    type Output = Value;
+    type Output = AddedSubject;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let real = |path: &PathBuf| workspace::directory(path, "A workspace");
-        let workspaces = self.workspaces.iter().map(real).collect::<Result<_>>()?;
-        let (grant, token) = Grant::new(Subject(self.name), self.profile, workspaces);
-        let mut reply = describe(&grant);
-        call.services().store.write(move |txn| grant.add(txn)).await?;
-        reply["token"] = token.into();
-        Ok(reply)
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<AddedSubject> {
+        subjects::add(&daemon.services, Subject(self.name), self.profile, &self.workspaces).await
     }
 }
 
@@ -97,12 +93,10 @@ impl Operation for ListSubjects {
     const NAME: &str = "codexd.subject.list";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = SubjectList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        Ok(
-            json!({"subjects": Grant::all(&call.services().store)?.iter().map(describe).collect::<Value>()}),
-        )
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<SubjectList> {
+        Ok(SubjectList { subjects: subjects::list(&daemon.services)? })
     }
 }
 
@@ -110,14 +104,10 @@ impl Operation for RemoveSubject {
     const NAME: &str = "codexd.subject.remove";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = SubjectView;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let removed = call.services().store.write(move |txn| {
-            let grant = Grant::named(txn, &self.name)?;
-            grant.remove(txn).map(|()| describe(&grant))
-        });
-        removed.await
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<SubjectView> {
+        subjects::remove(&daemon.services, self.name).await
     }
 }
 
@@ -125,15 +115,12 @@ impl Operation for ListThreads {
     const NAME: &str = "codexd.thread.list";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = ClaimList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        // Codex's thread ids begin with their time.
-        let (keys, limit) = (Keys::starting_with("").backwards(), self.limit.unwrap_or(100));
-        let threads = call.services().store.first(CLAIMS, keys, limit, |claim| {
-            self.subject.as_ref().is_none_or(|subject| claim.subject == *subject)
-        })?;
-        Ok(json!({"threads": threads}))
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<ClaimList> {
+        let viewer = self.subject.as_ref().map_or(Viewer::Owner, Viewer::Subject);
+        let threads = subjects::claims(&daemon.services, viewer, self.limit.unwrap_or(100))?;
+        Ok(ClaimList { threads })
     }
 }
 
@@ -141,31 +128,12 @@ impl Operation for TransferThread {
     const NAME: &str = "codexd.thread.transfer";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = TransferredThread;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<TransferredThread> {
         let Self { thread_id, subject } = self;
-        let _writer = call.services().writers.acquire_soon(&thread_id).await?;
-        let transferred = call.services().store.write(move |txn| {
-            Grant::require(txn, &subject)?;
-            let claims = txn.first(
-                CLAIMS,
-                Keys::starting_with(format!("{thread_id} ")),
-                usize::MAX,
-                |_| true,
-            )?;
-            if claims.is_empty() {
-                return Err(Code::ThreadNotFound.error(
-                    "Nobody has claimed that thread. `codexctl threads` lists the claims.",
-                ));
-            }
-            for claim in claims {
-                Claimant { subject: subject.clone(), codex_home: claim.codex_home }
-                    .take_over(txn, &thread_id)?;
-            }
-            Ok(json!({"thread_id": thread_id, "subject": subject}))
-        });
-        transferred.await
+        subjects::transfer(&daemon.services, thread_id.clone(), subject.clone()).await?;
+        Ok(TransferredThread { thread_id, subject })
     }
 }
 
@@ -173,17 +141,13 @@ impl Operation for ReadAudit {
     const NAME: &str = "codexd.audit";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = AuditTrail;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let rows = call.daemon.audit.newest(self.limit.unwrap_or(100), |row| {
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<AuditTrail> {
+        let rows = daemon.audit.newest(self.limit.unwrap_or(100), |row| {
             (self.subject.is_none() || row.subject == self.subject)
                 && (!self.denied || row.decision == Decision::Denied)
         });
-        Ok(json!({"rows": rows.await?}))
+        Ok(AuditTrail { rows: rows.await? })
     }
-}
-
-fn describe(grant: &Grant) -> Value {
-    json!({"name": grant.name, "profile": grant.profile, "workspaces": grant.workspaces, "created_at": grant.created_at})
 }

@@ -1,16 +1,15 @@
 //! What only the person at the command line can do.
 
+use codexd_proto::replies::{CleanupList, Pruned, Restarted, VerifiedStore};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::complete::Complete;
-use super::{Call, Entry, Operation, Risk, Set, entry};
-use crate::daemon::Successor;
-use crate::error::{Context, Result};
-use crate::jobs::delegate::tidy::{self, Thoroughness};
-use crate::store::Read;
-use crate::{process, tables};
+use super::{Entry, Operation, Risk, Set, entry};
+use crate::admin::storage;
+use crate::calls::Call;
+use crate::daemon::{Daemon, Successor};
+use crate::error::Result;
+use crate::process;
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -19,7 +18,6 @@ pub fn entries() -> Vec<Entry> {
         entry::<Cleanup>(),
         entry::<Prune>(),
         entry::<Verify>(),
-        entry::<Complete>(),
     ]
 }
 
@@ -55,18 +53,10 @@ impl Operation for Prune {
     const NAME: &str = "codexd.prune";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = Pruned;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let services = call.services();
-        let before = services.disk_usage().await?;
-        tidy::run(services, if self.all { Thoroughness::Snapshots } else { Thoroughness::Copies })
-            .await?;
-        services.store.compact().await?;
-        let after = services.disk_usage().await?;
-        Ok(
-            json!({"freed_bytes": before.total_bytes.saturating_sub(after.total_bytes), "disk": after}),
-        )
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<Pruned> {
+        storage::prune(&daemon.services, self.all).await
     }
 }
 
@@ -74,13 +64,10 @@ impl Operation for Verify {
     const NAME: &str = "codexd.verify";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    type Output = VerifiedStore;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let snapshot = call.services().store.read()?;
-        let verified = tokio::task::spawn_blocking(move || snapshot.verify(&tables::all()));
-        verified.await.context("checking the store")??;
-        Ok(json!({"damaged_records": call.services().store.damage().records()}))
+    async fn run(self, _: &Call, daemon: &Daemon) -> Result<VerifiedStore> {
+        storage::verify(&daemon.services)
     }
 }
 
@@ -88,12 +75,12 @@ impl Operation for Stop {
     const NAME: &str = "codexd.stop";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = CleanupList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        call.services().stopping.cancel();
-        call.daemon.stopped.cancelled().await;
-        Ok(json!({"cleanup_pending": call.services().supervisor.cleanup().pending()}))
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<CleanupList> {
+        daemon.services.stopping.cancel();
+        daemon.stopped.cancelled().await;
+        Ok(CleanupList { cleanup_pending: call.pending_cleanup() })
     }
 }
 
@@ -101,17 +88,17 @@ impl Operation for Restart {
     const NAME: &str = "codexd.restart";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = Restarted;
 
-    /// It is the new daemon that replies, when the client sends the call again.
-    async fn run(self, call: &Call) -> Result<Value> {
-        if call.daemon.restarted_by.as_ref() != Some(&call.request) {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<Restarted> {
+        // The new daemon replies, when the client sends the call again.
+        if daemon.restarted_by.as_ref() != Some(&call.request) {
             let beside = Some(&*call.caller.daemon_program).filter(|path| path.is_absolute());
             let program = beside.unwrap_or(process::program()).to_owned();
             let successor = Successor { program, request: Some(call.request.clone()) };
-            return Err(call.daemon.restart(successor).await);
+            return Err(daemon.restart(successor).await);
         }
-        Ok(json!({"pid": std::process::id(), "version": env!("CARGO_PKG_VERSION")}))
+        Ok(Restarted { pid: std::process::id(), version: env!("CARGO_PKG_VERSION").to_owned() })
     }
 }
 
@@ -119,11 +106,10 @@ impl Operation for Cleanup {
     const NAME: &str = "codexd.cleanup";
     const SET: Set = Set::Owner;
     const RISK: Risk = Risk::Destructive;
-    type Output = Value;
+    type Output = CleanupList;
 
-    async fn run(self, call: &Call) -> Result<Value> {
-        let cleanup = call.services().supervisor.cleanup();
-        cleanup.retry(self.forget).await;
-        Ok(json!({"cleanup_pending": cleanup.pending()}))
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<CleanupList> {
+        daemon.services.supervisor.cleanup().retry(self.forget).await;
+        Ok(CleanupList { cleanup_pending: call.pending_cleanup() })
     }
 }

@@ -1,0 +1,3 @@
+//! What only the person at the command line can change.
+pub mod storage;
+pub mod subjects;
