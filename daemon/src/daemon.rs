@@ -5,43 +5,38 @@ use std::sync::Arc;
 
 use codexd_proto::Home;
 use codexd_proto::conditions::Conditions;
-use codexd_proto::ids::{RequestId, WorkId};
+use codexd_proto::ids::RequestId;
 use jiff::Timestamp;
 use tokio::sync::{mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::access::audit::Audit;
-use crate::access::callers::{Callers, Environments, Viewer};
+use crate::access::callers::{Callers, Environments};
+use crate::app::App;
+use crate::app::own_runtime::OwnRuntimes;
 use crate::codex::catalog::Catalogs;
-use crate::driver::activity::Activity;
-use crate::driver::footprint::Footprint;
+use crate::coordination::gate::LeaseGate;
 use crate::driver::writers::Writers;
+use crate::driver::{Driver, Recover};
 use crate::environment::Environment;
 use crate::error::{Error, Result};
+use crate::exec::Sessions;
 use crate::git::Shadows;
-use crate::jobs::Jobs;
 use crate::jobs::delegate::apply::Applies;
-use crate::jobs::delegate::lineage::LINEAGES;
 use crate::jobs::delegate::tidy;
-use crate::jobs::record::JOBS;
-use crate::leases::Lease;
-use crate::leases::gate::{LeaseGate, Leases};
+use crate::jobs::{Jobs, live};
+use crate::policy::callers::Viewer;
 use crate::pool::Pool;
-use crate::records::expiry::{self, Due, Kind};
-use crate::records::receipts::{RECEIPTS, TOMBSTONES};
-use crate::records::revised::Revised;
+use crate::records::expiry;
 use crate::runs::Runs;
 use crate::services::Services;
 use crate::settings::Settings;
-use crate::store::{Read, Store, Txn};
+use crate::store::Store;
 use crate::supervisor::Supervisor;
-use crate::supervisor::record::ENDED_RUNTIMES;
-use crate::threads::connection_runtimes::ConnectionRuntimes;
-use crate::threads::{Threads, record};
-use crate::turns::approval::APPROVALS;
-use crate::worktrees::steps;
-use crate::{exec, fault, time};
+use crate::threads::Threads;
+use crate::worktrees::steps::Worktrees;
+use crate::{fault, migration, tables, time};
 
 /// A request to hand over, and the way to say why it failed.
 pub type Restart = (Successor, oneshot::Sender<Error>);
@@ -66,11 +61,8 @@ pub struct Daemon {
     pub services: Arc<Services>,
     pub jobs: Arc<Jobs>,
     pub applies: Arc<Applies>,
-    pub threads: Arc<Threads>,
-    pub connection_runtimes: Arc<ConnectionRuntimes>,
+    pub app: Arc<App>,
     pub runs: Arc<Runs>,
-    lease_gate: LeaseGate,
-    pub catalogs: Catalogs,
     pub audit: Arc<Audit>,
     pub started_at: Timestamp,
     /// The `codexctl restart` that this daemon is the outcome of.
@@ -91,36 +83,51 @@ impl Daemon {
         restarts: mpsc::UnboundedSender<Restart>,
     ) -> Result<Arc<Self>> {
         fault::point("starting").await;
-        let (settings, store) = (Arc::new(settings), Store::open(&home.store())?);
+        let settings = Arc::new(settings);
+        let store = Store::open(&home.store(), migration::run)?;
         let supervisor = Supervisor::recover(home.clone(), settings.clone(), store.clone())?;
         fault::point("recovering").await;
-        // Kept until the work on each runtime holds it itself.
+        // The holds are kept until the work on each runtime holds it itself.
         let (pool, _holds) = Pool::recover(home.clone(), settings.clone(), supervisor.clone());
-        tokio::spawn(expiry::run(store.clone(), expire));
+        let stopping = CancellationToken::new();
+        let driver = Driver::new(supervisor.clone(), stopping.clone());
         let services = Arc::new(Services {
             shadows: Shadows::new(home.clone(), settings.max_snapshot_bytes.get()),
+            leases: LeaseGate::new(store.clone(), driver.registry.clone()),
+            callers: Callers::new(&environments),
+            catalogs: Catalogs::default(),
+            writers: Writers::default(),
             home,
             settings,
             store,
             supervisor,
             pool,
-            callers: Callers::new(&environments),
-            writers: Writers::default(),
-            stopping: CancellationToken::new(),
-            activity: Activity::new(),
+            stopping,
+            driver,
         });
-        exec::recover(&services)?;
+        let threads = Threads::new(services.clone());
+        let own_runtimes = OwnRuntimes::new(services.clone());
+        let jobs = Jobs::new(services.clone(), threads.clone());
+        let runs = Runs::new(services.clone());
+        let applies = Applies::new(services.clone());
         tidy::start(services.clone());
-        steps::recover(services.clone())?;
-        let threads = Threads::recover(services.clone());
+        services.driver.recover([
+            // Before the jobs, some of which run on these.
+            threads.clone() as Arc<dyn Recover>,
+            own_runtimes.clone(),
+            Arc::new(Sessions(services.clone())),
+            jobs.clone(),
+            runs.clone(),
+            applies.clone(),
+            Arc::new(Worktrees(services.clone())),
+        ])?;
+        tokio::spawn(expiry::run(services.store.clone(), tables::expire));
+        tokio::spawn(runs.clone().enforce(threads.clone()));
         Ok(Arc::new(Self {
-            jobs: Jobs::recover(services.clone(), threads.clone())?,
-            runs: Runs::recover(services.clone(), threads.clone())?,
-            applies: Applies::recover(services.clone()),
-            lease_gate: LeaseGate::default(),
-            threads,
-            connection_runtimes: ConnectionRuntimes::recover(services.clone()),
-            catalogs: Catalogs::default(),
+            jobs,
+            runs,
+            applies,
+            app: Arc::new(App { threads, own_runtimes }),
             audit: Audit::start(services.store.clone(), services.settings.max_audit_rows.get())?,
             services,
             started_at: time::now(),
@@ -132,27 +139,12 @@ impl Daemon {
         }))
     }
 
-    /// All work under way, of whatever kind.
-    pub fn footprints(&self) -> Vec<Footprint> {
-        // The calls first: one that ends meanwhile has made its work visible by then.
-        let mut all = self.lease_gate.passing();
-        all.extend(self.jobs.footprints());
-        all.extend(self.threads.loaded().iter().filter_map(|thread| thread.footprint()));
-        all.extend(exec::footprints(&self.services));
-        all.extend(self.runs.footprints());
-        all
-    }
-
-    pub async fn leases(&self) -> Result<Leases<'_>> {
-        self.lease_gate.leases(&self.services.store, || self.footprints()).await
-    }
-
     /// Whether this caller's work would be held to the limits of the client that started the daemon,
     /// and a new daemon would cost no queued job its environment.
     pub fn should_yield_to(&self, caller: &Environment) -> bool {
         let both = caller.conditions().zip(self.inherited);
         both.is_some_and(|(callers, ours)| callers.are_freer_than(&ours))
-            && self.jobs.load(Viewer::Owner).1 == 0
+            && live::queue(&self.services, Viewer::Owner).queued == 0
     }
 
     /// Returns only if the hand-over did not happen.
@@ -160,18 +152,5 @@ impl Daemon {
         let (reply, failure) = oneshot::channel();
         let _ = self.restarts.send((successor, reply));
         failure.await.unwrap_or_else(|_| Error::stopping())
-    }
-}
-
-fn expire(txn: &Txn, due: &Due) -> Result<()> {
-    match due.kind {
-        Kind::Job => txn.get(JOBS, &due.key)?.map_or(Ok(()), |job| job.delete(txn)),
-        Kind::Lineage => txn.remove(LINEAGES, &due.key),
-        Kind::Lease => txn.remove(Lease::TABLE, &due.key),
-        Kind::Thread => record::delete(txn, &WorkId(due.key.clone())),
-        Kind::Approval => txn.remove(APPROVALS, &due.key),
-        Kind::Runtime => txn.remove(ENDED_RUNTIMES, &due.key),
-        Kind::Receipt => txn.remove(RECEIPTS, &due.key),
-        Kind::Tombstone => txn.remove(TOMBSTONES, &due.key),
     }
 }

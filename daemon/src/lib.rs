@@ -1,11 +1,12 @@
-//! The codexd daemon. Dependencies point one way:
-//!
-//! ```text
-//! lifecycle → transport → operations → jobs, runs, worktrees → exec, threads → work → access → git → codex → process, store
-//! ```
+//! The codexd daemon. `docs/architecture.md` has its layers, which a test enforces.
 
 mod access;
+mod admin;
+mod app;
+mod blocking;
+mod calls;
 mod codex;
+mod coordination;
 mod daemon;
 mod disk;
 mod disk_usage;
@@ -15,17 +16,21 @@ mod error;
 mod exec;
 mod fault;
 mod git;
+mod imports;
 mod jobs;
 mod json;
-mod leases;
 mod lifecycle;
 mod locks;
+mod migration;
 mod notify;
 mod operations;
+mod policy;
 mod pool;
 mod process;
+mod real_path;
 mod records;
 mod redact;
+mod reports;
 mod runs;
 mod services;
 mod settings;

@@ -2,14 +2,12 @@
 //!
 //! An operation is the struct of its arguments: its doc comment is the tool's description, and its
 //! `JsonSchema` is both what clients are shown and what their arguments are checked against.
+//! It takes arguments in and gives a reply out. The modules below it use the store and take locks.
 
 mod about;
 mod access;
 mod admin;
 mod app;
-mod asides;
-mod call;
-mod complete;
 mod consult;
 mod conversation;
 mod delegate;
@@ -19,11 +17,12 @@ mod gate;
 mod import;
 mod job;
 mod overview;
-mod person;
-mod places;
+pub mod response;
 mod review;
+pub mod risk;
 mod run;
 mod schema;
+pub mod set;
 mod status;
 mod tool;
 mod tools;
@@ -33,20 +32,22 @@ mod worktree;
 use std::sync::{LazyLock, OnceLock};
 
 use codexd_proto::ids::RecordId;
-use codexd_proto::replies::{Code, Profile};
+use codexd_proto::replies::{Code, ErrorBody, Profile};
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-pub use self::call::{Call, Question};
-pub use self::import::IMPORTED;
+pub use self::response::Response;
+pub use self::risk::Risk;
 use self::schema::Schema;
+pub use self::set::Set;
 pub use self::tool::{Tool, list, resources};
-use crate::access::Need;
-use crate::access::callers::Caller;
-use crate::error::{Raise, Result};
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::{Error, Raise, Result};
+use crate::policy::Need;
 use crate::settings::Provider;
 
 pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
@@ -54,61 +55,33 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const SET: Set;
     const RISK: Risk;
-    /// Whether it has the argument `worktree_lease_id`, which is the gate's to read.
+    /// The least profile that may call it. An operation that says nothing gets the strictest.
+    const PROFILE: Profile = Profile::Full;
+    /// Whether it has the argument `worktree_lease_id`, which the gate reads.
     const TAKES_LEASE: bool = matches!(Self::RISK, Risk::FullShell);
-    type Output: Serialize;
+    type Output: Serialize + JsonSchema;
 
-    /// What this very call asks for. An operation that can write needs the full profile, unless it
-    /// shows here that its arguments ask for less. It must change nothing.
-    fn needs(&mut self, _: &Call) -> impl Future<Output = Result<Need>> + Send {
-        let profile = match Self::RISK {
-            Risk::Inspect | Risk::ReadOnly | Risk::Destructive => Profile::ReadOnly,
-            Risk::Propose | Risk::Record => Profile::Standard,
-            Risk::FullShell => Profile::Full,
-        };
-        std::future::ready(Ok(Need::new(profile, Self::NAME)))
+    /// In place of `PROFILE`, for an operation whose need depends on its arguments. It must change
+    /// nothing, but may keep in `self` what it has resolved, so that just that is run.
+    fn needs(&mut self, _: &Call, _: &Daemon) -> impl Future<Output = Result<Need>> + Send {
+        std::future::ready(Ok(Need::new(Self::PROFILE, Self::NAME)))
     }
 
-    fn run(self, call: &Call) -> impl Future<Output = Result<Self::Output>> + Send;
-}
+    fn run(self, call: &Call, daemon: &Daemon)
+    -> impl Future<Output = Result<Self::Output>> + Send;
 
-/// When an operation is listed. Any but `Owner` can be called without being listed.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Set {
-    /// The default list.
-    Jobs,
-    /// Job tools that only `all` lists.
-    MoreJobs,
-    /// In the default list, with the results of Codex's former MCP server.
-    Conversation,
-    Exec,
-    App,
-    JobsAndApp,
-    Native,
-    Runs,
-    Worktrees,
-    Diagnostics,
-    /// For `codexctl` alone.
-    Owner,
-}
+    /// The error that a reply carries beside its other members, as a failed job's result does.
+    fn failure(_: &Self::Output) -> Option<&ErrorBody> {
+        None
+    }
 
-/// The most that an operation can do. Clients approve calls by it, so it must be true.
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Risk {
-    /// Only looks at codexd's own state.
-    Inspect,
-    /// Has the model work in the read-only sandbox.
-    ReadOnly,
-    /// Has the model work in a worktree of codexd's own.
-    Propose,
-    /// Keeps a record of codexd's own, or adds a worktree.
-    Record,
-    /// Stops work, or changes what is stored of it.
-    Destructive,
-    /// Can have Codex change files and run commands.
-    FullShell,
+    /// Puts the outcome in the form that the caller gets.
+    fn respond(outcome: Result<Self::Output>) -> Response {
+        match outcome {
+            Ok(reply) => Response::of(Self::SET, &reply, Self::failure(&reply)),
+            Err(error) => error.into(),
+        }
+    }
 }
 
 /// The arguments of a list.
@@ -157,7 +130,10 @@ pub struct Entry {
     risk: Risk,
     describe: fn() -> Schema,
     schema: OnceLock<Schema>,
-    run: for<'a> fn(&'static Entry, Value, &'a Call) -> BoxFuture<'a, Result<Value>>,
+    output_schema: fn() -> Value,
+    run: for<'a> fn(&'static Entry, Value, &'a Call, &'a Daemon) -> BoxFuture<'a, Response>,
+    /// The response to a call that fails outside the operation.
+    refuse: fn(Error) -> Response,
 }
 
 static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
@@ -193,60 +169,11 @@ fn entry<O: Operation>() -> Entry {
         risk: O::RISK,
         describe: || Schema::of::<O>().with_lease(O::TAKES_LEASE),
         schema: OnceLock::new(),
-        run: |entry, mut arguments, call| {
-            Box::pin(gate::pass::<O>(call, move || {
-                entry.check(&mut arguments, call)?;
-                let lease = RecordId::deserialize(&arguments[schema::LEASE]).ok();
-                // The schema has passed them, and serde's own message would quote the value.
-                serde_json::from_value(arguments).map(|operation| (operation, lease)).map_err(
-                    |_| {
-                        Code::InvalidArguments
-                            .error("An argument does not have the type in the tool's schema.")
-                    },
-                )
-            }))
+        output_schema: Schema::of_reply::<O::Output>,
+        run: |entry, arguments, call, daemon| {
+            Box::pin(gate::pass::<O>(call, daemon, move || entry.parse(arguments, call)))
         },
-    }
-}
-
-fn annotations(risk: Risk) -> Value {
-    let read_only = matches!(risk, Risk::Inspect | Risk::ReadOnly);
-    let mut annotations = json!({"readOnlyHint": read_only, "openWorldHint": matches!(risk, Risk::ReadOnly | Risk::Propose | Risk::FullShell)});
-    if !read_only {
-        annotations["destructiveHint"] = (!matches!(risk, Risk::Propose | Risk::Record)).into();
-    }
-    annotations
-}
-
-impl Set {
-    fn is_listed_for(self, caller: &Caller) -> bool {
-        let names: &[_] = match self {
-            Self::Jobs | Self::Conversation => &["jobs", "all"],
-            Self::MoreJobs => &["all"],
-            Self::Exec => &["exec", "all"],
-            Self::App => &["app", "all"],
-            Self::JobsAndApp => &["jobs", "app", "all"],
-            Self::Native => &["native", "all"],
-            Self::Runs => &["runs", "all"],
-            Self::Worktrees => &["worktrees", "all"],
-            Self::Diagnostics => &["app", "runs", "worktrees", "all"],
-            Self::Owner => &[],
-        };
-        caller.tool_sets.iter().any(|set| names.contains(&set.as_str()))
-    }
-
-    /// Whether its results are under `result`.
-    fn wraps_results(self) -> bool {
-        !matches!(self, Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner)
-    }
-
-    /// The setting that can switch the set off.
-    fn provider(self) -> Option<Provider> {
-        match self {
-            Self::Exec => Some(Provider::Exec),
-            Self::App | Self::JobsAndApp | Self::Native => Some(Provider::App),
-            _ => None,
-        }
+        refuse: |error| O::respond(Err(error)),
     }
 }
 
@@ -256,15 +183,26 @@ impl Entry {
         Self { address: Some(address), ..self }
     }
 
-    fn check(&self, arguments: &mut Value, call: &Call) -> Result<()> {
-        if !self.is_enabled(&call.services().settings.providers) {
+    /// The operation with those arguments, and the lease that they show.
+    fn parse<O: Operation>(
+        &self,
+        mut arguments: Value,
+        call: &Call,
+    ) -> Result<(O, Option<RecordId>)> {
+        if !self.is_enabled(&call.services.settings.providers) {
             let advice = "It is left out of `providers` in codexd's config.toml.";
             return Err(Code::ProviderDisabled
                 .error(format_args!("{} is switched off. {advice}", self.name)));
         }
         self.schema()
-            .check(arguments)
-            .map_err(|error| error.repair("codex_tools", json!({"name": self.name})))
+            .check(&mut arguments)
+            .map_err(|error| error.repair("codex_tools", json!({"name": self.name})))?;
+        let lease = RecordId::deserialize(&arguments[schema::LEASE]).ok();
+        // The schema has passed the arguments, and serde's own message would quote the value.
+        let operation = serde_json::from_value(arguments).map_err(|_| {
+            Code::InvalidArguments.error("An argument does not have the type in the tool's schema.")
+        })?;
+        Ok((operation, lease))
     }
 
     fn schema(&self) -> &Schema {
@@ -276,11 +214,7 @@ impl Entry {
     }
 }
 
-/// An operation may say `ok: false` itself, to report a job's stored error along with its `meta`.
-pub fn envelope(outcome: Result<Value>) -> Map<String, Value> {
-    let mut reply = Map::from_iter([("ok".to_owned(), outcome.is_ok().into())]);
-    if let Value::Object(members) = outcome.unwrap_or_else(|error| json!({"error": error})) {
-        reply.extend(members);
-    }
-    reply
+/// For a `run` that lacks what its `needs` has resolved. The gate always calls `needs` first.
+fn not_checked() -> Error {
+    Error::internal("The call was not checked.")
 }

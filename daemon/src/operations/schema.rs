@@ -23,8 +23,15 @@ impl Schema {
     /// With no references.
     pub fn inline<T: JsonSchema>() -> Value {
         let settings = SchemaSettings::draft2020_12().with(|settings| {
-            (settings.inline_subschemas, settings.meta_schema) = (true, None);
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
         });
+        settings.into_generator().into_root_schema_for::<T>().to_value()
+    }
+
+    /// The schema of what a type is serialized as.
+    pub fn of_reply<T: JsonSchema>() -> Value {
+        let settings = SchemaSettings::draft2020_12().for_serialize();
         settings.into_generator().into_root_schema_for::<T>().to_value()
     }
 

@@ -1,12 +1,17 @@
 //! Finding operations by name, and listing them as MCP tools and resources.
 
-use serde_json::{Value, json};
+use codexd_proto::replies::{ResourceDefinition, ToolDefinition};
+use serde_json::Value;
 
 use super::app::methods;
 use super::app::native::Native;
-use super::{Call, Entry, REGISTRY, Set, annotations};
+use super::response::Response;
+use super::{Entry, REGISTRY, Set};
 use crate::access::callers::Caller;
-use crate::error::Result;
+use crate::calls::Call;
+use crate::daemon::Daemon;
+use crate::error::{Error, Result};
+use crate::json;
 
 /// What a name stands for.
 pub enum Tool {
@@ -31,16 +36,28 @@ impl Tool {
         let natives =
             if with_native { Native::all(call).await.unwrap_or_default() } else { Vec::new() };
         let all = own(&call.caller).map(Self::Own).chain(natives.into_iter().map(Self::Native));
-        all.filter(|tool| tool.entry().is_enabled(&call.services().settings.providers)).collect()
+        all.filter(|tool| tool.entry().is_enabled(&call.services.settings.providers)).collect()
     }
 
-    pub async fn invoke(&self, arguments: Value, call: &Call) -> Result<Value> {
-        let (entry, arguments) = match self {
-            Self::Own(entry) => (*entry, arguments),
-            Self::Native(native) => (self.entry(), native.arguments(arguments)?),
+    pub async fn invoke(&self, arguments: Value, call: &Call, daemon: &Daemon) -> Response {
+        let arguments = match self {
+            Self::Own(_) => Ok(arguments),
+            Self::Native(native) => native.arguments(arguments),
         };
-        let output = (entry.run)(entry, arguments, call).await?;
-        Ok(if entry.set.wraps_results() { json!({"result": output}) } else { output })
+        let entry = self.entry();
+        match arguments {
+            Ok(arguments) => (entry.run)(entry, arguments, call, daemon).await,
+            Err(error) => self.refuse(error),
+        }
+    }
+
+    /// The response to a call of this tool that fails before or after it has run.
+    pub fn refuse(&self, error: Error) -> Response {
+        (self.entry().refuse)(error)
+    }
+
+    pub(super) fn output_schema(&self) -> Value {
+        (self.entry().output_schema)()
     }
 
     pub fn set(&self) -> Set {
@@ -61,28 +78,28 @@ impl Tool {
     }
 
     /// The name with underscores, the description, and the risk.
-    pub(super) fn summary(&self) -> (String, String, Value) {
+    pub(super) fn summary(&self) -> (String, String, String) {
         match self {
             Self::Own(entry) => {
-                (entry.name.clone(), entry.schema().description.clone(), json!(entry.risk))
+                (entry.name.clone(), entry.schema().description.clone(), json::word(entry.risk))
             }
             Self::Native(native) => {
-                (native.name(false), native.description(), json!(native.risk()))
+                (native.name(false), native.description(), json::word(native.method.effect))
             }
         }
     }
 
-    pub(super) fn definition(&self, caller: &Caller) -> Value {
+    pub(super) fn definition(&self, caller: &Caller) -> ToolDefinition {
         let entry = match self {
             Self::Own(entry) => entry,
             Self::Native(native) => return native.definition(caller.dotted_names),
         };
-        json!({
-            "name": if caller.dotted_names { entry.dotted } else { &entry.name },
-            "description": entry.schema().description,
-            "inputSchema": entry.schema().arguments,
-            "annotations": annotations(entry.risk),
-        })
+        ToolDefinition {
+            name: if caller.dotted_names { entry.dotted } else { &entry.name }.to_owned(),
+            description: entry.schema().description.clone(),
+            input_schema: entry.schema().arguments.clone(),
+            annotations: entry.risk.annotations(),
+        }
     }
 }
 
@@ -91,7 +108,7 @@ fn own(caller: &Caller) -> impl Iterator<Item = &'static Entry> {
 }
 
 /// The MCP definitions of the tools that the caller asked to have listed.
-pub async fn list(call: &Call) -> Value {
+pub async fn list(call: &Call) -> Vec<ToolDefinition> {
     let tools =
         Tool::all(call, Set::Native.is_listed_for(&call.caller) && call.caller.refusal.is_none())
             .await;
@@ -103,11 +120,14 @@ pub async fn list(call: &Call) -> Value {
 }
 
 /// The MCP definitions of the resources. Reading one is calling its address.
-pub fn resources() -> Value {
+pub fn resources() -> Vec<ResourceDefinition> {
     let describe = |entry: &Entry| {
-        Some(
-            json!({"uri": entry.address?, "name": entry.name, "description": entry.schema().description, "mimeType": "application/json"}),
-        )
+        Some(ResourceDefinition {
+            uri: entry.address?.to_owned(),
+            name: entry.name.clone(),
+            description: entry.schema().description.clone(),
+            mime_type: "application/json".to_owned(),
+        })
     };
     REGISTRY.iter().filter_map(describe).collect()
 }

@@ -1,13 +1,17 @@
 //! The two tools that reach all the others.
 
-use codexd_proto::replies::{Code, Profile};
+use std::cmp::Reverse;
+
+use codexd_proto::replies::{Code, DescribedTool, FoundTools, Profile, ToolSummary};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
+use super::response::Response;
 use super::schema::any_object;
-use super::{Call, Entry, Operation, Risk, Set, Tool, entry};
-use crate::access::Need;
+use super::{Entry, Operation, Risk, Set, Tool, entry};
+use crate::calls::Call;
+use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
 
 pub fn entries() -> Vec<Entry> {
@@ -33,19 +37,29 @@ struct CallTool {
     arguments: Map<String, Value>,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum ToolsReply {
+    One(DescribedTool),
+    Found(FoundTools),
+}
+
 impl Operation for Tools {
     const NAME: &str = "codex_tools";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Inspect;
-    type Output = Value;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = ToolsReply;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call, _: &Daemon) -> Result<ToolsReply> {
         let caller = &call.caller;
         if let Some(name) = self.name {
             let tool = named(call, &name).await?;
-            return Ok(
-                json!({"tool": tool.definition(caller), "listed": tool.set().is_listed_for(caller)}),
-            );
+            return Ok(ToolsReply::One(DescribedTool {
+                tool: tool.definition(caller),
+                listed: tool.set().is_listed_for(caller),
+                output_schema: caller.owner.then(|| tool.output_schema()),
+            }));
         }
         let query = self.query.unwrap_or_default().to_lowercase().replace(['.', '/'], "_");
         let mut found = Vec::new();
@@ -57,12 +71,12 @@ impl Operation for Tools {
                     + usize::from(lower_description.contains(word))
             };
             let score: usize = query.split_whitespace().map(hits).sum();
-            let summary = description.split_inclusive(". ").next().map(str::trim);
-            let row = json!({"name": name, "summary": summary, "risk": risk, "listed": tool.set().is_listed_for(caller)});
+            let summary = description.split_inclusive(". ").next().map(|it| it.trim().to_owned());
+            let row = ToolSummary { name, summary, risk, listed: tool.set().is_listed_for(caller) };
             found.extend((score > 0 || query.trim().is_empty()).then_some((score, row)));
         }
-        found.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
-        Ok(json!({"tools": found.into_iter().map(|(_, row)| row).collect::<Value>()}))
+        found.sort_by_key(|(score, _)| Reverse(*score));
+        Ok(ToolsReply::Found(FoundTools { tools: found.into_iter().map(|(_, row)| row).collect() }))
     }
 }
 
@@ -70,15 +84,12 @@ impl Operation for CallTool {
     const NAME: &str = "codex_call";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::FullShell;
-    const TAKES_LEASE: bool = false;
-    type Output = Value;
-
     /// The operation that it calls passes the gate itself.
-    async fn needs(&mut self, _: &Call) -> Result<Need> {
-        Ok(Need::new(Profile::ReadOnly, Self::NAME))
-    }
+    const PROFILE: Profile = Profile::ReadOnly;
+    const TAKES_LEASE: bool = false;
+    type Output = Response;
 
-    async fn run(self, call: &Call) -> Result<Value> {
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<Response> {
         let tool = named(call, &self.name).await?;
         let (name, ..) = tool.summary();
         // A client may ask the person about each listed tool, and this must be no way round that.
@@ -86,7 +97,14 @@ impl Operation for CallTool {
             let message = format!("{name} is in the tool list. Call it directly.");
             return Err(Code::InvalidArguments.error(message).detail("field", "name"));
         }
-        tool.invoke(self.arguments.into(), call).await
+        Ok(tool.invoke(self.arguments.into(), call, daemon).await)
+    }
+
+    fn respond(outcome: Result<Response>) -> Response {
+        let mut response = outcome.unwrap_or_else(Response::from);
+        response.say_ok();
+        response.texts.clear();
+        response
     }
 }
 

@@ -15,11 +15,13 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use crate::access::callers::Caller;
+use crate::calls::{Call, Question};
 use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
-use crate::operations::{self, Call, Question, Set, Tool};
+use crate::operations::{Response, Set, Tool};
 use crate::store::Read;
-use crate::{fault, json, text};
+use crate::turns::Activity;
+use crate::{fault, text};
 
 const PROGRESS_PAUSE: Duration = Duration::from_secs(1);
 /// Some clients extend their timeout with each progress message, so one comes even without news.
@@ -36,7 +38,7 @@ pub fn prepare(
 ) -> (Call, mpsc::UnboundedReceiver<Question>) {
     let (now, (questions, asked)) = (Instant::now(), mpsc::unbounded_channel());
     let call = Call {
-        daemon: daemon.clone(),
+        services: daemon.services.clone(),
         caller,
         request: RequestId(start.request.clone()),
         editor_roots: start.editor_roots.iter().map(Into::into).collect(),
@@ -61,46 +63,32 @@ pub async fn begin(
     let unknown = || Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)));
     let tool = Tool::named(&call, &start.name).await.transpose().ok_or_else(unknown)?;
     let set = tool.as_ref().ok().map(Tool::set);
-    let busy = (set != Some(Set::Owner)).then(|| daemon.services.activity.begin());
+    let busy = (set != Some(Set::Owner)).then(|| daemon.services.driver.busy());
     if busy.is_some() && daemon.services.stopping.is_cancelled() {
         // The client sends the call again, to the next daemon.
         return Err(Status::unavailable("codexd is stopping"));
     }
     let (outputs, receiver) = mpsc::channel(4);
+    let replies = daemon.replies.clone();
+    let daemon = daemon.clone();
     let run = async move {
         let updates = call.updates.subscribe();
-        let failed_reads = call.services().store.damage().failed_reads();
-        let invoke = async {
-            let arguments = serde_json::from_slice(&start.arguments);
-            let arguments = arguments.map_err(|error| {
-                Code::InvalidArguments.error(format_args!("The arguments are not JSON: {error}."))
-            })?;
-            tool?.invoke(arguments, &call).await
-        };
-        let outcome = tokio::select! {
-            outcome = invoke => outcome,
+        let reply = tokio::select! {
+            reply = invoke(&daemon, &call, tool, &start.arguments) => reply,
             never = listen(&call, &mut inputs) => never,
             never = stream(updates, &outputs) => never,
             never = ask(questions, &outputs) => never,
             never = report(&call, &outputs), if start.progress => never,
         };
-        let outcome = outcome.map(|mut reply| {
-            if call.services().store.damage().failed_reads() > failed_reads {
-                json::set(&mut reply, "store_warning", STORE_WARNING);
-            }
-            reply
-        });
         drop(busy);
         fault::point("reply").await;
-        let _ = outputs
-            .send(said(output::Output::Reply(encode(outcome, set == Some(Set::Conversation)))))
-            .await;
+        let _ = outputs.send(said(output::Output::Reply(reply))).await;
         drop(outputs);
         // The client closes its side when it has the reply, and until then the daemon stays.
         while let Ok(Some(_)) = inputs.message().await {}
     };
     // Counted before its first step, which may be what stops the daemon.
-    let mut run = Box::pin(daemon.replies.track_future(run));
+    let mut run = Box::pin(replies.track_future(run));
     // A reply that is ready at once goes in one write with the headers. The rest is a task of its
     // own: a client that goes away must not leave an operation half done.
     if run.as_mut().now_or_never().is_none() {
@@ -109,26 +97,33 @@ pub async fn begin(
     Ok(receiver)
 }
 
-fn encode(outcome: Result<Value>, is_conversation: bool) -> Reply {
-    let mut reply = operations::envelope(outcome);
-    let (failed, mut texts) = (reply["ok"] != true, Vec::new());
-    // Codex's former MCP server had no `ok`, and its text was the answer itself.
-    if is_conversation {
-        if let Some(message) = reply.get("error").map(|error| error["message"].clone()) {
-            reply.entry("threadId").or_insert(Value::Null);
-            reply.entry("content").or_insert(message);
-        }
-        reply.retain(|name, _| name != "ok" || failed);
-        texts.extend(reply["content"].as_str().map(str::to_owned));
-        texts.extend(reply["threadId"].as_str().map(|id| format!("threadId: {id}")));
+async fn invoke(daemon: &Daemon, call: &Call, tool: Result<Tool>, arguments: &[u8]) -> Reply {
+    let tool = match tool {
+        Ok(tool) => tool,
+        Err(error) => return encode(error.into()),
+    };
+    let failed_reads = || daemon.services.store.damage().failed_reads();
+    let failed_before = failed_reads();
+    let mut response = match serde_json::from_slice(arguments) {
+        Ok(arguments) => tool.invoke(arguments, call, daemon).await,
+        Err(cause) => tool.refuse(
+            Code::InvalidArguments.error(format_args!("The arguments are not JSON: {cause}.")),
+        ),
+    };
+    if failed_reads() > failed_before && response.error != Some(Code::StoreDamaged) {
+        response.json.insert("store_warning".to_owned(), STORE_WARNING.into());
     }
-    let json = Value::from(reply).to_string().into_bytes();
-    if json.len() + texts.concat().len() > MAX_MESSAGE_BYTES - 1024 {
-        let message =
-            format!("The reply has {} bytes, more than one message can carry.", json.len());
-        return encode(Err(Error::internal(message)), is_conversation);
+    let reply = encode(response);
+    let bytes = reply.json.len() + reply.texts.iter().map(String::len).sum::<usize>();
+    if bytes > MAX_MESSAGE_BYTES - 1024 {
+        let message = format!("The reply has {bytes} bytes, more than one message can carry.");
+        return encode(tool.refuse(Error::internal(message)));
     }
-    Reply { json, failed, texts }
+    reply
+}
+
+fn encode(Response { json, error, texts }: Response) -> Reply {
+    Reply { json: Value::from(json).to_string().into_bytes(), failed: error.is_some(), texts }
 }
 
 async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
@@ -170,13 +165,13 @@ async fn report<T>(call: &Call, outputs: &Outputs) -> T {
     let mut progress = call.progress.subscribe();
     loop {
         sleep(PROGRESS_PAUSE).await;
-        let activity = progress.borrow_and_update().clone();
-        if !activity.is_empty() {
-            // A client that reads slowly misses some.
-            let _ = outputs.try_send(said(output::Output::Progress(activity.clone())));
+        let Activity { text, is_outage } = progress.borrow_and_update().clone();
+        // A client that reads slowly misses some.
+        if !text.is_empty() {
+            let _ = outputs.try_send(said(output::Output::Progress(text.clone())));
         }
-        if activity.starts_with(crate::turns::RETRYING) {
-            let _ = outputs.try_send(said(output::Output::Outage(activity)));
+        if is_outage {
+            let _ = outputs.try_send(said(output::Output::Outage(text)));
         }
         let _ = timeout(PROGRESS_REPEAT, progress.changed()).await;
     }

@@ -19,6 +19,7 @@ use crate::access::subjects::Grant;
 use crate::daemon::Daemon;
 use crate::environment::Environment;
 use crate::error::OUT_OF_FILES;
+use crate::policy::callers;
 use crate::process::conditions;
 use crate::process::peer::{self, Refusal};
 
@@ -28,10 +29,8 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     if !hello.owner && conditions::is_short_of_files() {
         return Err(Status::failed_precondition(OUT_OF_FILES));
     }
-    let tolerated = |refusal: &Refusal| {
-        *refusal == Refusal::Sandboxed && services.settings.allow_other_pid_namespaces
-    };
-    let refusal = peer::screen(&services.home, peer).err().filter(|refusal| !tolerated(refusal));
+    let refusal = peer::screen(&services.home, peer).err();
+    let refusal = refusal.filter(|refusal| !callers::is_tolerated(*refusal, &services.settings));
     if refusal == Some(Refusal::OtherUser) {
         return Err(Status::permission_denied("this codexd belongs to another user"));
     }
@@ -64,11 +63,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
         api::Profile::Standard => Some(Profile::Standard),
         api::Profile::Full => Some(Profile::Full),
     };
-    let profile = match &grant {
-        _ if hello.owner => Profile::Full,
-        Some(grant) => asked.unwrap_or(Profile::Full).min(grant.profile),
-        None => asked.unwrap_or(Profile::Standard),
-    };
+    let profile = callers::profile_of(hello.owner, grant.as_ref().map(|it| it.profile), asked);
     let variables: Vec<_> = hello.environment.into_iter().map(|v| (v.name, v.value)).collect();
     let environment = Environment::from(variables);
     if hello.can_replace && refusal.is_none() && daemon.should_yield_to(&environment) {

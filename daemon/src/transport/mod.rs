@@ -11,6 +11,7 @@ use codexd_proto::api::{
     Hello, Input, ListRequest, Notice, Output, Start, ToolList, input, notice,
 };
 use codexd_proto::ids::ConnectionId;
+use serde_json::json;
 use tokio::net::UnixListener;
 use tokio::net::unix::UCred;
 use tokio::sync::mpsc;
@@ -79,8 +80,11 @@ impl Codexd for Service {
     ) -> Result<Response<ToolList>, Status> {
         let caller = self.caller(&request.get_ref().connection, peer(&request))?;
         let tools = match request.get_ref().resources {
-            true => operations::resources(),
-            false => operations::list(&call::prepare(&self.0, caller, &Start::default()).0).await,
+            true => json!(operations::resources()),
+            false => {
+                let (call, _) = call::prepare(&self.0, caller, &Start::default());
+                json!(operations::list(&call).await)
+            }
         };
         Ok(Response::new(ToolList { json: tools.to_string().into_bytes() }))
     }
