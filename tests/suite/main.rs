@@ -20,6 +20,7 @@ mod hangs;
 mod helpers;
 mod install;
 mod jobs;
+mod layers;
 mod leaks;
 mod leases;
 mod logins;
