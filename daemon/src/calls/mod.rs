@@ -1,0 +1,195 @@
+//! One call under way: who makes it, and for how long it may wait.
+
+pub mod admission;
+pub mod asides;
+pub mod places;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use codexd_proto::ids::{RequestId, Subject, WorkId};
+use codexd_proto::replies::{Code, PendingCleanup};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+
+use crate::access::callers::Caller;
+use crate::codex::Program;
+use crate::codex::catalog::Catalog;
+use crate::error::{Raise, Result};
+use crate::policy::callers::Viewer;
+use crate::records::receipts::Receipt;
+use crate::redact;
+use crate::services::Services;
+use crate::store::Txn;
+use crate::supervisor::cleanup::Case;
+use crate::turns::Activity;
+
+const STOP_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Question {
+    pub id: String,
+    pub form: Value,
+}
+
+pub struct Call {
+    pub services: Arc<Services>,
+    pub caller: Arc<Caller>,
+    pub request: RequestId,
+    pub editor_roots: Vec<PathBuf>,
+    /// When the caller first sent it, to this daemon or an earlier one.
+    pub began: Instant,
+    /// The caller wants what this call started to stop.
+    pub cancelled: CancellationToken,
+    /// The caller has cancelled or has gone: in either case there is no point in waiting.
+    pub abandoned: CancellationToken,
+    pub progress: watch::Sender<Activity>,
+    /// The latest reply of an operation that streams.
+    pub updates: watch::Sender<Value>,
+    /// The way to put a form to the person, if the client has one.
+    pub questions: Option<mpsc::UnboundedSender<Question>>,
+    /// MCP elicitation results, by the ids of their questions.
+    pub answers: watch::Sender<HashMap<String, Value>>,
+}
+
+impl Call {
+    pub fn subject(&self) -> &Subject {
+        &self.caller.subject
+    }
+
+    /// The id of the work that this call starts, however often it is sent.
+    pub fn work_id(&self) -> WorkId {
+        WorkId::derive(self.subject(), "request", self.request.as_ref())
+    }
+
+    pub fn receipt(&self) -> Receipt {
+        Receipt::new(self.subject(), &self.request)
+    }
+
+    pub fn viewer(&self) -> Viewer<'_> {
+        if self.caller.owner { Viewer::Owner } else { Viewer::Subject(self.subject()) }
+    }
+
+    /// The reply that this request has had already, if it has been sent before.
+    pub fn earlier_reply<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        self.receipt().find(&self.services.store)
+    }
+
+    /// The Codex that the caller gets in a directory.
+    pub fn program(&self, workspace: &Path) -> Result<Program> {
+        Program::locate(&self.services.settings, &self.caller.environment, workspace)
+    }
+
+    /// The protocol of the caller's Codex.
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        let program = self.program(&self.workspace(None)?.path)?;
+        self.services.catalogs.of(&self.services.home, &program).await
+    }
+
+    /// The pending cleanup that the caller may know of.
+    pub fn pending_cleanup(&self) -> Vec<PendingCleanup> {
+        let cases = self.services.supervisor.cleanup().pending();
+        cases.iter().filter(|case| self.viewer().sees(&case.subject)).map(Case::view).collect()
+    }
+
+    /// Asks the person. `None` if the client can't, or has gone.
+    pub async fn ask(&self, id: &str, message: String, schema: Value) -> Option<Value> {
+        let mut answers = self.answers.subscribe();
+        if !answers.borrow().contains_key(id) {
+            let form = json!({"mode": "form", "message": message, "requestedSchema": schema});
+            self.questions.as_ref()?.send(Question { id: id.to_owned(), form }).ok()?;
+        }
+        let answered = async {
+            Some(answers.wait_for(|answers| answers.contains_key(id)).await.ok()?[id].clone())
+        };
+        self.allow(u32::MAX.into(), answered).await?
+    }
+
+    /// Does something at most once for this request, however often it is sent. If a crash leaves
+    /// the outcome open, it is done again only if that `is_harmless`.
+    pub async fn once(
+        &self,
+        is_harmless: bool,
+        action: impl Future<Output = Result<Value>>,
+    ) -> Result<Value> {
+        let store = &self.services.store;
+        let keep = |reply: Value| {
+            let receipt = self.receipt();
+            store.write(move |txn| receipt.keep(txn, &reply))
+        };
+        match self.receipt().find::<Value>(store)? {
+            Some(Value::Null) => {
+                return Err(Code::OutcomeUnknown.error(
+                    "codexd went down during this call, which may have taken effect. Check before \
+                     you repeat it.",
+                ));
+            }
+            Some(reply) => return Ok(reply),
+            None if is_harmless => {}
+            None => keep(Value::Null).await?,
+        }
+        let reply = action.await?;
+        let mut receipt = reply.clone();
+        // A reply with a secret in it is not stored, and so is not known after a crash.
+        if !redact::json(&mut receipt) {
+            let _ = keep(receipt).await;
+        }
+        Ok(reply)
+    }
+
+    /// Makes a change, and stores its reply with it, for when the call is sent again.
+    pub async fn transact<T: Serialize + DeserializeOwned + Send + 'static>(
+        &self,
+        change: impl FnOnce(&Txn) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let receipt = self.receipt();
+        let once = move |txn: &Txn| match receipt.find(txn)? {
+            Some(reply) => Ok(reply),
+            None => change(txn).and_then(|reply| receipt.keep(txn, &reply).map(|()| reply)),
+        };
+        self.services.store.write(once).await
+    }
+
+    /// Says what the work is doing, to a caller that asked for progress.
+    pub fn report(&self, activity: &Activity) {
+        self.progress
+            .send_if_modified(|last| std::mem::replace(last, activity.clone()) != *activity);
+    }
+
+    /// For the caller's own `wait_seconds`, which count from when it first sent the call.
+    pub async fn wait_as_asked<T>(
+        &self,
+        seconds: u64,
+        event: impl Future<Output = T>,
+    ) -> Option<T> {
+        self.wait_until(self.began + Duration::from_secs(seconds), event).await
+    }
+
+    /// How much is left of the caller's own `wait_seconds`.
+    pub fn seconds_left(&self, seconds: u64) -> u64 {
+        seconds.saturating_sub(self.began.elapsed().as_secs())
+    }
+
+    /// For a step of codexd's own, which gets `seconds` from now.
+    pub async fn allow<T>(&self, seconds: u64, step: impl Future<Output = T>) -> Option<T> {
+        self.wait_until(Instant::now() + Duration::from_secs(seconds), step).await
+    }
+
+    /// Also ends when the caller stops caring.
+    async fn wait_until<T>(&self, deadline: Instant, event: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            value = event => Some(value),
+            // A timer that is already due would still take a tick.
+            () = async { if deadline > Instant::now() { sleep_until(deadline).await } } => None,
+            () = self.abandoned.cancelled() => None,
+            // Work gets a moment to end first, so that its callers learn how it did.
+            () = async { self.services.stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
+        }
+    }
+}

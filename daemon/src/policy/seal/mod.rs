@@ -1,0 +1,215 @@
+//! A sandbox that nothing in the user's Codex settings can widen.
+//!
+//! Codex runs a command that an `allow` rule matches outside its sandbox, and the App Server can't
+//! be told to skip rules. But Codex never leaves a sandbox that denies reading something, since
+//! that would lift the denial. So where there are rules, the thread gets a permission profile that
+//! hides one directory of ours. `forbidden` and `prompt` rules, the login and the history are all
+//! still the user's own. Where a managed policy allows no such profile, only `codex exec` can be
+//! sealed, by skipping the rules.
+
+mod exec;
+mod thread;
+
+use std::path::PathBuf;
+
+use codexd_proto::Home;
+use serde_json::{Map, Value, json};
+
+pub use self::thread::confine_turn;
+use crate::codex::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
+use crate::codex::settings::UserSettings;
+use crate::error::Result;
+use crate::json::{entries, members};
+
+const PROFILE: &str = "codexd-job";
+
+/// Features that act outside the sandbox, or start turns and threads by themselves.
+const OFF: [&str; 7] =
+    ["hooks", "plugins", "apps", "goals", "multi_agent", "multi_agent_v2", "use_legacy_landlock"];
+
+/// Overrides of Codex's settings.
+pub struct Seal {
+    config: Map<String, Value>,
+    rules: Rules,
+    /// Codex's approval policy. Any request is refused.
+    approvals: &'static str,
+    policy: ManagedPolicy,
+    writable: Option<Writable>,
+    /// What the user has set up that acts outside any sandbox, each with its key and its name.
+    unconfined: Vec<(&'static str, &'static str)>,
+}
+
+/// How `allow` rules are kept from letting a command out.
+#[derive(Clone, Copy, PartialEq)]
+enum Rules {
+    Absent,
+    /// By `PROFILE`.
+    Contained,
+    Skipped,
+}
+
+/// The only places where a delegate may write.
+#[derive(Clone)]
+pub struct Writable {
+    pub tree: PathBuf,
+    /// Its `TMPDIR`.
+    pub scratch: PathBuf,
+    /// The user's own tree, which it must not reach.
+    pub source: PathBuf,
+}
+
+impl Seal {
+    /// Fails if the managed policy rules a seal out.
+    pub fn over(user: &UserSettings, home: &Home) -> Result<Self> {
+        let (policy, mut denied) = (&user.policy, user.denied_paths());
+        if policy.lists_profiles() {
+            let own = user.config["default_permissions"].as_str().unwrap_or_default();
+            if !denied.is_empty() && policy.allows_profile(own) {
+                let why = format!("has no read-only profile that denies what `{own}` does");
+                return Err(managed::refusal("allowed_permission_profiles", why));
+            }
+            denied.clear();
+        }
+        // The profile slows each turn by half, so it is used only where it is needed.
+        let needs_profile = user.has_rules || !denied.is_empty();
+        let mut seal = Self::new(user, home, needs_profile.then_some(denied))?;
+        seal.set("mcp_servers", read_only_mcp_servers(&user.config));
+        seal.withhold(&user.secret_variables, &user.config["shell_environment_policy"]);
+        seal.unconfined = user.unconfined().collect();
+        Ok(seal)
+    }
+
+    /// For a Codex that skips the user's settings, and perhaps also their rules.
+    fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
+        let mut seal = Self::new(user, home, with_rules.then(Map::new))?;
+        let mut servers = read_only_mcp_servers(&user.config);
+        let stays = |name: &str| {
+            user.system_config["mcp_servers"].get(name).is_some()
+                || user.policy.fixed(&format!("mcp_servers.{name}")).is_some()
+        };
+        servers.as_object_mut().into_iter().for_each(|all| all.retain(|name, _| stays(name)));
+        seal.set("mcp_servers", servers);
+        seal.withhold(&user.secret_variables, &user.system_config["shell_environment_policy"]);
+        Ok(seal)
+    }
+
+    /// What every seal sets.
+    pub fn basics() -> Map<String, Value> {
+        let features = OFF.iter().map(|feature| (format!("features.{feature}"), json!(false)));
+        // A model from Codex's catalog gets sub-agents whatever those features say.
+        let rest = [("agents.enabled", json!(false)), ("notify", json!([]))];
+        features.chain(rest.map(|(key, value)| (key.to_owned(), value))).collect()
+    }
+
+    fn new(user: &UserSettings, home: &Home, denied: Option<Map<String, Value>>) -> Result<Self> {
+        let policy = user.policy.clone();
+        policy.require_profile(READ_ONLY)?;
+        let mut seal = Self {
+            config: Self::basics(),
+            rules: Rules::Absent,
+            approvals: policy.unattended_approvals()?,
+            policy,
+            writable: None,
+            unconfined: Vec::new(),
+        };
+        seal.set("approval_policy", seal.approvals);
+        if seal.must_ask() {
+            seal.set("approvals_reviewer", "user");
+        }
+        match denied {
+            Some(_) if seal.policy.lists_profiles() => seal.rules = Rules::Skipped,
+            Some(mut filesystem) => {
+                filesystem.entry(":root").or_insert("read".into());
+                filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
+                seal.set(&format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
+                seal.set("default_permissions", PROFILE);
+                seal.rules = Rules::Contained;
+            }
+            None => {}
+        }
+        Ok(seal)
+    }
+
+    /// Lets the work write in those places. The user's own writable roots would otherwise stay.
+    pub fn writing(mut self, writable: Option<&Writable>) -> Result<Self> {
+        let Some(writable) = writable else { return Ok(self) };
+        self.policy.require_profile(WORKSPACE)?;
+        let roots = "sandbox_workspace_write.writable_roots";
+        if self.policy.overrules(roots, &json!([])) {
+            return Err(managed::refusal(roots, "would let a delegate write outside its copy"));
+        }
+        let sandbox = json!({"writable_roots": [], "network_access": false, "exclude_slash_tmp": true, "exclude_tmpdir_env_var": true});
+        self.set("sandbox_workspace_write", sandbox);
+        self.set("shell_environment_policy.set.TMPDIR", json!(writable.scratch));
+        // Where zsh keeps its here-documents.
+        self.set("shell_environment_policy.set.TMPPREFIX", json!(writable.scratch.join("zsh")));
+        Ok(Self { writable: Some(writable.clone()), ..self })
+    }
+
+    pub fn needs_exec(&self) -> bool {
+        self.rules == Rules::Skipped
+    }
+
+    pub fn must_ask(&self) -> bool {
+        self.approvals != "never"
+    }
+
+    /// For the caller: what is off that they might expect, and what is on that they might not.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_overruled = |key: &str| self.policy.overrules(key, &self.config[key]);
+        let is_verified =
+            |key: &str| ["approval", "sandbox", "default_"].iter().any(|it| key.starts_with(it));
+        let skipped = self.unconfined.iter().filter(|(key, _)| !is_overruled(key));
+        let skipped = skipped
+            .map(|(_, what)| format!("Your Codex {what} would act outside the sandbox: not used."));
+        let kept = self.config.keys().filter(|key| is_overruled(key) && !is_verified(key));
+        let kept = kept.map(|key| {
+            format!("Your managed Codex policy fixes `{key}`, so the seal could not change it. What it starts may act outside the sandbox.")
+        });
+        let rules = self.needs_exec().then(|| {
+            "Under your managed Codex policy an `allow` rule would leave the sandbox, so your Codex rules were not used.".to_owned()
+        });
+        skipped.chain(kept).chain(rules).collect()
+    }
+
+    /// Keeps those variables from commands, but for any that the settings in `policy` name.
+    fn withhold(&mut self, secrets: &[String], policy: &Value) {
+        let is_named = |name: &&String| {
+            members(&policy["include_only"]).any(|it| it == *name)
+                || policy["filters"][name] == "include"
+        };
+        let secrets: Vec<_> = secrets.iter().filter(|name| !is_named(name)).collect();
+        if secrets.is_empty() {
+            return;
+        }
+        // Codex takes only one of the two forms. Tables are merged, and a list is replaced.
+        if policy["filters"].is_object() {
+            let filters: Value = secrets.into_iter().map(|name| (name, "exclude")).collect();
+            self.set("shell_environment_policy.filters", filters);
+        } else {
+            let all =
+                members(&policy["exclude"]).cloned().chain(secrets.iter().map(|it| json!(it)));
+            self.set("shell_environment_policy.exclude", all.collect::<Value>());
+        }
+        // An old Codex brings them back from its snapshot of a login shell.
+        self.set("features.shell_snapshot", false);
+    }
+
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.config.insert(key.to_owned(), value.into());
+    }
+}
+
+/// A tool that is not marked read-only then needs an approval, and so is refused.
+fn read_only_mcp_servers(config: &Value) -> Value {
+    let strict = |mode: &Value| if mode == "prompt" { "prompt" } else { "writes" };
+    let server = |(name, server): (&String, &Value)| {
+        let tools = entries(&server["tools"]).filter(|(_, tool)| !tool["approval_mode"].is_null());
+        let tools: Value = tools
+            .map(|(name, tool)| (name, json!({"approval_mode": strict(&tool["approval_mode"])})))
+            .collect();
+        let default = strict(&server["default_tools_approval_mode"]);
+        (name.clone(), json!({"default_tools_approval_mode": default, "tools": tools}))
+    };
+    entries(&config["mcp_servers"]).map(server).collect()
+}

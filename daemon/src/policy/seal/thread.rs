@@ -1,0 +1,86 @@
+//! Sealing a thread of an App Server.
+
+use codexd_proto::replies::Code;
+use serde_json::{Value, json};
+
+use super::{PROFILE, Rules, Seal, Writable};
+use crate::codex::managed::{self, READ_ONLY};
+use crate::error::{Error, Raise, Result};
+use crate::json;
+
+impl Seal {
+    /// Seals the parameters that open a thread. It opens read-only even for a delegate, because a
+    /// writable start would mark its project as trusted.
+    pub fn impose(&self, params: &mut Value) -> Result<()> {
+        let profile = match self.rules {
+            Rules::Absent => self.policy.lists_profiles().then_some(READ_ONLY),
+            Rules::Contained => Some(PROFILE),
+            Rules::Skipped => {
+                let why = "has no profile that keeps your `allow` rules inside the sandbox";
+                return Err(managed::refusal("allowed_permission_profiles", why));
+            }
+        };
+        for (key, value) in &self.config {
+            json::set(json::member_mut(params, "config"), key, value);
+        }
+        json::set(params, "approvalPolicy", self.approvals);
+        json::set(params, "approvalsReviewer", self.must_ask().then_some("user"));
+        json::set(params, "sandbox", profile.is_none().then_some("read-only"));
+        json::set(params, "permissions", profile);
+        // Under such a policy a turn can write only in these.
+        if let Some(places) = self.writable.as_ref().filter(|_| self.policy.lists_profiles()) {
+            json::set(params, "runtimeWorkspaceRoots", [&places.tree, &places.scratch]);
+        }
+        Ok(())
+    }
+
+    /// Checks Codex's reply to a start or a resume. Returns whether the thread has just what
+    /// `confine_turn` would give a consult.
+    pub fn check_opened(&self, opened: &Value, is_resumed: bool) -> Result<bool> {
+        // A thread that was still loaded has kept its sandbox, and also the rules that it had then.
+        let is_contained = opened["activePermissionProfile"]["id"] == PROFILE || is_resumed;
+        if opened["sandbox"]["type"] != "readOnly"
+            || self.rules == Rules::Contained && !is_contained
+        {
+            return Err(self.not_given(opened));
+        }
+        Ok(opened["sandbox"] == turn_policy(None)
+            && opened["approvalPolicy"] == "never"
+            && opened["activePermissionProfile"].is_null()
+            && self.rules == Rules::Absent)
+    }
+
+    /// Whether the seal still holds if the user has added a rule since it was made.
+    pub fn contains_rules(&self) -> bool {
+        self.rules == Rules::Contained
+    }
+
+    /// For when Codex has `opened` a thread with another sandbox than the one asked for.
+    pub(super) fn not_given(&self, opened: &Value) -> Error {
+        let given = &opened["sandbox"];
+        if self.policy.exists() {
+            return managed::refusal("sandbox", format_args!("is {given}"));
+        }
+        Code::CliContractChanged
+            .error("Codex did not give the job a read-only sandbox, so it was not started.")
+    }
+}
+
+/// Gives the parameters of a turn its permissions. `must_ask` is the seal's.
+pub fn confine_turn(params: &mut Value, writable: Option<&Writable>, must_ask: bool) {
+    params["sandboxPolicy"] = turn_policy(writable);
+    params["approvalPolicy"] = if must_ask { "on-request" } else { "never" }.into();
+    params["approvalsReviewer"] = must_ask.then_some("user").into();
+}
+
+/// Sent with a turn, it keeps the profile's denials and drops its name, which Codex would
+/// otherwise store with the thread and then miss when the person resumes it in a terminal.
+fn turn_policy(writable: Option<&Writable>) -> Value {
+    match writable {
+        None => json!({"type": "readOnly", "networkAccess": false}),
+        Some(Writable { tree, scratch, .. }) => json!({
+            "type": "workspaceWrite", "writableRoots": [tree, scratch], "networkAccess": false,
+            "excludeTmpdirEnvVar": true, "excludeSlashTmp": true,
+        }),
+    }
+}
