@@ -25,7 +25,7 @@ pub fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
     }
 }
 
-/// The paths in a directory. None, if it can't be read.
+/// The paths in a directory. The list is empty if the directory can't be read.
 pub fn entries(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
 }
@@ -41,7 +41,7 @@ pub fn bytes_free(path: &Path) -> u64 {
     rustix::fs::statvfs(path).map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
 }
 
-/// Whatever is there, also where a program has made its directories read-only.
+/// Removes whatever is at `path`, even if a program has made its directories read-only.
 pub fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -56,7 +56,8 @@ pub fn remove(path: &Path) -> io::Result<()> {
 
 /// Makes `copy` like `original`, writing only what differs in kind, size or time.
 pub fn mirror(original: &Path, copy: &Path) -> io::Result<()> {
-    let (theirs, ours) = (fs::symlink_metadata(original)?, fs::symlink_metadata(copy).ok());
+    let theirs = fs::symlink_metadata(original)?;
+    let ours = fs::symlink_metadata(copy).ok();
     let facts = |file: &Metadata| (file.mode(), file.len(), file.modified().ok());
     if theirs.is_dir() {
         if ours.is_none_or(|ours| !ours.is_dir()) {
@@ -108,7 +109,7 @@ pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
     path.ancestors().skip(1).filter(|step| !step.as_os_str().is_empty()).filter(is_other).last()
 }
 
-/// A time that no program can set.
+/// The file's change time (ctime), which no program can set.
 pub fn changed_at(file: &Metadata) -> (i64, i64) {
     (file.ctime(), file.ctime_nsec())
 }

@@ -30,9 +30,9 @@ const TEXT_FILE_BYTES: &str = "16m";
 /// Two states of a repository, pinned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Revisions {
-    /// Nothing, where the changes start from an empty tree.
+    /// `None` if the changes start from an empty tree.
     pub base: Option<Oid>,
-    /// Nothing for the working tree.
+    /// `None` stands for the working tree.
     pub head: Option<Oid>,
 }
 
@@ -44,7 +44,7 @@ impl From<Revisions> for ReviewedRange {
 
 pub struct Changes {
     pub patch: Vec<u8>,
-    /// From the base to the index, which is what a commit would take.
+    /// The patch from the base to the index, which is what a commit would take.
     pub staged: Vec<u8>,
     pub omitted: Vec<Omitted>,
 }
@@ -90,8 +90,8 @@ impl Revisions {
         Ok(Self { base, head: Some(head) })
     }
 
-    /// A set that has each of `paths` that is in the working tree or in either commit. All begin
-    /// with `./`.
+    /// Returns a set that contains each of `paths` that is in the working tree or in either commit.
+    /// Every path in the set begins with `./`.
     pub async fn seen_among(
         &self,
         repository: &Repository,
@@ -111,8 +111,8 @@ impl Revisions {
         Ok(steps.map(|path| Path::new(".").join(path)).collect())
     }
 
-    /// Of `paths`, or of everything if there are none. `scratch` is for temporary files.
-    /// `sandboxed` is called only if a filtered file may have changed.
+    /// The changes to `paths`, or to all files if `paths` is empty. `scratch` is for temporary
+    /// files. `sandboxed` is called only if a filtered file may have changed.
     pub async fn changes(
         &self,
         repository: &Repository,
@@ -159,9 +159,10 @@ impl Revisions {
             .arg(&base)
             .arg("--")
             .args(paths);
-        let git = match new.is_empty() {
-            true => git,
-            false => announce(git, repository, &new, &base, directory.path()).await?,
+        let git = if new.is_empty() {
+            git
+        } else {
+            announce(git, repository, &new, &base, directory.path()).await?
         };
         let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
         let (patch, staged) = tokio::try_join!(diff.run(), staged.run())?;
@@ -191,7 +192,8 @@ async fn announce(
     any: &Oid,
     scratch: &Path,
 ) -> Result<Git> {
-    let (index, objects) = (scratch.join("index"), scratch.join("objects"));
+    let index = scratch.join("index");
+    let objects = scratch.join("objects");
     copy_index(&repository.git_dir.join("index"), &index).context("copying git's index")?;
     // Writing a sparse index makes trees.
     repository.lend_objects(&objects).context(objects.display())?;
@@ -203,7 +205,7 @@ async fn announce(
     Ok(git)
 }
 
-/// With its time, by which git knows which entries it can't trust.
+/// Copies the index with its modification time, by which git knows which entries it can't trust.
 fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
     let Ok(modified) = fs::metadata(from).and_then(|index| index.modified()) else { return Ok(()) };
     fs::copy(from, to)?;

@@ -52,7 +52,7 @@ const SETTINGS: [(&str, &str); 8] = [
 #[derive(Clone)]
 pub struct Git {
     program: PathBuf,
-    /// A command line that is put before it.
+    /// A command line that is put before git's own.
     wrapper: Vec<OsString>,
     directory: PathBuf,
     variables: Vec<(OsString, OsString)>,
@@ -107,13 +107,14 @@ impl Git {
         self
     }
 
-    /// `words` are ours, and are split at spaces. Anything else goes through `arg`.
+    /// `words` are fixed in our code, and are split at spaces. Any other argument goes through
+    /// `arg`.
     pub fn command(&self, words: &'static str) -> Command {
         let mut line = self.wrapper.iter().map(AsRef::as_ref).chain([self.program.as_os_str()]);
         let mut process = tokio::process::Command::new(line.next().unwrap_or_default());
         process.args(line).args(words.split_whitespace()).current_dir(&self.directory);
         process.env_clear().envs(self.variables.iter().cloned());
-        // Unlike `-c`, these take any key, and reach the commands that git itself starts.
+        // Unlike `-c`, these variables take any key, and reach the commands that git itself starts.
         process.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
         for (index, (key, value)) in self.settings.iter().enumerate() {
             process.env(format!("GIT_CONFIG_KEY_{index}"), key);
@@ -144,13 +145,13 @@ impl Command {
         Ok(self)
     }
 
-    /// For a command that makes files which are the caller's.
+    /// Sets the umask, for a command that creates files which belong to the caller.
     pub fn with_umask(mut self, umask: u32) -> Self {
         conditions::impose_umask(self.process.as_std_mut(), umask);
         self
     }
 
-    /// As input for `-z`.
+    /// Gives git the records as its input, each ended by a NUL as `-z` expects.
     pub fn records(self, records: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let record = |record: &OsStr| [record.as_bytes(), b"\0"].concat();
         self.input(records.into_iter().flat_map(|each| record(each.as_ref())).collect())
@@ -160,8 +161,9 @@ impl Command {
     pub async fn attempt(self) -> Result<Attempt> {
         let Self { name, mut process, input } = self;
         let mut child = Helper::spawn(&mut process).map_err(|error| failed(name, error))?;
-        let (stdin, stdout, stderr) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let stdin = child.stdin.take();
+        let stdout = child.stdout.take();
+        let stderr = child.stderr.take();
         let feed = async move {
             if let Some(mut stdin) = stdin {
                 // Git stops reading when it fails, and then says why.
@@ -189,7 +191,7 @@ impl Command {
         self.attempt().await?.map_err(|complaint| failed(name, complaint))
     }
 
-    /// For `-z` output.
+    /// Runs the command, and reads its `-z` output as paths.
     pub async fn paths(self) -> Result<Vec<PathBuf>> {
         Ok(records(&self.run().await?).map(path).collect())
     }
@@ -199,7 +201,7 @@ impl Command {
         Oid::parse(&self.run().await?).ok_or_else(|| failed(name, "it printed no object id"))
     }
 
-    /// Nothing, if git finds no such object.
+    /// Returns `None` if git finds no such object.
     pub async fn find(self) -> Result<Option<Oid>> {
         Ok(self.attempt().await?.ok().and_then(|output| Oid::parse(&output)))
     }
@@ -223,9 +225,10 @@ async fn read(name: &str, pipe: Option<impl AsyncRead + Unpin>) -> Result<Vec<u8
 fn failed(name: &str, cause: impl std::fmt::Display) -> Error {
     let message = format!("git {name} failed: {cause}");
     let is_full = ["No space left on device", "Out of diskspace", "Disk quota exceeded"];
-    match is_full.iter().any(|words| message.contains(words)) {
-        true => Code::DiskFull.error(format_args!("The disk is full: {message}")),
-        false => Code::WorktreeError.error(message),
+    if is_full.iter().any(|words| message.contains(words)) {
+        Code::DiskFull.error(format_args!("The disk is full: {message}"))
+    } else {
+        Code::WorktreeError.error(message)
     }
 }
 

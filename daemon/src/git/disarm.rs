@@ -29,7 +29,9 @@ pub fn disarm(git: Git, config: &[u8]) -> Git {
 }
 
 impl Repository {
-    /// For a checkout in another place or on another branch, where other `includeIf`s hold.
+    /// A git that is also disarmed against every conditionally included file of settings. A
+    /// checkout in another place or on another branch needs this, since other `includeIf`s hold
+    /// there.
     pub(super) async fn disarmed_everywhere(&self) -> Result<Git> {
         let mut git = self.git.clone();
         let mut files = self.conditional_includes(None, &self.config).await?;
@@ -45,7 +47,8 @@ impl Repository {
         Ok(git)
     }
 
-    /// The files that `config` names, which is the list of `file` or else of the repository.
+    /// The files that the `includeIf`s in `config` name. `config` lists the settings of `file`, or
+    /// those of the repository if `file` is `None`.
     async fn conditional_includes(
         &self,
         file: Option<&Path>,

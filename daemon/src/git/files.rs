@@ -16,12 +16,12 @@ pub enum Found {
     Link,
     Directory,
     Repository,
-    /// Or a device, a pipe or a socket.
+    /// A file that can't be read, or a device, a pipe or a socket.
     Unreadable,
 }
 
 impl Found {
-    /// Why git can't take it for a file.
+    /// Why git can't store what was found as a file.
     pub fn omission(self) -> Option<OmitReason> {
         match self {
             Self::Repository => Some(OmitReason::NestedRepository),
@@ -49,7 +49,7 @@ pub fn is_repository(directory: &Path) -> bool {
     directory.join(".git").is_file() || directory.join(".git/HEAD").exists()
 }
 
-/// Work on many files, off the threads that serve calls.
+/// Runs work on many files, away from the threads that serve calls.
 pub async fn blocking<T: Send + 'static>(
     doing: &str,
     work: impl FnOnce() -> std::io::Result<T> + Send + 'static,

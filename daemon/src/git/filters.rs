@@ -10,14 +10,15 @@ use super::patch::Section;
 use super::{Git, Repository, patch};
 use crate::error::{Error, Result};
 
-/// A way to run git with the user's filters on, such that they can write only in a scratch directory.
+/// A way to run git with the user's filters on, such that they can write only in a scratch
+/// directory.
 pub struct Sandboxed {
     git: Git,
     _scratch: tempfile::TempDir,
 }
 
 impl Repository {
-    /// Those of the patches' files that are not on disk as git would store them, or may not be.
+    /// The files in the patches that are not on disk as git would store them, or may not be.
     pub async fn filtered_in(
         &self,
         patches: &[&[u8]],
@@ -64,13 +65,14 @@ impl Repository {
     ) -> Option<HashSet<&'a String>> {
         files.first()?;
         let hashes = async |git: &Git| git.command("hash-object --").args(files).run().await.ok();
-        let (plain, filtered) = (hashes(&self.git).await?, hashes(&sandboxed()?.git).await?);
+        let plain = hashes(&self.git).await?;
+        let filtered = hashes(&sandboxed()?.git).await?;
         let pairs =
             plain.split(u8::is_ascii_whitespace).zip(filtered.split(u8::is_ascii_whitespace));
         Some(files.iter().zip(pairs).filter(|(_, (a, b))| a == b).map(|(file, _)| file).collect())
     }
 
-    /// The names of those that the settings define.
+    /// The names of the filters that the settings define.
     fn filters(&self) -> impl Iterator<Item = &[u8]> {
         records(&self.config).filter_map(|entry| {
             let (key, value) = split_once(entry, b'\n');
@@ -99,8 +101,8 @@ impl Sandboxed {
         }
     }
 
-    /// The files that differ from the index, as the user's own git would say. Nothing if a filter
-    /// can't run there.
+    /// The files that differ from the index, as the user's own git would say. Returns `None` if a
+    /// filter can't run in the sandbox.
     pub async fn modified(&self, paths: &[PathBuf]) -> Option<HashSet<PathBuf>> {
         let diff = self.git.command("diff --name-only -z --no-renames --ignore-submodules --");
         Some(diff.args(paths).paths().await.ok()?.into_iter().collect())

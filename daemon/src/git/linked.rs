@@ -12,10 +12,12 @@ use super::Repository;
 use crate::error::{Context, Result};
 use crate::{blocking, disk, fault};
 
-/// A file among git's own for the worktree. One that a stranger makes at the same path has none.
+/// A file in the worktree's git directory that marks the worktree as ours. A worktree that someone
+/// else makes at the same path has no such file.
 const MARK: &str = "codexd-id";
 
-/// Held by the daemon and by the git that it runs, so a new daemon waits for the git of a dead one.
+/// Held by the daemon and by the git that it runs, so a new daemon waits for the git of a dead
+/// daemon.
 pub struct Lock(File);
 
 impl Lock {
@@ -56,14 +58,14 @@ impl Repository {
         self.commit(&format!("refs/heads/{name}")).await
     }
 
-    /// Fails if it exists.
+    /// Fails if the branch exists.
     pub async fn create_branch(&self, name: &str, commit: &Oid, lock: &Lock) -> Result<()> {
         let create =
             self.git.command("update-ref").args([&format!("refs/heads/{name}"), &commit.0, ""]);
         create.holding(&lock.0)?.run().await.map(drop)
     }
 
-    /// Fails if it has moved from `commit`.
+    /// Fails if the branch has moved from `commit`.
     pub async fn delete_branch(&self, name: &str, commit: &Oid) -> Result<()> {
         self.git
             .command("update-ref -d")
@@ -74,12 +76,14 @@ impl Repository {
             .map(drop)
     }
 
-    /// For when no git of ours runs: one that was killed may have left the new branch locked.
+    /// Removes the lock that a killed git may have left on the new branch. Call this only while no
+    /// git of ours runs.
     pub fn unlock_branch(&self, name: &str) {
         let _ = fs::remove_file(self.common_dir.join(format!("refs/heads/{name}.lock")));
     }
 
-    /// It stays locked until its files are whole, which tells what a crash has left from anything else.
+    /// The new worktree stays locked until its checkout is complete, so the lock identifies a
+    /// worktree that a crash has left unfinished.
     pub async fn add_worktree(
         &self,
         path: &Path,
@@ -104,7 +108,8 @@ impl Repository {
                 && (entry.join("locked").exists() || !entry.join("gitdir").exists())
         };
         for entry in self.entries_of(id).into_iter().filter(is_unfinished) {
-            // Git writes this once it has found the path free, and before it puts anything there.
+            // Git writes `gitdir` once it has found the path free, and before it puts anything
+            // there.
             let own = entry.join("gitdir").exists().then(|| path.to_owned());
             let remove = move || own.iter().chain([&entry]).try_for_each(|it| disk::remove(it));
             super::files::blocking("deleting a half-made worktree", remove).await?;
@@ -115,7 +120,7 @@ impl Repository {
     /// Drops git's entries for a worktree whose files have been taken away.
     pub fn unregister_worktree(&self, id: &str) -> Result<()> {
         for entry in self.entries_of(id) {
-            // Without that file, git passes over whatever a crash leaves of the rest.
+            // Without `gitdir`, git passes over whatever a crash leaves of the rest.
             let _ = fs::remove_file(entry.join("gitdir"));
             disk::remove(&entry).context(entry.display())?;
         }
@@ -163,7 +168,7 @@ impl Repository {
         const FILES: [&str; 5] =
             ["rebase-merge", "rebase-apply", "MERGE_HEAD", "sequencer", "BISECT_LOG"];
         let mut is_unfinished = FILES.iter().any(|name| self.git_dir.join(name).exists());
-        // With reftables these are no files.
+        // With reftables these refs are not files.
         for name in ["CHERRY_PICK_HEAD", "REVERT_HEAD"] {
             is_unfinished |= !matches!(self.commit(name).await, Ok(None));
         }
@@ -180,7 +185,8 @@ impl Repository {
         if modules.exists() {
             let modules = modules.display();
             return Some(format!(
-                "It has had submodules. Push what you need of them, run `git submodule deinit --all` there, and delete {modules}."
+                "It has had submodules. Push what you need of them, run \
+                 `git submodule deinit --all` there, and delete {modules}."
             ));
         }
         let mut all = WalkDir::new(&self.top).min_depth(1).into_iter().flatten();
@@ -203,7 +209,8 @@ impl Repository {
         is_marked(&self.git_dir, id)
     }
 
-    /// Drops git's entry for a marked worktree that is no longer at `path`, unless git has moved it.
+    /// Drops git's entry for a marked worktree that is no longer at `path`, unless git has moved
+    /// it.
     pub async fn forget_worktree(&self, id: &str, path: &Path) -> Result<()> {
         for entry in self.entries_of(id) {
             let link = fs::read_to_string(entry.join("gitdir")).unwrap_or_default();

@@ -47,14 +47,14 @@ struct Change {
 /// A patch that has been merged with the user's tree, and is not written yet.
 pub struct Merged {
     pub edits: Vec<Edit>,
-    /// Has the new files.
+    /// The directory that holds the new files of `edits`.
     _contents: TempDir,
 }
 
 /// One of the user's files as it is now.
 struct Ours {
     entry: Entry,
-    /// From before its content was read.
+    /// Taken before the file's content was read.
     stamp: Stamp,
 }
 
@@ -62,12 +62,12 @@ struct Ours {
 enum Need {
     Nothing,
     Deletion,
-    /// The file of that name among the contents.
+    /// The path needs the file called `name` in the directory of contents.
     Content {
         name: String,
         mode: String,
     },
-    /// The lines that have changed from `base` to `result`.
+    /// The path needs a merge of the lines that have changed from `base` to `result`.
     Lines {
         base: Entry,
         result: Entry,
@@ -79,7 +79,8 @@ enum Need {
 impl Patch {
     pub async fn between(shadow: Shadow, base: &Oid, result: &Oid) -> Result<Self> {
         let output = shadow.git.command("diff-tree -r -z -M").args([base, result]).run().await?;
-        let (mut records, mut changes) = (records(&output), BTreeMap::<_, Change>::new());
+        let mut records = records(&output);
+        let mut changes = BTreeMap::<_, Change>::new();
         while let Some((header, name)) = records.next().zip(records.next()) {
             let fields: Vec<_> = header[1..].split(|byte| *byte == b' ').collect();
             let [old_mode, new_mode, old, new, status] = fields[..] else {
@@ -99,7 +100,7 @@ impl Patch {
         self.changes.keys()
     }
 
-    /// A conflict names every file that has one.
+    /// If there are conflicts, the error names every file that has one.
     pub async fn merge(self, repository: &Repository) -> Result<Merged> {
         let top = &repository.top;
         let (listing, ours) = tokio::try_join!(repository.list(&[]), self.observe(top))?;
@@ -126,7 +127,8 @@ impl Patch {
         let needs = stream::iter(Vec::from_iter(self.changes.iter().map(settle)));
         let needs: Vec<_> = needs.buffered(MERGES_AT_ONCE).try_collect().await?;
 
-        let (mut edits, mut conflicts) = (Vec::new(), Vec::new());
+        let mut edits = Vec::new();
+        let mut conflicts = Vec::new();
         for ((path, change), need) in self.changes.into_iter().zip(needs) {
             let new = match need {
                 Need::Nothing => continue,
@@ -173,7 +175,8 @@ impl Patch {
         let present = self.paths().filter(is_there);
         let mut stamps: BTreeMap<_, _> =
             present.filter_map(|path| Some((path, Stamp::of(top, path)?))).collect();
-        // Where letter case does not count, a file that is to be renamed answers to its new name too.
+        // Where letter case does not count, a file that is to be renamed answers to its new name
+        // too.
         let going = stamps.iter().filter(|(path, _)| self.changes[**path].result.is_none());
         let going: HashSet<_> = going.map(|(_, stamp)| stamp.inode).collect();
         stamps.retain(|path, stamp| {
@@ -203,7 +206,8 @@ impl Patch {
         draft.git.command("checkout-index --all").run().await.map(|_| contents)
     }
 
-    /// Of ours, the base and the result. The merged file is added to the `contents`.
+    /// Merges line by line. `files` are the user's version, the base and the result. The merged
+    /// file is added to the `contents`.
     async fn merge_lines(
         &self,
         files: [PathBuf; 3],
@@ -231,7 +235,8 @@ impl Patch {
 
 impl Change {
     fn need(&self, ours: Option<&Entry>) -> Need {
-        let (base, result) = (self.base.as_ref(), self.result.as_ref());
+        let base = self.base.as_ref();
+        let result = self.result.as_ref();
         let is_file = |entry: &&Entry| entry.mode.starts_with("100");
         match (ours.filter(is_file), base.filter(is_file), result.filter(is_file)) {
             _ if ours == result => Need::Nothing,
@@ -255,7 +260,7 @@ impl Change {
 }
 
 impl Entry {
-    /// The same for the same content.
+    /// A file name that is the same for all entries with the same content.
     fn name(&self) -> String {
         format!("{}-{}", if self.mode == "120000" { "link" } else { "file" }, self.oid)
     }
@@ -271,7 +276,7 @@ fn follow_moves(changes: &mut BTreeMap<PathBuf, Change>) {
     }
 }
 
-/// The edits that something of the user's is in the way of, even something ignored.
+/// The paths of the edits that are blocked by something of the user's, even something ignored.
 fn blocked(top: &Path, edits: &[Edit], listing: &Listing) -> Vec<PathBuf> {
     let deleted = edits.iter().filter(|edit| edit.new.is_none()).map(|edit| &*edit.path);
     let deleted: HashSet<_> = deleted.collect();

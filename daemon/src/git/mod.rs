@@ -1,8 +1,8 @@
 //! Git, through the user's own `git` program.
 //!
 //! A repository may be hostile, since a sandboxed command can make one. So no command here runs a
-//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `linked` writes to the user's
-//! repository.
+//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `linked` writes to the
+//! user's repository.
 
 pub mod changes;
 mod command;

@@ -27,9 +27,11 @@ pub enum Content {
     Submodule,
 }
 
-/// A line of content has a prefix, so only git's own lines can begin with `diff`.
+/// Splits a patch by file. A line of content has a prefix, so only git's own lines can begin with
+/// `diff`.
 pub fn sections(patch: &[u8]) -> Vec<Section<'_>> {
-    let (mut starts, mut at) = (Vec::new(), 0);
+    let mut starts = Vec::new();
+    let mut at = 0;
     for line in lines(patch) {
         starts.extend(line.starts_with(HEAD).then_some(at));
         at += line.len();
@@ -53,7 +55,7 @@ impl<'a> Section<'a> {
         for whole in lines(bytes).take_while(|line| !line.starts_with(b"@@")) {
             let line = whole.strip_suffix(b"\n").unwrap_or(whole);
             if let Some(names) = line.strip_prefix(HEAD) {
-                // Unless it is a rename, which has lines of its own, both names are equally long.
+                // Except in a rename, which has lines of its own, both names are equally long.
                 let second = unquote(names.get(names.len() / 2 + 1..).unwrap_or_default());
                 section.path = second.strip_prefix("b/").unwrap_or(&second).to_owned();
             } else if let Some(name) = line.strip_prefix(b"rename from ") {
@@ -74,7 +76,8 @@ impl<'a> Section<'a> {
         }
         if section.content == Content::Text {
             let count = |sign| lines(&bytes[section.body..]).filter(|line| line[0] == sign).count();
-            (section.added, section.removed) = (count(b'+'), count(b'-'));
+            section.added = count(b'+');
+            section.removed = count(b'-');
         }
         section
     }
@@ -93,7 +96,7 @@ pub fn summary(sections: &[Section]) -> DiffSummary {
     }
 }
 
-/// A line for each file, and one for all.
+/// A line for each file, and a last line with the totals.
 pub fn diffstat(sections: &[Section]) -> String {
     let line = |(path, (added, removed)): (&str, _)| {
         format!("{} | +{added} -{removed}\n", path.replace('\n', "\\n"))
@@ -104,12 +107,14 @@ pub fn diffstat(sections: &[Section]) -> String {
     format!("{each}{files_changed} {files} changed, +{lines_added} -{lines_removed}")
 }
 
-/// A file that became a link, or the reverse, has two sections.
+/// The lines added and removed in each file. A file that became a link, or the reverse, has two
+/// sections.
 fn by_file<'a>(sections: &'a [Section]) -> BTreeMap<&'a str, (usize, usize)> {
     let mut files = BTreeMap::<_, (usize, usize)>::new();
     for section in sections {
         let (added, removed) = files.entry(section.path.as_str()).or_default();
-        (*added, *removed) = (*added + section.added, *removed + section.removed);
+        *added += section.added;
+        *removed += section.removed;
     }
     files
 }
@@ -131,8 +136,10 @@ mod tests {
 
     #[test]
     fn names_are_read_however_git_spells_them_and_content_is_never_a_header() {
-        let patch = "diff --git a/x b/y b/x b/y\n--- a/x b/y\t\n+++ b/x b/y\t\n@@ -1 +1,2 @@\n--- a\n+diff --git a/z b/z\n+++ b\n\
-            diff --git \"a/q\\\"\\n\" \"b/q\\\"\\n\"\ndeleted file mode 100644\nBinary files a and /dev/null differ\n\
+        let patch = "diff --git a/x b/y b/x b/y\n--- a/x b/y\t\n+++ b/x b/y\t\n@@ -1 +1,2 @@\n\
+            --- a\n+diff --git a/z b/z\n+++ b\n\
+            diff --git \"a/q\\\"\\n\" \"b/q\\\"\\n\"\ndeleted file mode 100644\n\
+            Binary files a and /dev/null differ\n\
             diff --git a/old b/new 160000\nrename from old\nrename to new 160000\n\
             diff --git a/sub b/sub\nindex 1..2 160000\n@@ -1 +1 @@\n-Subproject commit 1\n";
         let read: Vec<_> = sections(patch.as_bytes())
@@ -160,9 +167,12 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn the_sections_of_any_text_rejoin(rest in "(diff --git |@@|rename to |[\"\\\\ab+ \n-]){0,60}") {
+        fn the_sections_of_any_text_rejoin(
+            rest in "(diff --git |@@|rename to |[\"\\\\ab+ \n-]){0,60}",
+        ) {
             let patch = format!("diff --git {rest}");
-            let rejoined: Vec<_> = sections(patch.as_bytes()).iter().flat_map(|s| s.bytes.to_vec()).collect();
+            let rejoined: Vec<_> =
+                sections(patch.as_bytes()).iter().flat_map(|s| s.bytes.to_vec()).collect();
             prop_assert_eq!(rejoined, patch.into_bytes());
         }
     }

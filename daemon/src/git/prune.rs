@@ -13,8 +13,8 @@ use crate::disk;
 use crate::error::{Context, Result};
 
 impl Shadow {
-    /// Keeps what `trees`, the latest snapshot and the copies in use need. For a shadow that nobody
-    /// else has at the moment.
+    /// Deletes all objects but those that `trees`, the latest snapshot and the slots in use need.
+    /// Call this only while nobody else uses the shadow.
     pub async fn prune(&self, trees: Vec<Oid>) -> Result<()> {
         let list = "rev-list --objects --no-object-names --indexed-objects --missing=allow-any \
                     --ignore-missing --stdin";

@@ -18,7 +18,7 @@ use crate::error::{Raise, Result};
 #[derive(Clone)]
 pub struct Repository {
     pub top: PathBuf,
-    /// Nothing before the first commit.
+    /// `None` before the first commit.
     pub head: Option<Oid>,
     pub(super) git: Git,
     pub(super) git_dir: PathBuf,
@@ -39,7 +39,8 @@ pub struct Listing {
 }
 
 impl Listing {
-    /// What no snapshot has, however the files themselves are.
+    /// What every snapshot leaves out, whatever state the files are in: submodules, and files
+    /// outside a sparse checkout.
     pub(super) fn gaps(&self, top: &Path) -> Vec<Omitted> {
         let submodules = self.submodules.iter().map(|(path, _)| OmitReason::Submodule.of(path));
         submodules
@@ -87,7 +88,8 @@ impl Repository {
                 "git is older than 2.36, or the repository's path has a line break in it.",
             ));
         };
-        let (top, config) = (path(top), config.map_err(|why| refused(&why))?);
+        let top = path(top);
+        let config = config.map_err(|why| refused(&why))?;
         if !git.directory().starts_with(&top) {
             return Err(refused("its core.worktree points elsewhere"));
         }
@@ -102,14 +104,16 @@ impl Repository {
         })
     }
 
-    /// For work on the files of `directory`, which must be ones that git sees.
+    /// Opens the repository for work on the files of `directory`. Fails if git ignores that
+    /// directory.
     pub async fn open_for_work(environment: &Environment, directory: &Path) -> Result<Self> {
         let repository = Self::open(environment, directory).await?;
         let git = repository.git.clone().variable("GIT_LITERAL_PATHSPECS", "0");
         // Asked from inside, git would match the patterns for the directory's files too.
         let check = git.command("check-ignore --quiet --").arg(directory);
         if directory != repository.top && check.attempt().await?.is_ok() {
-            let (directory, top) = (directory.display(), repository.top.display());
+            let directory = directory.display();
+            let top = repository.top.display();
             return Err(Code::NotAGitRepo.error(format_args!(
                 "The repository at {top} ignores {directory}. Run `git init` there."
             )));
@@ -130,16 +134,17 @@ impl Repository {
         disk::put(&borrower.join("info/alternates"), Some(objects.as_os_str().as_bytes()))
     }
 
-    /// `key` in lower case.
+    /// The value of a git setting. `key` must be in lower case.
     pub(super) fn setting(&self, key: &str) -> Option<&OsStr> {
         let all = records(&self.config).map(|entry| split_once(entry, b'\n'));
         all.filter(|(name, _)| *name == key.as_bytes()).last().map(|(_, v)| OsStr::from_bytes(v))
     }
 
-    /// Nothing, if the revision names no commit.
+    /// Returns `None` if the revision names no commit.
     pub async fn commit(&self, revision: &str) -> Result<Option<Oid>> {
         let verify = || self.git.command("rev-parse --verify --quiet --end-of-options");
-        // In two steps, since a suffix would become part of a revision such as `:/text`.
+        // The lookup takes two steps, since a suffix would become part of a revision such as
+        // `:/text`.
         let Some(object) = verify().arg(revision).find().await? else { return Ok(None) };
         verify().arg(format!("{object}^{{commit}}")).find().await
     }
@@ -171,7 +176,8 @@ impl Repository {
         self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
     }
 
-    /// The working tree that `directory` is in, or the one that this is linked to.
+    /// The working tree that `directory` is in, or, if that is a linked worktree, its main working
+    /// tree.
     pub async fn main_tree(environment: &Environment, directory: &Path) -> Option<PathBuf> {
         let top = directory.ancestors().find(|step| files::is_repository(step))?;
         let linked_to = async {
@@ -192,7 +198,8 @@ impl Repository {
             .collect();
         let mut trees = Vec::new();
         for tree in listed.iter().filter_map(|tree| tree.canonicalize().ok()) {
-            // A command can forge git's files in a directory that has none, so each must confirm it.
+            // A command can forge git's files in a directory that has none, so each listed tree
+            // must confirm that it belongs to this repository.
             let is_kin = |other: Self| other.common_dir == self.common_dir;
             if tree == self.top || Self::with(self.git.at(&tree)).await.is_ok_and(is_kin) {
                 trees.push(tree);
@@ -201,7 +208,7 @@ impl Repository {
         Ok(if trees.contains(&self.top) { trees } else { Vec::new() })
     }
 
-    /// Of the given paths, or of all if there are none.
+    /// Lists the files under `paths`, or all files if `paths` is empty.
     pub async fn list(&self, paths: &[PathBuf]) -> Result<Listing> {
         let command = self.git.command("ls-files -z -v --stage --others --exclude-standard --");
         let mut listing = Listing::default();
@@ -253,7 +260,8 @@ impl Repository {
         Ok(paths)
     }
 
-    /// Asked one by one, because git's own look into a submodule would run that one's filters.
+    /// The submodules with uncommitted changes. Each is asked separately, because git's own look
+    /// into a submodule would run the submodule's filters.
     pub(super) async fn dirty_submodules(&self, listing: &Listing) -> Result<Vec<PathBuf>> {
         let mut dirty = Vec::new();
         for (path, _) in &listing.submodules {

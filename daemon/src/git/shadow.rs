@@ -55,12 +55,13 @@ impl Shadow {
         Self { directory, git, home: home.clone(), _claim: Arc::new(claim) }
     }
 
-    /// Makes it, or brings it up to date with the repository's settings.
+    /// Makes the shadow, or brings it up to date with the repository's settings.
     pub(super) fn follow(&self, repository: &Repository) -> Result<()> {
         let Repository { common_dir, object_format, .. } = repository;
         let mut config = format!(
             "[core]\nrepositoryformatversion = 1\nbare = false\ncompression = 1\n\
-             [extensions]\nobjectformat = {object_format}\n[index]\nskipHash = true\n[checkout]\nworkers = 0\n"
+             [extensions]\nobjectformat = {object_format}\n[index]\nskipHash = true\n\
+             [checkout]\nworkers = 0\n"
         );
         if let Some(file) = repository.setting("core.excludesfile").and_then(OsStr::to_str) {
             config += &format!("[core]\nexcludesFile = {}\n", serde_json::Value::from(file));
@@ -138,12 +139,12 @@ impl Shadow {
         Ok(Snapshot { tree, omitted, files, submodules: listing.submodules })
     }
 
-    /// Exact, and in the form that `git apply` takes.
+    /// The exact patch between two trees, in the form that `git apply` takes.
     pub async fn patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
         self.git.command("diff-tree -r -p -M --binary --full-index").args([from, to]).run().await
     }
 
-    /// Since the latest snapshot was begun.
+    /// The time since the latest snapshot was begun.
     pub fn unused_for(&self) -> Duration {
         let used = fs::metadata(self.directory.join("used")).and_then(|file| file.modified());
         used.ok().and_then(|used| used.elapsed().ok()).unwrap_or_default()
@@ -167,7 +168,7 @@ impl Shadow {
 }
 
 impl Draft {
-    /// Records `paths` as they are now, and drops `gone`. Returns those that git can't hold.
+    /// Records `paths` as they are now, and drops `gone`. Returns the paths that git can't hold.
     pub async fn stage(
         &self,
         mut paths: Vec<PathBuf>,
@@ -175,7 +176,8 @@ impl Draft {
     ) -> Result<Vec<Omitted>> {
         let top = self.git.directory().to_owned();
         let sort = move || {
-            let (mut present, mut omitted) = (Vec::new(), Vec::new());
+            let mut present = Vec::new();
+            let mut omitted = Vec::new();
             // Git inserts into a sorted array.
             paths.sort_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
             for path in paths {
@@ -193,7 +195,8 @@ impl Draft {
         if !gone.is_empty() {
             self.git.command("update-index -z --force-remove --stdin").records(gone).run().await?;
         }
-        // Written in any case: git reads again each file that is as young as the index.
+        // The index is written even if unchanged: git reads again each file that is as young as the
+        // index.
         let add = "update-index -z --force-write-index --add --remove --replace --stdin";
         self.git.command(add).records(present).run().await?;
         Ok(omitted)

@@ -25,14 +25,14 @@ const RESERVE_BYTES: u64 = 16 << 20;
 pub struct Shadows {
     home: Home,
     budget: u64,
-    /// Nothing more can be deleted, and they still take more than that.
+    /// Set when nothing more can be deleted, and the shadows still take more than `budget`.
     is_over_budget: AtomicBool,
     locks: Mutex<HashMap<PathBuf, Arc<RwLock<()>>>>,
     uses: watch::Sender<()>,
 }
 
-/// While a `Shadow` lives, nobody else deletes its objects. So whoever makes some keeps the shadow
-/// until they are on record.
+/// While a `Shadow` lives, nobody else deletes its objects. So whoever makes objects keeps the
+/// shadow until those objects are on record.
 pub(super) enum Claim {
     Shared { _guard: OwnedRwLockReadGuard<()>, uses: watch::Sender<()> },
     Alone { _guard: OwnedRwLockWriteGuard<()> },
@@ -47,8 +47,13 @@ pub struct Room {
 
 impl Shadows {
     pub fn new(home: Home, budget: u64) -> Self {
-        let (locks, uses) = Default::default();
-        Self { home, budget, is_over_budget: AtomicBool::new(false), locks, uses }
+        Self {
+            home,
+            budget,
+            is_over_budget: AtomicBool::new(false),
+            locks: Mutex::default(),
+            uses: watch::Sender::default(),
+        }
     }
 
     /// Makes the repository's shadow, or brings it up to date with the repository's settings.
@@ -63,13 +68,14 @@ impl Shadows {
         shadow.follow(repository).map(|()| shadow)
     }
 
-    /// One that has been made before.
+    /// Opens a shadow that has been made before.
     pub async fn at(&self, directory: &Path, environment: &Environment) -> Result<Shadow> {
-        let (git, claim) = (Git::new(environment, directory)?, self.share(directory).await);
+        let git = Git::new(environment, directory)?;
+        let claim = self.share(directory).await;
         Ok(Shadow::new(&self.home, directory.to_owned(), git, claim))
     }
 
-    /// For deleting from it. Nothing while it is in use.
+    /// Opens a shadow exclusively, in order to delete from it. Returns `None` while it is in use.
     pub fn alone(&self, directory: &Path) -> Result<Option<Shadow>> {
         let Ok(guard) = self.lock(directory).try_write_owned() else { return Ok(None) };
         let git = Git::new(&Environment::own(), directory)?;

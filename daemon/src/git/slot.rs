@@ -1,7 +1,8 @@
 //! A worktree of a shadow, in which one job works, and which is then reset for the next.
 //!
-//! Its directory says what it is: the name of its user, or `free-…`. A rename changes that, so a
-//! crash leaves nothing in doubt, and no path of one job leads to the files of the next.
+//! The name of a slot's directory gives its state: the name of its user, or `free-…` for a spare.
+//! One rename changes the state, so a crash leaves nothing in doubt, and no path of one job leads
+//! to the files of the next.
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
@@ -25,11 +26,11 @@ use crate::error::{Context, Result};
 pub const SLOTS: &str = "slots";
 const FREE: &str = "free-";
 const STAMP: &str = "stamp";
-/// A file in a spare, with the room that it takes.
+/// The file in which a spare slot records its size on disk.
 const SIZE: &str = "size";
-/// How many are kept ready for each repository.
+/// How many spare slots are kept ready for each repository.
 const SPARE: usize = 4;
-/// Held from a count of the spares until one more is among them.
+/// Held from counting the spare slots until the new spare has been added.
 static COUNTING: Mutex<()> = Mutex::new(());
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,7 +45,7 @@ pub struct Slot {
 pub struct Collected {
     pub tree: Oid,
     pub omitted: Vec<Omitted>,
-    /// New, and not in the tree.
+    /// New files that git ignores, and that are therefore not in `tree`.
     pub ignored: Vec<PathBuf>,
 }
 
@@ -53,7 +54,7 @@ impl Slot {
         Self { directory: shadow.slots().join(user), source, dependencies }
     }
 
-    /// Named like the source, since some tools go by that.
+    /// The slot's working tree. It has the source's name, since some tools go by that name.
     pub fn tree(&self) -> PathBuf {
         self.directory.join("tree").join(self.source.file_name().unwrap_or("root".as_ref()))
     }
@@ -63,9 +64,11 @@ impl Slot {
         self.directory.join("tmp")
     }
 
-    /// A directory of the tree, or the top if a link or a file is in its way.
+    /// Creates and returns `subdirectory` in the tree. Returns the top of the tree instead if a
+    /// link or a file is in the way.
     pub fn enter(&self, subdirectory: &Path) -> PathBuf {
-        let (top, inner) = (self.tree(), self.tree().join(subdirectory));
+        let top = self.tree();
+        let inner = self.tree().join(subdirectory);
         let is_free = obstacle(&top, &subdirectory.join("x")).is_none();
         if is_free && fs::create_dir_all(&inner).is_ok() {
             inner.components().collect()
@@ -74,7 +77,8 @@ impl Slot {
         }
     }
 
-    /// Gives it the files of `start`. To git in the slot, `base` is a commit on top of `parent`.
+    /// Gives the slot the files of `start`. To git in the slot, `base` is a commit on top of
+    /// `parent`.
     pub async fn fill(
         &self,
         shadow: &Shadow,
@@ -90,7 +94,8 @@ impl Slot {
         for file in [self.stamp(), self.directory.join(SIZE)] {
             let _ = fs::remove_file(file);
         }
-        let (tree, git_dir) = (self.tree(), self.directory.join("git"));
+        let tree = self.tree();
+        let git_dir = self.directory.join("git");
         for directory in [&tree, &git_dir, &self.scratch()] {
             fs::create_dir_all(directory).context(directory.display())?;
         }
@@ -105,7 +110,8 @@ impl Slot {
         let checkout = draft.git.command("read-tree --reset -u").arg(start);
         let (commit, _) = tokio::try_join!(commit.oid(), checkout.run())?;
         draft.keep(&self.index())?;
-        let (slot, common) = (self.clone(), shadow.directory.clone());
+        let slot = self.clone();
+        let common = shadow.directory.clone();
         let finish = move || {
             put(&git_dir.join("HEAD"), Some(commit.0.as_bytes()))?;
             put(&git_dir.join("commondir"), Some(common.as_os_str().as_bytes()))?;
@@ -119,7 +125,7 @@ impl Slot {
         files::blocking("preparing the worktree", finish).await
     }
 
-    /// The files as they are now.
+    /// Records the slot's current files as a git tree.
     pub async fn collect(&self, shadow: &Shadow) -> Result<Collected> {
         let tree = self.tree();
         let draft = shadow.draft(&tree, Some(&self.index()))?;
@@ -132,7 +138,8 @@ impl Slot {
             list(&[]),
             list(&["--ignored", "--directory", "--no-empty-directory"]),
         )?;
-        // A scaffolder makes a repository of what it writes. Without that, git sees the files.
+        // A scaffolder makes a repository of what it writes. Without the nested `.git`, git sees
+        // the files.
         while let Some(nested) = new.iter().find(|path| {
             path.as_os_str().as_bytes().ends_with(b"/")
                 && files::look(&tree, path) == Found::Repository
@@ -164,10 +171,12 @@ impl Slot {
         Ok(Collected { tree: draft.tree().await?, omitted, ignored })
     }
 
-    /// For when no process of the job is left. Takes out all that the job touched.
+    /// Removes all that the job touched, and keeps the slot as a spare. Call this only when no
+    /// process of the job is left.
     pub async fn free(&self, shadow: &Shadow) -> Result<()> {
         let reset = async {
-            let (slot, tree) = (self.clone(), self.tree());
+            let slot = self.clone();
+            let tree = self.tree();
             let scrub = move || {
                 remove(&slot.scratch())?;
                 scrub(&slot.tree(), changed_at(&fs::metadata(slot.stamp())?))
@@ -184,7 +193,8 @@ impl Slot {
         }
     }
 
-    /// Returns where the spares now lie that have made room for this one.
+    /// Makes this slot a spare. Returns the paths, in the trash, of the older spares that were
+    /// evicted to make room.
     fn become_spare(&self, shadow: &Shadow) -> io::Result<Vec<PathBuf>> {
         let _counting = COUNTING.lock();
         let mut spares = shadow.slots_named(|name| name.starts_with(FREE));
@@ -215,7 +225,7 @@ impl Slot {
         shadow.slots_named(|name| name.starts_with(&prefix))
     }
 
-    /// A slot keeps its dependencies, so only jobs with the same ones share it.
+    /// A slot keeps its dependencies, so only jobs with the same dependencies share a slot.
     fn spare_prefix(&self) -> String {
         let names = self.dependencies.iter().map(|path| path.as_os_str().as_bytes());
         format!("{FREE}{}-", &ids::digest(names)[..8])
@@ -239,7 +249,7 @@ impl Slot {
         self.directory.join("git/index")
     }
 
-    /// What has changed since this file has, the job has changed.
+    /// The file that marks when the slot was filled. The job made every change after that time.
     fn stamp(&self) -> PathBuf {
         self.directory.join(STAMP)
     }
@@ -280,7 +290,7 @@ impl Shadow {
         in_use.filter_map(|slot| Oid::parse(&fs::read(slot.join("git/HEAD")).ok()?))
     }
 
-    /// Frees the name at once.
+    /// Moves `path` to the trash, which frees its name at once, and then deletes it.
     pub async fn discard(&self, path: &Path) -> Result<()> {
         match self.trash(path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

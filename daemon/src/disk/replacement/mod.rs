@@ -1,7 +1,7 @@
 //! Replacing many of the user's files at once, so that each is always its old or its new self.
 //!
-//! 1. `stage` writes each new file beside its place, links each old one to a backup, syncs them all,
-//!    and then writes a *ticket* that says so.
+//! 1. `stage` writes each new file beside its place, links each old one to a backup, syncs them
+//!    all, and then writes a *ticket* that says so.
 //! 2. `replace` renames them into place.
 //! 3. `tidy` deletes what is left over, or `undo` first puts the backups back.
 //!
@@ -23,7 +23,7 @@ use walkdir::WalkDir;
 
 use super::obstacle;
 
-/// Follows the name of an old file that an undo could not put back.
+/// Appended to the name of an old file that an undo could not put back.
 pub const RESCUED: &str = ".before-apply-";
 
 /// What is to become of one path below the top.
@@ -31,7 +31,7 @@ pub struct Edit {
     pub path: PathBuf,
     /// What was there when the edit was worked out.
     pub old: Option<Stamp>,
-    /// Nothing for a deletion.
+    /// `None` for a deletion.
     pub new: Option<NewFile>,
 }
 
@@ -39,7 +39,8 @@ pub struct NewFile {
     /// A file or a link to copy.
     pub content: PathBuf,
     pub is_executable: bool,
-    /// The path that it has been renamed from, whose mode and owner it keeps.
+    /// The path that the file was renamed from. The file keeps the mode and owner that it had
+    /// there.
     pub renamed_from: Option<PathBuf>,
 }
 
@@ -56,16 +57,17 @@ pub struct Stamp {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Replacement {
     pub top: PathBuf,
-    /// In the name of each of its temporary files.
+    /// Part of the name of each temporary file of this replacement.
     pub id: String,
-    /// In the order in which they are taken.
+    /// The steps, in the order in which they are taken.
     steps: Vec<Step>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Step {
     path: OsString,
-    /// The nearest directory above it that is there both before and after. It has the step's files.
+    /// The nearest directory above `path` that exists both before and after the replacement. It
+    /// holds the step's temporary files.
     beside: OsString,
     action: Action,
 }
@@ -76,7 +78,7 @@ enum Action {
     Delete {
         old: Stamp,
     },
-    /// One that has no files left, where a file is to be.
+    /// Removes a directory that has no files left, and that stands where a file is to be.
     RemoveDirectory,
     MakeDirectory {
         mode: u32,
@@ -97,7 +99,7 @@ pub enum Fault {
 }
 
 impl Stamp {
-    /// Nothing if no file or link is there, or only by way of a link.
+    /// Returns `None` if no file or link is at `path`, or if the way there leads through a link.
     pub fn of(top: &Path, path: &Path) -> Option<Self> {
         let found = fs::symlink_metadata(top.join(path)).ok().filter(|found| !found.is_dir())?;
         obstacle(top, path).is_none().then(|| Self {
@@ -131,15 +133,17 @@ impl Replacement {
         self.sync_directories()
     }
 
-    /// False if the path is not as it was.
+    /// Takes one step. Returns false if the step's path has changed since it was planned.
     fn take(&self, number: usize, step: &Step, written: Option<Stamp>) -> io::Result<bool> {
         let path = Path::new(&step.path);
-        let (target, new, backup) =
-            (self.top.join(path), self.new_file(number), self.backup(number));
+        let target = self.top.join(path);
+        let new = self.new_file(number);
+        let backup = self.backup(number);
         let is_as = |old| Stamp::of(&self.top, path) == old && obstacle(&self.top, path).is_none();
         match step.action {
             Action::Delete { .. } | Action::RemoveDirectory if exists(&backup) => Ok(true),
-            // It has been renamed into place, unless something like `git clean` has deleted it.
+            // The new file has been renamed into place, unless something like `git clean` has
+            // deleted it.
             Action::Write { .. } if !exists(&new) => {
                 Ok(Stamp::of(&self.top, path).map(|it| it.inode) == written.map(|it| it.inode))
             }
@@ -159,7 +163,8 @@ impl Replacement {
     }
 
     /// Puts back all that has been replaced. Returns the paths that stay as they are, because
-    /// somebody has changed them since. The old file of each is left beside it, named with `RESCUED`.
+    /// somebody has changed them since. The old file of each is left beside it, named with
+    /// `RESCUED`.
     pub fn undo(&self) -> Result<Vec<PathBuf>, Fault> {
         let undoing = self.ticket("undoing");
         let at_ticket = |error| Fault::Io(undoing.clone(), error);
@@ -174,10 +179,11 @@ impl Replacement {
         let mut kept = Vec::new();
         for (number, (step, written)) in self.steps.iter().zip(staged).enumerate().rev() {
             let path = PathBuf::from(&step.path);
-            let (backup, rescued) = (self.backup(number), self.rescued(number, step));
+            let backup = self.backup(number);
+            let rescued = self.rescued(number, step);
             let fault = |error| Fault::Io(path.clone(), error);
             if exists(&rescued) || !self.take_back(number, step, written).map_err(fault)? {
-                // It may be the only copy of uncommitted work.
+                // The backup may be the only copy of uncommitted work.
                 if backup.symlink_metadata().is_ok_and(|old| !old.is_dir()) {
                     fs::rename(backup, rescued).map_err(fault)?;
                 }
@@ -202,11 +208,12 @@ impl Replacement {
         read().map_err(|error| Fault::Io(self.ticket(ticket), error))
     }
 
-    /// False if the step was taken, and its path has changed since.
+    /// Undoes one step. Returns false if the step was taken, and its path has changed since.
     fn take_back(&self, number: usize, step: &Step, written: Option<Stamp>) -> io::Result<bool> {
         let path = Path::new(&step.path);
-        let (target, backup, now) =
-            (self.top.join(path), self.backup(number), Stamp::of(&self.top, path));
+        let target = self.top.join(path);
+        let backup = self.backup(number);
+        let now = Stamp::of(&self.top, path);
         match step.action {
             Action::MakeDirectory { .. } => {
                 let _ = obstacle(&self.top, path).is_none() && fs::remove_dir(target).is_ok();
@@ -229,13 +236,15 @@ impl Replacement {
         }
     }
 
-    /// For when it has been replaced or undone.
+    /// Deletes the temporary files. Call this after `replace` or `undo` has finished.
     pub fn tidy(&self) {
-        // The tickets first: to `replace` and `undo`, a missing file is a step that was taken.
+        // The tickets go first: to `replace` and `undo`, a missing file is a step that was taken.
         for ticket in ["ready", "undoing", "draft"] {
             let _ = fs::remove_file(self.ticket(ticket));
         }
-        let _ = self.ticket("ready").parent().map(sync_directory);
+        if let Some(directory) = self.ticket("ready").parent() {
+            let _ = sync_directory(directory);
+        }
         for number in 0..self.steps.len() {
             let _ = fs::remove_file(self.new_file(number));
             if fs::remove_file(self.backup(number)).is_err() {
@@ -243,7 +252,7 @@ impl Replacement {
                 inside.into_iter().flatten().for_each(|entry| _ = fs::remove_dir(entry.path()));
             }
         }
-        // As git does, which knows no empty directories.
+        // Remove the directories that the deletions have emptied, as git does.
         for step in self.steps.iter().filter(|step| matches!(step.action, Action::Delete { .. })) {
             let path = Path::new(&step.path);
             for above in directories_above(path).filter(|_| obstacle(&self.top, path).is_none()) {
@@ -275,7 +284,7 @@ impl Replacement {
         self.top.join(&step.beside).join(format!("{name}{RESCUED}{}-{number}", self.id))
     }
 
-    /// It lies among the user's files, so that it shares their disk's fate.
+    /// The ticket lies among the user's files, so that it shares their disk's fate.
     fn ticket(&self, state: &str) -> PathBuf {
         self.temporary(0, state)
     }
@@ -286,7 +295,7 @@ impl Replacement {
     }
 }
 
-/// The nearest first, and without the top.
+/// The directories above `path`, nearest first, without the top.
 fn directories_above(path: &Path) -> impl Iterator<Item = &Path> {
     path.ancestors().skip(1).filter(|above| !above.as_os_str().is_empty())
 }

@@ -11,7 +11,7 @@ use super::{Action, Edit, Replacement, Step, directories_above};
 use crate::disk::obstacle;
 
 impl Replacement {
-    /// Only looks. New directories get the `umask`.
+    /// Plans the steps, and changes nothing on disk. New directories get the `umask`.
     pub fn plan(top: &Path, edits: &[Edit], umask: u32) -> Self {
         let directory = |path: &Path| {
             let found = fs::symlink_metadata(top.join(path)).ok();
@@ -45,8 +45,8 @@ impl Replacement {
         let make = |(path, mode): (&Path, Option<u32>)| {
             step(path, Action::MakeDirectory { mode: mode.unwrap_or(0o777 & !umask) | 0o700 })
         };
-        // A renamed file keeps its old name until it has its new one, unless that one is in the way.
-        // Where letter case does not count, a new name can already lead to an old file.
+        // A renamed file keeps its old name until it has its new one, unless the old name is in the
+        // way. Where letter case does not count, a new name can already lead to an old file.
         let has_aliases = writes.iter().any(|it| it.old.is_none() && top.join(&it.path).is_file());
         let (first, last): (Vec<_>, Vec<_>) =
             deletions.into_iter().partition(|Edit { path, .. }| {

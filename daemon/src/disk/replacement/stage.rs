@@ -13,19 +13,21 @@ use super::{Action, Edit, Fault, NewFile, Replacement, Staged, Stamp, sync_direc
 const SYNCS_AT_ONCE: usize = 16;
 
 impl Replacement {
-    /// Changes none of the user's files. Those that are new get the `umask`.
+    /// Changes none of the user's files. Files that are new get the `umask`.
     pub fn stage(&self, edits: &[Edit], umask: u32) -> Result<(), Fault> {
         let new: HashMap<_, _> =
             edits.iter().filter_map(|edit| Some((&*edit.path, edit.new.as_ref()?))).collect();
-        let (mut staged, mut unsynced) = (Staged::new(), Vec::new());
+        let mut staged = Staged::new();
+        let mut unsynced = Vec::new();
         for (number, step) in self.steps.iter().enumerate() {
             let path = Path::new(&step.path);
             let (Action::Write { old }, Some(new)) = (step.action, new.get(path)) else {
                 staged.push(None);
                 continue;
             };
-            let (target, file, backup) =
-                (self.top.join(path), self.new_file(number), self.backup(number));
+            let target = self.top.join(path);
+            let file = self.new_file(number);
+            let backup = self.backup(number);
             let renamed_from = new.renamed_from.as_ref().map(|from| self.top.join(from));
             let model = old.map(|_| target.clone()).or(renamed_from);
             let mut write = || {
@@ -38,9 +40,12 @@ impl Replacement {
                 }
                 Ok(())
             };
-            write().map_err(|error| match Stamp::of(&self.top, path) == old {
-                true => Fault::Io(path.to_owned(), error),
-                false => Fault::Changed(path.to_owned()),
+            write().map_err(|error| {
+                if Stamp::of(&self.top, path) == old {
+                    Fault::Io(path.to_owned(), error)
+                } else {
+                    Fault::Changed(path.to_owned())
+                }
             })?;
             staged.push(Stamp::of(&self.top, file.strip_prefix(&self.top).unwrap_or(&file)));
         }
@@ -74,7 +79,9 @@ fn write_like(new: &NewFile, file: &Path, model: Option<&Path>, umask: u32) -> i
     }
     let mut written = File::options().write(true).create_new(true).mode(0o600).open(file)?;
     io::copy(&mut File::open(&new.content)?, &mut written)?;
-    old.iter().try_for_each(|old| give_owner(file, old))?;
+    if let Some(old) = &old {
+        give_owner(file, old)?;
+    }
     let mode = match model.zip(old).filter(|(_, old)| old.is_file()) {
         Some((model, old)) => {
             copy_attributes(model, &written);
@@ -96,12 +103,14 @@ fn give_owner(file: &Path, old: &Metadata) -> io::Result<()> {
         return Ok(());
     }
     lchown(file, Some(old.uid()), Some(old.gid())).map_err(|error| {
-        let (user, group) = (old.uid(), old.gid());
+        let user = old.uid();
+        let group = old.gid();
         io::Error::other(format!("its owner {user} and group {group} can't be kept: {error}"))
     })
 }
 
-/// Access control lists are among them. Some are the system's own, and can't be set.
+/// Copies the extended attributes, which include access control lists. Some attributes are the
+/// system's own, and can't be set.
 fn copy_attributes(from: &Path, to: &File) {
     use xattr::FileExt;
     // As with any write, new content does not inherit privileges.
@@ -112,7 +121,8 @@ fn copy_attributes(from: &Path, to: &File) {
     }
 }
 
-/// Git knows only whether the owner can run a file. Whoever can read it follows.
+/// Git knows only whether the owner can run a file. A file that becomes executable does so for
+/// everyone who can read it.
 fn with_executable(mode: u32, is_executable: bool) -> u32 {
     match (mode & 0o100 != 0, is_executable) {
         (false, true) => mode | (mode & 0o444) >> 2,

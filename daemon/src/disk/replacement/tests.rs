@@ -81,7 +81,8 @@ proptest! {
 #[test]
 fn an_undo_keeps_a_deleted_file_whose_place_has_been_taken() {
     let top = tempfile::tempdir().unwrap();
-    let (top, path) = (top.path(), PathBuf::from("notes"));
+    let top = top.path();
+    let path = PathBuf::from("notes");
     fs::write(top.join(&path), "uncommitted").unwrap();
     let edits = [Edit { old: Stamp::of(top, &path), path: path.clone(), new: None }];
     let replacement = Replacement::plan(top, &edits, 0o022);
@@ -98,7 +99,8 @@ fn an_undo_keeps_a_deleted_file_whose_place_has_been_taken() {
 #[test]
 fn a_staged_file_that_was_deleted_is_not_taken_for_applied() {
     let [top, contents] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let (top, content) = (top.path(), contents.path().join("new"));
+    let top = top.path();
+    let content = contents.path().join("new");
     fs::write(&content, "new").unwrap();
     let edits = ["a", "b"].map(|name| {
         fs::write(top.join(name), "old").unwrap();
