@@ -34,13 +34,16 @@ pub struct Handover {
 }
 
 impl Handover {
-    /// For a daemon that holds the lock: with the relay gone, launchers are free to go on.
+    /// Reads the hand-over and ends the relay. Call this only while holding the daemon's lock,
+    /// since launchers are free to go on once the relay is gone.
     pub async fn receive() -> Self {
         let mut line = String::new();
         let _ = io::stdin().lock().read_line(&mut line);
         let handover: Self = serde_json::from_str(&line).unwrap_or_default();
         if let Some(relay) = &handover.relay {
-            relay.find().ok().flatten().inspect(Process::kill);
+            if let Ok(Some(process)) = relay.find() {
+                process.kill();
+            }
             sweep::bury(relay).await;
         }
         handover
@@ -54,7 +57,9 @@ pub async fn hand_over(
     activation: Option<Activation>,
 ) -> Error {
     let Err(error) = replace(daemon, successor, activation).await;
-    activation.inspect(|socket| socket.survive_exec(false));
+    if let Some(socket) = activation {
+        socket.survive_exec(false);
+    }
     Error::internal(format_args!("codexd was not restarted, and goes on as it was: {error}"))
 }
 
@@ -92,7 +97,9 @@ async fn replace(
     let error = match (sent, relay.stdout.take()) {
         (Some(Ok(())), Some(output)) => {
             tracing::info!("handing over");
-            activation.inspect(|socket| socket.survive_exec(true));
+            if let Some(socket) = activation {
+                socket.survive_exec(true);
+            }
             Command::new(&program).args(["run", "--origin=handover"]).stdin(output).exec()
         }
         _ => io::ErrorKind::BrokenPipe.into(),

@@ -21,7 +21,8 @@ use crate::time::Backoff;
 /// How long a daemon may hold its lock without listening, as it does while it starts or stops.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// How long a service manager may take to start one. After that, ours can at least say why it fails.
+/// How long a service manager may take to start a daemon. After that the launcher starts one
+/// itself, which can at least say why it fails.
 const SERVICE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// The daemon outlives this client, and so gets nothing else of its environment.
@@ -31,28 +32,32 @@ const INHERITED: [&str; 2] = ["HOME", "PATH"];
 pub async fn start(home: &Home, replace: Option<i32>) -> Result<()> {
     prepare(home)?;
     let _turn = lock_out_launchers(home)?;
-    let (began, mut backoff) = (Instant::now(), Backoff::new(2, 100));
+    let began = Instant::now();
+    let mut backoff = Backoff::new(2, 100);
     let mut has_asked = false;
     let replaced = holder(home).filter(|daemon| Some(daemon.pid) == replace);
     let is_still_there = |daemon: &Process| matches!(daemon.identity().find(), Ok(Some(_)));
-    replaced.iter().for_each(Process::kill);
+    if let Some(daemon) = &replaced {
+        daemon.kill();
+    }
     while replaced.iter().any(is_still_there) || socket::is_deaf(&home.socket()).await {
         if !home.has_daemon() {
-            // Where its manager can't be reached, as in some SSH sessions, a daemon is still needed.
+            // Where the service manager can't be reached, as in some SSH sessions, a daemon is
+            // still needed.
             has_asked = has_asked
                 || Manager::installed(home).is_some_and(|manager| manager.start().is_ok());
             if !has_asked || began.elapsed() > SERVICE_PATIENCE {
                 return spawn(home);
             }
         } else if let Some(daemon) = holder(home) {
-            // It may have lost its socket.
+            // The daemon may have lost its socket. This signal has it listen again.
             daemon.signal(Signal::USR1);
         }
         if began.elapsed() > PATIENCE {
-            let (lock, log) = (home.lock(), home.log());
-            let (lock, log) = (lock.display(), log.display());
             return Err(Error::internal(format_args!(
-                "a daemon holds {lock} and does not listen; see {log}"
+                "a daemon holds {} and does not listen; see {}",
+                home.lock().display(),
+                home.log().display()
             )));
         }
         backoff.pause().await;
@@ -80,7 +85,9 @@ fn spawn(home: &Home) -> Result<()> {
         .stderr(Stdio::piped());
     let mut said = Vec::new();
     let daemon = command.spawn().context("starting the daemon")?;
-    daemon.stderr.map(|mut errors| errors.read_to_end(&mut said));
+    if let Some(mut errors) = daemon.stderr {
+        let _ = errors.read_to_end(&mut said);
+    }
     match &*complaint(&said) {
         "" => Ok(()),
         complaint => Err(Error::internal(complaint)),

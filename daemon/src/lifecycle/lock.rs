@@ -13,7 +13,8 @@ use crate::time::Backoff;
 
 /// Clients and launchers hold the lock for an instant, to see whether it is free.
 pub async fn become_the_only_one(home: &Home) -> Result<File> {
-    let (file, mut backoff) = (lock_file(&home.lock())?, Backoff::new(1, 100));
+    let file = lock_file(&home.lock())?;
+    let mut backoff = Backoff::new(1, 100);
     for _ in 0..10 {
         match file.try_lock() {
             Err(TryLockError::WouldBlock) => backoff.pause().await,

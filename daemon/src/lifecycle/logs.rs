@@ -24,7 +24,7 @@ pub fn init(home: &Home) {
     let files =
         FileRotate::new(home.log(), AppendCount::new(OLD_FILES), limit, Compression::None, None);
     let lines = tracing_subscriber::fmt::layer().with_target(false).log_internal_errors(false);
-    // Ours alone: a library's debug output could hold a prompt.
+    // Only codexd's own events are logged: a library's debug output could hold a prompt.
     let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), Level::INFO);
     tracing_subscriber::registry()
         .with(lines.with_writer(Mutex::new(Redacting(files))))

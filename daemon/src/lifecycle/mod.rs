@@ -31,7 +31,7 @@ use crate::transport;
 
 /// How long a stop waits for work to end by itself, before it stops the processes under it.
 const WORK_GRACE: Duration = Duration::from_secs(6);
-/// How long it waits for those, on top of `stop_grace`.
+/// How long a stop waits for those processes, on top of `stop_grace`.
 const CLEANUP_GRACE: Duration = Duration::from_secs(4);
 
 const STORE_GONE: &str = "the store has gone";
@@ -48,11 +48,12 @@ pub enum StartedBy {
 }
 
 pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
-    // First of all: until its handler is set, a signal would end the daemon in disorder.
+    // Signal handlers come first: until its handler is set, a signal would end the daemon in
+    // disorder.
     let listen_for = |kind| signal(kind).context("handling signals");
     let mut hangup = listen_for(SignalKind::hangup())?;
-    let (mut terminate, mut interrupt) =
-        (listen_for(SignalKind::terminate())?, listen_for(SignalKind::interrupt())?);
+    let mut terminate = listen_for(SignalKind::terminate())?;
+    let mut interrupt = listen_for(SignalKind::interrupt())?;
     let reminders = listen_for(SignalKind::user_defined1())?;
     let deaths = listen_for(SignalKind::child())?;
     // A write past a limit of file size then fails with its cause, and does not kill.
@@ -65,7 +66,7 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     prepare(&home)?;
     let activation = Activation::find().context("taking systemd's socket")?;
     let lock = lock::become_the_only_one(&home).await?;
-    // For launchers. On a full disk they do without.
+    // The signature tells launchers which process is the daemon. On a full disk they do without it.
     let _ = lock::sign(&lock);
     let handover = if started_by == StartedBy::Handover {
         Handover::receive().await
@@ -84,7 +85,8 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     };
     let daemon = Daemon::recover(home.clone(), settings, beginning, restarts).await?;
     let mut store_gone = pin!(store_gone(&home));
-    // Only now that the keepers are known.
+    // Reaping starts only now that the keepers are known, so that no dead keeper is reaped as an
+    // orphan.
     tokio::spawn(helper::reap_orphans(deaths));
     let listener = activation.map_or_else(|| socket::listen(&home.socket()), Activation::listener);
     let listener = listener.context(home.socket().display())?;
@@ -113,7 +115,9 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
         };
         let error = handover::hand_over(&daemon, successor, activation).await;
         tracing::error!("{error}");
-        reply.map(|reply| reply.send(error));
+        if let Some(reply) = reply {
+            let _ = reply.send(error);
+        }
     };
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
     tracing::info!(cause, "stopping");
@@ -148,11 +152,12 @@ async fn stop(daemon: &Daemon) -> bool {
     left.is_empty()
 }
 
-/// Returns when the store's file has been deleted or replaced, alone or with its directory. All that
-/// the daemon then accepted would be lost, and with the directory nobody could even reach it.
+/// Returns when the store's file has been deleted or replaced, alone or with its directory. All
+/// that the daemon then accepted would be lost, and with the directory nobody could even reach it.
 fn store_gone(home: &Home) -> impl Future<Output = ()> {
     let identify = || fs::metadata(home.store()).map(|file| (file.dev(), file.ino()));
-    let (removals, ours) = (Removals::watch(&home.state), identify().ok());
+    let removals = Removals::watch(&home.state);
+    let ours = identify().ok();
     let is_gone = move || match identify() {
         Ok(file) => Some(file) != ours,
         Err(error) => error.kind() == std::io::ErrorKind::NotFound,
@@ -171,9 +176,12 @@ async fn listen_again(daemon: Arc<Daemon>, mut reminders: Signal) {
     while daemon.services.stopping.run_until_cancelled(reminders.recv()).await.is_some() {
         if socket::is_deaf(&path).await {
             tracing::warn!("the socket had gone");
-            let listener = socket::listen(&path).inspect_err(|error| tracing::error!("{error}"));
-            let _ =
-                listener.map(|listener| tokio::spawn(transport::serve(daemon.clone(), listener)));
+            match socket::listen(&path) {
+                Ok(listener) => {
+                    tokio::spawn(transport::serve(daemon.clone(), listener));
+                }
+                Err(error) => tracing::error!("{error}"),
+            }
         }
     }
 }

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixListener;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 
-/// It stays open at its number, where the daemon after a hand-over finds it too.
+/// The socket stays open under its descriptor number, so the next daemon finds it after a
+/// hand-over.
 #[derive(Clone, Copy)]
 pub struct Activation(BorrowedFd<'static>);
 

@@ -9,18 +9,20 @@ use rustix::fs::Mode;
 use rustix::process::{Resource, Rlimit, getrlimit, setpriority_process, setrlimit, umask};
 
 pub const USUAL_UMASK: u32 = 0o022;
-/// Linux allows no more unless it is told to.
+/// By default, Linux allows a process no more open files than this.
 const MOST_OPEN_FILES: u64 = 1 << 20;
 /// Descriptors that stay free for the work under way, when connections have used up the rest.
 const SPARE_FILES: usize = 32;
 
-/// For any daemon. It needs a descriptor for each connection, and three for each git.
+/// Sets the umask and raises the limit of open files, however the daemon was started. The daemon
+/// needs a descriptor for each connection, and three for each git.
 pub fn prepare_daemon() {
     umask(Mode::from_raw_mode(USUAL_UMASK as _));
     set(Resource::Nofile, Limit { soft: MOST_OPEN_FILES, hard: UNLIMITED });
 }
 
-/// For a daemon that a client has started: sheds what it has from that client, as far as it may.
+/// Resets the niceness and limits that the daemon has inherited from the client that started it, as
+/// far as the system allows.
 pub fn shed_inherited() {
     let _ = setpriority_process(None, 0);
     for resource in RESOURCES {
@@ -69,7 +71,7 @@ pub fn is_short_of_files() -> bool {
     (0..SPARE_FILES).map(another).collect::<Result<Vec<_>, _>>().is_err()
 }
 
-/// Within the present hard limit.
+/// Sets a limit, capped at the present hard limit.
 fn set(resource: Resource, wanted: Limit) {
     let hard = getrlimit(resource).maximum.unwrap_or(UNLIMITED).min(wanted.hard);
     let limit = Rlimit { current: finite(wanted.soft.min(hard)), maximum: finite(hard) };

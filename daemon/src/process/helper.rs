@@ -16,13 +16,13 @@ use tokio::signal::unix::Signal;
 
 use super::sweep;
 
-/// Lets the deaths of a burst gather, and leaves tokio the time to collect its own.
+/// Lets the deaths of a burst gather, and leaves tokio the time to reap its own children.
 const GATHER: Duration = Duration::from_millis(200);
 
 /// The children whose exit status somebody waits for.
 static AWAITED: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
-/// Killed when it is dropped.
+/// A child process that is killed when this value is dropped.
 pub struct Helper {
     child: Child,
     pid: u32,
@@ -37,11 +37,12 @@ impl Helper {
         Ok(Self { child, pid })
     }
 
-    /// Runs it to its end, with no input.
+    /// Runs the command to its end, with no input.
     pub async fn output(command: &mut Command) -> io::Result<Output> {
         let command = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut helper = Self::spawn(command)?;
-        let (stdout, stderr) = (read(helper.stdout.take()), read(helper.stderr.take()));
+        let stdout = read(helper.stdout.take());
+        let stderr = read(helper.stderr.take());
         let (stdout, stderr, status) = tokio::try_join!(stdout, stderr, helper.wait())?;
         Ok(Output { status, stdout, stderr })
     }

@@ -16,7 +16,7 @@ use tokio::process::ChildStdin;
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::{Identity, Mark, Process, sweep};
+use super::{Identity, Mark, sweep};
 use codexd_proto::ids::ProcessId;
 
 /// Raised only by a change that the other side can't ignore. A daemon must go on speaking the
@@ -50,7 +50,9 @@ pub async fn spawn(
             ChildStdin::from_std(input)?.write_all(&launch.encode_length_delimited_to_vec()).await
         };
         if let Err(error) = written.await {
-            keeper.find()?.inspect(Process::kill);
+            if let Some(process) = keeper.find()? {
+                process.kill();
+            }
             sweep::bury(&keeper).await;
             return Err(error);
         }
@@ -69,7 +71,8 @@ impl Link {
     pub async fn attach(home: &Home, id: &ProcessId, after: u64) -> io::Result<Self> {
         let (reader, writer) = socket::connect(&socket_path(home, id)).await?.into_split();
         let (orders, mut queue) = mpsc::unbounded_channel();
-        // Apart from the reading, so that a large order never holds up the reports.
+        // Orders are written in a task of their own, so that a large order never holds up the
+        // reports.
         tokio::spawn(async move {
             let mut writer = FramedWrite::new(writer, codec());
             while let Some(order) = queue.recv().await

@@ -25,7 +25,8 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(sys::set_child_subreaper(Some(sys::getpid()))?)
 }
 
-/// Left to itself, glibc keeps as much memory as the largest message has ever needed.
+/// Has glibc return large freed blocks to the system. Left to itself, glibc keeps as much memory as
+/// the largest message has ever needed.
 #[allow(unsafe_code)]
 pub fn return_large_blocks() {
     // SAFETY: it only sets numbers, under the allocator's own lock.
@@ -37,7 +38,7 @@ pub fn return_large_blocks() {
     }
 }
 
-/// The same for the free pages between the blocks that are in use.
+/// Has glibc return the free pages between the blocks that are in use.
 #[allow(unsafe_code)]
 pub fn return_free_pages() {
     // SAFETY: it touches only free memory, under the allocator's own lock.
@@ -134,7 +135,7 @@ impl Process {
 
     /// Signals this very process, or none.
     pub fn signal(&self, signal: Signal) {
-        // The descriptor is pinned to one process, and the check after it says which.
+        // The descriptor is pinned to one process, and the check of the start time says which.
         if let Some(pid) = Pid::from_raw(self.pid)
             && let Ok(pidfd) = sys::pidfd_open(pid, PidfdFlags::empty())
             && matches!(Self::find(self.pid), Ok(Some(now)) if now.started == self.started)

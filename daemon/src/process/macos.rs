@@ -17,7 +17,7 @@ pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
 }
 
-/// This allocator does so by itself.
+/// Does nothing: the macOS allocator returns large blocks by itself.
 pub fn return_large_blocks() {}
 
 pub fn return_free_pages() {}
@@ -39,7 +39,7 @@ pub fn spawn_outside(mut command: Command) -> io::Result<()> {
     command.spawn().map(drop)
 }
 
-/// Tells when something may have left a directory, which here is at any time.
+/// Tells when something may have left a directory, by polling on macOS.
 pub struct Removals;
 
 impl Removals {

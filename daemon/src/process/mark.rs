@@ -1,4 +1,4 @@
-//! The mark that a keeper's descendants carry, by which they are known when it is gone.
+//! The mark that a keeper's descendants carry, by which they are known when the keeper is gone.
 
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
@@ -12,15 +12,15 @@ use crate::error::Result;
 
 /// A number whose upper half stands for one codexd home, and whose lower half for one keeper.
 ///
-/// It is inherited as an environment variable and, on Linux, as a resource limit that the kernel
-/// no longer enforces. That one survives `env -i`, `setsid` and any number of forks.
+/// It is inherited as an environment variable and, on Linux, as a resource limit that the kernel no
+/// longer enforces. The limit survives `env -i`, `setsid` and any number of forks.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark(pub(super) u64);
 
 impl Mark {
     pub const VARIABLE: &str = "CODEXD_MARK";
 
-    /// On the daemon and its helpers. No home has its upper half.
+    /// The mark of the daemon and its helpers. Its upper half is that of no home.
     pub(super) const OF_DAEMON: Self = Self(1 << 61);
 
     pub fn new(home: &Home) -> Self {
@@ -43,7 +43,8 @@ fn marks(process: &Process) -> impl Iterator<Item = Mark> {
     process.kernel_mark().into_iter().chain(variable.flatten())
 }
 
-/// Never zero and never all ones, which are the values that ordinary limits have there.
+/// The upper half of a home's marks. It is never zero and never all ones, which are the upper
+/// halves of ordinary limits.
 fn home_half(home: &Home) -> u64 {
     let state = home.state.canonicalize().unwrap_or_else(|_| home.state.clone());
     number(&ids::digest([state.as_os_str().as_bytes()])) >> 2 | 1 << 30

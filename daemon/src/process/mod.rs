@@ -36,7 +36,8 @@ pub fn codexd() -> Command {
     Command::new(program())
 }
 
-/// Has the children of a dead keeper come to the daemon, and tells its helpers' from them.
+/// Makes the daemon inherit the children of a dead keeper. Also marks the daemon, so that the
+/// orphans of its own helpers can be told from those children.
 pub fn adopt_orphans() -> std::io::Result<()> {
     system::wear(Some(Mark::OF_DAEMON));
     system::adopt_orphans()

@@ -8,11 +8,11 @@ use super::{Mark, Process};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     OtherUser,
-    /// It descends from a Codex that we supervise.
+    /// The peer descends from a Codex that we supervise.
     Nested,
-    /// It lives in another PID namespace, or can't be looked at.
+    /// The peer lives in another PID namespace, or can't be looked at.
     Sandboxed,
-    /// Its token is no subject's.
+    /// The peer's token belongs to no subject.
     WrongToken,
 }
 

@@ -16,7 +16,8 @@ pub const KEEPER_METHOD: CleanupMethod =
 /// The daemon's keepers, as opposed to the children that it has inherited from dead ones.
 static KEEPERS: Mutex<Vec<Identity>> = Mutex::new(Vec::new());
 
-/// Not through tokio, which would reap a killed keeper before we have seen whose child it was.
+/// Starts a keeper without tokio, which would reap a killed keeper before we have seen whose child
+/// it was.
 pub(super) fn spawn_keeper(mut command: Command) -> io::Result<(Identity, ChildStdin)> {
     let mut keepers = KEEPERS.lock();
     let mut child = command.spawn()?;
@@ -42,7 +43,8 @@ pub async fn bury(keeper: &Identity) {
 
 /// Reaps the daemon's dead children, except keepers and those that are `awaited`.
 pub(super) fn reap_dead_children(awaited: impl Fn(u32) -> bool) -> io::Result<()> {
-    // Also keeps a sweep from missing the children of a process that vanishes as it looks.
+    // Holding this lock also keeps a sweep from missing the children of a process that vanishes as
+    // it looks.
     let keepers = KEEPERS.lock();
     for child in ProcessTable::read()?.children(std::process::id() as i32) {
         if child.dead && !keepers.contains(&child.identity()) && !awaited(child.pid as u32) {
@@ -61,7 +63,7 @@ pub struct Remains {
 }
 
 impl Remains {
-    /// To be called before the keeper is reaped, while it can still be seen whose child it was.
+    /// Call this before the keeper is reaped, while its parent can still be looked up.
     pub fn of(keeper: Identity, mark: Mark) -> Self {
         let ours = |process: Process| {
             process.identity() == keeper && process.parent == std::process::id() as i32
@@ -80,7 +82,8 @@ impl Remains {
             return Ok(Vec::new());
         }
         let keepers = KEEPERS.lock();
-        let (table, daemon) = (ProcessTable::read()?, Process::this()?);
+        let table = ProcessTable::read()?;
+        let daemon = Process::this()?;
         // Each keeper has a session of its own, so none of its descendants is in the daemon's.
         let inherited = |process: &Process| {
             process.parent == daemon.pid

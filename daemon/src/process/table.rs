@@ -15,9 +15,10 @@ pub struct Process {
     pub pid: i32,
     pub parent: i32,
     pub session: i32,
-    /// In the system's own unit. It tells this process from a later one with its pid.
+    /// The start time, in the system's own unit. It tells this process from a later one with its
+    /// pid.
     pub started: u64,
-    /// It has ended, and waits to be reaped.
+    /// The process has ended, and waits to be reaped.
     pub dead: bool,
 }
 

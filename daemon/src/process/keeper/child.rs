@@ -29,7 +29,7 @@ const MUTE: Duration = Duration::from_millis(500);
 const CHUNK_BYTES: usize = 64 << 10;
 /// The most that a pipe holds: what a program can have written before its exit, unread.
 const PIPE_BYTES: usize = 1 << 20;
-/// So many reads without such a lull are a flood.
+/// This many reads in a row without a pause of `LULL` are a flood.
 const FLOOD_READS: usize = 1000;
 const LULL: Duration = Duration::from_millis(10);
 
@@ -73,7 +73,8 @@ impl Controls {
 pub fn supervise(launch: Launch, mark: Mark) -> (Controls, mpsc::Receiver<Report>) {
     let (input, queue) = mpsc::unbounded_channel();
     let (reports, receiver) = mpsc::channel(1);
-    let (go, stopper) = (CancellationToken::new(), Stopper(watch::Sender::new(None)));
+    let go = CancellationToken::new();
+    let stopper = Stopper(watch::Sender::new(None));
     let controls = Controls { stopper: stopper.clone(), go: go.clone(), input };
     tokio::spawn(async move {
         let wanted = tokio::select! {
@@ -81,9 +82,10 @@ pub fn supervise(launch: Launch, mark: Mark) -> (Controls, mpsc::Receiver<Report
             _ = stopper.stopped() => false,
             () = go.cancelled() => true,
         };
-        let lived = match wanted {
-            true => live(launch, mark, queue, &stopper, &reports).await,
-            false => Err(io::Error::other("it was stopped first")),
+        let lived = if wanted {
+            live(launch, mark, queue, &stopper, &reports).await
+        } else {
+            Err(io::Error::other("it was stopped first"))
         };
         if let Err(error) = lived {
             let _ = reports.send(exited(Exit::NotStarted(error.to_string()))).await;
@@ -102,11 +104,13 @@ async fn live(
     reports: &mpsc::Sender<Report>,
 ) -> io::Result<()> {
     let deaths = signals::signal(SignalKind::child())?;
-    let ((its_input, input), (output, its_output), (errors, its_errors)) =
-        (io::pipe()?, io::pipe()?, io::pipe()?);
+    let (its_input, input) = io::pipe()?;
+    let (output, its_output) = io::pipe()?;
+    let (errors, its_errors) = io::pipe()?;
     let mut input = pipe::Sender::from_owned_fd(input.into())?;
     let reader = |fd: io::PipeReader| pipe::Receiver::from_owned_fd(OwnedFd::from(fd));
-    let (output, errors) = (reader(output)?, reader(errors)?);
+    let output = reader(output)?;
+    let errors = reader(errors)?;
     let pid = command(&launch, mark, [its_input.into(), its_output.into(), its_errors.into()])
         .spawn()?
         .id();
@@ -120,8 +124,9 @@ async fn live(
         io::Result::Ok(())
     });
 
-    let (exit, ended, closed) =
-        (watch::Sender::new(None), CancellationToken::new(), CancellationToken::new());
+    let exit = watch::Sender::new(None);
+    let ended = CancellationToken::new();
+    let closed = CancellationToken::new();
     let mut family = Family { program: pid as i32, mark, deaths, exit: exit.clone() };
     let end_all = async {
         let mute = async {
@@ -130,7 +135,9 @@ async fn live(
         };
         let cause = tokio::select! {
             () = family.program_exit() => None,
-            stop = stopper.stopped() => (stop == Stop::Abandoned).then_some(Exit::Abandoned(Empty {})),
+            stop = stopper.stopped() => {
+                (stop == Stop::Abandoned).then_some(Exit::Abandoned(Empty {}))
+            }
             () = mute => Some(Exit::Mute(Empty {})),
         };
         feeder.abort();
@@ -176,7 +183,7 @@ fn command(launch: &Launch, mark: Mark, [input, output, errors]: [Stdio; 3]) -> 
             conditions::impose(&mut command, callers);
         }
     }
-    // In a group of its own, so that a signal to its group misses the keeper.
+    // The program gets its own process group, so that a signal to that group misses the keeper.
     command.current_dir(OsStr::from_bytes(&launch.directory)).process_group(0);
     command.stdin(input).stdout(output).stderr(errors);
     command
@@ -194,21 +201,28 @@ async fn relay(
     reports: &mpsc::Sender<Report>,
     mut frame: impl FnMut(&[u8]) -> Vec<Report>,
 ) {
-    let (mut chunk, mut drained) = (vec![0; CHUNK_BYTES], 0);
-    let (mut streak, mut read_at) = (0, Instant::now());
+    let mut chunk = vec![0; CHUNK_BYTES];
+    let mut drained = 0;
+    let mut streak = 0;
+    let mut read_at = Instant::now();
     while drained < PIPE_BYTES {
         let read = tokio::select! {
             biased;
-            // Asked of the kernel itself, as tokio may not have heard of the last bytes yet.
-            () = ended.cancelled() => rustix::io::read(&pipe, &mut chunk).ok().inspect(|n| drained += n),
+            // Read from the kernel directly, as tokio may not have heard of the last bytes yet.
+            () = ended.cancelled() => {
+                let length = rustix::io::read(&pipe, &mut chunk).ok();
+                drained += length.unwrap_or(0);
+                length
+            }
             read = pipe.read(&mut chunk) => read.ok(),
         };
         let Some(length @ 1..) = read else { return };
         for report in frame(&chunk[..length]) {
             let _ = reports.send(report).await;
         }
-        (streak, read_at) = (if read_at.elapsed() < LULL { streak + 1 } else { 0 }, Instant::now());
-        // Its short lines are left to gather, or each would wake the keeper and the daemon.
+        streak = if read_at.elapsed() < LULL { streak + 1 } else { 0 };
+        read_at = Instant::now();
+        // In a flood, short lines are left to gather, or each would wake the keeper and the daemon.
         if streak > FLOOD_READS && length < CHUNK_BYTES / 4 {
             sleep(Duration::from_millis(1)).await;
         }

@@ -70,11 +70,13 @@ impl Family {
     }
 
     fn members(&self) -> io::Result<Vec<Process>> {
-        let (table, keeper) = (ProcessTable::read()?, std::process::id() as i32);
+        let table = ProcessTable::read()?;
+        let keeper = std::process::id() as i32;
         if SUBREAPING {
             return Ok(table.descendants(keeper));
         }
-        // Here the keeper can have a child that is not the program's: the start of a daemon.
+        // Without subreaping, the keeper can have a child that is not the program's: the start of a
+        // daemon.
         Ok(table.families(table.all().filter(|process| {
             process.pid == self.program && process.parent == keeper
                 || process.pid != keeper && self.mark.is_on(process)

@@ -20,7 +20,8 @@ impl Lines {
     }
 
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<Report> {
-        let (mut reports, mut whole) = (Vec::new(), Vec::new());
+        let mut reports = Vec::new();
+        let mut whole = Vec::new();
         for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
             self.length += piece.len();
             self.line.extend_from_slice(piece);
@@ -32,7 +33,8 @@ impl Lines {
             if !piece.ends_with(b"\n") {
                 break;
             }
-            let (length, mut line) = (mem::take(&mut self.length), mem::take(&mut self.line));
+            let length = mem::take(&mut self.length);
+            let mut line = mem::take(&mut self.line);
             if oversized {
                 reports.extend(lines(mem::take(&mut whole)));
                 reports.push(Report::Oversized(Oversized {
@@ -75,7 +77,8 @@ mod tests {
         ) {
             let mut lines = Lines::new(limit);
             let mut received = Vec::new();
-            for report in sent.concat().as_bytes().chunks(chunk).flat_map(|bytes| lines.feed(bytes)) {
+            let stream = sent.concat();
+            for report in stream.as_bytes().chunks(chunk).flat_map(|bytes| lines.feed(bytes)) {
                 match report {
                     Report::Lines(bytes) => {
                         let text = std::str::from_utf8(&bytes).unwrap();

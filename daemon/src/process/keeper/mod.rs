@@ -204,8 +204,8 @@ mod tests {
     /// The orders that a keeper takes from these bytes.
     async fn heard(bytes: &[u8], chunk: usize) -> Vec<order::Order> {
         let (mut daemon, keeper) = UnixStream::pair().unwrap();
-        let (spool, (orders, mut inbox)) =
-            (watch::Sender::new(Spool::default()), mpsc::unbounded_channel());
+        let spool = watch::Sender::new(Spool::default());
+        let (orders, mut inbox) = mpsc::unbounded_channel();
         let send = async move {
             for piece in bytes.chunks(chunk) {
                 let _ = daemon.write_all(piece).await;
@@ -227,7 +227,8 @@ mod tests {
             orders in vec(any_order(), 0..6), cut in any::<prop::sample::Index>(),
             junk in vec(any::<u8>(), 0..40), chunk in 1..300usize, after: u64,
         ) {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+            let runtime =
+                tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
             let encode = |order| frame(&Order { order: Some(order) }.encode_to_vec());
             let attach = encode(order::Order::Attach(Attach { protocol: link::PROTOCOL, after }));
             let frames: Vec<_> = orders.iter().cloned().map(encode).collect();

@@ -16,7 +16,8 @@ const HOLD: Duration = Duration::from_hours(24);
 /// Returns when there is no point in waiting any longer.
 pub async fn until_hopeless(socket: &Path, patience: Duration, stopper: Stopper) {
     // The first pause leaves the start to a service manager or a waiting client.
-    let (began, mut backoff) = (Instant::now(), Backoff::new(1000, 30_000));
+    let began = Instant::now();
+    let mut backoff = Backoff::new(1000, 30_000);
     loop {
         backoff.pause().await;
         // Without its socket no daemon can find this keeper: the state directory was deleted.

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 use codexd_proto::keeper::{Memo, Report, report};
 use prost::Message;
 
-/// Past this the keeper stops reading, and Codex waits.
+/// Past this many bytes the keeper stops reading, and Codex waits.
 const CAPACITY: usize = 16 << 20;
 
 #[derive(Default)]
