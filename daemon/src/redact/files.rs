@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 use super::gitleaks::Scanner;
 use super::{MARK, forms, mask, text};
 
-/// Keeps the rules that it has compiled, so one serves a whole patch.
+/// A masker keeps the rules that it has compiled, so use one masker for a whole patch.
 pub struct Masker(Scanner);
 
 impl Masker {
@@ -15,7 +15,8 @@ impl Masker {
         Self(Scanner::new())
     }
 
-    /// For the hunks of the file at `path`. Their lines keep their numbers, but for a private key's.
+    /// Masks the secrets in the hunks of the file at `path`. Lines keep their numbers, except where
+    /// a private key is masked.
     pub fn diff(&self, path: &str, hunks: &str) -> String {
         let ours = without_keys(hunks);
         let mut secrets = self.0.find(path, &ours);
@@ -56,12 +57,12 @@ fn without_keys(hunks: &str) -> String {
 
 /// Whether a file's name says that it holds secrets.
 pub fn is_secret_file(path: &str) -> bool {
-    const NAMES: &str = ".envrc .netrc _netrc .npmrc .pypirc .pgpass pgpass.conf .htpasswd .dev.vars \
-        .git-credentials .dockercfg .s3cfg .boto .my.cnf .vault-token .vault_pass .terraformrc \
-        .databrickscfg .secrets credentials credentials.json credentials.toml credentials.xml \
-        credentials.csv credentials.tfrc.json secrets.json secrets.toml secrets.yaml secrets.yml \
-        secrets.properties secrets.ini auth.json kubeconfig rclone.conf accesstokens.json \
-        application_default_credentials.json id_rsa id_dsa id_ecdsa id_ed25519";
+    const NAMES: &str = ".envrc .netrc _netrc .npmrc .pypirc .pgpass pgpass.conf .htpasswd \
+        .dev.vars .git-credentials .dockercfg .s3cfg .boto .my.cnf .vault-token .vault_pass \
+        .terraformrc .databrickscfg .secrets credentials credentials.json credentials.toml \
+        credentials.xml credentials.csv credentials.tfrc.json secrets.json secrets.toml \
+        secrets.yaml secrets.yml secrets.properties secrets.ini auth.json kubeconfig rclone.conf \
+        accesstokens.json application_default_credentials.json id_rsa id_dsa id_ecdsa id_ed25519";
     const EXTENSIONS: &str = "env pem key p8 p12 pfx ppk jks keystore kdbx keytab ovpn kubeconfig \
         tfstate tfvars publishsettings";
     const PLACES: [&str; 3] = [".kube/config", ".docker/config.json", "gh/hosts.yml"];

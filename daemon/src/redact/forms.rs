@@ -9,7 +9,7 @@ use regex::{Match, Regex};
 /// Files of settings, where a bare word after a telling name is a value, and never code.
 const SETTINGS: [&str; 8] = ["cfg", "cnf", "conf", "config", "ini", "properties", "yaml", "yml"];
 
-/// In each, the first group is the secret.
+/// In each pattern, the first group is the secret.
 const ANYWHERE: [&str; 11] = [
     // A name, and on the same or the next line its value.
     r#"(?:name|key)"?: *["']?NAME["']?,?(?:NEXT| +)"?value"?: *["']?(WORD)"#,
@@ -36,7 +36,9 @@ pub fn find(path: &str, hunks: &str) -> Vec<Range<usize>> {
     let mut secrets = Vec::new();
     for other_side in ['-', '+'] {
         // For each line that is kept, where it begins in `side` and in `hunks`.
-        let (mut side, mut starts, mut at) = (String::new(), Vec::new(), 0);
+        let mut side = String::new();
+        let mut starts = Vec::new();
+        let mut at = 0;
         for line in hunks.split_inclusive('\n') {
             if !line.starts_with(other_side) {
                 starts.push((side.len(), at));
@@ -57,7 +59,8 @@ pub fn find(path: &str, hunks: &str) -> Vec<Range<usize>> {
 fn find_in_side(path: &str, hunks: &str) -> Vec<Range<usize>> {
     static RULES: LazyLock<[Vec<Regex>; 2]> =
         LazyLock::new(|| [ANYWHERE.map(compile).into(), IN_SETTINGS.map(compile).into()]);
-    // The name of a value on a hunk's first line is out of sight. It is only context, so it can go.
+    // The name of a value on a hunk's first line is out of sight. That line is only context, so its
+    // value can be masked.
     static NAMELESS: LazyLock<Regex> = LazyLock::new(|| {
         compile(r#"^@@[^\n]*\n [ \t]*(?:"?(?:value|default)"? *[:=] *["']?|<value>)(WORD)"#)
     });
@@ -92,8 +95,8 @@ fn compile(pattern: &str) -> Regex {
     Regex::new(&format!("(?im){pattern}")).expect("the patterns are valid")
 }
 
-/// The values of a Kubernetes Secret. A hunk may lack the line that says so, and then has the name of
-/// its section in its head.
+/// The values of a Kubernetes Secret. A hunk may lack the line that says so, and then has the name
+/// of its section in its head.
 fn kubernetes_data(hunks: &str) -> Vec<Range<usize>> {
     static BLOCK: LazyLock<Regex> = LazyLock::new(|| {
         compile(r"(?:^[ +-]|@@ )(data|stringData):[ \r]*\n((?:[ +-] [^\n]*\n?)+)")

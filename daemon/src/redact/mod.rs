@@ -31,7 +31,8 @@ fn mask(text: &str, mut secrets: Vec<Range<usize>>) -> Cow<'_, str> {
         return text.into();
     }
     secrets.sort_by_key(|secret| secret.start);
-    let (mut clean, mut done) = (String::new(), 0);
+    let mut clean = String::new();
+    let mut done = 0;
     for secret in secrets {
         clean.push_str(&text[done..secret.start.max(done)]);
         if !clean.ends_with(MARK) {
@@ -42,7 +43,7 @@ fn mask(text: &str, mut secrets: Vec<Range<usize>>) -> Cow<'_, str> {
     (clean + &text[done..]).into()
 }
 
-/// Redacts by key and by shape, and returns whether anything was.
+/// Redacts by key and by shape, and returns whether anything was redacted.
 pub fn json(value: &mut Value) -> bool {
     match value {
         Value::String(string) => match text(string) {

@@ -7,7 +7,7 @@ pub const HOLD_BYTES: usize = 1024;
 /// The most that is held of a secret that has not ended. Its middle is dropped.
 pub const SECRET_BYTES: usize = 32 << 10;
 
-/// Of a text that comes in pieces, takes the part in which no secret can still be unfinished.
+/// Takes from `pending` the part in which no secret can still be unfinished.
 pub fn take_settled(pending: &mut String) -> String {
     let line_start = pending.rfind('\n').map_or(0, |end| end + 1);
     let mut cut =

@@ -10,7 +10,8 @@ use regex::{Captures, Regex};
 use super::MARK;
 
 /// How the name of a secret ends.
-pub const NAME: &str = "(?:pass(?:word|wd|phrase)|_pw|db_?(?:pwd|pass)|secret|token|credentials?|authorization|cookie|\
+pub const NAME: &str = "(?:pass(?:word|wd|phrase)|_pw|db_?(?:pwd|pass)|secret|token|\
+    credentials?|authorization|cookie|\
     (?:api|access|secret|private|signing|encryption|auth)[_-]?key)";
 const KEY_HEAD: &str = "-----BEGIN [A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----";
 
@@ -98,10 +99,11 @@ pub fn find(text: &str) -> impl Iterator<Item = (Range<usize>, Option<Range<usiz
         let mut from = 0;
         std::iter::from_fn(move || {
             let found = pattern.captures_at(text, from)?;
-            let (whole, value) = (found.get_match().range(), secret(&found)?.range());
+            let whole = found.get_match().range();
+            let value = secret(&found)?.range();
             let is_secret = test(&found);
-            // A secret can begin inside what was none, as in `secret token=…`. A value ends at the
-            // next blank or quote of the kind that it follows, so this stays linear.
+            // A secret can begin inside a match that was no secret, as in `secret token=…`. A value
+            // ends at the next blank or quote of the kind that it follows, so this stays linear.
             let stands_apart = text[whole.start..value.start].ends_with([' ', '\t', '"', '\'']);
             from = if !is_secret && stands_apart { value.start } else { whole.end };
             Some((whole, is_secret.then_some(value)))
@@ -127,7 +129,8 @@ fn is_no_placeholder(found: &Captures) -> bool {
 
 /// `DB_PASSWORD=x(7&y`, and not `MAX_TOKEN=4096` or `TOKEN_FILE=/run/x`.
 fn is_secret_variable(found: &Captures) -> bool {
-    let (suffix, value) = (&found["suffix"], &found["secret"]);
+    let suffix = &found["suffix"];
+    let value = &found["secret"];
     let is_count = value.len() < 6 && value.bytes().all(|byte| byte.is_ascii_digit());
     let is_about_one =
         ["FILE", "PATH", "DIR", "URL", "NAME", "TYPE", "ID", "TTL", "LIMIT", "LENGTH"]
@@ -148,8 +151,10 @@ fn is_quoted_secret(found: &Captures) -> bool {
 
 /// `token: x8f3k2` and `--password hunter`, and not `token = next()` or `password: String`.
 fn is_bare_secret(found: &Captures) -> bool {
-    let (name, joint, value, next) =
-        (&found["name"], &found["joint"], &found["secret"], &found["next"]);
+    let name = &found["name"];
+    let joint = &found["joint"];
+    let value = &found["secret"];
+    let next = &found["next"];
     if is_placeholder(value) || value.len() < 4 || matches!(next, "(" | "[" | "<") {
         return false;
     }
@@ -162,7 +167,8 @@ fn is_bare_secret(found: &Captures) -> bool {
             && value.len() >= 6
             && value.contains(|c: char| c.is_ascii_alphabetic());
     }
-    // It could be a name. In code that has spaces around `=`, or is followed by punctuation.
+    // The value could be an identifier. In code, an identifier has spaces around the `=`, or is
+    // followed by punctuation.
     let is_word = value.len() >= 7
         && value.chars().all(|c| c.is_ascii_alphanumeric())
         && next.is_empty()

@@ -84,14 +84,31 @@ fn ordinary_code_stays() {
 
 #[test]
 fn counters_are_exempt_only_while_they_count_and_nothing_beside_them_is() {
-    let counts = json!({"inputTokens": 7, "tokenBudget": null, "tokenUsage": {"last": {"totalTokens": 1}}, "n": "x"});
+    let counts = json!({
+        "inputTokens": 7,
+        "tokenBudget": null,
+        "tokenUsage": {"last": {"totalTokens": 1}},
+        "n": "x",
+    });
     let mut kept = counts.clone();
     assert!(!json(&mut kept) && kept == counts);
-    let mut mixed = json!({"inputTokens": "abc", "outputTokens": 1, "token": 1234, "tokens": ["a"], "headers": {"X-Api-Key": "k"}});
+    let mut mixed = json!({
+        "inputTokens": "abc",
+        "outputTokens": 1,
+        "token": 1234,
+        "tokens": ["a"],
+        "headers": {"X-Api-Key": "k"},
+    });
     assert!(json(&mut mixed));
     assert_eq!(
         mixed,
-        json!({"inputTokens": MARK, "outputTokens": 1, "token": MARK, "tokens": MARK, "headers": {"X-Api-Key": MARK}})
+        json!({
+            "inputTokens": MARK,
+            "outputTokens": 1,
+            "token": MARK,
+            "tokens": MARK,
+            "headers": {"X-Api-Key": MARK},
+        })
     );
 }
 
@@ -186,14 +203,18 @@ proptest! {
 
     #[test]
     fn text_in_pieces_is_redacted_like_the_whole(
-        parts in vec((select(SECRETS), select(CODE), select(&["\n", " \n", " ; "][..]), 0..400usize), 1..6),
+        parts in vec(
+            (select(SECRETS), select(CODE), select(&["\n", " \n", " ; "][..]), 0..400usize),
+            1..6,
+        ),
         piece in 1..200usize,
     ) {
         let part = |((around, secret), code, joint, pad): &((&str, &str), &str, &str, usize)| {
             [&around.replace('§', secret), *code, &"pad ".repeat(*pad), ""].join(joint)
         };
         let whole: String = parts.iter().map(part).collect();
-        let (mut pending, mut stored) = (String::new(), String::new());
+        let mut pending = String::new();
+        let mut stored = String::new();
         for piece in whole.chars().collect::<Vec<_>>().chunks(piece) {
             pending.extend(piece);
             stored += &text(&take_settled(&mut pending));

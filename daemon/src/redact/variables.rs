@@ -9,10 +9,11 @@ use regex::Regex;
 use super::gitleaks::Scanner;
 use super::text;
 
-/// They have telling names, and programs need them.
+/// Prefixes of variables whose names look secret, but which programs need.
 const HARMLESS: [&str; 2] = ["GIT_CONFIG_KEY_", "GPG_KEY"];
 
-/// Their names. One is known by its name or by its value.
+/// The names of the variables that hold secrets. A secret is recognized by the variable's name or
+/// by its value.
 pub fn secret_variables<'a>(all: impl Iterator<Item = (&'a OsStr, &'a OsStr)>) -> Vec<String> {
     static NAME: LazyLock<Regex> = LazyLock::new(|| {
         let words = "PASS|PW|PAT|AUTH|AUTHORIZATION|DSN|JWT|SALT|SAS|CREDS";

@@ -23,8 +23,8 @@ impl Damage {
     pub(super) fn found(&self, table: &str, key: &str) -> Error {
         let record = format!("{table}/{}", key.escape_debug());
         let error = Code::StoreDamaged.error(format_args!(
-            "The stored record {record} can't be read: it is damaged, or from a newer codexd. It is \
-             kept. {ADVICE}"
+            "The stored record {record} can't be read: it is damaged, or from a newer codexd. \
+             It is kept. {ADVICE}"
         ));
         self.failed_reads.fetch_add(1, Relaxed);
         if self.records.lock().insert(record) {
@@ -33,7 +33,7 @@ impl Damage {
         error
     }
 
-    /// Each as `table/key`.
+    /// The damaged records, each as `table/key`.
     pub fn records(&self) -> Vec<String> {
         self.records.lock().iter().cloned().collect()
     }

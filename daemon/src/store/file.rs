@@ -23,8 +23,8 @@ pub fn prepare(path: &Path) -> Result<()> {
     }
 }
 
-/// An empty store beside `path`. It takes its place only when it is whole, so an empty file there is
-/// never our doing.
+/// Makes an empty store beside `path`. The draft is moved to `path` only when it is complete, so an
+/// empty file at `path` is never our doing.
 pub fn draft(path: &Path) -> Result<Database> {
     let _ = fs::remove_file(draft_path(path));
     let mut database = Database::builder().set_cache_size(CACHE_BYTES).create(draft_path(path))?;
@@ -49,12 +49,16 @@ pub fn open(path: &Path) -> Result<Database, DatabaseError> {
             Err(DatabaseError::DatabaseAlreadyOpen) if began.elapsed() < LOCK_WAIT => {
                 std::thread::sleep(Duration::from_millis(2))
             }
-            opened => return opened.inspect(|_| _ = fs::remove_file(doubt_path(path))),
+            Err(error) => return Err(error),
+            Ok(database) => {
+                let _ = fs::remove_file(doubt_path(path));
+                return Ok(database);
+            }
         }
     }
 }
 
-/// Has the next `open` check the whole file. redb can panic on a damaged one, and would do so in
+/// Has the next `open` check the whole file. redb can panic on a damaged file, and would do so in
 /// each new daemon.
 pub fn doubt(path: &Path) {
     let _ = File::create(doubt_path(path));

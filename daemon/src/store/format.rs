@@ -19,7 +19,7 @@ use crate::error::{Context, Error, Raise, Result};
 /// Raised when a release stores something that earlier ones would misread.
 pub const CURRENT: u32 = 3;
 pub const WITHOUT_CHECKSUMS: u32 = 1;
-/// Holds numbers as plain text in every format, so that any release can read the format's.
+/// Holds numbers as plain text in every format, so that any release can read the format number.
 pub const META: &str = "meta";
 pub const FORMAT_KEY: &str = "format";
 
@@ -59,7 +59,7 @@ pub fn too_new(format: u32) -> Error {
     ))
 }
 
-/// Zero if it was never set.
+/// Returns zero if the number was never set.
 pub fn number(meta: &impl ReadableTable<&'static str, &'static [u8]>, key: &str) -> Result<u32> {
     let Some(text) = meta.get(key)? else { return Ok(0) };
     serde_json::from_slice(text.value())

@@ -41,7 +41,7 @@ struct Shared {
     open: Box<Open>,
     /// The room that the file takes.
     bytes: Box<dyn Fn() -> u64 + Send + Sync>,
-    /// Empty after an I/O error, which redb survives only by being opened again.
+    /// `None` after an I/O error, which redb survives only by being opened again.
     database: RwLock<Option<Database>>,
     /// The changes for the next commit. Whoever adds the first sees to that commit.
     queue: Mutex<Vec<write::Queued>>,
@@ -56,7 +56,8 @@ struct Shared {
 
 impl Store {
     pub fn open(path: &Path, migrate: Migration) -> Result<Self> {
-        let (opened, measured) = (path.to_owned(), path.to_owned());
+        let opened = path.to_owned();
+        let measured = path.to_owned();
         let open = move || file::open(&opened);
         let bytes = move || measured.metadata().map_or(0, |file| file.blocks() * 512);
         file::prepare(path).and_then(|()| Self::open_with(open, bytes, migrate)).map_err(|error| {
@@ -116,7 +117,7 @@ impl Store {
         }
     }
 
-    /// False while somebody still reads an earlier commit.
+    /// Returns false, without compacting, while somebody still reads an earlier commit.
     fn try_compact(&self) -> Result<bool> {
         let mut slot = self.0.database.write();
         let mut database = slot.take().map_or_else(&self.0.open, Ok)?;

@@ -18,7 +18,8 @@ use redb::{
 use super::{AnyTable, file, format, row};
 use crate::error::{Context, Result};
 
-/// For each table. A pass that ends in a panic leaves its thread behind.
+/// The most spans that are tried in each table. A pass that ends in a panic leaves its thread
+/// behind.
 const MAX_SPANS: usize = 12;
 
 #[derive(Default)]
@@ -41,7 +42,8 @@ impl Report {
     }
 }
 
-/// For when no daemon runs. The old file is kept under another name.
+/// Salvages the store at `path`. Call this only while no daemon runs. The old file is kept under
+/// another name.
 pub fn run(path: &Path, tables: &[AnyTable]) -> Result<Report> {
     outlive_panics_of_readers();
     let mut stored_format = None;
@@ -95,7 +97,7 @@ struct Span {
 impl Span {
     const ALL: Self = Self { after: None, until: None };
 
-    /// A key near its middle. Most keys are hexadecimal, or begin with a number.
+    /// A key near the middle of the span. Most keys are hexadecimal, or begin with a number.
     fn middle(&self) -> Option<String> {
         let after = self.after.as_deref().unwrap_or("0");
         let until = self.until.as_deref().unwrap_or("g");
@@ -108,13 +110,14 @@ impl Span {
 }
 
 /// Reads up to the damage from both ends, and then tries again inside what is left. Returns whether
-/// it met none.
+/// the table was read without meeting damage.
 fn copy(
     path: &Path,
     table: &'static str,
     save: &mut impl FnMut(&str, Vec<u8>) -> Result<()>,
 ) -> Result<bool> {
-    let (mut spans, mut is_whole) = (VecDeque::from([Span::ALL]), true);
+    let mut spans = VecDeque::from([Span::ALL]);
+    let mut is_whole = true;
     for _ in 0..MAX_SPANS {
         let Some(Span { mut after, mut until }) = spans.pop_front() else { break };
         let mut pass = |span: Span, backwards, reached: &mut Option<String>| {
@@ -137,7 +140,7 @@ fn copy(
     Ok(is_whole)
 }
 
-/// A key and its row, or nothing at the end of the span.
+/// A key and its row, or `None` at the end of the span.
 type Next = Option<(String, Vec<u8>)>;
 
 thread_local! {
@@ -152,7 +155,8 @@ fn read(
     backwards: bool,
     mut visit: impl FnMut(&str, Vec<u8>) -> Result<()>,
 ) -> Result<bool> {
-    let (file, span) = (File::open(path).context(path.display())?, span.clone());
+    let file = File::open(path).context(path.display())?;
+    let span = span.clone();
     let (sender, rows) = mpsc::sync_channel(1);
     thread::spawn(move || -> Result<()> {
         READER.set(Some(sender));
@@ -194,7 +198,7 @@ fn read(
 }
 
 /// redb can panic on a damaged page, and a panic aborts the program once this hook returns. So the
-/// hook ends the reader's pass, and never does.
+/// hook ends the reader's pass, and never returns.
 fn outlive_panics_of_readers() {
     let report = panic::take_hook();
     panic::set_hook(Box::new(move |panic| {
@@ -246,7 +250,8 @@ impl StorageBackend for BesideAWriter {
         Ok(())
     }
 
-    /// A writer shows that it lives by locking single bytes. Ranges stand for other versions of redb.
+    /// A writer shows that it lives by locking single bytes. Ranges stand for other versions of
+    /// redb.
     fn query_lock_range(&self, start: Bound<u64>, end: Bound<u64>) -> Answer<bool> {
         Ok(start == end)
     }

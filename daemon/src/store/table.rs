@@ -108,7 +108,7 @@ impl Keys {
 /// A record that can't be read is kept, and noted in `damage`. Asking for it is an error, as is
 /// asking for `every` record of its table. The other lists go on without it.
 pub trait Read {
-    /// Nothing, for a table that was never written.
+    /// Returns `None` for a table that was never written.
     fn open(&self, table: &str) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>>;
 
     fn damage(&self) -> &Damage;
@@ -174,7 +174,9 @@ pub trait Read {
             Keys::all(),
             |bytes| Some(bytes.to_vec()),
             |key, bytes| {
-                bytes.iter().for_each(|bytes| visit(key, bytes));
+                if let Ok(bytes) = &bytes {
+                    visit(key, bytes);
+                }
                 ControlFlow::Continue(())
             },
         )
@@ -190,7 +192,8 @@ pub trait Read {
         Ok(entries)
     }
 
-    /// For a decision that must not overlook a record.
+    /// All records, or an error if any can't be read. Use this for a decision that must not
+    /// overlook a record.
     fn every<T: DeserializeOwned>(&self, table: Table<T>) -> Result<Vec<T>> {
         self.entries(table)?.into_iter().map(|(_, record)| record).collect()
     }
@@ -244,7 +247,7 @@ impl Read for Snapshot {
     }
 }
 
-/// For a single look, which needs no consistency with another.
+/// Reading from the store directly suits a single lookup that need not be consistent with another.
 impl Read for Store {
     fn open(&self, table: &str) -> Result<Option<impl ReadableTable<&'static str, &'static [u8]>>> {
         self.read()?.rows(table)

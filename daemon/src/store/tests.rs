@@ -73,7 +73,8 @@ impl StorageBackend for Disk {
 
     fn sync_data(&self) -> Result<(), BackendError> {
         self.change(|platter| {
-            (platter.synced, platter.unsynced) = (platter.bytes.clone(), Vec::new())
+            platter.synced = platter.bytes.clone();
+            platter.unsynced = Vec::new();
         })
     }
 
@@ -139,8 +140,11 @@ proptest! {
     fn of_changes_that_share_a_commit_each_is_made_whole_or_not_at_all(
         changes in vec((vec((0..4u8, 0..3u8), 0..5), any::<bool>()), 0..8),
     ) {
-        let (store, table) = (Disk::default().store(false), Table::<(String, usize)>::new("table"));
-        let (mut expected, mut queue, mut outcomes) = (BTreeMap::new(), Vec::new(), Vec::new());
+        let store = Disk::default().store(false);
+        let table = Table::<(String, usize)>::new("table");
+        let mut expected = BTreeMap::new();
+        let mut queue = Vec::new();
+        let mut outcomes = Vec::new();
         for (number, (steps, fails)) in changes.into_iter().enumerate() {
             for (key, step) in steps.iter().filter(|_| !fails) {
                 match step {
@@ -171,7 +175,7 @@ proptest! {
 }
 
 impl Store {
-    /// For the tests of other modules.
+    /// A store for the tests of other modules.
     pub fn in_memory() -> Self {
         Disk::default().store(false)
     }

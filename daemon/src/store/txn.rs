@@ -16,7 +16,7 @@ pub struct Txn {
     damage: Arc<Damage>,
     /// What the present change has replaced.
     undo: RefCell<Vec<Replaced>>,
-    /// The tables that the changes before it have written.
+    /// The tables that the earlier changes in this write have written.
     pub(super) written: BTreeSet<&'static str>,
 }
 

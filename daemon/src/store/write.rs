@@ -17,7 +17,8 @@ const SMALL_BYTES: u64 = 32 << 20;
 /// If a failed commit has taken more room than this, it is worth a compaction to give that back.
 const WASTE_BYTES: u64 = 1 << 20;
 
-/// A change in the queue. Making it gives its outcome, and the way to report the commit's.
+/// A change in the queue. Calling it makes the change, and returns the change's outcome and a
+/// function that reports the commit's outcome.
 pub(super) type Queued = Box<dyn FnOnce(Result<&Txn>) -> (Result<()>, Report) + Send>;
 type Report = Box<dyn FnOnce(Result<()>) + Send>;
 
@@ -44,7 +45,8 @@ impl Store {
         &self,
         change: impl Fn(&Txn) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let (change, mut backoff) = (Arc::new(change), Backoff::new(50, 2000));
+        let change = Arc::new(change);
+        let mut backoff = Backoff::new(50, 2000);
         loop {
             let change = change.clone();
             match self.write(move |txn| change(txn)).await {
@@ -70,7 +72,8 @@ impl Store {
 
     /// A change that fails is taken back alone. A failure of the disk fails them all.
     pub(super) fn commit(&self, changes: Vec<Queued>) {
-        let (mut changes, mut reports) = (changes.into_iter(), Vec::new());
+        let mut changes = changes.into_iter();
+        let mut reports = Vec::new();
         let bytes = (self.0.bytes)();
         let committed = self.with_database(|database| {
             let mut txn = Txn::new(database.begin_write()?, self.0.damage.clone());

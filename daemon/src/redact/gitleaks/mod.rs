@@ -1,8 +1,8 @@
 //! The rules of the gitleaks secret scanner, for files and variables.
 //!
-//! `gitleaks.toml` is that project's default configuration, unchanged, under the `LICENSE` beside it.
-//! To update it, copy `config/gitleaks.toml` from github.com/gitleaks/gitleaks. Compiled all at once
-//! its patterns take tens of megabytes, so each is compiled only when its keyword turns up.
+//! `gitleaks.toml` is that project's default configuration, unchanged, under the `LICENSE` beside
+//! it. To update it, copy `config/gitleaks.toml` from github.com/gitleaks/gitleaks. Compiled all at
+//! once its patterns take tens of megabytes, so each is compiled only when its keyword turns up.
 
 use std::cell::OnceCell;
 use std::ops::Range;
@@ -40,7 +40,7 @@ struct Rule {
     allowlists: Vec<Allowlist>,
 }
 
-/// Its paths are not read: a secret is masked in any file.
+/// An allowlist's paths are not read: a secret is masked in any file.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Allowlist {
@@ -84,7 +84,8 @@ impl Scanner {
     }
 
     fn secret(&self, rule: &Rule, text: &str, found: &Captures) -> Option<Range<usize>> {
-        let (whole, first) = (found.get_match(), found.iter().skip(1).flatten().next());
+        let whole = found.get_match();
+        let first = found.iter().skip(1).flatten().next();
         let secret = rule.secret_group.and_then(|it| found.get(it)).or(first).unwrap_or(whole);
         let mut allowlists = rule.allowlists.iter().chain([&self.allowlist]);
         let is_secret = entropy(secret.as_bytes()) > rule.entropy
@@ -98,7 +99,7 @@ impl Allowlist {
     fn allows(&self, secret: &[u8], whole: &[u8]) -> bool {
         let target = if self.regex_target.is_some() { whole } else { secret };
         let lowercase = String::from_utf8_lossy(secret).to_lowercase();
-        // One with a condition holds only for certain paths.
+        // An allowlist with a condition holds only for certain paths.
         self.condition.is_none()
             && (self.stopwords.iter().any(|word| lowercase.contains(word))
                 || self.regexes.iter().any(|pattern| pattern.is_in(target)))
@@ -131,7 +132,7 @@ impl Pattern {
     }
 }
 
-/// Shannon's, in bits for each byte.
+/// The Shannon entropy, in bits per byte.
 fn entropy(bytes: &[u8]) -> f64 {
     let mut counts = [0u32; 256];
     bytes.iter().for_each(|byte| counts[usize::from(*byte)] += 1);
