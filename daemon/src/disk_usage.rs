@@ -10,7 +10,8 @@ use crate::services::Services;
 
 impl Services {
     pub async fn disk_usage(&self) -> Result<DiskUsage> {
-        let (home, budget) = (self.home.clone(), self.settings.max_snapshot_bytes.get());
+        let home = self.home.clone();
+        let budget = self.settings.max_snapshot_bytes.get();
         let measured = tokio::task::spawn_blocking(move || measure(&home, budget));
         measured.await.context("measuring the disk")
     }

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::process::conditions::USUAL_UMASK;
 use crate::redact;
 
-/// Set by codexd, or by a Codex or a git that the caller itself runs under. Passed on, they would mislead.
+/// Variables that are set by codexd, or by a Codex or a git that the caller itself runs under.
+/// Passed on, they would mislead.
 const NOT_INHERITED: &[&str] = &[
     "CODEXD_TOKEN",
     "CODEXD_MARK",
@@ -63,7 +64,7 @@ const FROM_GIT: &[&str] = &[
 pub struct Environment(BTreeMap<Vec<u8>, Vec<u8>>);
 
 impl Environment {
-    /// The daemon's own, for git where no caller is at hand.
+    /// The daemon's own environment, used to run git when there is no caller.
     pub fn own() -> Self {
         Self(std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect())
     }
@@ -76,7 +77,7 @@ impl Environment {
         self.0.insert(name.into(), value.as_bytes().into());
     }
 
-    /// The caller's, unless it is too old to say.
+    /// The caller's umask, niceness and limits. `None` if the client is too old to send them.
     pub fn conditions(&self) -> Option<Conditions> {
         self.get(Conditions::VARIABLE)?.to_str()?.parse().ok()
     }
@@ -96,7 +97,8 @@ impl Environment {
         quiet
     }
 
-    /// Nothing, unless git has started the caller. It then puts its own directory first.
+    /// `PATH` without the directory that git puts first for the programs that it starts. Returns
+    /// `None` unless git has started the caller.
     fn path_outside_git(&self) -> Option<&OsStr> {
         let own = [self.get("GIT_EXEC_PATH")?.as_bytes(), b":"].concat();
         let mut path = self.get("PATH")?.as_bytes().strip_prefix(&*own)?;

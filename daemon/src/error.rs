@@ -116,7 +116,8 @@ impl Error {
         self
     }
 
-    /// For an error whose code alone does not say whether a later call may succeed.
+    /// Overrides `temporary`, for an error whose code alone does not say whether a later call may
+    /// succeed.
     pub fn temporary(mut self, is_temporary: bool) -> Self {
         self.body.temporary = is_temporary;
         self

@@ -1,7 +1,7 @@
 //! Reading and changing foreign JSON, where a member that is missing counts as empty.
 //!
-//! Reading by index never panics, but writing by index does where the value is no object. So that
-//! is for values which we have just made ourselves.
+//! Reading by index never panics, but writing by index does where the value is no object. So write
+//! by index only to values that we have just made ourselves.
 
 use std::ops::Range;
 
@@ -16,12 +16,14 @@ pub fn members(array: &Value) -> impl Iterator<Item = &Value> {
     array.as_array().into_iter().flatten()
 }
 
-/// Anything but an object is replaced by one, where indexing would panic.
+/// Sets a member. If `object` is not an object, where indexing would panic, an empty object
+/// replaces it first.
 pub fn set(object: &mut Value, name: &str, member: impl Serialize) {
     *member_mut(object, name) = json!(member);
 }
 
-/// Null if it was missing. Anything but an object is replaced by one.
+/// The member called `name`, which is added as null if it is missing. If `object` is not an object,
+/// an empty object replaces it first.
 pub fn member_mut<'a>(object: &'a mut Value, name: &str) -> &'a mut Value {
     if !object.is_object() {
         *object = json!({});
@@ -29,7 +31,7 @@ pub fn member_mut<'a>(object: &'a mut Value, name: &str) -> &'a mut Value {
     &mut object[name]
 }
 
-/// Leaves null in its place.
+/// Takes a member out, and leaves null in its place.
 pub fn take(object: &mut Value, name: &str) -> Value {
     object.get_mut(name).map(Value::take).unwrap_or_default()
 }

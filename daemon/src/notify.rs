@@ -44,7 +44,8 @@ impl Services {
             .env("CODEXD_EVENT", event.to_string())
             .env("XDG_RUNTIME_DIR", codexd_proto::service::runtime_directory());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-        let (stopping, program) = (self.stopping.clone(), program.clone());
+        let stopping = self.stopping.clone();
+        let program = program.clone();
         self.driver.start(Box::pin(async move {
             let Some(_permit) = stopping.run_until_cancelled(AT_ONCE.acquire()).await else {
                 return;

@@ -28,7 +28,8 @@ pub struct Settings {
     /// A program and its first arguments.
     pub notify: Vec<String>,
     pub allow_other_pid_namespaces: bool,
-    /// By the top of a repository: the ignored directories that its delegates get copies of.
+    /// For the top directory of each repository, the ignored directories that its delegates get
+    /// copies of.
     dependencies: BTreeMap<PathBuf, Vec<PathBuf>>,
 
     pub max_running_jobs: NonZeroUsize,
@@ -135,7 +136,8 @@ impl Settings {
 
 /// A path in the settings may begin with `~`.
 pub fn from_home(path: impl AsRef<Path>) -> PathBuf {
-    let (path, home) = (path.as_ref(), std::env::home_dir().unwrap_or_default());
+    let path = path.as_ref();
+    let home = std::env::home_dir().unwrap_or_default();
     path.strip_prefix("~").map_or(path.to_owned(), |rest| home.join(rest))
 }
 

@@ -43,7 +43,7 @@ pub struct Catalog {
 pub struct MethodSchemas {
     pub sha256: String,
     pub by_name: BTreeMap<String, MethodSchema>,
-    /// Of the stable and of the experimental schema.
+    /// The definitions of the stable and of the experimental schema.
     definitions: [Value; 2],
 }
 
@@ -56,7 +56,8 @@ pub struct MethodSchema {
 
 impl Catalogs {
     pub async fn of(&self, home: &Home, program: &Program) -> Result<Arc<Catalog>> {
-        let (mut last, all) = (self.0.lock().await, home.state.join("schemas"));
+        let mut last = self.0.lock().await;
+        let all = home.state.join("schemas");
         let directory = all.join(&program.stamp()[..16]);
         if let Some(catalog) = last.as_ref().filter(|catalog| catalog.directory == directory) {
             return Ok(catalog.clone());
@@ -103,7 +104,7 @@ async fn generate(program: &Program, directory: &Path) -> Result<()> {
         run(&["app-server", "generate-json-schema", "--experimental", "--out", "experimental"]),
         run(&["--version"]),
     )?;
-    // Last, since it says that the rest is whole.
+    // The version file is written last, since it says that the rest is whole.
     fs::write(directory.join("version"), version.split_whitespace().last().unwrap_or_default())
         .context(directory.display())
 }
@@ -122,7 +123,8 @@ impl MethodSchemas {
     fn read(directory: &Path, file: &str) -> Result<Self> {
         let [stable, experimental] = ["stable", "experimental"]
             .map(|channel| read(&directory.join(format!("{channel}/{file}.json"))));
-        let ((mut stable, _), (mut experimental, sha256)) = (stable?, experimental?);
+        let (mut stable, _) = stable?;
+        let (mut experimental, sha256) = experimental?;
         let mut by_name = BTreeMap::new();
         for (schema, stable) in [(&experimental, false), (&stable, true)] {
             for method in members(&schema["oneOf"]) {
@@ -159,8 +161,9 @@ impl MethodSchemas {
         if method.needs_params {
             schema["required"] = json!(["params"]);
         }
-        let (all, mut used, mut wanted) =
-            (&self.definitions[usize::from(!method.stable)], Map::new(), Vec::new());
+        let all = &self.definitions[usize::from(!method.stable)];
+        let mut used = Map::new();
+        let mut wanted = Vec::new();
         adapt(&mut schema, &mut wanted);
         while let Some(name) = wanted.pop() {
             if !used.contains_key(&name) {

@@ -40,7 +40,7 @@ impl Failure {
         Self { message: redact::text(&failure.message).into_owned(), ..failure }
     }
 
-    /// Whether it is about one request made during the turn, and not about the turn.
+    /// Whether the failure is about one request made during the turn, and not about the turn.
     pub fn leaves_turn_running(&self) -> bool {
         matches!(self.kind(), "activeTurnNotSteerable" | "threadRollbackFailed")
     }

@@ -19,7 +19,7 @@ pub struct SavedPermissions {
     /// The name of the last settings' permission profile.
     pub profile: Option<String>,
     pub reviewer: Option<String>,
-    /// Once added, they come back with any writable sandbox.
+    /// Once added, directories come back with any writable sandbox.
     pub has_added_directories: bool,
 }
 
@@ -48,9 +48,10 @@ pub fn unknown_thread() -> Error {
 }
 
 impl SavedPermissions {
-    /// Fails also if the file does not say.
+    /// Also fails if the file states no permissions.
     pub fn read(history: &Path) -> io::Result<Self> {
-        let (mut permissions, mut stated) = (Self::default(), false);
+        let mut permissions = Self::default();
+        let mut stated = false;
         for line in BufReader::new(File::open(history)?).split(b'\n') {
             let Ok(Line { mut payload }) = serde_json::from_slice(&line?) else { continue };
             let settings = payload.thread_settings.take().map_or(payload, |settings| *settings);
@@ -64,9 +65,10 @@ impl SavedPermissions {
                 let name = settings
                     .active_permission_profile
                     .and_then(|active| Some(active["id"].as_str()?.to_owned()));
-                (permissions.unconfined, permissions.profile) =
-                    (profile["type"] != "managed", name);
-                (permissions.reviewer, stated) = (settings.approvals_reviewer, true);
+                permissions.unconfined = profile["type"] != "managed";
+                permissions.profile = name;
+                permissions.reviewer = settings.approvals_reviewer;
+                stated = true;
             }
         }
         if stated { Ok(permissions) } else { Err(io::ErrorKind::InvalidData.into()) }

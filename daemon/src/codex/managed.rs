@@ -23,7 +23,7 @@ pub struct ManagedPolicy {
 }
 
 impl ManagedPolicy {
-    /// From the results of `configRequirements/read` and `config/read`.
+    /// Builds the policy from the results of `configRequirements/read` and `config/read`.
     pub fn new(requirements: Value, layers: &Value) -> Self {
         let is_managed = |layer: &&Value| {
             layer["name"]["type"].as_str().is_some_and(|kind| kind.starts_with("legacyManaged"))
@@ -36,7 +36,8 @@ impl ManagedPolicy {
         !self.requirements.is_null() || !self.overrides.is_empty()
     }
 
-    /// Then a sandbox can be had only by one of those names, and none of our own making.
+    /// Whether the policy lists the allowed permission profiles. If so, a sandbox can be chosen
+    /// only by a listed name, and codexd can't define its own.
     pub fn lists_profiles(&self) -> bool {
         self.requirements["allowedPermissionProfiles"].is_object()
     }
@@ -49,7 +50,7 @@ impl ManagedPolicy {
         self.requirements["defaultPermissions"].as_str()
     }
 
-    /// Of `READ_ONLY` or `WORKSPACE`.
+    /// Fails unless the policy allows the profile `name`, which is `READ_ONLY` or `WORKSPACE`.
     pub fn require_profile(&self, name: &str) -> Result<()> {
         let mode = if name == WORKSPACE { "workspace-write" } else { "read-only" };
         if self.requirements["allowLocal"] == false {
@@ -97,9 +98,10 @@ impl ManagedPolicy {
 
     /// Whether any part of that setting is fixed to something else.
     pub fn overrules(&self, key: &str, ours: &Value) -> bool {
-        match ours.is_object() {
-            true => entries(ours).any(|(name, it)| self.overrules(&format!("{key}.{name}"), it)),
-            false => self.fixed(key).is_some_and(|fixed| fixed != ours),
+        if ours.is_object() {
+            entries(ours).any(|(name, it)| self.overrules(&format!("{key}.{name}"), it))
+        } else {
+            self.fixed(key).is_some_and(|fixed| fixed != ours)
         }
     }
 }
@@ -108,8 +110,9 @@ impl ManagedPolicy {
 pub fn refusal(key: &str, why: impl Display) -> Error {
     Code::CodexPolicyRefused
         .error(format_args!(
-            "The work was not started, because it can't be confined under your managed Codex policy \
-             (/etc/codex, or your organisation's login): its `{key}` {why}. Ask your administrator."
+            "The work was not started, because it can't be confined under your managed Codex \
+             policy (/etc/codex, or your organisation's login): its `{key}` {why}. \
+             Ask your administrator."
         ))
         .detail("policy", key)
 }

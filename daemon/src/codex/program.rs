@@ -126,15 +126,13 @@ impl Program {
 }
 
 /// The program that npm's launcher would start. Node would stay beside it, with 40 MB, only to pass
-/// on signals. Nothing for any other installation, or for a layout that we don't know.
+/// on signals. Returns `None` for any other installation, or for a layout that we don't know.
 fn behind_launcher(path: &Path) -> Option<PathBuf> {
     let launcher =
         path.canonicalize().ok().filter(|real| real.ends_with("@openai/codex/bin/codex.js"))?;
     let package = launcher.ancestors().nth(2)?;
-    let (system, processor) = (
-        consts::OS.replace("macos", "darwin"),
-        consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64"),
-    );
+    let system = consts::OS.replace("macos", "darwin");
+    let processor = consts::ARCH.replace("x86_64", "x64").replace("aarch64", "arm64");
     let vendor = format!("codex-{system}-{processor}/vendor");
     let mut places =
         [package.join("node_modules/@openai").join(&vendor), package.with_file_name(vendor)]

@@ -9,7 +9,7 @@ use serde_json::Value;
 use crate::time;
 
 const FRESH_FOR: Duration = Duration::from_mins(15);
-/// From here on the status is `limited`.
+/// From this percentage of use on, the status is `limited`.
 const NEARLY_SPENT: f64 = 80.0;
 
 /// `None` for a snapshot without windows, as providers without limits send, or for one of a

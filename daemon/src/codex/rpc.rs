@@ -22,7 +22,7 @@ pub struct Message {
     pub error: Option<Rejection>,
 }
 
-/// Whatever else Codex sends there counts as null, so both can be indexed in any way.
+/// Reads anything but an object as null, so that `params` and `result` can be indexed in any way.
 fn object<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Value, D::Error> {
     Ok(Some(Value::deserialize(deserializer)?).filter(Value::is_object).unwrap_or_default())
 }
@@ -55,7 +55,7 @@ impl From<Rejection> for Error {
             Code::CodexPolicyRefused
                 .error(format_args!("Your managed Codex policy does not allow this: {message}"))
         } else if message.contains("already has an active writer") {
-            // Codex gives this one no code of its own.
+            // Codex gives this refusal no code of its own.
             let advice = "Close the other Codex that has it open, and call again.";
             Code::ThreadBusy.error(format_args!("Codex says: {message}. {advice}"))
         } else {
@@ -93,13 +93,13 @@ pub fn input(text: &str) -> Value {
     json!([{"type": "text", "text": text}])
 }
 
-/// Of the response to a start, a resume or a fork.
+/// The thread's id in the response to a start, a resume or a fork.
 pub fn opened_thread(response: &Value) -> Result<ThreadId> {
     ThreadId::deserialize(&response["thread"]["id"])
         .map_err(|_| Code::CliContractChanged.error("Codex opened a thread and gave no id."))
 }
 
-/// From `codexd/0.177.4 (Debian 12; x86_64) …`.
+/// Reads Codex's version from a user agent such as `codexd/0.177.4 (Debian 12; x86_64) …`.
 pub fn version(handshake: &Value) -> String {
     let agent = handshake["userAgent"].as_str().unwrap_or_default();
     agent.split(['/', ' ']).nth(1).unwrap_or("unknown").to_owned()

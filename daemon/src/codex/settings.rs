@@ -23,12 +23,13 @@ pub struct UserSettings {
     pub policy: ManagedPolicy,
     /// The names of the secret variables in the runtime's environment.
     pub secret_variables: Vec<String>,
-    /// The settings were read from an empty Codex home, so they lack the policy of a business login.
+    /// The settings were read from an empty Codex home, so they lack the policy of a business
+    /// login.
     pub is_stand_in: bool,
 }
 
 impl UserSettings {
-    /// From Codex's replies to `config/read` and `configRequirements/read`.
+    /// Builds the settings from Codex's replies to `config/read` and `configRequirements/read`.
     pub fn new(
         mut read: Value,
         requirements: Value,
@@ -97,7 +98,7 @@ impl UserSettings {
                 (file.ino(), file.size(), file.ctime(), file.ctime_nsec())
             ))
         });
-        // Which directory it is, and where the project begins.
+        // The inodes identify the directories, and `.git` shows where the project begins.
         let places = self.cwd.ancestors().map(|directory| {
             format!(
                 "{:?}",
@@ -125,7 +126,8 @@ impl UserSettings {
         denied
     }
 
-    /// What the user has set up that acts outside any sandbox: the key that switches it off, and its name.
+    /// Each thing that the user has set up and that acts outside any sandbox, as the key that
+    /// switches it off and its name.
     pub fn unconfined(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
         let config = &self.config;
         let hooks = entries(&config["hooks"]).any(|(_, hooks)| members(hooks).next().is_some())

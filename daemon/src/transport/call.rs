@@ -36,7 +36,8 @@ pub fn prepare(
     caller: Arc<Caller>,
     start: &Start,
 ) -> (Call, mpsc::UnboundedReceiver<Question>) {
-    let (now, (questions, asked)) = (Instant::now(), mpsc::unbounded_channel());
+    let now = Instant::now();
+    let (questions, asked) = mpsc::unbounded_channel();
     let call = Call {
         services: daemon.services.clone(),
         caller,
@@ -87,7 +88,7 @@ pub async fn begin(
         // The client closes its side when it has the reply, and until then the daemon stays.
         while let Ok(Some(_)) = inputs.message().await {}
     };
-    // Counted before its first step, which may be what stops the daemon.
+    // The call is counted before its first step, which may be what stops the daemon.
     let mut run = Box::pin(replies.track_future(run));
     // A reply that is ready at once goes in one write with the headers. The rest is a task of its
     // own: a client that goes away must not leave an operation half done.
@@ -166,7 +167,7 @@ async fn report<T>(call: &Call, outputs: &Outputs) -> T {
     loop {
         sleep(PROGRESS_PAUSE).await;
         let Activity { text, is_outage } = progress.borrow_and_update().clone();
-        // A client that reads slowly misses some.
+        // A client that reads slowly misses some progress messages.
         if !text.is_empty() {
             let _ = outputs.try_send(said(output::Output::Progress(text.clone())));
         }

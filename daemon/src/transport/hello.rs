@@ -25,7 +25,7 @@ use crate::process::peer::{self, Refusal};
 
 pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Caller, Status> {
     let services = &daemon.services;
-    // The person is let in, to see it and to stop the daemon.
+    // The owner is let in even then, to see the shortage and to stop the daemon.
     if !hello.owner && conditions::is_short_of_files() {
         return Err(Status::failed_precondition(OUT_OF_FILES));
     }

@@ -56,7 +56,8 @@ impl Codexd for Service {
         &self,
         request: Request<Hello>,
     ) -> Result<Response<Self::ConnectStream>, Status> {
-        let (daemon, peer) = (self.0.clone(), peer(&request));
+        let daemon = self.0.clone();
+        let peer = peer(&request);
         let caller = Arc::new(hello::admit(&daemon, request.into_inner(), peer)?);
         daemon.services.callers.arrive(caller.clone());
         let (notices, stream) = mpsc::channel(2);
@@ -79,12 +80,11 @@ impl Codexd for Service {
         request: Request<ListRequest>,
     ) -> Result<Response<ToolList>, Status> {
         let caller = self.caller(&request.get_ref().connection, peer(&request))?;
-        let tools = match request.get_ref().resources {
-            true => json!(operations::resources()),
-            false => {
-                let (call, _) = call::prepare(&self.0, caller, &Start::default());
-                json!(operations::list(&call).await)
-            }
+        let tools = if request.get_ref().resources {
+            json!(operations::resources())
+        } else {
+            let (call, _) = call::prepare(&self.0, caller, &Start::default());
+            json!(operations::list(&call).await)
         };
         Ok(Response::new(ToolList { json: tools.to_string().into_bytes() }))
     }
@@ -93,7 +93,8 @@ impl Codexd for Service {
         &self,
         request: Request<Streaming<Input>>,
     ) -> Result<Response<Self::CallStream>, Status> {
-        let (peer, mut inputs) = (peer(&request), request.into_inner());
+        let peer = peer(&request);
+        let mut inputs = request.into_inner();
         let Some(Input { input: Some(input::Input::Start(start)) }) = inputs.message().await?
         else {
             return Err(Status::failed_precondition("a call begins with Start"));
