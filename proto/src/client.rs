@@ -65,7 +65,7 @@ struct Shared {
     home: Home,
     hello: Hello,
     if_absent: IfAbsent,
-    /// It tries that once.
+    /// A client tries only once to replace a daemon.
     has_replaced_a_daemon: AtomicBool,
     link: Mutex<Option<Arc<CodexdClient<Channel>>>>,
 }
@@ -121,7 +121,7 @@ impl Client {
         }
     }
 
-    /// Repeats `attempt` on a new connection for as long as it fails by a broken one.
+    /// Repeats `attempt` on a new connection for as long as it fails because the connection broke.
     async fn persist<T, F>(&self, attempt: impl Fn(CodexdClient<Channel>) -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, Error>>,
@@ -291,7 +291,9 @@ impl Call {
         &self,
     ) -> impl Future<Output = Result<(mpsc::UnboundedSender<Input>, Streaming<Output>), Error>>
     {
-        let (start, began, cancelled) = (&self.start, self.began, self.cancelled);
+        let start = &self.start;
+        let began = self.began;
+        let cancelled = self.cancelled;
         self.client.persist(move |mut link| async move {
             if start.encoded_len() > MAX_MESSAGE_BYTES {
                 let limit = MAX_MESSAGE_BYTES >> 20;

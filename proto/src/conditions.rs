@@ -20,7 +20,7 @@ pub const RESOURCES: [Resource; 8] = [
 ];
 
 /// The soft limit of open files for work. Terminals have too few for a busy Codex, and Node raises
-/// its own, which would otherwise keep an editor and a terminal from sharing one.
+/// its own, which would otherwise keep an editor and a terminal from sharing a runtime.
 const OPEN_FILES: u64 = 65_536;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +38,8 @@ pub struct Limit {
 }
 
 impl Conditions {
-    /// A client sends its own among its variables, and so they reach the keeper of its Codex.
+    /// The variable in which a client sends its conditions. With the rest of its environment, they
+    /// reach the keeper of its Codex.
     pub const VARIABLE: &str = "CODEXD_CONDITIONS";
 
     /// Changes the umask for an instant, which is the only way to read it.
@@ -61,8 +62,8 @@ impl Conditions {
         }
     }
 
-    /// Whether a process under `other` could not get these, and the reverse is not so. Niceness and
-    /// hard limits only ever get stricter.
+    /// Whether a process under `other` could not get these conditions, and the reverse is not so.
+    /// Niceness and hard limits only ever get stricter.
     pub fn are_freer_than(&self, other: &Self) -> bool {
         self.can_become(other) && !other.can_become(self)
     }
@@ -86,7 +87,8 @@ impl FromStr for Conditions {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let mut numbers = text.split(' ');
         let mut next = || numbers.next().unwrap_or_default();
-        let (umask, niceness) = (next().parse()?, next().parse()?);
+        let umask = next().parse()?;
+        let niceness = next().parse()?;
         let mut limits = [Limit { soft: 0, hard: 0 }; RESOURCES.len()];
         for limit in &mut limits {
             *limit = Limit { soft: next().parse()?, hard: next().parse()? };

@@ -21,7 +21,8 @@ impl Home {
     pub fn locate() -> io::Result<Self> {
         if let Some(home) = env::var_os("CODEXD_HOME").filter(|home| !home.is_empty()) {
             let home = path::absolute(home)?;
-            let (settings, state) = (home.join("config.toml"), home.join("state"));
+            let settings = home.join("config.toml");
+            let state = home.join("state");
             return Ok(Self {
                 settings,
                 state,

@@ -10,14 +10,15 @@ pub fn daemon() -> io::Result<PathBuf> {
     Ok(this.canonicalize().unwrap_or(this).with_file_name("codexd"))
 }
 
-/// What it printed. If it fails, its complaint is the error.
+/// Runs the command, and returns what it printed. If it fails, its complaint is the error.
 pub fn output(command: &mut Command) -> io::Result<String> {
     let name = command.get_program().display().to_string();
     let failed = |why: String| io::Error::other(format!("{name}: {why}"));
     let ran = command.stdin(Stdio::null()).output().map_err(|error| failed(error.to_string()))?;
-    match ran.status.success() {
-        true => Ok(String::from_utf8_lossy(&ran.stdout).trim().to_owned()),
-        false => Err(failed(complaint(&[ran.stderr, ran.stdout].concat()))),
+    if ran.status.success() {
+        Ok(String::from_utf8_lossy(&ran.stdout).trim().to_owned())
+    } else {
+        Err(failed(complaint(&[ran.stderr, ran.stdout].concat())))
     }
 }
 

@@ -26,7 +26,8 @@ impl Manager {
         }
     }
 
-    /// For when no daemon runs. It does not wait for one.
+    /// Asks the manager to start the daemon, and does not wait for it. Call this only while no
+    /// daemon runs.
     pub fn start(self) -> io::Result<()> {
         match self {
             // A daemon that ran without the service has deleted the socket that systemd listens on.

@@ -15,7 +15,8 @@ pub fn can_ask(context: &RequestContext<RoleServer>) -> bool {
     capabilities.is_some_and(|all| all.elicitation.as_ref().is_some_and(|it| it.supports_form()))
 }
 
-/// The result that asks, on a revision that asks in that way.
+/// The result that ends the call with the question. Returns `None` on an MCP revision that asks
+/// during the call.
 pub fn as_result(
     context: &RequestContext<RoleServer>,
     question: &Form,

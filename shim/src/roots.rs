@@ -24,7 +24,7 @@ pub fn at_launch(flags: &[PathBuf]) -> io::Result<(Vec<String>, RootSource)> {
     if let Some(paths) = claude.or_else(cursor) {
         return Ok((paths, RootSource::Editor));
     }
-    // These two are where an editor starts its servers when it has no project.
+    // The home directory and `/` are where an editor starts its servers when it has no project.
     let home = env::home_dir().and_then(|home| home.canonicalize().ok());
     let here = env::current_dir()
         .ok()
@@ -32,7 +32,8 @@ pub fn at_launch(flags: &[PathBuf]) -> io::Result<(Vec<String>, RootSource)> {
     Ok((here.as_deref().map(text).into_iter().collect(), RootSource::Directory))
 }
 
-/// The client's MCP roots. Nothing, if it has some and did not say which in time.
+/// The client's MCP roots. Returns `None` if the client supports roots but did not list them in
+/// time.
 #[expect(deprecated, reason = "the newest revision drops roots, but most editors still use them")]
 pub async fn of_client(context: &RequestContext<RoleServer>) -> Option<Vec<String>> {
     if context.client_capabilities().is_none_or(|capabilities| capabilities.roots.is_none()) {

@@ -21,7 +21,8 @@ pub struct Stdio {
 
 impl Stdio {
     pub fn open() -> Self {
-        let ((input, output), (theirs, ours)) = (stdio_pipes(), duplex(1024));
+        let (input, output) = stdio_pipes();
+        let (theirs, ours) = duplex(1024);
         Self {
             reading: AsyncRwTransport::new(input, theirs),
             refusals: BufReader::new(ours).lines(),

@@ -105,7 +105,8 @@ impl JobResult {
         json_size(&bare)
     }
 
-    /// In the order of the pages. A cursor names a place in this list, so it only grows at its end.
+    /// The members that can be paged, in the order of the pages. A cursor names a place in this
+    /// list, so the list only grows at its end.
     fn paged_members(&mut self) -> Vec<Option<&mut dyn Paged>> {
         fn some(member: &mut impl Paged) -> Option<&mut dyn Paged> {
             Some(member)

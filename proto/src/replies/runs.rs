@@ -201,7 +201,8 @@ impl BlockerCode {
         Blocker { code: self, summary: summary.to_string() }
     }
 
-    /// It was the answer to one `accept`, and says nothing once anything has changed.
+    /// Whether the blocker is the answer to one `accept`. Such a blocker means nothing once
+    /// anything has changed.
     pub fn is_of_acceptance(self) -> bool {
         use BlockerCode::*;
         matches!(
