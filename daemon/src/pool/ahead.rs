@@ -1,7 +1,8 @@
 //! Threads started ahead, in the workspace that a runtime served last.
 //!
-//! One saves the next question the start of its thread and of the user's MCP servers. Before its
-//! first turn a thread leaves no trace in Codex's history, so an unused one costs only memory.
+//! With such a thread, the next question need not wait for a thread and the user's MCP servers to
+//! start. Before its first turn a thread leaves no trace in Codex's history, so an unused thread
+//! costs only memory.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -23,12 +24,12 @@ use crate::json::entries;
 pub struct Ahead {
     /// The oldest first.
     offers: Mutex<VecDeque<Offer>>,
-    /// MCP servers can take longer to start than a caller takes between two questions. With a second
-    /// thread, each has twice as long.
+    /// Whether to keep two threads ready. MCP servers can take longer to start than a caller takes
+    /// between two questions, and a second thread gives each twice as long.
     wants_two: AtomicBool,
 }
 
-/// Dropping it has the thread unloaded.
+/// A thread that is ready or being started. Dropping the offer unloads the thread.
 struct Offer {
     cwd: PathBuf,
     model: Option<String>,
@@ -45,7 +46,8 @@ impl Offer {
 }
 
 impl Ahead {
-    /// Starts what is missing in the background, in place of any others, and keeps each for `period`.
+    /// Starts the missing threads for `cwd` and `model` in the background, and keeps each for
+    /// `period`. Threads for another directory or model are dropped.
     pub fn prepare(
         &self,
         runtime: &Arc<Runtime>,
@@ -81,7 +83,7 @@ impl Ahead {
         }
     }
 
-    /// The thread, if it is just what a start at this moment would give.
+    /// Takes a ready thread, if it is just what a start at this moment would give.
     pub async fn take(&self, user: &UserSettings, model: Option<&str>) -> Option<SealedThread> {
         self.wants_two.store(
             entries(&user.config["mcp_servers"]).any(|(_, server)| server["enabled"] != false),

@@ -3,7 +3,7 @@
 mod ahead;
 pub mod readiness;
 pub mod runtime;
-pub mod sealing;
+mod sealing;
 
 use std::collections::HashMap;
 use std::os::unix::ffi::OsStrExt;
@@ -71,13 +71,13 @@ impl Pool {
         (pool, holds)
     }
 
-    /// The shared runtime.
+    /// Holds the runtime that the subject shares for this program, and starts it if need be.
     pub async fn hold(self: &Arc<Self>, subject: &Subject, program: &Program) -> Result<Hold> {
         self.hold_for(subject, program, None).await
     }
 
-    /// With `private`, a runtime that only callers with the same name share, and that starts in the
-    /// given directory.
+    /// Like `hold`. With `private`, the runtime starts in the given directory, and only callers
+    /// that give the same name share it.
     pub async fn hold_for(
         self: &Arc<Self>,
         subject: &Subject,
@@ -103,8 +103,9 @@ impl Pool {
         Ok(hold)
     }
 
-    /// For work that skips the user's settings, and so must not fail for them. Codex tells its
-    /// policy only if it can read those, so in their place it may get an empty home.
+    /// Reads the settings for work that skips the user's own, and so must not fail if those are
+    /// broken. Codex reports its managed policy only if it can read the user's settings, so after a
+    /// failure this asks a Codex with an empty home.
     pub async fn settings_or_stand_in(
         self: &Arc<Self>,
         subject: &Subject,
@@ -167,7 +168,8 @@ impl Pool {
         for thread in &ended.sub_agents.threads {
             goes_on |= !hold.unload(thread).await && hold.is_active(thread).await;
         }
-        let (record, runtime) = (hold.process.record.borrow().clone(), hold.0.clone());
+        let record = hold.process.record.borrow().clone();
+        let runtime = hold.0.clone();
         let by_attribution = async {
             if goes_on {
                 // Codex ignored the interrupt, so the turn may go on for as long as Codex does.
@@ -228,7 +230,7 @@ impl Pool {
         ahead.take(user, model).await
     }
 
-    /// Also drains the runtimes that a new binary or login has outdated.
+    /// Finds a runtime for the role. Also drains those that a new binary or login has outdated.
     fn find(&self, role: &Role) -> Option<Hold> {
         let mut found = None;
         for runtime in &*self.runtimes.lock() {
@@ -289,7 +291,8 @@ impl Pool {
         hold
     }
 
-    /// Threads that were opened for work that the crash kept from starting.
+    /// Unloads the threads that an earlier daemon opened for work that its crash kept from
+    /// starting.
     async fn unload_leftovers(&self, runtime: &Runtime) {
         let works = runtime.process.record.borrow().works.clone();
         let followed: Vec<_> =
@@ -354,6 +357,7 @@ fn sharing(subject: &Subject, program: &Program) -> String {
 /// Whether a process has the binary, the login and the environment that the caller would get now.
 pub fn suits(process: &Handle, program: &Program) -> bool {
     let record = process.record.borrow();
-    matches!(&record.role, Role::Runtime { sharing: theirs, generation }
-        if theirs.starts_with(&sharing(&record.claimant.subject, program)) && *generation == program.generation())
+    let Role::Runtime { sharing: theirs, generation } = &record.role else { return false };
+    theirs.starts_with(&sharing(&record.claimant.subject, program))
+        && *generation == program.generation()
 }

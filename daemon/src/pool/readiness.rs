@@ -1,4 +1,5 @@
-//! What a job needs of Codex, each with the way to mend it. Status and the jobs ask the same.
+//! Checks of what a job needs from Codex, each with advice on mending it. Status and jobs share
+//! them.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use crate::codex::settings::UserSettings;
 use crate::environment::Environment;
 use crate::error::{Raise, Result};
 
-/// The oldest that the tests run.
+/// The oldest version of Codex that the tests run against.
 pub const LEAST_VERSION: &str = "0.153.4";
 
 const PROBE_WAIT: Duration = Duration::from_secs(10);
@@ -26,8 +27,8 @@ pub fn require_version(version: &str) -> Result<()> {
     match numbers(version).filter(|it| it != &[0; 3]) {
         found @ Some(_) if found < numbers(LEAST_VERSION) => {
             Err(Code::CliContractChanged.error(format_args!(
-                "Codex {version} is too old: codexd needs {LEAST_VERSION} or later. Run `npm install \
-                 -g @openai/codex`."
+                "Codex {version} is too old: codexd needs {LEAST_VERSION} or later. Run `npm \
+                 install -g @openai/codex`."
             )))
         }
         _ => Ok(()),
@@ -59,7 +60,8 @@ pub async fn login_advice(runtime: &Runtime, user: &UserSettings) -> Option<Stri
         .then(|| "Give Codex a valid key with `codex login --with-api-key`".to_owned())
 }
 
-/// Runs a command in the read-only sandbox. Passes if Codex won't try, which shows nothing.
+/// Tests the read-only sandbox with a command. Passes if Codex won't run the command, since that
+/// says nothing about the sandbox.
 pub async fn require_sandbox(runtime: &Runtime, directory: &Path) -> Result<()> {
     let command = ["/bin/sh", "-c", "test -w . || echo confined"];
     let params =

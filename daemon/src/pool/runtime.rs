@@ -22,7 +22,8 @@ pub struct Runtime {
     pub process: Handle,
     /// The latest reading of the settings for each directory, while somebody waits for one.
     readings: Locks<PathBuf, Option<(Instant, Result<UserSettings>)>>,
-    /// Known from its first caller on, since an environment is never stored.
+    /// The names of the secret variables in the runtime's environment. The first caller supplies
+    /// them, since an environment is never stored.
     pub(super) secret_variables: OnceLock<Vec<String>>,
     pub(super) state: watch::Sender<State>,
 }
@@ -30,7 +31,7 @@ pub struct Runtime {
 #[derive(Clone, Copy, Default)]
 pub(super) struct State {
     pub users: usize,
-    /// It gets no new work, and stops when its last user has left.
+    /// The runtime gets no new work, and stops when its last user has left.
     pub draining: bool,
     /// Threads that an earlier daemon left loaded are gone.
     pub tidy: bool,
@@ -71,7 +72,8 @@ impl Runtime {
         })
     }
 
-    /// Callers that come together share a reading, but none that began before they came.
+    /// Reads the user's settings for `cwd`. Concurrent callers share a reading, but no caller gets
+    /// a reading that began before it asked.
     pub async fn user_settings(&self, cwd: &Path) -> Result<UserSettings> {
         let wanted_at = Instant::now();
         let mut latest = self.readings.of(&cwd.to_owned()).lock_owned().await;
@@ -126,7 +128,8 @@ impl Runtime {
 
     /// The thread's history file. Fails if there is no such thread.
     pub async fn history_file(&self, thread: &ThreadId) -> Result<PathBuf> {
-        // `codex exec` takes anything else for a name, and an unknown name for a request for a new thread.
+        // `codex exec` treats anything but a UUID as a name, and starts a new thread if it does not
+        // know the name.
         if !thread.is_canonical() {
             return Err(history::unknown_thread());
         }

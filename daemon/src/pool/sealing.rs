@@ -18,7 +18,8 @@ use crate::real_path::RealPath;
 pub struct SealedThread {
     pub id: ThreadId,
     pub model: Option<String>,
-    /// Codex has said that it has just what `confine_turn` would give a consult.
+    /// Codex has said that the thread already has the permissions that `confine_turn` would give a
+    /// consult.
     pub is_plain: bool,
 }
 

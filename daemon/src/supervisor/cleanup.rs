@@ -46,7 +46,8 @@ impl Case {
         method: CleanupMethod,
         turns: impl IntoIterator<Item = &'a Turn>,
     ) -> Self {
-        let (mut workspaces, mut threads) = (Vec::new(), Vec::new());
+        let mut workspaces = Vec::new();
+        let mut threads = Vec::new();
         for turn in turns {
             workspaces.push(turn.workspace.clone());
             threads.extend(turn.thread.clone());
@@ -97,8 +98,9 @@ impl Cleanup {
         mut look: impl FnMut() -> io::Result<Vec<Process>>,
     ) -> CleanupMethod {
         let _listed = Listed(self, case.id.clone());
-        // The kernel announces the end of a process to its parent alone, so this has to ask.
-        let (overdue, mut backoff) = (Instant::now() + patience, Backoff::new(2, 2000));
+        // The kernel announces the end of a process only to its parent, so this loop has to poll.
+        let overdue = Instant::now() + patience;
+        let mut backoff = Backoff::new(2, 2000);
         loop {
             match blocking::run(&mut look) {
                 Ok(left) if left.is_empty() => return case.method,

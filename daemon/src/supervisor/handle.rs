@@ -52,7 +52,7 @@ impl Handle {
         self.ask(|reply| Message::Request { method: method.to_owned(), params, reply }).await?
     }
 
-    /// Stores the answer to a request of Codex's, and sends it. False if it had one already.
+    /// Stores and sends the answer to a request of Codex's. False if the request is not pending.
     pub async fn answer(&self, id: &ApprovalId, answer: Answer) -> bool {
         self.ask(|reply| Message::Answer { id: id.clone(), answer, reply }).await.unwrap_or(false)
     }
@@ -65,7 +65,9 @@ impl Handle {
     /// Asks an App Server something exactly once, however often it is called with the same key,
     /// by this daemon or a later one. The answer appears in the turn's `replies`.
     pub fn request_once(&self, work: &WorkId, key: &str, method: &str, params: Value) {
-        let (work, key, method) = (work.clone(), key.to_owned(), method.to_owned());
+        let work = work.clone();
+        let key = key.to_owned();
+        let method = method.to_owned();
         let _ = self.messages.send(Message::RequestOnce { work, key, method, params });
     }
 
@@ -79,7 +81,7 @@ impl Handle {
         let _ = self.ask(|reply| Message::Unfollow { work: work.clone(), reply }).await;
     }
 
-    /// Stores the wish to stop a turn, and sees to it.
+    /// Stores the halt, and then stops the turn.
     pub fn halt(&self, work: &WorkId, why: Halt) {
         let _ = self.messages.send(Message::Halt { work: work.clone(), why });
     }
@@ -104,7 +106,7 @@ impl Handle {
         let _ = self.record.clone().wait_for(|record| record.exit.is_some()).await;
     }
 
-    /// Returns when its cleanup is over.
+    /// Returns when the process's cleanup is over.
     pub async fn gone(&self) {
         let _ = self.record.clone().wait_for(|record| record.cleanup.is_some()).await;
     }

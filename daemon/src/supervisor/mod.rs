@@ -35,7 +35,7 @@ use crate::turns::{Halt, TURNS, Turn};
 
 pub struct Supervisor {
     shared: Arc<Shared>,
-    /// Held shared by each launch. It turns false when no more are wanted.
+    /// Whether launches are still allowed. Each launch holds the read lock.
     open: RwLock<bool>,
 }
 
@@ -52,7 +52,7 @@ impl Supervisor {
             }
         }
         // A keeper whose record can't be read is left alone. It keeps its output for a daemon that
-        // can, and stops Codex by itself if none comes.
+        // can read the record, and stops Codex by itself if no such daemon comes.
         let records: Vec<_> = records.into_iter().filter_map(|(_, record)| record.ok()).collect();
         records.iter().for_each(|record| sweep::adopt(&record.keeper));
         for record in records {

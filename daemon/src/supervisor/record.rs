@@ -37,7 +37,7 @@ pub struct ProcessRecord {
     pub(super) capture: Capture,
     pub exit: Option<Exit>,
     pub cleanup: Option<CleanupMethod>,
-    /// Its cleanup is pending, which a later daemon must know before it admits work.
+    /// The process's cleanup is pending, which a later daemon must know before it admits work.
     pub(super) overdue: bool,
 }
 
@@ -75,7 +75,7 @@ impl ProcessRecord {
         }
     }
 
-    /// Of a runtime that has been cleaned up, only a line of history stays.
+    /// Deletes the record after cleanup. A runtime leaves a short entry in `ENDED_RUNTIMES`.
     pub(super) fn retire(&self, txn: &Txn, keep: Duration) -> Result<()> {
         if self.role != Role::Exec {
             txn.put(

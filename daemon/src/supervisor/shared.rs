@@ -28,7 +28,7 @@ pub struct Shared {
     pub processes: watch::Sender<BTreeMap<ProcessId, Handle>>,
     /// The turns that are being followed.
     pub turns: Mutex<HashMap<WorkId, watch::Receiver<Turn>>>,
-    /// By Codex home.
+    /// The latest rate limit of each Codex home.
     pub quotas: Mutex<HashMap<PathBuf, RateLimit>>,
 }
 

@@ -11,9 +11,9 @@ const THREAD_VARIABLE: &str = "CODEX_THREAD_ID";
 
 #[derive(Default)]
 pub struct Findings {
-    /// Surely the turn's.
+    /// Processes that surely belong to the turn.
     pub commands: Vec<Process>,
-    /// Perhaps the turn's. They end with the runtime, and not before.
+    /// Processes that may belong to the turn. codexd ends them only with the runtime.
     pub strays: Vec<Process>,
 }
 
@@ -23,10 +23,12 @@ pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
 
 fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let table = ProcessTable::read()?;
-    // Asked after the table was read: a keeper that lives now had all its descendants then.
+    // Check the keeper after reading the table. If it is alive now, the table shows all its
+    // descendants under it.
     keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
     let descendants = table.descendants(keeper.pid);
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut theirs = Vec::new();
     for process in &descendants {
         match process.variable(THREAD_VARIABLE) {
             Some(owner) if turn.concerns(&owner) => ours.push(process),
@@ -34,7 +36,8 @@ fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
             None => {}
         }
     }
-    let (mut commands, theirs) = (table.families(ours), table.families(theirs));
+    let mut commands = table.families(ours);
+    let theirs = table.families(theirs);
     let attributed =
         |process: &Process| commands.iter().chain(&theirs).any(|p| p.pid == process.pid);
     let codex = descendants.first().map(|oldest| oldest.pid);

@@ -13,7 +13,8 @@ use crate::turns::{End, Kind};
 use crate::{redact, time};
 
 impl Listener {
-    /// Only a loaded thread has anyone to ask. Anything else is refused at once.
+    /// Takes in a request from Codex. Only a loaded thread has someone to answer it, so any other
+    /// request is refused at once.
     pub(super) fn asked(&mut self, request: Value, method: String, mut params: Value) {
         let thread = params["threadId"].as_str().unwrap_or_default().to_owned();
         let track = self
@@ -21,7 +22,8 @@ impl Listener {
             .values_mut()
             .find(|track| track.turn.kind.is_thread() && track.turn.concerns(&thread));
         let Some((kind, track)) = approval::kind_of(&method).zip(track) else {
-            let (key, data) = (format!("answer {request}"), rpc::refusal(&request).into());
+            let key = format!("answer {request}");
+            let data = rpc::refusal(&request).into();
             return self.urgent.push(Order::Write(Write { data, key }));
         };
         // The request names its file changes only by their item.
@@ -96,7 +98,7 @@ impl Listener {
         self.withdraw(|_, approval| approval.is_some_and(|approval| pending.contains(approval)));
     }
 
-    /// Returns how many were pending.
+    /// Settles the pending requests that match `is_meant`, and returns how many there were.
     fn settle(&mut self, is_meant: impl Fn(&Approval) -> bool, answer: &Answer) -> usize {
         let mut count = 0;
         for track in self.tracks.values_mut().filter(|track| track.turn.kind.is_thread()) {

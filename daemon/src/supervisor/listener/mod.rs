@@ -25,7 +25,8 @@ use crate::turns::{End, Halt, Kind, Turn, tokens};
 pub struct Listener {
     pub record: ProcessRecord,
     pub tracks: HashMap<WorkId, Track>,
-    /// What must reach the keeper before the next commit, after which its cause is not read again.
+    /// Orders that must reach the keeper before the next commit. After that commit, the output that
+    /// caused them is not read again.
     urgent: Vec<Order>,
     window: Window,
     /// The requests that wait for an answer, as Codex sent them.
@@ -36,7 +37,7 @@ pub struct Listener {
     pub quota: Option<RateLimit>,
     requests: HashMap<String, oneshot::Sender<Result<Value>>>,
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
-    /// The tokens of each loaded thread so far. A turn that fails has its last count said again.
+    /// The tokens of each loaded thread so far. Codex repeats its last count when a turn fails.
     totals: HashMap<ThreadId, u64>,
     /// The turn that each thread is in. A sub-agent's can begin before its parent has named it.
     running: HashMap<String, String>,
@@ -45,7 +46,6 @@ pub struct Listener {
 impl Listener {
     pub fn new(record: ProcessRecord, turns: Vec<(WorkId, Turn)>, answer_time: Duration) -> Self {
         let tracks = turns.into_iter().map(|(work, turn)| (work, Track::new(turn))).collect();
-        let (requests, unloading) = (HashMap::new(), HashMap::new());
         Self {
             record,
             tracks,
@@ -55,14 +55,14 @@ impl Listener {
             answer_time,
             enforced: HashSet::new(),
             quota: None,
-            requests,
-            unloading,
+            requests: HashMap::new(),
+            unloading: HashMap::new(),
             totals: HashMap::new(),
             running: HashMap::new(),
         }
     }
 
-    /// For each new connection to the keeper.
+    /// Call this after each new connection to the keeper.
     pub fn attached(&mut self) {
         if self.record.version.is_some() {
             self.window.close();
@@ -120,7 +120,8 @@ impl Listener {
             && track.turn.halt.is_none()
         {
             track.turn.halt = Some(why);
-            // A job in that turn is to say why it ended.
+            // At a deadline, halt the jobs in the same turn too, so that each can report the
+            // reason.
             let thread = track.turn.thread.clone().filter(|_| why == Halt::Deadline);
             let turns = self.tracks.values_mut().map(|track| &mut track.turn);
             for job in
@@ -135,7 +136,8 @@ impl Listener {
     /// Acts on what has been committed: sends answers, and interrupts the turns that are to stop.
     /// Returns whether the process itself is to stop.
     pub fn enforce(&mut self) -> bool {
-        let (mut due, mut stop) = (Vec::new(), false);
+        let mut due = Vec::new();
+        let mut stop = false;
         for (work, track) in &self.tracks {
             let turn = track.stored.borrow();
             if let Kind::Thread { answers, .. } = &turn.kind {
@@ -157,9 +159,11 @@ impl Listener {
         }
         let before =
             std::mem::replace(&mut self.enforced, due.iter().map(|(key, _)| key.clone()).collect());
-        due.into_iter()
-            .filter(|(key, _)| !before.contains(key))
-            .for_each(|(key, line)| self.send(key, line));
+        for (key, line) in due {
+            if !before.contains(&key) {
+                self.send(key, line);
+            }
+        }
         stop
     }
 
@@ -270,7 +274,9 @@ impl Listener {
                 let thread = ThreadId(thread.clone());
                 self.totals.remove(&thread);
                 self.running.remove(&thread.0);
-                self.unloading.remove(&thread).map(|reply| reply.send(()));
+                if let Some(reply) = self.unloading.remove(&thread) {
+                    let _ = reply.send(());
+                }
             }
             "thread/started" => {
                 let parent = params["thread"]["parentThreadId"].as_str().unwrap_or_default();
@@ -292,7 +298,7 @@ impl Listener {
             }
             _ => {}
         }
-        // A record without a thread takes what is about none.
+        // A record without a thread takes the notifications that name no thread.
         let follows = |turn: &Turn| {
             (turn.kind.outlives_turns() || turn.end.is_none())
                 && turn.thread.as_ref().map_or("", |id| &id.0) == thread

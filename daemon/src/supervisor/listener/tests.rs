@@ -37,7 +37,8 @@ fn object() -> impl Strategy<Value = Value> {
 }
 
 fn listener(role: Role) -> Listener {
-    let (process, subject) = (ProcessId::random(), Subject::local());
+    let process = ProcessId::random();
+    let subject = Subject::local();
     let claimant = Claimant { subject, codex_home: "/".into() };
     let exchange = Exchange::default();
     let job = match role {
@@ -51,7 +52,8 @@ fn listener(role: Role) -> Listener {
             turn.thread = Some(ThreadId("t".into()));
             (WorkId(work.into()), turn)
         });
-    let (keeper, mark) = (Process::this().unwrap().identity(), "1".parse().unwrap());
+    let keeper = Process::this().unwrap().identity();
+    let mark = "1".parse().unwrap();
     let record = ProcessRecord::new(process, role, claimant, keeper, mark);
     Listener::new(record, turns.into(), Duration::from_secs(1))
 }
@@ -77,7 +79,8 @@ proptest! {
         said in vec((word(METHODS), 0..4u8, object()), 0..30),
     ) {
         let mut listener = listener(if role { runtime() } else { Role::Exec });
-        let (job, mut end) = (WorkId("job".into()), None);
+        let job = WorkId("job".into());
+        let mut end = None;
         for (number, (method, form, mut params)) in said.into_iter().enumerate() {
             params["threadId"] = "t".into();
             let line = match form {
@@ -108,8 +111,10 @@ proptest! {
     fn requests_reach_codex_in_order_and_never_overfill_its_queue(
         steps in vec((0..150usize, 0..150usize), 1..8),
     ) {
-        let (mut listener, mut queue) = (listener(runtime()), Vec::new());
-        let (mut made, mut taken) = (0, Vec::new());
+        let mut listener = listener(runtime());
+        let mut queue = Vec::new();
+        let mut made = 0;
+        let mut taken = Vec::new();
         for (make, take) in steps.into_iter().chain([(0, 128); 12]) {
             for number in made..made + make {
                 listener.request("test", json!(number), oneshot::channel().0);
@@ -118,7 +123,7 @@ proptest! {
             queue.extend(written(&mut listener));
             prop_assert!(queue.len() <= 128);
             for request in queue.drain(..take.min(queue.len())) {
-                // Ours get no answer, like commands that run for long.
+                // The test's own requests get no answer, like commands that run for long.
                 match request["params"].as_u64() {
                     Some(number) => taken.push(number as usize),
                     None => listener.lines(json!({"id": request["id"]}).to_string().as_bytes()),

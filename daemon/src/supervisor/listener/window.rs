@@ -15,9 +15,9 @@ const SIZE: usize = 96;
 
 #[derive(Default)]
 pub struct Window {
-    /// Since Codex was last known to have taken everything.
+    /// How many writes were sent since Codex was last known to have taken everything.
     sent: usize,
-    /// The id of the request that is to show that, while it has no answer.
+    /// The id of the small request whose answer will show that Codex has caught up, until it comes.
     probe: Option<String>,
     waiting: VecDeque<Write>,
 }
@@ -27,9 +27,11 @@ impl Window {
         self.waiting.push_back(write);
     }
 
-    /// For when it is not known what Codex has been sent, or whether the probe has reached it.
+    /// Holds back all writes until Codex answers a new probe. Call this when it is not known what
+    /// Codex has been sent, or whether the last probe has reached it.
     pub fn close(&mut self) {
-        (self.sent, self.probe) = (SIZE, None);
+        self.sent = SIZE;
+        self.probe = None;
     }
 
     pub fn answered(&mut self, id: &str) {
@@ -45,7 +47,9 @@ impl Iterator for Window {
 
     fn next(&mut self) -> Option<Write> {
         if self.sent < SIZE {
-            return self.waiting.pop_front().inspect(|_| self.sent += 1);
+            let write = self.waiting.pop_front()?;
+            self.sent += 1;
+            return Some(write);
         }
         self.probe.is_none().then(|| {
             let id = self.probe.insert(ids::random());

@@ -23,7 +23,7 @@ pub struct Commit {
     task: JoinHandle<()>,
 }
 
-/// A message that is answered once what it has done is on disk.
+/// The sender of a message, who gets a reply once the message's effect is on disk.
 pub enum Waiter {
     Follow {
         work: WorkId,
@@ -64,7 +64,7 @@ impl ProcessTask {
         }
     }
 
-    /// When a commit is to begin. Nothing while one is under way.
+    /// When the next commit is to begin. `None` while a commit is under way, or if none is due.
     pub(super) fn next_commit(&self) -> Option<Instant> {
         let due = self.commit_at.filter(|_| self.committing.is_none())?;
         let is_urgent = self.gathered > GATHER_BYTES
@@ -100,7 +100,7 @@ impl ProcessTask {
         }
     }
 
-    /// For a commit that is stored.
+    /// Publishes the commit that has just been stored, and replies to its waiters.
     pub(super) async fn publish(&mut self) {
         let Some(Commit { changes, record, waiters, .. }) = self.committing.take() else { return };
         fault::point("output committed").await;
@@ -134,13 +134,14 @@ impl ProcessTask {
     }
 }
 
-/// Tries for as long as it takes, whatever is in the way: until then the keeper keeps the output.
+/// Stores a commit, and retries after any error. The keeper keeps the output until this succeeds.
 async fn store(shared: Arc<Shared>, changes: Arc<[Change]>, record: ProcessRecord) {
     let keep = shared.settings.keep_jobs;
     let limits = (&*shared.settings).into();
     let mut backoff = Backoff::new(1000, 60_000);
     loop {
-        let (changes, saved) = (changes.clone(), record.clone());
+        let changes = changes.clone();
+        let saved = record.clone();
         let committed = shared.store.insist(move |txn| {
             changes.iter().try_for_each(|change| change.save(txn, limits))?;
             match saved.cleanup {

@@ -72,7 +72,7 @@ impl ProcessTask {
         shared.processes.send_modify(|all| _ = all.insert(handle.id(), handle.clone()));
         let shared = shared.clone();
         let stopping = listener.record.exit.is_some() || listener.record.overdue;
-        let attendant = Self {
+        let task = Self {
             shared,
             listener,
             messages,
@@ -83,15 +83,16 @@ impl ProcessTask {
             waiters: Vec::new(),
             committing: None,
         };
-        if attendant.listener.record.overdue {
-            attendant.shared.cleanup.reopen_case(attendant.case(sweep::KEEPER_METHOD));
+        if task.listener.record.overdue {
+            task.shared.cleanup.reopen_case(task.case(sweep::KEEPER_METHOD));
         }
-        tokio::spawn(attendant.run());
+        tokio::spawn(task.run());
         handle
     }
 
     async fn run(mut self) {
-        let (id, keeper) = (self.listener.record.id.clone(), self.listener.record.keeper.clone());
+        let id = self.listener.record.id.clone();
+        let keeper = self.listener.record.keeper.clone();
         let mut backoff = Backoff::new(5, 1000);
         let (method, link) = loop {
             let position = self.listener.record.position;
@@ -131,12 +132,16 @@ impl ProcessTask {
     async fn serve(&mut self, link: &mut Link) -> io::Result<CleanupMethod> {
         link.order(Order::Go(Empty {}));
         self.listener.attached();
-        // The last daemon may have died before it could say so, and the keeper may be full.
+        // Repeat the stored position. The last daemon may have died before it sent that, and the
+        // keeper's buffer may be full.
         link.order(Order::Stored(self.published.borrow().position));
-        let (mut stop_ordered, mut overdue_at, mut written_off) = (false, None, None);
+        let mut stop_ordered = false;
+        let mut overdue_at = None;
+        let mut written_off = None;
         loop {
             if self.next_commit().is_some_and(|due| due <= Instant::now()) {
-                // Before the commit, after which the reports behind them are not sent again.
+                // Send the orders before the commit. After it, the keeper does not repeat the
+                // reports that caused them.
                 self.listener.orders().for_each(|order| link.order(order));
                 self.begin_commit();
             }
@@ -147,7 +152,8 @@ impl ProcessTask {
                 overdue_at = Some(Instant::now() + self.shared.settings.stop_grace + PATIENCE);
             }
             if self.published.borrow().overdue && written_off.is_none() {
-                (overdue_at, written_off) = (None, Some(self.await_write_off()));
+                overdue_at = None;
+                written_off = Some(self.await_write_off());
             }
             // While the store takes nothing, output stays with the keeper.
             let has_room = self.gathered <= GATHER_BYTES;
@@ -212,7 +218,7 @@ impl ProcessTask {
         }
     }
 
-    /// Before the commit, so that whoever learns of the exit finds the file.
+    /// Runs before the commit, so that whoever learns of the exit finds the file.
     fn write_last_messages(&mut self) {
         for turn in self.listener.tracks.values_mut().map(|track| &mut track.turn) {
             if let Kind::Session { last_message: Some(file), .. } = &turn.kind
@@ -240,7 +246,7 @@ impl ProcessTask {
                     self.after_present_commit(Waiter::Unfollow { work, reply });
                 }
             }
-            // Dropping the message tells its sender.
+            // Codex has exited. The sender learns that when its message is dropped.
             _ if listener.record.exit.is_some() => {}
             Message::Request { method, params, reply } => listener.request(&method, params, reply),
             Message::RequestOnce { work, key, method, params } => {
@@ -266,23 +272,25 @@ impl ProcessTask {
         }
     }
 
-    /// Lists what a living keeper has not managed to end in time. It goes on trying.
+    /// Lists as pending the processes that a living keeper has not ended in time, while the keeper
+    /// goes on trying. The future ends when a person writes them off.
     fn await_write_off(&self) -> Pin<Box<dyn Future<Output = CleanupMethod> + Send>> {
-        let (shared, case) = (self.shared.clone(), self.case(sweep::KEEPER_METHOD));
+        let shared = self.shared.clone();
+        let case = self.case(sweep::KEEPER_METHOD);
         let keeper = self.listener.record.keeper.clone();
         Box::pin(async move {
             let look = || {
                 let keeper = keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
                 keeper.signal(Signal::CONT);
                 let left = ProcessTable::read()?.descendants(keeper.pid);
-                // Only the keeper's own word closes this case.
+                // Never report an empty list: only the keeper's `Clean` report closes this case.
                 Ok(if left.is_empty() { vec![keeper] } else { left })
             };
             shared.cleanup.confirm(case, Duration::ZERO, look).await
         })
     }
 
-    /// Does a dead keeper's work.
+    /// Ends the processes that a dead keeper has left behind.
     async fn sweep(&mut self) -> CleanupMethod {
         let ProcessRecord { keeper, mark, .. } = self.listener.record.clone();
         let remains = Remains::of(keeper, mark);
