@@ -29,14 +29,14 @@ pub struct LoadedThread {
     pub(super) users: watch::Sender<usize>,
     /// Where work that may still be running can write, beside what the setup says now.
     also_writes: Mutex<BTreeSet<RealPath>>,
-    /// The setup that it was loaded with, unless Codex may have been told anything else since.
+    /// The setup that the thread was loaded with. `None` once Codex may have been given another.
     pub(super) only_setup: Mutex<Option<Setup>>,
-    /// It has a runtime to itself.
+    /// The thread has a runtime to itself.
     pub(super) private: bool,
-    /// Whether Codex really has it, which a crash can leave in doubt.
+    /// Whether Codex really has the thread loaded, which a crash can leave in doubt.
     verified: OnceCell<bool>,
     pub(super) closing: CancellationToken,
-    /// Why it is closing, if that is not a plain release.
+    /// Why the thread is closing, if that is not a plain release.
     pub(super) reason: OnceLock<Halt>,
     pub(super) closed: watch::Sender<Option<CleanupMethod>>,
 }
@@ -114,12 +114,13 @@ impl LoadedThread {
         }
     }
 
-    /// Asks for a turn, once for each key. Its permissions go with it, unless the thread has run
-    /// with these and never with others: saying them again costs Codex 8 ms.
+    /// Asks for a turn, once for each key. The request carries the setup's permissions, unless the
+    /// thread has already run with this setup and no other. Repeating them costs Codex 8 ms.
     pub fn start_turn(&self, work: &WorkId, key: &str, setup: &Setup, mut params: Value) {
         let mut only_setup = self.only_setup.lock();
         only_setup.take_if(|only| only != setup);
-        // The load has sent them too, but only an accepted turn shows that they have been taken.
+        // Loading the thread sent the permissions too, but only an accepted turn shows that Codex
+        // has taken them.
         if only_setup.is_none() || !self.turn.borrow().has_seen_a_turn() {
             setup.impose(&mut params);
         }
@@ -148,7 +149,8 @@ impl LoadedThread {
         self.also_writes.lock().extend(places);
     }
 
-    /// Before new work: what the earlier work could write counts only if some of it still runs.
+    /// Call this before new work. The places that the earlier work could write in stay in the
+    /// footprint only if some of that work still runs.
     pub(super) fn carry_writes_over(&self, next: &Setup) {
         let same = record::writes(&self.record.borrow().setup) == record::writes(next)
             && self.also_writes.lock().is_empty();
@@ -158,7 +160,7 @@ impl LoadedThread {
         }
     }
 
-    /// Returns how its cleanup was shown.
+    /// Waits until the thread is closed, and returns how its cleanup was confirmed.
     pub async fn closed(&self) -> CleanupMethod {
         let closed =
             self.closed.subscribe().wait_for(Option::is_some).await.ok().and_then(|closed| *closed);
@@ -175,7 +177,7 @@ impl LoadedThread {
             && *self.verified.get_or_init(|| verify).await
     }
 
-    /// For a caller that is itself using the thread.
+    /// Whether a reload would disturb nothing. The caller must itself be using the thread.
     pub(super) fn can_be_reloaded(&self) -> bool {
         *self.users.borrow() == 1
             && !self.turn.borrow().is_working()

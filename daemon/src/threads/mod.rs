@@ -1,8 +1,8 @@
 //! Live threads: loaded on a runtime while they are in use, and released when they are idle.
 
-pub mod loaded;
+mod loaded;
 pub mod record;
-pub mod task;
+mod task;
 
 use std::sync::Arc;
 
@@ -133,15 +133,16 @@ impl Threads {
         }
     }
 
-    /// Claims the thread, and loads it with the requested setup unless it is loaded. Returns Codex's
-    /// response to the resume, if there was one.
+    /// Claims the thread, and loads it with the requested setup unless it is loaded. Returns
+    /// Codex's response to the resume, if there was one.
     pub async fn open(
         self: &Arc<Self>,
         id: &ThreadId,
         request: ThreadRequest,
         mut params: Value,
     ) -> Result<(ThreadInUse, Option<Value>)> {
-        let (services, subject) = (&self.services, &request.origin.subject);
+        let services = &self.services;
+        let subject = &request.origin.subject;
         let _loading = self.loading.acquire(id).await;
         services.supervisor.cleanup().admit(&request.setup.cwd, Some(id))?;
         if let Some(thread) = self.find(subject, id) {
@@ -166,7 +167,8 @@ impl Threads {
         };
         self.complete(&hold, &request.setup, &mut params, true).await?;
         params["threadId"] = json!(id);
-        // Followed first, because an active Goal starts a turn as soon as its thread is loaded.
+        // Follow the thread before resuming it, because an active Goal starts a turn as soon as its
+        // thread is loaded.
         let thread = self.adopt(id.clone(), &request, hold, Some(writer), None).await?;
         let resumed = async {
             Self::apply(
@@ -205,8 +207,10 @@ impl Threads {
     async fn hold(&self, request: &ThreadRequest, id: Option<&ThreadId>) -> Result<Hold> {
         let services = &self.services;
         services.supervisor.cleanup().admit(&request.setup.cwd, id)?;
-        // Without a sandbox, only the end of its own keeper shows that nothing is left.
-        let (name, directory) = (ids::random(), services.home.empty());
+        // A thread without a sandbox gets a runtime to itself. Only the end of that runtime's
+        // keeper can show that none of the thread's processes is left.
+        let name = ids::random();
+        let directory = services.home.empty();
         let private =
             request.setup.policy.is_unconfined().then_some((name.as_str(), directory.as_path()));
         let hold =
@@ -264,13 +268,17 @@ impl Threads {
         Ok(first_use)
     }
 
-    /// Work under way keeps its permissions, and the connection that it is tied to.
+    /// Gives a loaded thread the request's setup and origin. Work under way keeps its permissions,
+    /// and the connection that it is tied to.
     async fn update(&self, thread: &LoadedThread, mut request: ThreadRequest) -> Result<()> {
         let current = thread.record.borrow().clone();
         if thread.turn.borrow().is_working() {
             if !current.setup.permits_the_same(&request.setup) {
                 return Err(Code::TurnActive
-                    .error("A turn or a Goal is running, and its sandbox, cwd and approvals can't change. Wait for it, or interrupt it.")
+                    .error(
+                        "A turn or a Goal is running, and its sandbox, cwd and approvals \
+                         can't change. Wait for it, or interrupt it.",
+                    )
                     .repair("codex_app_turn_wait", json!({"thread_id": thread.id})));
             }
             request.origin = current.origin.clone();

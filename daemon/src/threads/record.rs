@@ -17,7 +17,7 @@ pub const THREADS: Table<Thread> = Table::new("threads");
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Thread {
     pub id: ThreadId,
-    /// That of the last call that gave the thread work.
+    /// The origin of the last call that gave the thread work.
     #[serde(rename = "tether")]
     pub origin: Origin,
     pub setup: Setup,

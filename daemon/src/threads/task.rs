@@ -21,7 +21,7 @@ use crate::turns::{self, Halt, INTERRUPT_GRACE, Turn};
 /// How long an old Codex keeps a thread loaded after its last subscriber has left.
 const UNLOAD_DELAY: Duration = Duration::from_secs(62);
 
-/// Enters the thread in the registry.
+/// Enters the thread in the registry, and returns its task.
 pub fn new(
     threads: Arc<Threads>,
     loaded: Arc<LoadedThread>,
@@ -52,9 +52,11 @@ pub fn new(
 }
 
 impl LoadedThread {
-    /// The deadline and the disconnect policy bind the thread only while it works.
+    /// Returns when the thread must stop, and why. The deadline and the disconnect policy apply
+    /// only while the thread works.
     async fn limit(&self, services: &Services) -> Halt {
-        let (mut record, mut turn) = (self.record.subscribe(), self.turn.clone());
+        let mut record = self.record.subscribe();
+        let mut turn = self.turn.clone();
         loop {
             let origin = record.borrow_and_update().origin.clone();
             let limit = async {
@@ -76,7 +78,8 @@ impl LoadedThread {
 
     /// Returns when the thread has been idle long enough, or other work wants it.
     async fn idle(&self, services: &Services) {
-        let (mut turn, mut users) = (self.turn.clone(), self.users.subscribe());
+        let mut turn = self.turn.clone();
+        let mut users = self.users.subscribe();
         loop {
             let is_idle = *users.borrow_and_update() == 0 && !turn.borrow_and_update().is_working();
             let wait = async {
@@ -97,7 +100,8 @@ impl LoadedThread {
     }
 
     async fn announce_requests<T>(&self, services: &Services) -> T {
-        let (mut turn, mut known) = (self.turn.clone(), Vec::new());
+        let mut turn = self.turn.clone();
+        let mut known = Vec::new();
         while let Ok(now) = turn.wait_for(|turn| turn.pending() != known).await {
             for request in now.pending().iter().filter(|request| !known.contains(*request)) {
                 let event = json!({
@@ -115,7 +119,7 @@ impl LoadedThread {
         std::future::pending().await
     }
 
-    /// A running Codex keeps the login that it began with.
+    /// Retires the runtime after a refused login, since a running Codex never reads a new login.
     async fn drain_on_refused_login<T>(&self, hold: &Hold) -> T {
         let mut turn = self.turn.clone();
         let is_refused = |turn: &Turn| turn.has_seen_a_turn() && turn.was_refused_its_login();
@@ -134,8 +138,9 @@ impl LoadedThread {
                 .iter()
                 .min_by_key(|request| request.expires_at)
                 .cloned();
+            let expiry = next.as_ref().map(|request| request.expires_at);
             tokio::select! {
-                () = if_some(next.as_ref().map(|request| time::sleep_until(request.expires_at))) => {}
+                () = if_some(expiry.map(time::sleep_until)) => {}
                 Ok(()) = turn.changed() => continue,
             }
             let Some(request) = next else { continue };

@@ -22,14 +22,15 @@ impl Activity {
         Self::new("waiting for the model")
     }
 
-    /// From an error after which Codex tries again.
+    /// The activity after an error that Codex will retry.
     pub fn outage(error: &Value) -> Self {
         let details = error["additionalDetails"].as_str().map(|details| format!(" ({details})"));
         let cause = Failure::read(error).message + &details.unwrap_or_default();
         Self { text: format!("retrying: {}", text::preview(&cause, 200)), is_outage: true }
     }
 
-    /// From an item that Codex has started. `None` if the item says nothing to a person.
+    /// The activity for an item that Codex has started. `None` if the item says nothing to a
+    /// person.
     pub fn of_item(item: &Value) -> Option<Self> {
         let said = |name| text::preview(item[name].as_str().unwrap_or_default(), 120);
         Some(Self::new(match item["type"].as_str()? {

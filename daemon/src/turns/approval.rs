@@ -85,7 +85,8 @@ impl Approval {
                 json!({"answers": answers.collect::<Value>()})
             }
             ApprovalKind::Elicitation => {
-                json!({"action": "accept", "content": entries(content).map(|(k, v)| (k, v.clone())).collect::<Value>()})
+                let content: Value = entries(content).map(|(k, v)| (k, v.clone())).collect();
+                json!({"action": "accept", "content": content})
             }
         }
     }
@@ -141,9 +142,10 @@ impl Approval {
 
     /// Whether a yes lets something happen, as opposed to only informing the model.
     ///
-    /// Codex also puts approvals of its own as questions, such as leave to call or to install an MCP
-    /// server. Those take only their listed options, while it adds a free answer to each of the
-    /// model's. Whatever is not surely the model's counts as an approval.
+    /// Codex also words some of its own approvals as questions, such as permission to call or
+    /// install an MCP server. Such a question takes only its listed options, whereas Codex adds a
+    /// free-text answer to each question from the model. A request that is not surely the model's
+    /// question counts as an approval.
     pub fn grants_something(&self) -> bool {
         let mut questions = members(&self.details["questions"]).peekable();
         let is_the_models = self.kind == ApprovalKind::UserInput

@@ -46,7 +46,7 @@ impl Claimant {
         }
     }
 
-    /// Whoever had the thread before.
+    /// Claims the thread for this subject, even if another subject has it.
     pub fn take_over(&self, txn: &Txn, thread: &ThreadId) -> Result<()> {
         self.put(txn, thread, self.began_sealed(txn, thread)?)
     }

@@ -22,7 +22,7 @@ impl Deltas {
         None
     }
 
-    /// Notifications with the text that is ready. Of an item that has `ended`, all is.
+    /// Takes out the text that is ready, as notifications. All text of an `ended` item is ready.
     pub fn take(&mut self, ended: impl Fn(&Value) -> bool) -> Vec<Value> {
         let mut ready = Vec::new();
         self.0.retain_mut(|held| {
@@ -40,14 +40,17 @@ impl Deltas {
         ready
     }
 
-    /// Fit to be stored. A daemon that goes on from this still redacts the rest of a secret.
+    /// A copy that is safe to store. A daemon that goes on from the copy still redacts the rest of
+    /// a secret.
     pub fn redacted(&self) -> Self {
         let mut copy = self.clone();
-        copy.0.iter_mut().for_each(|held| _ = redact::json(held));
+        for held in &mut copy.0 {
+            redact::json(held);
+        }
         copy
     }
 
-    /// What is held of the model's message.
+    /// The text of the model's message that is still held back.
     pub fn of_message(&self) -> &str {
         let held = self.0.iter().rfind(|held| held["method"] == MESSAGE);
         held.and_then(|held| held["params"]["delta"].as_str()).unwrap_or_default()

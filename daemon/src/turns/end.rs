@@ -82,7 +82,7 @@ impl Halt {
 }
 
 impl Ending {
-    /// `end` is missing if Codex has not said that the turn is over.
+    /// `end` is `None` if Codex has not said that the turn is over.
     pub fn of(end: Option<&End>, halt: Option<Halt>) -> Self {
         match (end, halt) {
             (_, Some(Halt::Unsealed)) => Self::Failed,

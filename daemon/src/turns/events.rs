@@ -142,7 +142,8 @@ fn index_of(subject: &Subject) -> WorkId {
 
 pub fn page(store: &impl Read, work: &WorkId, after: u64, max: usize) -> Result<EventPage> {
     let stream = Stream::load(store, work)?;
-    let (mut events, mut bytes) = (Vec::new(), 0);
+    let mut events = Vec::new();
+    let mut bytes = 0;
     store.scan(EVENTS, keys(work).after(Some(key(work, after))), |event| {
         bytes += size(&event);
         events.push(event);
@@ -198,7 +199,7 @@ impl Stream {
 }
 
 fn total(store: &impl Read) -> Result<u64> {
-    // Every append needs it, so damage to this one sum must not stop them all.
+    // Every append needs the total, so a damaged total is added up again from the streams.
     let add_up = |_| Ok(store.all(STREAMS)?.iter().map(|stream| stream.bytes).sum());
     store.get(TOTAL, "all").map(Option::unwrap_or_default).or_else(add_up)
 }
@@ -231,20 +232,27 @@ mod tests {
             let (mut appended, mut total) = ([0; 3], 0);
             for (stream, sizes) in appends {
                 let event = |size: &usize| new("", &"e".repeat(*size));
-                let (work, events) = (WorkId(stream.to_string()), Vec::from_iter(sizes.iter().map(event)));
+                let work = WorkId(stream.to_string());
+                let events = Vec::from_iter(sizes.iter().map(event));
                 store.write_now(move |txn| append(txn, &work, &events, limits).map(drop));
                 appended[stream] += sizes.len() as u64;
             }
             for (stream, appended) in appended.into_iter().enumerate() {
-                let (mut cursor, mut kept, mut bytes) = (0, 0, 0);
+                let mut cursor = 0;
+                let mut kept = 0;
+                let mut bytes = 0;
                 while cursor < appended {
-                    let page = page(&store, &WorkId(stream.to_string()), cursor, page_size).unwrap();
+                    let work = WorkId(stream.to_string());
+                    let page = page(&store, &work, cursor, page_size).unwrap();
                     cursor += page.missed_events;
                     for event in &page.events {
-                        (cursor, kept, bytes) = (cursor + 1, kept + 1, bytes + event.payload.get().len() as u64);
+                        cursor += 1;
+                        kept += 1;
+                        bytes += event.payload.get().len() as u64;
                         prop_assert_eq!(event.cursor, cursor);
                     }
-                    prop_assert_eq!((page.next_cursor, page.remaining_events), (cursor, appended - cursor));
+                    prop_assert_eq!(page.next_cursor, cursor);
+                    prop_assert_eq!(page.remaining_events, appended - cursor);
                 }
                 prop_assert!(kept <= limits.events && bytes <= limits.bytes);
                 total += bytes;

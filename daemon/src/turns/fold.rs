@@ -137,7 +137,7 @@ impl Turn {
         }
     }
 
-    /// A loaded thread's record forgets its last turn here.
+    /// Notes that Codex has begun a turn. A loaded thread's record forgets its previous turn here.
     fn begin(&mut self, turn: &Value) {
         let is_thread = self.kind.is_thread();
         if is_thread {

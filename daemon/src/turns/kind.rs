@@ -26,7 +26,7 @@ pub enum Kind {
     /// The turn of a job on a live thread. That thread has a record of its own as well.
     ThreadJob {
         exchange: Exchange,
-        /// A copy of the thread's.
+        /// A copy of the thread's pending requests.
         pending: Vec<Approval>,
     },
     /// One turn of a job, in a sealed `codex exec`.
@@ -125,7 +125,7 @@ impl Kind {
         matches!(self, Self::Thread { .. } | Self::Connection)
     }
 
-    /// Whether an approval can let a command of it out of the sandbox.
+    /// Whether an approval can let a command of this work out of the sandbox.
     pub fn can_leave_sandbox(&self) -> bool {
         matches!(self, Self::Thread { .. } | Self::ThreadJob { .. })
     }

@@ -37,14 +37,14 @@ enum Standing {
     /// The provider marks no phases. If work follows the message, it was a progress note.
     #[default]
     Unmarked,
-    /// The model has called it its answer, or a part of that.
+    /// The model has marked the message as its answer, or as a part of its answer.
     Declared,
-    /// The user has spoken since, so any new answer replaces it.
+    /// The user has spoken since the message, so any new answer replaces it.
     Outdated,
 }
 
 impl Messages {
-    /// For the next turn of the same job, which keeps the asides.
+    /// Clears the answer before the job's next turn. The asides are kept.
     pub fn forget_answer(&mut self) {
         self.answer = None;
         self.answer_parts.clear();
@@ -52,7 +52,8 @@ impl Messages {
 
     /// Takes in a whole message of the model.
     pub fn said(&mut self, item: &Value) {
-        let (text, phase) = (item["text"].as_str().unwrap_or_default(), item["phase"].as_str());
+        let text = item["text"].as_str().unwrap_or_default();
+        let phase = item["phase"].as_str();
         if text.trim().is_empty() || phase == Some("commentary") {
             return;
         }
@@ -99,7 +100,8 @@ impl Messages {
         }
     }
 
-    /// A response is complete. If one has come after the answer's, a tool was called in between.
+    /// Counts a complete response. Any response after the one with the answer shows that the model
+    /// called a tool in between.
     pub fn responded(&mut self) {
         self.responses += 1;
         if self.responses > self.answered_in + 1 {

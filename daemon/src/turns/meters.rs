@@ -11,7 +11,7 @@ pub const METERS: Table<Meter> = Table::new("meters");
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Meter {
-    /// Those that have begun.
+    /// How many turns have begun.
     pub turns: u64,
     pub tokens: u64,
     pub is_running: bool,

@@ -15,7 +15,7 @@ mod kind;
 pub mod messages;
 pub mod meters;
 pub mod rollout;
-pub mod sub_agents;
+mod sub_agents;
 pub mod termination;
 pub mod tokens;
 pub mod track;
@@ -45,10 +45,10 @@ use crate::real_path::RealPath;
 use crate::store::Table;
 use crate::time;
 
-/// By the id of their work, which removes them.
+/// Turn records, keyed by the id of their work. A record is deleted with its work.
 pub const TURNS: Table<Turn> = Table::new("turns");
 
-/// How long Codex may take to interrupt a turn before we go on without its word.
+/// How long codexd waits for Codex to confirm an interrupt before it goes on regardless.
 pub const INTERRUPT_GRACE: Duration = Duration::from_secs(5);
 
 /// The key of the request that starts a job's turn begins with this.
@@ -86,12 +86,13 @@ pub struct Turn {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Commands {
     pub any_started: bool,
-    /// This shows that the sandbox works.
+    /// A command that has succeeded shows that the sandbox works.
     pub any_succeeded: bool,
 }
 
 impl Turn {
-    /// A record that outlives turns begins between two, as if one had just been completed.
+    /// A record that outlives turns, such as a loaded thread's, starts idle, as if a turn had just
+    /// been completed.
     pub fn new(kind: Kind, process: ProcessId, claimant: Claimant, workspace: RealPath) -> Self {
         let is_idle = kind.outlives_turns();
         Self {

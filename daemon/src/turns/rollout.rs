@@ -15,22 +15,23 @@ use crate::codex::{Failure, failure};
 /// How the output of a command begins that the sandbox could not start.
 const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
 
-/// Of one thread, from its beginning.
+/// What one thread's history file says, read from its beginning.
 #[derive(Default)]
 struct Rollout {
     tokens: Usage,
     sub_agents: Vec<String>,
-    /// In its latest turn, like the next.
+    /// The sandbox's error, if a command could not start. This field and those below describe only
+    /// the thread's latest turn.
     sandbox_fault: Option<String>,
     /// The model has declared no answer, and a tool's output came after all that it said.
     lacks_answer: bool,
     has_declared: bool,
-    /// Its first final answer after its last call of a tool.
+    /// The model's first final answer after its last call of a tool.
     declared: Option<String>,
 }
 
-/// For a `codex exec` that has exited: adds its sub-agents' tokens, and fails it if its commands
-/// died of the sandbox or it gave no answer.
+/// Completes the turn of a `codex exec` that has exited. Adds the tokens of its sub-agents, and
+/// fails the turn if the sandbox could not start its commands or the model gave no answer.
 pub fn complete(turn: &mut Turn) {
     let Some(thread) = turn.thread.clone() else { return };
     let sessions = WalkDir::new(turn.claimant.codex_home.join("sessions")).into_iter().flatten();
@@ -55,7 +56,8 @@ pub fn complete(turn: &mut Turn) {
     {
         turn.end = Some(End::Failed(Failure::of(&failure::broken_sandbox(&fault).message)));
     }
-    let (mut usage, mut seen) = (tokens, HashSet::from([thread.0]));
+    let mut usage = tokens;
+    let mut seen = HashSet::from([thread.0]);
     while let Some(sub_agent) = sub_agents.pop() {
         if seen.insert(sub_agent.clone()) {
             let theirs = read(&sub_agent);
@@ -79,10 +81,11 @@ impl Rollout {
     fn take_in(&mut self, entry: &Value) {
         match entry["type"].as_str().unwrap_or_default() {
             "task_started" => {
-                let (tokens, sub_agents) = (self.tokens, std::mem::take(&mut self.sub_agents));
+                let tokens = self.tokens;
+                let sub_agents = std::mem::take(&mut self.sub_agents);
                 *self = Self { tokens, sub_agents, ..Self::default() };
             }
-            // Such as a hook's, which has the model go on.
+            // A message from someone else, such as a hook, makes the model go on.
             "message" if entry["role"] != "assistant" => self.declared = None,
             "message" if entry["phase"] != "commentary" => {
                 self.lacks_answer = false;
@@ -96,7 +99,8 @@ impl Rollout {
                 self.tokens = tokens::of_exec(&entry["info"]["total_token_usage"]);
             }
             "function_call_output" | "custom_tool_call_output" => {
-                (self.lacks_answer, self.declared) = (!self.has_declared, None);
+                self.lacks_answer = !self.has_declared;
+                self.declared = None;
                 let output = entry["output"].to_string();
                 let fault = SANDBOX_FAULTS.iter().find_map(|start| output.find(start));
                 let fault = fault.and_then(|at| output[at..].split(['\\', '"']).next());

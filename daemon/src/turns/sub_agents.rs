@@ -1,4 +1,5 @@
-//! Sub-agents. Each has a thread of its own, and outlives its parent's turn unless it is interrupted.
+//! Sub-agents. Each has a thread of its own, and outlives its parent's turn unless it is
+//! interrupted.
 
 use std::collections::BTreeMap;
 
@@ -33,7 +34,8 @@ impl Turn {
         }
     }
 
-    /// Takes in a notification about a sub-agent's thread. The listener notes the start of its turn.
+    /// Takes in a notification about a sub-agent's thread. The listener notes the start of its
+    /// turn.
     pub fn sub_agent_notified(&mut self, thread: &str, method: &str, params: &Value) {
         match method {
             "turn/completed" | "thread/closed" => _ = self.sub_agents.running.remove(thread),

@@ -43,7 +43,7 @@ impl Capture {
     }
 
     pub fn add_stderr(&mut self, bytes: &[u8]) {
-        // All of it again, since a secret may have come in two parts.
+        // Redact the whole text again, since a secret may have come in two parts.
         self.stderr =
             redact::text(&[&*self.stderr, &String::from_utf8_lossy(bytes)].concat()).into_owned();
         let excess = self.stderr.len().saturating_sub(Self::STDERR_BYTES);

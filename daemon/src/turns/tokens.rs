@@ -6,14 +6,14 @@ use serde_json::Value;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tokens {
-    /// The turn's, with those of its sub-agents. `codex exec` reports those of the whole thread.
+    /// The tokens of the turn and its sub-agents. `codex exec` reports the whole thread's instead.
     pub usage: Option<Usage>,
     /// The thread's total at the last count, to tell a repeated count from a new one.
     pub thread_total: u64,
     pub tally: Tally,
 }
 
-/// What one record has seen in its life, for the thread's meter.
+/// The turns and tokens that one turn record has counted in all. The thread's meter adds them up.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
     pub turns: u64,

@@ -86,7 +86,8 @@ impl Track {
 
     /// Whether somebody may be waiting for what has changed.
     pub fn is_urgent(&self) -> bool {
-        let (new, old) = (&self.turn, self.stored.borrow());
+        let new = &self.turn;
+        let old = self.stored.borrow();
         new.end.is_some() && new.end != old.end
             || new.halt != old.halt
             || new.has_active_goal() != old.has_active_goal()
@@ -113,7 +114,7 @@ impl Track {
         })
     }
 
-    /// Makes events of the deltas that are ready. Those of a `completed` item all are.
+    /// Makes events of the deltas that are ready. All deltas of the `completed` item are ready.
     fn settle(&mut self, completed: Option<&Value>) {
         for mut notification in
             self.deltas.take(|item| self.turn.end.is_some() || Some(item) == completed)
@@ -182,7 +183,8 @@ impl Change {
     }
 }
 
-/// A damaged record fails those who read it. It must not hold up the commit of a whole runtime.
+/// Ignores a damaged record, which must not hold up the commit of a whole runtime. The calls that
+/// read the record report the damage.
 fn unless_damaged(saved: Result<()>) -> Result<()> {
     saved.or_else(|error| if error.code == Code::StoreDamaged { Ok(()) } else { Err(error) })
 }
