@@ -48,13 +48,13 @@ pub struct ReleasedSession {
     released: bool,
 }
 
-/// Oldest first.
+/// The sessions that the caller may see, oldest first.
 pub fn list(call: &Call) -> Result<Vec<SessionView>> {
     let sessions = Session::all_of(&call.services.store.read()?, call.viewer())?;
     Ok(sessions.iter().map(|(session, turn)| session.view(turn)).collect())
 }
 
-/// The session that the call has started. It is cancelled if the call has been.
+/// The session that the call has started. If the call was cancelled, this cancels the session.
 pub fn started(call: &Call) -> Result<SessionView> {
     let (session, turn) = load(call, &call.work_id())?;
     if call.cancelled.is_cancelled() {

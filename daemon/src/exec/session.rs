@@ -38,7 +38,7 @@ impl Session {
         })
     }
 
-    /// Oldest first.
+    /// The sessions that `viewer` sees, with their turns, oldest first.
     pub fn all_of(store: &impl Read, viewer: Viewer) -> Result<Vec<(Self, Turn)>> {
         let mut sessions = store.all(SESSIONS)?;
         sessions.sort_by_key(|session| session.created_at);

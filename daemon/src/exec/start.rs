@@ -45,7 +45,8 @@ pub struct NewSession {
 }
 
 impl NewSession {
-    /// Also returns what the session needs. `None` if the call has started its session already.
+    /// Checks the request, and returns the session to start with its need. `None` if the call has
+    /// started its session already.
     pub async fn check(call: &Call, request: SessionRequest<'_>) -> Result<Option<(Self, Need)>> {
         if session::was_started(&call.services.store, &call.work_id())? {
             return Ok(None);
@@ -58,7 +59,7 @@ impl NewSession {
 
     /// Returns once the session is on disk.
     pub async fn start(mut self, call: &Call) -> Result<()> {
-        // Taken before a seal rewords the options.
+        // Read the writes first, because a seal rewrites the options.
         let writes = self.writes();
         self.confine(call).await?;
         match self.launch(call, writes).await {
@@ -213,17 +214,19 @@ impl NewSession {
     }
 }
 
-/// The claim is committed first, and stands whatever becomes of the session.
+/// Claims the thread and takes its writer lock. The claim is committed first, and stands whatever
+/// becomes of the session.
 async fn take_thread(
     services: &Services,
     claimant: &Claimant,
     thread: &ThreadId,
 ) -> Result<Writer> {
-    let (owner, wanted) = (claimant.clone(), thread.clone());
+    let owner = claimant.clone();
+    let wanted = thread.clone();
     if services.store.write(move |txn| owner.claim(txn, &wanted, false)).await? {
         fault::point("claim committed").await;
         let writer = services.writers.acquire_soon(thread).await?;
-        // The owner may have transferred it during the wait.
+        // The owner may have transferred the thread during the wait.
         if claimant.may_use(&services.store, thread)? {
             return Ok(writer);
         }

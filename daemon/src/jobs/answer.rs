@@ -16,17 +16,22 @@ const CONSULT: &str = "\
 Another coding agent or its user is asking you for a second opinion. You may read files and run \
 commands in a read-only sandbox; change nothing. Nobody can answer questions while you work, so \
 state your assumptions and go on. Put your complete answer in `summary`. Use `findings` only for \
-concrete problems, with `file` relative to the working directory, and leave any list empty that you \
-have nothing for.";
+concrete problems, with `file` relative to the working directory, and leave any list empty that \
+you have nothing for.";
 
 /// The schema in words, for providers that ignore it. `MORE` stands for a review's own members.
-const FORM: &str = r#"Answer with one JSON object and nothing else, in this form:
-{"summary": "", MORE"findings": [{"severity": "critical|high|medium|low|nit", "title": "", "file": "" or null, "line": 1 or null, "line_end": 1 or null, "evidence": "", "risk": "", "recommendation": ""}], "questions": [""], "assumptions": [""], "next_steps": [""]}"#;
+const FORM: &str = concat!(
+    "Answer with one JSON object and nothing else, in this form:\n",
+    r#"{"summary": "", MORE"findings": [{"severity": "critical|high|medium|low|nit", "#,
+    r#""title": "", "file": "" or null, "line": 1 or null, "line_end": 1 or null, "#,
+    r#""evidence": "", "risk": "", "recommendation": ""}], "#,
+    r#""questions": [""], "assumptions": [""], "next_steps": [""]}"#,
+);
 
 /// More prose than this beside the JSON is part of the answer, and not just a word about it.
 const PREAMBLE_BYTES: usize = 200;
 
-/// A line that far into a file is not checked.
+/// A finding's line is looked for only in this many bytes at the start of its file.
 const VERIFY_BYTES: u64 = 64 << 20;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -61,13 +66,20 @@ pub fn frame(name: &str, text: &str) -> String {
 }
 
 impl Answer {
-    /// In the strict form that the model service wants: every member required, and no others.
+    /// The answer's schema, in the strict form that the model service wants: every member is
+    /// required, and no others are allowed. `more` has a review's own members.
     pub fn schema(more: &Value) -> Value {
         let object = |properties: Value| {
             let names: Vec<_> = properties.as_object().into_iter().flat_map(|p| p.keys()).collect();
-            json!({"type": "object", "properties": properties, "required": names, "additionalProperties": false})
+            json!({
+                "type": "object",
+                "properties": properties,
+                "required": names,
+                "additionalProperties": false,
+            })
         };
-        let (text, line) = (json!({"type": "string"}), json!({"type": ["integer", "null"]}));
+        let text = json!({"type": "string"});
+        let line = json!({"type": ["integer", "null"]});
         let texts = json!({"type": "array", "items": text});
         let finding = object(json!({
             "severity": {"type": "string", "enum": ["critical", "high", "medium", "low", "nit"]},
@@ -82,7 +94,7 @@ impl Answer {
         object(members)
     }
 
-    /// Text that is not the JSON asked for becomes the summary, whole.
+    /// Reads the model's answer. Text that is not the JSON asked for becomes the summary, whole.
     pub fn read(text: &str, workspace: &Path) -> Self {
         // A small object within a sentence is an example.
         let is_meant = |(place, members): &(Range<usize>, Map<String, Value>)| {
@@ -98,7 +110,7 @@ impl Answer {
         answer
     }
 
-    /// From an object at that place in the text, if it has the form.
+    /// Makes an answer from the JSON object at `place` in the text. `None` if it has another form.
     pub fn found(text: &str, place: Range<usize>, members: Map<String, Value>) -> Option<Self> {
         let mut answer = Self::deserialize(Value::from(members)).ok()?;
         if text.len() - place.len() > PREAMBLE_BYTES {

@@ -7,7 +7,7 @@ use crate::git::{Git, Repository};
 use crate::services::Services;
 
 impl Services {
-    /// Nothing if there is no Codex.
+    /// Returns `None` if there is no Codex.
     pub fn sandboxed_git(
         &self,
         environment: &Environment,

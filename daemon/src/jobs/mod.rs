@@ -1,25 +1,25 @@
 //! Jobs: durable work that ends with a result, from acceptance to expiry.
 
 pub mod answer;
-pub mod backend;
-pub mod conversation;
+mod backend;
+mod conversation;
 pub mod delegate;
-pub mod filters;
+mod filters;
 pub mod live;
-pub mod offer;
+mod offer;
 pub mod outcome;
-pub mod queue;
+mod queue;
 pub mod record;
 pub mod reply;
 pub mod result;
 pub mod review;
-pub mod round;
+mod round;
 pub mod salvage;
-pub mod state;
+mod state;
 pub mod status;
-pub mod step;
+mod step;
 pub mod submit;
-pub mod task;
+mod task;
 pub mod wait;
 
 use std::sync::Arc;

@@ -25,7 +25,7 @@ impl Offer {
         Self { _shadow: Some(shadow), ..Self::new(job, prompt) }
     }
 
-    /// With a prompt for each part of the material.
+    /// Makes a review's offer. `prompts` has one prompt for each part of the material.
     pub fn review(job: Job, material: Material, prompts: Vec<String>) -> Self {
         let mut prompts = prompts.into_iter();
         let first = prompts.next().unwrap_or_default();
@@ -45,10 +45,12 @@ impl Offer {
 
     pub(super) fn save(&self, txn: &Txn, settings: &Settings) -> Result<()> {
         let job = self.job();
-        self.material.iter().try_for_each(|material| txn.put(MATERIALS, &job.id, material))?;
-        job.delegation
-            .iter()
-            .try_for_each(|delegation| delegation.add_job(txn, settings, &job.id))?;
+        if let Some(material) = &self.material {
+            txn.put(MATERIALS, &job.id, material)?;
+        }
+        if let Some(delegation) = &job.delegation {
+            delegation.add_job(txn, settings, &job.id)?;
+        }
         self.jobs.iter().try_for_each(|unfinished| {
             unfinished.job.save(txn)?;
             txn.put(UNFINISHED, &unfinished.job.id, unfinished)

@@ -18,7 +18,8 @@ use crate::turns::{End, Ending, Halt, Kind, Turn, deltas, events};
 use crate::{redact, time};
 
 pub const OUTCOMES: Table<Outcome> = Table::new("job_outcomes");
-/// The same records, as far as any format shares them. It tells a later one from a damaged one.
+/// The same table, read for the `format` field alone. This tells a record in a later format from a
+/// damaged record.
 const FORMATS: Table<Format> = Table::new("job_outcomes");
 const FORMAT: u64 = 1;
 
@@ -42,12 +43,12 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Of a job with nothing to ask.
+    /// The outcome of a job that had nothing to ask the model, such as a review with no changes.
     pub fn unasked(job: &Job) -> Self {
         Self::of(job, None, Ending::Answered, Ok(Answer::default()))
     }
 
-    /// Of a job that Codex was never given.
+    /// The outcome of a job that failed before Codex was given its prompt.
     pub fn unstarted(job: &Job, error: Error) -> Self {
         use Code::*;
         let (ending, error) = match error.code {
@@ -67,7 +68,8 @@ impl Outcome {
         Self::of(job, None, halt.ending(), Err(halted(job, halt)))
     }
 
-    /// `fault` is what a closer look has found, and stands in for the turn's own end.
+    /// The outcome of a job whose last turn is over. `fault` is an error that codexd has found and
+    /// Codex has not reported. It replaces the turn's own end.
     pub fn of_turn(
         job: &Job,
         turn: &Turn,
@@ -112,9 +114,12 @@ impl Outcome {
     fn of(job: &Job, turn: Option<&Turn>, ending: Ending, answer: Result<Answer>) -> Self {
         let session_id = turn.and_then(|turn| turn.thread.clone()).or(job.thread.clone());
         let resumable = session_id.is_some() && ending != Ending::Refused;
-        let answer = answer.map_err(|error| match resumable {
-            true => error.repair("codex_job_reply", json!({"job_id": job.id, "message": "Go on."})),
-            false => error,
+        let answer = answer.map_err(|error| {
+            if resumable {
+                error.repair("codex_job_reply", json!({"job_id": job.id, "message": "Go on."}))
+            } else {
+                error
+            }
         });
         // `codex exec` counts for the whole thread.
         let is_exec = turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
@@ -156,7 +161,7 @@ impl Outcome {
         txn.put(OUTCOMES, &self.meta.job_id, self)
     }
 
-    /// For what has happened since the outcome was stored.
+    /// Changes a stored outcome's `meta`, to report something that has happened since.
     pub fn amend(txn: &Txn, id: &WorkId, change: impl FnOnce(&mut JobMeta)) -> Result<()> {
         let mut outcome = Self::load(txn, id)?;
         change(&mut outcome.meta);

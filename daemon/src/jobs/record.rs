@@ -51,20 +51,21 @@ pub struct Job {
     pub keyed: bool,
     pub created_at: Timestamp,
     pub state: State,
-    /// From the start for a follow-up, and otherwise once Codex has opened one.
+    /// The job's thread. A follow-up has it from the start, and other jobs once Codex has opened
+    /// it.
     pub thread: Option<ThreadId>,
-    /// For a job on a live thread, as opposed to a sealed one.
+    /// The live thread's setup. `None` for a sealed job.
     pub setup: Option<Setup>,
     pub delegation: Option<Delegation>,
-    /// For a delegate that has ended after Codex had its task.
+    /// The delegate's patch. Set when a delegate ends after Codex was given its task.
     pub delivery: Option<Delivery>,
     /// The jobs for the further parts of a review.
     pub parts: Vec<WorkId>,
     /// The job is a further part of a review: no list shows it, and its review deletes it.
     pub is_part: bool,
-    /// What the thread had used by the end of this job, or by its start until then.
+    /// The tokens that the thread had used when this job ended. Until then, when this job started.
     pub thread_usage: Usage,
-    /// The job's own, once it has ended.
+    /// The tokens that this job alone has used, once it has ended.
     pub total_tokens: Option<u64>,
     /// The requests whose messages reached the turn, so that a resent one starts no follow-up.
     pub steered_by: Vec<String>,
@@ -83,13 +84,14 @@ pub struct JobOptions {
 
 #[derive(Serialize, Deserialize)]
 pub struct Unfinished {
-    /// As it was accepted. The job's own record may be consumed before its cleanup is over.
+    /// The job as it was accepted. Its record in `JOBS` may be consumed before its cleanup is over.
     pub job: Job,
     pub prompt: String,
     /// How many later daemons have set out to give Codex the prompt.
     #[serde(default)]
     pub relaunches: u32,
-    /// A salvage has lost its prompt or its turn, so it may have run, and must not be launched.
+    /// A salvage has lost the job's prompt or turn. The job may have run, so it must not be
+    /// launched.
     #[serde(default)]
     pub is_lost: bool,
     /// The last step that had to be stored.
@@ -178,7 +180,9 @@ impl Job {
         txn.remove(OUTCOMES, &self.id)?;
         txn.remove(MATERIALS, &self.id)?;
         txn.remove(PATCHES, &self.id)?;
-        self.delegation.iter().try_for_each(|delegation| delegation.remove_job(txn, &self.id))?;
+        if let Some(delegation) = &self.delegation {
+            delegation.remove_job(txn, &self.id)?;
+        }
         txn.remove(ORDER, self.position())?;
         txn.remove(JOBS, &self.id)
     }

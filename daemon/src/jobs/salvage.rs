@@ -11,8 +11,8 @@ use crate::store::{Read, Txn};
 use crate::supervisor::record::PROCESSES;
 use crate::turns::TURNS;
 
-/// Marks the jobs that can neither be followed nor safely be launched, so that the next daemon fails
-/// them. Returns where the files of such delegates are kept.
+/// Marks the jobs that can neither be followed nor safely be launched, so that the next daemon
+/// fails them. Returns where the files of such delegates are kept.
 pub fn give_up_lost(txn: &Txn, home: &Home, may_lack_turns: bool) -> Result<Vec<PathBuf>> {
     let mut kept = Vec::new();
     for job in txn.all(JOBS)?.into_iter().filter(|job| job.cleanup.is_none()) {
@@ -24,7 +24,9 @@ pub fn give_up_lost(txn: &Txn, home: &Home, may_lack_turns: bool) -> Result<Vec<
         if is_turn_lost {
             txn.remove(TURNS, &job.id)?;
             let place = home.kept().join(job.id.as_ref());
-            job.delegation.iter().for_each(|delegation| _ = delegation.slot.set_aside(&place));
+            if let Some(delegation) = &job.delegation {
+                let _ = delegation.slot.set_aside(&place);
+            }
             kept.extend(place.exists().then_some(place));
         }
         if is_turn_lost || txn.get(UNFINISHED, &job.id)?.is_none() {

@@ -80,7 +80,7 @@ pub fn unfinished(call: &Call) -> Vec<JobView> {
     })
 }
 
-/// With the call that waits for the job.
+/// The job's view, which includes the call to make in order to wait for the job.
 pub fn view(call: &Call, job: &Job) -> JobView {
     let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
     let follow_up = FollowUp {

@@ -103,7 +103,8 @@ impl Backend {
         services.supervisor.halt(&job.id, why);
     }
 
-    /// Puts the turn of a further round on record, on the same thread. `None` if that can't be done.
+    /// Puts the turn of a further round on record, on the same thread. `None` if that can't be
+    /// done.
     pub async fn continue_with(
         &self,
         services: &Services,

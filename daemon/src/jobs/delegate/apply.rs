@@ -23,7 +23,7 @@ use crate::services::Services;
 use crate::store::{Read, Table, Txn};
 use crate::{blocking, fault, text, time};
 
-/// By the id of their replacement.
+/// The applies under way, keyed by the id of their replacement.
 pub const INTENTS: Table<Intent> = Table::new("applies");
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -41,7 +41,7 @@ pub struct Applies {
     mutex: Arc<Mutex<()>>,
 }
 
-/// Whoever holds it is alone in applying, and no earlier apply is half done.
+/// The holder of this lock is alone in applying, and no earlier apply is half done.
 pub struct ApplyLock {
     services: Arc<Services>,
     _alone: OwnedMutexGuard<()>,
@@ -80,7 +80,8 @@ impl Applies {
             _alone: self.mutex.clone().lock_owned().await,
         };
         for intent in self.services.store.all(INTENTS).unwrap_or_default() {
-            // Its disk may be back later.
+            // If the directory is missing, keep the intent while its job exists: the disk may come
+            // back.
             if intent.replacement.top.is_dir() || !lock.has_job(&intent) {
                 let failure = lock.settle(&intent).await.err();
                 tracing::info!(job = %intent.job, ?failure, "settled an interrupted apply");
@@ -96,7 +97,7 @@ impl Applies {
 impl ApplyLock {
     pub async fn apply(&self, request: ReadyPatch) -> Result<AppliedPatch> {
         let ReadyPatch { job, top, merged, umask, receipt, reply } = request;
-        // Its undo would take back files that this apply relies on.
+        // Undoing an earlier apply here would take back files that this apply relies on.
         if self.services.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
             return Err(Code::WorktreeError.error(format_args!(
                 "An earlier apply there could not be undone yet. The cause is in {}.",
@@ -133,7 +134,8 @@ impl ApplyLock {
         }
         intent.on_disk(Replacement::replace).await??;
         fault::point("patch written").await;
-        let (settings, intent) = (self.services.settings.clone(), intent.clone());
+        let settings = self.services.settings.clone();
+        let intent = intent.clone();
         let recorded = self.services.store.write(move |txn| {
             let job = txn.get(JOBS, &intent.job)?;
             if let Some((delegation, delivery)) = job.and_then(|it| it.delegation.zip(it.delivery))
@@ -141,7 +143,9 @@ impl ApplyLock {
                 delegation.record_applied(txn, &settings, delivery)?;
             }
             Job::update(txn, &intent.job, |job| {
-                job.delivery.iter_mut().for_each(|delivery| delivery.is_outstanding = false);
+                if let Some(delivery) = &mut job.delivery {
+                    delivery.is_outstanding = false;
+                }
                 job.expires_at = Some(time::now() + settings.keep_jobs);
             })?;
             intent.receipt.keep(txn, &intent.reply)?;
@@ -150,7 +154,7 @@ impl ApplyLock {
         recorded.await
     }
 
-    /// Returns the error that says how the tree is now.
+    /// Undoes an apply that has failed, and returns the error that says how the tree is now.
     async fn undo(&self, intent: &Intent, cause: Error) -> Error {
         let undone = intent.on_disk(Replacement::undo).await.and_then(|undone| Ok(undone?));
         let left = match &undone {
@@ -182,7 +186,8 @@ impl ApplyLock {
         Ok(())
     }
 
-    /// In the job's result, since the caller that asked for the apply may have gone.
+    /// Puts the failure in the job's result, since the caller that asked for the apply may have
+    /// gone.
     async fn report(&self, job: WorkId, failure: Error) {
         let warning = format!("An apply was interrupted. {failure}");
         let _ = self

@@ -10,7 +10,7 @@ const SHOWN_BYTES: usize = 2 << 20;
 /// Encoded bytes tell a reader nothing, so only those of a small file are shown.
 const BINARY_BYTES: usize = 8 << 10;
 
-/// Says in `meta` where the copy differs from the patch.
+/// Makes the copy for a reply, and says in `meta` where it differs from the patch.
 pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
     let sections = patch::sections(&work.patch);
     meta.context_summary = Some(patch::summary(&sections));
@@ -18,7 +18,8 @@ pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
     if sections.is_empty() {
         return ShownPatch::default();
     }
-    let (mut diff, masker) = (String::new(), Masker::new());
+    let mut diff = String::new();
+    let masker = Masker::new();
     for section in &sections {
         let (text, has_secret) =
             show(section, SHOWN_BYTES.saturating_sub(diff.len()), work, &masker);
@@ -37,7 +38,7 @@ pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
     ShownPatch { diff: Some(diff), diffstat: Some(patch::diffstat(&sections)) }
 }
 
-/// Also says whether a secret was taken out.
+/// Returns the text to show for one file, and whether a secret was taken out of it.
 fn show(section: &Section, room: usize, work: &Product, masker: &Masker) -> (String, bool) {
     let (header, body) = section.bytes.split_at(section.body);
     let header = String::from_utf8_lossy(header);

@@ -14,7 +14,7 @@ use crate::settings::{MAX_DEADLINE, Settings};
 use crate::store::{Read, Table, Txn};
 use crate::time;
 
-/// By the id of the delegation.
+/// Lineages, keyed by the id of their delegation.
 pub const LINEAGES: Table<Lineage> = Table::new("lineages");
 
 #[derive(Serialize, Deserialize)]
@@ -24,10 +24,11 @@ pub struct Lineage {
     pub trees: Vec<Oid>,
     /// The last step that was applied, or 0.
     applied: usize,
-    /// The earlier ones that were.
+    /// The steps that were applied before `applied`.
     #[serde(default)]
     applied_before: BTreeSet<usize>,
-    /// The lineage goes with the last of these. If they are not known, it stays until it expires.
+    /// The delegation's stored jobs. The lineage is deleted with the last of them. If they are not
+    /// known (`None`), it stays until it expires.
     #[serde(default)]
     jobs: Option<BTreeSet<WorkId>>,
     pub expires_at: Timestamp,
@@ -52,7 +53,8 @@ impl Lineage {
         })
     }
 
-    /// Also keeps it for as long as a job that is accepted now can be kept.
+    /// Stores the lineage, and puts off its expiry until a job that is accepted now would have
+    /// expired.
     pub fn save(mut self, txn: &Txn, settings: &Settings, id: &WorkId) -> Result<()> {
         self.due(id).cancel(txn)?;
         self.expires_at =
@@ -67,11 +69,15 @@ impl Lineage {
     }
 
     pub fn add_job(&mut self, job: &WorkId) {
-        self.jobs.iter_mut().for_each(|jobs| _ = jobs.insert(job.clone()));
+        if let Some(jobs) = &mut self.jobs {
+            jobs.insert(job.clone());
+        }
     }
 
     pub fn remove_job(mut self, txn: &Txn, id: &WorkId, job: &WorkId) -> Result<()> {
-        self.jobs.iter_mut().for_each(|jobs| _ = jobs.remove(job));
+        if let Some(jobs) = &mut self.jobs {
+            jobs.remove(job);
+        }
         match &self.jobs {
             Some(jobs) if jobs.is_empty() => self.delete(txn, id),
             _ => txn.put(LINEAGES, id, &self),
@@ -98,7 +104,7 @@ impl Lineage {
         applied.copied().filter(|applied| *applied < step).max().unwrap_or(0)
     }
 
-    /// Whether no job of it has anything left to apply.
+    /// Whether none of the lineage's jobs has anything left to apply.
     pub fn is_settled(&self) -> bool {
         self.trees[self.applied..].iter().all(|tree| *tree == self.trees[self.applied])
     }

@@ -32,16 +32,16 @@ use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
 use crate::{disk, text};
 
-/// By the id of their job, which removes them.
+/// Each delegate's patch, keyed by the id of its job and deleted with that job.
 pub const PATCHES: Table<Bytes> = Table::new("patches");
 
 const TASK: &str = "\
 Another coding agent or its user has given you the task below. You work in a private copy of their \
 working tree, with their uncommitted changes in it. What you leave changed there reaches them as a \
 patch, without any file that git ignores. Do not commit, stage or stash: git's own files are \
-read-only, and `git status` shows your changes. You can write only in this copy and in $TMPDIR, and \
-there is no network. Submodules are missing and Git LFS does not work. Follow the project's AGENTS.md \
-files, and read them if you were not given them. Nobody can answer questions \
+read-only, and `git status` shows your changes. You can write only in this copy and in $TMPDIR, \
+and there is no network. Submodules are missing and Git LFS does not work. Follow the project's \
+AGENTS.md files, and read them if you were not given them. Nobody can answer questions \
 while you work, so state your assumptions and go on. Run the tests that bear on your change if you \
 can. In `summary`, say what you did, and what you did not do or could not check. Leave any list \
 empty that you have nothing for.";
@@ -50,13 +50,13 @@ const AFTER_APPLIED: &str =
     "The earlier job's patch was applied, so this one has only what has changed since then.";
 const UNDOES_UNAPPLIED: &str = "This follow-up undoes the earlier job's patch, which was not \
 applied. If you apply that one after all, apply this one too.";
-const OVERTAKEN: &str = "An earlier job's patch was applied after this diff was made. Applying this \
-job now leads from that patch to this one, and takes back whatever of it this diff lacks.";
+const OVERTAKEN: &str = "An earlier job's patch was applied after this diff was made. Applying \
+this job now leads from that patch to this one, and takes back whatever of it this diff lacks.";
 
 /// What a delegate and its follow-ups have in common.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Delegation {
-    /// That of the first job.
+    /// The id of the first job.
     id: WorkId,
     shadow: PathBuf,
     pub slot: Slot,
@@ -70,22 +70,22 @@ pub struct Delegation {
 /// A job's patch.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Delivery {
-    /// The place of its tree in the lineage.
+    /// The index of the job's tree in the lineage.
     step: usize,
-    /// It changes something, and has not been applied.
+    /// The patch changes something, and has not been applied.
     pub is_outstanding: bool,
 }
 
 /// What a job has made.
 pub struct Product {
     tree: Oid,
-    /// From what the user has applied so far.
+    /// The change from the last tree that the user has applied, or else from the base.
     patch: Vec<u8>,
     /// How the patch stands to those of the earlier jobs, where it could mislead by itself.
     note: Option<&'static str>,
-    /// Its files that a git filter encrypts or replaces.
+    /// The patch's files that a git filter encrypts or replaces.
     filtered: HashSet<String>,
-    /// Keeps the tree until that is on record.
+    /// Keeps `tree` from being pruned until the lineage records it.
     _shadow: Shadow,
 }
 
@@ -265,7 +265,8 @@ impl Delegation {
         })
     }
 
-    /// `is_clean` says that no process of the job is left.
+    /// Gives up the worktree. It is kept for reuse only if `is_clean`: no process of the job is
+    /// left.
     pub async fn release(
         &self,
         services: &Services,
@@ -291,9 +292,10 @@ impl Delegation {
     }
 
     pub fn add_job(&self, txn: &Txn, settings: &Settings, job: &WorkId) -> Result<()> {
-        let mut lineage = match *job == self.id {
-            true => Lineage::new(self.shadow.clone(), self.base.clone()),
-            false => Lineage::load(txn, &self.id)?,
+        let mut lineage = if *job == self.id {
+            Lineage::new(self.shadow.clone(), self.base.clone())
+        } else {
+            Lineage::load(txn, &self.id)?
         };
         lineage.add_job(job);
         lineage.save(txn, settings, &self.id)
@@ -336,7 +338,8 @@ impl Delegation {
         lineage.save(txn, settings, &self.id)
     }
 
-    /// The repository may have lost objects that were borrowed. Its files can bring them back.
+    /// The user's repository may have lost objects that the shadow borrowed from it. A fresh
+    /// snapshot of the user's files can bring them back.
     async fn restore_objects(&self, shadow: &Shadow, environment: &Environment) -> Result<()> {
         shadow
             .snapshot_afresh(&Repository::open(environment, &self.slot.source).await?)

@@ -94,6 +94,7 @@ fn delivered(call: &Call, id: &WorkId) -> Result<(Delegation, Delivery)> {
 
 fn no_patch() -> Error {
     Code::JobHasNoPatch.error(
-        "That job has no patch: it is no delegate, it never started, or a salvage left the patch out.",
+        "That job has no patch: it is no delegate, it never started, or a \
+             salvage left the patch out.",
     )
 }

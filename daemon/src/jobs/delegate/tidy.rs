@@ -20,7 +20,7 @@ const LULL: Duration = Duration::from_secs(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 const DAY: Duration = Duration::from_hours(24);
 
-/// What goes. Each has all that the one before has.
+/// How much tidying deletes. Each level includes the levels before it.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Thoroughness {
     /// What nothing refers to, and the spare copies of a repository that has long had no job.
@@ -31,12 +31,13 @@ pub enum Thoroughness {
     Snapshots,
 }
 
-/// Now, after snapshots are taken or jobs deleted, and once a day.
+/// Starts a task that tidies now, after snapshots are taken or jobs deleted, and once a day.
 pub fn start(services: Arc<Services>) {
-    // Listed before this daemon has made any.
+    // List the leftovers now, before this daemon makes scratch files of its own.
     let leftovers = disk::entries(&services.home.scratch());
     tokio::task::spawn_blocking(move || leftovers.iter().for_each(|path| _ = disk::remove(path)));
-    let (mut lineages, mut uses) = (services.store.commits_to(LINEAGES), services.shadows.uses());
+    let mut lineages = services.store.commits_to(LINEAGES);
+    let mut uses = services.shadows.uses();
     tokio::spawn(async move {
         loop {
             let busy = services.driver.busy();
@@ -69,7 +70,7 @@ async fn keep_to_budget(services: &Services) -> Result<()> {
         run(services, Thoroughness::Copies).await?;
         usage = services.disk_usage().await?;
     }
-    // Follow-ups are given up only while that helps.
+    // Deleting snapshots rules out follow-ups, so go on only while that frees room.
     while usage.is_over_budget()
         && usage.copies_bytes < usage.budget_bytes
         && forget_settled(services, |count| count.div_ceil(4)).await? > 0
@@ -84,7 +85,7 @@ async fn keep_to_budget(services: &Services) -> Result<()> {
     Ok(())
 }
 
-/// Passes over a repository whose snapshots are in use at the moment.
+/// Tidies every shadow, except those whose snapshots are in use at the moment.
 pub async fn run(services: &Services, thoroughness: Thoroughness) -> Result<()> {
     if thoroughness == Thoroughness::Snapshots {
         forget_settled(services, |count| count).await?;
@@ -99,7 +100,8 @@ pub async fn run(services: &Services, thoroughness: Thoroughness) -> Result<()> 
 
 async fn tidy(services: &Services, directory: &Path, thoroughness: Thoroughness) -> Result<()> {
     let Some(shadow) = services.shadows.alone(directory)? else { return Ok(()) };
-    let (at_work, mut lineages) = (at_work(&services.store)?, services.store.every(LINEAGES)?);
+    let at_work = at_work(&services.store)?;
+    let mut lineages = services.store.every(LINEAGES)?;
     lineages.retain(|lineage| lineage.shadow == directory);
     let trees: Vec<_> = lineages.into_iter().flat_map(|lineage| lineage.trees).collect();
     shadow.discard_abandoned(|name| at_work.contains(&WorkId(name.to_owned()))).await?;
@@ -113,11 +115,12 @@ async fn tidy(services: &Services, directory: &Path, thoroughness: Thoroughness)
     shadow.prune(trees).await
 }
 
-/// Deletes the oldest lineages that have nothing left to apply, as many as `how_many` says of their
-/// count. Returns that number.
+/// Deletes the oldest lineages that have nothing left to apply, and returns how many it deleted.
+/// `how_many` gets the count of such lineages, and says how many to delete.
 async fn forget_settled(services: &Services, how_many: fn(usize) -> usize) -> Result<usize> {
     let forgotten = services.store.write(move |txn| {
-        let (at_work, mut settled) = (at_work(txn)?, Vec::new());
+        let at_work = at_work(txn)?;
+        let mut settled = Vec::new();
         for (id, lineage) in txn.entries(LINEAGES)? {
             let id = WorkId(id);
             let lineage = lineage.ok().filter(|it| it.is_settled() && !at_work.contains(&id));

@@ -3,7 +3,7 @@
 //! The job itself reviews the first part. Each further part is a job that no list shows.
 
 pub mod brief;
-pub mod selection;
+mod selection;
 mod verdict;
 
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ pub use self::verdict::{conclude, has_verdict, verdict_schema};
 use crate::git::changes::Revisions;
 use crate::store::Table;
 
-/// By the id of their job, which removes them.
+/// Each review's material, keyed by the id of its job and deleted with that job.
 pub const MATERIALS: Table<Material> = Table::new("review_plans");
 
 /// What a review is about, and what of that the model is given.
@@ -32,7 +32,7 @@ pub struct Material {
 }
 
 impl Material {
-    /// For a follow-up, whose thread has seen the first part alone.
+    /// The material for a follow-up, whose thread has seen only the first part.
     pub fn first_part(mut self) -> Self {
         (1..self.parts.len()).for_each(|part| self.omit(part, OmitReason::OtherPart));
         self.parts.truncate(1);

@@ -102,8 +102,8 @@ impl Selection {
         if let Some(index) = located.iter().position(is_unseen) {
             let message = format!(
                 "paths[{index}], {:?}, is nothing that git sees in this repository: it is missing, \
-                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in base \
-                 or commit.",
+                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in \
+                 base or commit.",
                 named[index]
             );
             return Err(Code::InvalidPaths.error(message).detail("field", "paths"));

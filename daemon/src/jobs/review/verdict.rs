@@ -60,14 +60,17 @@ pub async fn conclude(
     whole.meta.redacted_paths = material.redacted_paths.clone();
     let cancelled = parts.iter().find(|part| part.ending == Ending::Cancelled);
     if let Some(part) = cancelled.filter(|_| whole.ending != Ending::Cancelled) {
-        (whole.ending, whole.answer) = (part.ending, part.answer.clone());
+        whole.ending = part.ending;
+        whole.answer = part.answer.clone();
     }
     if cancelled.is_some() || whole.answer.is_err() && parts.iter().all(|part| part.answer.is_err())
     {
         return whole;
     }
 
-    let (mut merged, mut judgements, mut summaries) = (Answer::default(), Vec::new(), Vec::new());
+    let mut merged = Answer::default();
+    let mut judgements = Vec::new();
+    let mut summaries = Vec::new();
     for (index, part) in parts.iter().enumerate() {
         if let Err(error) = &part.answer {
             material.omit(index, OmitReason::PartFailed);
@@ -106,12 +109,15 @@ pub async fn conclude(
         verdict: each().map(|part| part.verdict).max().unwrap_or(UNKNOWN.verdict).max(floor),
         confidence: each().map(|part| part.confidence).min().unwrap_or(UNKNOWN.confidence),
     };
-    let review_status = match judgements.iter().all(Option::is_some) {
-        _ if parts.is_empty() => ReviewStatus::NotRun,
-        true => ReviewStatus::Completed,
-        false => ReviewStatus::Unstructured,
+    let review_status = if parts.is_empty() {
+        ReviewStatus::NotRun
+    } else if judgements.iter().all(Option::is_some) {
+        ReviewStatus::Completed
+    } else {
+        ReviewStatus::Unstructured
     };
-    (whole.ending, whole.answer) = (Ending::Answered, Ok(merged));
+    whole.ending = Ending::Answered;
+    whole.answer = Ok(merged);
     let Judgement { verdict, confidence } = judgement;
     whole.review = Some(ReviewReport { verdict, confidence, review_status, coverage });
     whole
@@ -121,8 +127,8 @@ pub fn has_verdict(text: &str) -> bool {
     read(text).1.is_some()
 }
 
-/// No judgement, if the text lacks the JSON that was asked for. Of several, the worst counts, since
-/// another may be a draft or a quotation from the diff.
+/// Reads a part's answer. The judgement is `None` if the text lacks the JSON that was asked for. Of
+/// several judgements the worst counts, since the others may be drafts or quotations from the diff.
 fn read(text: &str) -> (Answer, Option<Judgement>) {
     let structured = json::objects_in(text).filter_map(|(place, mut members)| {
         let mut word = |name| Some(members.remove(name)?.as_str()?.to_lowercase());
@@ -131,7 +137,7 @@ fn read(text: &str) -> (Answer, Option<Judgement>) {
         Some((Answer::found(text, place, members)?, judgement))
     });
     let structured: Vec<_> = structured.collect();
-    // One that is malformed or cut off may be the real one.
+    // A verdict that is malformed or cut off may be the real one.
     let begun = text.split("\"verdict\"").skip(1).filter(|rest| rest.trim_start().starts_with(':'));
     let is_all_read = begun.count() <= structured.len();
     match structured.into_iter().max_by_key(|(_, judgement)| judgement.verdict) {
@@ -142,7 +148,7 @@ fn read(text: &str) -> (Answer, Option<Judgement>) {
     }
 }
 
-/// Against the version that was reviewed.
+/// Checks each finding's file and lines against the version that was reviewed.
 async fn verify(answer: &mut Answer, material: &Material, environment: &Environment) {
     let Some(commit) = material.revisions.head.as_ref().filter(|_| !answer.findings.is_empty())
     else {

@@ -31,11 +31,11 @@ pub struct JobTask {
     services: Arc<Services>,
     live: Arc<LiveJob>,
     registration: Registration,
-    /// As it was accepted.
+    /// The job as it was accepted.
     job: Job,
     /// The caller's prompt, or the reason why Codex must not be given it.
     prompt: Result<String>,
-    /// The caller's. After a crash it is missing until the caller is back.
+    /// The caller's environment. After a crash it is `None` until the caller is back.
     environment: Option<Arc<Environment>>,
     place: Option<Place>,
     /// Keeps other work off the job's thread.
@@ -79,8 +79,8 @@ impl JobTask {
         }
     }
 
-    /// The task of a job that an earlier daemon had come to the `stored` step with. A job whose turn
-    /// is on record takes its place and its thread again.
+    /// The task of a job that an earlier daemon left at the `stored` step. A job whose turn is on
+    /// record takes its place and its thread again.
     pub fn resume(jobs: &Arc<Jobs>, job: Job, prompt: Result<String>, stored: Step) -> Task {
         let environment = jobs.services.callers.environment(&job.origin.connection);
         let mut task = Self::new(jobs, job, prompt, environment);

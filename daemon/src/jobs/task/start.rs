@@ -126,7 +126,7 @@ impl JobTask {
             prepared = &mut preparing => {
                 return prepared.context("starting Codex").flatten().map_err(Conclusion::NotStarted);
             }
-            // As long as a turn that ignores its interrupt would get.
+            // Starting gets as much time as a turn that ignores its interrupt would.
             () = sleep(self.job.deadline() + INTERRUPT_GRACE) => Halt::Deadline,
         };
         self.unwanted = Some(preparing);

@@ -60,8 +60,8 @@ impl JobTask {
         round.next(self.job.kind, &turn).map_or(Event::Done, Event::AnotherRound)
     }
 
-    /// Returns when the turn has ended, or when Codex has had its time to interrupt it. Also returns
-    /// why the turn was told to stop, since a full disk can keep that out of its record.
+    /// Returns when the turn has ended, or when Codex has had its time to interrupt it. Also
+    /// returns why the turn was told to stop, since a full disk can keep that out of its record.
     async fn await_end(&mut self, launched: &mut Launched) -> (Turn, Option<Halt>) {
         let services = self.services.clone();
         let live = self.live.clone();
