@@ -17,7 +17,7 @@ use crate::time;
 pub struct LeaseGate {
     store: Store,
     registry: Registry,
-    /// Held from a look at the leases until what follows from it has taken effect.
+    /// Held from reading the leases until the decision based on them has taken effect.
     order: Mutex<()>,
     /// Worktrees that are being removed.
     closed: parking_lot::Mutex<Vec<Weak<RealPath>>>,
@@ -55,8 +55,8 @@ impl LeaseGate {
 }
 
 impl Leases<'_> {
-    /// Lets a call in. It counts as writing until the registration is dropped, by when its
-    /// work is in the registry itself.
+    /// Lets a call in. The call counts as writing until the registration is dropped. By then its
+    /// work has its own entry in the registry.
     pub fn admit(
         &self,
         call: Footprint,
@@ -86,7 +86,7 @@ impl Leases<'_> {
         if self.live.iter().any(is_it) { Ok(()) } else { Err(lease::stale()) }
     }
 
-    /// The lease that is to be: the wanted one, or the one that its holder has already.
+    /// Returns the lease to store: `wanted`, or the lease that the same holder already has there.
     pub fn grant(&self, wanted: Lease) -> Result<Lease> {
         let holder = |lease: &Lease| {
             (lease.head.subject.clone(), lease.holder.agent_id.clone(), lease.path.clone())
@@ -110,7 +110,10 @@ impl Leases<'_> {
             .iter()
             .any(|work| work.writes_in(&wanted.path) && !is_own(work))
         {
-            return Err(Code::LeaseConflict.error("A turn or its command can write there now. Wait for it, or if it is your own, pass its thread_id."));
+            return Err(Code::LeaseConflict.error(
+                "A turn or its command can write there now. \
+                 Wait for it, or if it is your own, pass its thread_id.",
+            ));
         }
         self.require_open(&wanted.path).map(|()| wanted)
     }

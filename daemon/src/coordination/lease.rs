@@ -83,7 +83,8 @@ impl Lease {
         store.every(ACTIVE_LEASES)
     }
 
-    /// As it is at `now`. Whatever writes in its directory has been let in under it, and keeps it.
+    /// The lease as it stands at `now`. It does not expire while any work writes in its directory,
+    /// since that work was let in under the lease.
     pub fn at(mut self, now: Timestamp, footprints: impl FnOnce() -> Vec<Footprint>) -> Self {
         let is_in_use = || footprints().iter().any(|footprint| footprint.writes_in(&self.path));
         if self.state == LeaseState::Active && now >= self.expires_at && !is_in_use() {
@@ -101,7 +102,8 @@ impl Lease {
                 self.expires_at = now + Duration::from_secs(self.holder.ttl_seconds);
             }
             (LeaseState::Active, Event::Release { reason }) => {
-                (self.state, self.release_reason) = (LeaseState::Released, Some(reason));
+                self.state = LeaseState::Released;
+                self.release_reason = Some(reason);
             }
         }
         self.head.advance(now);
@@ -118,10 +120,12 @@ impl Lease {
         txn.remove(ACTIVE_LEASES, id)
     }
 
-    /// It names the holder and never the id, which is what lets a caller write.
+    /// The error for a caller that the lease keeps out. It names the holder but never the lease's
+    /// id, because the id lets a caller write.
     pub fn conflict(&self) -> Error {
         let Self { path, holder: Holder { agent_id, .. }, expires_at, .. } = self;
-        let advice = "Its holder passes worktree_lease_id. Anyone else waits, or works in a worktree of their own.";
+        let advice = "Its holder passes worktree_lease_id. Anyone else waits, or works in a \
+             worktree of their own.";
         Code::LeaseConflict
             .error(format_args!("{} is leased to the agent {agent_id}. {advice}", path.display()))
             .detail("agent_id", agent_id)
@@ -130,7 +134,10 @@ impl Lease {
 }
 
 pub fn stale() -> Error {
-    Code::LeaseStale.error("That lease is not live here: it was released, has expired, or is for another directory. Acquire a new one.")
+    Code::LeaseStale.error(
+        "That lease is not live here: it was released, has expired, or is \
+         for another directory. Acquire a new one.",
+    )
 }
 
 #[cfg(test)]
@@ -146,26 +153,40 @@ mod tests {
 
         #[test]
         fn each_change_takes_one_revision_an_end_is_final_and_every_lease_ends(
-            steps in collection::vec((1..5u64, option::of(30..90u64), 0..60u64, any::<bool>()), 0..12),
+            steps in collection::vec(
+                (1..5u64, option::of(30..90u64), 0..60u64, any::<bool>()),
+                0..12,
+            ),
         ) {
-            let holder = Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 };
-            let mut lease = Lease::new(Head::new(Subject::local(), Timestamp::now()), RealPath::assumed("/d"), holder);
-            let (mut now, mut changes) = (lease.head.created_at, 0);
-            let writer = Footprint { subject: Subject::local(), thread: None, cwd: None, writes: vec![RealPath::assumed("/d/sub")] };
+            let agent_id = AgentId("a".into());
+            let holder = Holder { agent_id, thread_id: None, run_id: None, ttl_seconds: 60 };
+            let head = Head::new(Subject::local(), Timestamp::now());
+            let mut lease = Lease::new(head, RealPath::assumed("/d"), holder);
+            let mut now = lease.head.created_at;
+            let mut changes = 0;
+            let writes = vec![RealPath::assumed("/d/sub")];
+            let writer = Footprint { subject: Subject::local(), thread: None, cwd: None, writes };
             for (revision, ttl_seconds, pause, is_in_use) in steps {
                 now += Duration::from_secs(pause);
                 let before = lease.state;
                 lease = lease.at(now, || Vec::from_iter(is_in_use.then(|| writer.clone())));
-                prop_assert!(lease.state == before || before == LeaseState::Active && !is_in_use && now >= lease.expires_at);
-                let event = ttl_seconds.map_or(Event::Release { reason: String::new() }, |_| Event::Heartbeat { ttl_seconds });
+                let can_end = before == LeaseState::Active && !is_in_use && now >= lease.expires_at;
+                prop_assert!(lease.state == before || can_end);
+                let event = match ttl_seconds {
+                    Some(_) => Event::Heartbeat { ttl_seconds },
+                    None => Event::Release { reason: String::new() },
+                };
                 let changed = lease.clone().after(revision, event, now);
-                prop_assert_eq!(changed.is_ok(), revision == changes + 1 && lease.state == LeaseState::Active);
+                let is_allowed = revision == changes + 1 && lease.state == LeaseState::Active;
+                prop_assert_eq!(changed.is_ok(), is_allowed);
                 if let Ok(changed) = changed {
-                    (lease, changes) = (changed, changes + 1);
+                    lease = changed;
+                    changes += 1;
                 }
                 prop_assert_eq!(lease.head.revision, changes + 1);
             }
-            prop_assert_ne!(lease.at(now + Duration::from_secs(90), Vec::new).state, LeaseState::Active);
+            let later = lease.at(now + Duration::from_secs(90), Vec::new);
+            prop_assert_ne!(later.state, LeaseState::Active);
         }
     }
 }

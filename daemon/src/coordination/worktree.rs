@@ -31,9 +31,9 @@ pub struct ManagedWorktree {
     pub parent_lease_id: RecordId,
     pub plan_expires_at: Option<Timestamp>,
     pub last_error: Option<Error>,
-    /// The call that began the latest step, which goes on with it when it is sent again.
+    /// The call that began the latest step. If that call is sent again, it continues the step.
     pub request_id: Option<RequestId>,
-    /// That of the caller who made it, for its files.
+    /// The umask of the caller who made the worktree. The worktree's files are created with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,
 }
@@ -74,7 +74,8 @@ fn transition(state: WorktreeState, event: Event) -> Option<WorktreeState> {
 impl ManagedWorktree {
     pub fn after(mut self, event: Event, now: Timestamp) -> Result<Self> {
         let Some(state) = transition(self.state, event) else {
-            let message = "That step does not follow from the worktree's state. A removal begins with its plan.";
+            let message = "That step does not follow from the worktree's state. A removal \
+                 begins with its plan.";
             return Err(Code::InvalidTransition.error(message).detail("state", self.state));
         };
         let follows_plan = matches!(
@@ -128,30 +129,51 @@ mod tests {
     use super::*;
     use codexd_proto::ids::{AgentId, Subject};
 
+    const EVENTS: [Event; 5] = [Provision, PlanRemoval, Remove, Succeed, Fail];
+
     proptest! {
         #![proptest_config(crate::seeded())]
 
         #[test]
         fn each_step_takes_one_revision_and_a_removal_can_follow_any(
-            steps in collection::vec((sample::select(vec![Provision, PlanRemoval, Remove, Succeed, Fail]), 0..400u64), 0..10),
+            steps in collection::vec((sample::select(EVENTS.to_vec()), 0..400u64), 0..10),
         ) {
             let head = Head::new(Subject::local(), Timestamp::now());
             let mut now = head.created_at;
             let mut worktree = ManagedWorktree {
-                state: WorktreeState::Planned, path: RealPath::assumed("/w"), source: RealPath::assumed("/s"), branch: "b".into(), head_oid: Oid("0".into()),
-                holder: Holder { agent_id: AgentId("a".into()), thread_id: None, run_id: None, ttl_seconds: 60 },
-                lease_id: None, parent_lease_id: head.id.clone(), plan_expires_at: Some(now + PLAN_TIME), last_error: None, request_id: None, umask: None, head,
+                state: WorktreeState::Planned,
+                path: RealPath::assumed("/w"),
+                source: RealPath::assumed("/s"),
+                branch: "b".into(),
+                head_oid: Oid("0".into()),
+                holder: Holder {
+                    agent_id: AgentId("a".into()),
+                    thread_id: None,
+                    run_id: None,
+                    ttl_seconds: 60,
+                },
+                lease_id: None,
+                parent_lease_id: head.id.clone(),
+                plan_expires_at: Some(now + PLAN_TIME),
+                last_error: None,
+                request_id: None,
+                umask: None,
+                head,
             };
             for (event, pause) in steps {
                 now += Duration::from_secs(pause);
                 let Ok(next) = worktree.clone().after(event, now) else { continue };
                 prop_assert_eq!(next.head.revision, worktree.head.revision + 1);
                 prop_assert!(event != Remove || worktree.plan_expires_at > Some(now));
-                prop_assert!(next.state != WorktreeState::Removed || worktree.state == WorktreeState::Removing);
+                if next.state == WorktreeState::Removed {
+                    prop_assert_eq!(worktree.state, WorktreeState::Removing);
+                }
                 worktree = next;
             }
             if worktree.state != WorktreeState::Removed {
-                let ended = [PlanRemoval, Remove, Succeed].into_iter().try_fold(worktree, |worktree, event| worktree.after(event, now));
+                let ended = [PlanRemoval, Remove, Succeed]
+                    .into_iter()
+                    .try_fold(worktree, |worktree, event| worktree.after(event, now));
                 prop_assert_eq!(ended.unwrap().state, WorktreeState::Removed);
             }
         }

@@ -57,7 +57,7 @@ impl Runs {
         Ok(run.view(&self.observe(call, run, &mut Digests::new()).await?))
     }
 
-    /// Without their evidence.
+    /// The newest runs, without their evidence.
     pub async fn newest(&self, call: &Call, limit: usize) -> Result<Vec<RunView>> {
         let mut views = Vec::new();
         let mut digests = Digests::new();
@@ -86,7 +86,7 @@ impl Runs {
         let top = RealPath::resolve(&repository.top, "The run's repository")?;
         let registry = &self.services.driver.registry;
         let is_written = || registry.footprints().iter().any(|work| work.writes_in(&top));
-        // Asked before and after, so that no writer ends or begins unseen while git looks.
+        // Check for writers before and after, so that none ends or begins unseen while git looks.
         let was_written = is_written();
         let mut digests = Digests::new();
         let (mut observed, uncommitted) =

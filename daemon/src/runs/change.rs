@@ -12,7 +12,7 @@ use crate::error::{Raise, Result};
 
 const MAX_EVIDENCE: usize = 200;
 const MAX_BLOCKERS: usize = 50;
-/// Of open approvals, and of different failures.
+/// The most open approvals, and the most different failures, that a run keeps track of.
 const MAX_TRACKED: usize = 1000;
 const PLANNINGS: u32 = 3;
 
@@ -84,8 +84,8 @@ impl Run {
             Change::Turn { .. } | Change::Progress => {}
             Change::RepositoryChanged(evidence) => {
                 if ledger.repository_digest != evidence.repository_digest {
-                    (ledger.repository_digest, ledger.plannings) =
-                        (evidence.repository_digest.clone(), 0);
+                    ledger.repository_digest = evidence.repository_digest.clone();
+                    ledger.plannings = 0;
                     self.blockers.retain(|blocker| blocker.code != BlockerCode::PlanningLoop);
                 }
                 self.add(evidence, None);
@@ -139,7 +139,8 @@ impl Run {
             }
             Change::Pause => ledger.course = Course::Paused,
             Change::Resume => {
-                (ledger.course, ledger.plannings) = (Course::Going, 0);
+                ledger.course = Course::Going;
+                ledger.plannings = 0;
                 ledger.failures.clear();
                 self.blockers.clear();
             }
@@ -152,7 +153,8 @@ impl Run {
         Ok(self)
     }
 
-    /// One with a check can't pass `on_somebodys_word`.
+    /// Finds a criterion. With `on_somebodys_word`, fails if the criterion has a check, since only
+    /// the check can pass it.
     pub fn criterion(&mut self, id: &str, on_somebodys_word: bool) -> Result<&mut Criterion> {
         match self.acceptance_criteria.iter_mut().find(|criterion| criterion.id == id) {
             None => Err(Code::InvalidArguments
@@ -238,10 +240,9 @@ mod tests {
     }
 
     fn judged(number: u8, is_failure: bool, tree: Option<u8>) -> Change {
-        let (source, kind) = (
-            if tree.is_some() { EvidenceSource::Verified } else { EvidenceSource::Claimed },
-            "test".to_owned(),
-        );
+        let source =
+            if tree.is_some() { EvidenceSource::Verified } else { EvidenceSource::Claimed };
+        let kind = "test".to_owned();
         let evidence = Evidence {
             kind,
             source,
@@ -287,22 +288,36 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn only_a_passed_check_on_the_present_tree_completes_a_run_and_one_always_can(changes in collection::vec(changes(), 0..30)) {
-            let (mut run, mut passed_on, now) = (run(), None, Timestamp::now());
+        fn only_a_passed_check_on_the_present_tree_completes_a_run_and_one_always_can(
+            changes in collection::vec(changes(), 0..30),
+        ) {
+            let mut run = run();
+            let mut passed_on = None;
+            let now = Timestamp::now();
             for change in changes {
                 let Ok(next) = run.clone().after(change.clone(), now) else { continue };
-                prop_assert!(run.ended_at().is_none() && next.head.revision == run.head.revision + 1);
+                prop_assert!(run.ended_at().is_none());
+                prop_assert_eq!(next.head.revision, run.head.revision + 1);
                 match change {
-                    Change::Judged { criterion, evidence } if criterion == "criterion-2" => passed_on = evidence.repository_digest.filter(|_| !evidence.is_failure),
-                    Change::Accept(observed) if next.ended_at().is_some() => prop_assert_eq!(&passed_on, &observed.tree),
+                    Change::Judged { criterion, evidence } if criterion == "criterion-2" => {
+                        passed_on = evidence.repository_digest.filter(|_| !evidence.is_failure);
+                    }
+                    Change::Accept(observed) if next.ended_at().is_some() => {
+                        prop_assert_eq!(&passed_on, &observed.tree);
+                    }
                     _ => {}
                 }
                 run = next;
             }
             if run.ended_at().is_none() {
-                let close = |id: &str| [Change::Turn { id: id.into(), is_open: false }, Change::Approval { id: id.into(), is_open: false }];
-                let rest = [Change::Resume, judged(1, false, None), judged(2, false, Some(7)), accept(7)];
-                let ended = ["0", "1"].into_iter().flat_map(close).chain(rest).try_fold(run, |run, change| run.after(change, now));
+                let close = |id: &str| [
+                    Change::Turn { id: id.into(), is_open: false },
+                    Change::Approval { id: id.into(), is_open: false },
+                ];
+                let rest =
+                    [Change::Resume, judged(1, false, None), judged(2, false, Some(7)), accept(7)];
+                let mut ending = ["0", "1"].into_iter().flat_map(close).chain(rest);
+                let ended = ending.try_fold(run, |run, change| run.after(change, now));
                 prop_assert_eq!(ended.unwrap().ledger.course, Course::Completed(now));
             }
         }

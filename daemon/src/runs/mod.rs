@@ -3,9 +3,9 @@
 pub mod calls;
 pub mod change;
 pub mod record;
-pub mod tree;
-pub mod verify;
-pub mod view;
+mod tree;
+mod verify;
+mod view;
 
 use std::sync::Arc;
 

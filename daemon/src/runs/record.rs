@@ -48,7 +48,7 @@ pub struct Ledger {
     /// Each recorded turn, and whether it is open.
     pub turns: BTreeMap<String, bool>,
     pub approvals: BTreeSet<String>,
-    /// By the digests of their fingerprints.
+    /// How often each failure has happened, by the digest of its fingerprint.
     pub failures: BTreeMap<String, u64>,
     pub verification: Option<Verification>,
     pub verified_by: Option<RequestId>,
@@ -96,7 +96,7 @@ impl Run {
         }
     }
 
-    /// Each of them, or the reason why it can't be read.
+    /// Each run in `WATCHED`, or the reason why it can't be read.
     pub fn watched(store: &impl Read) -> Result<Vec<Result<Self>>> {
         let ids = store.entries(WATCHED)?.into_iter().map(|(id, _)| id);
         Ok(ids.filter_map(|id| store.get(Self::TABLE, id).transpose()).collect())
@@ -122,12 +122,12 @@ impl Run {
             self.ledger.last_reading = Some(self.reading(txn)?);
         }
         let id = &self.head.id;
-        match self.terms.thread_id.is_some() && self.ended_at().is_none()
-            || self.ledger.verification.is_some()
-        {
-            true => txn.put(WATCHED, id, id),
-            false => txn.remove(WATCHED, id),
-        }?;
+        let has_thread_to_watch = self.terms.thread_id.is_some() && self.ended_at().is_none();
+        if has_thread_to_watch || self.ledger.verification.is_some() {
+            txn.put(WATCHED, id, id)?;
+        } else {
+            txn.remove(WATCHED, id)?;
+        }
         txn.put(Self::TABLE, id, self)
     }
 }

@@ -24,14 +24,14 @@ use crate::turns::{Halt, Kind, TURNS, Turn, events};
 use crate::{fault, time};
 
 const TAIL_BYTES: usize = 4000;
-/// All output goes where a keeper keeps the end of it. Standard output stays open, since a program
-/// that closes it counts as hung.
+/// Runs a check with all its output on standard error, whose end is kept. Standard output stays
+/// open, since a program that closes it counts as hung.
 const SHELL: [&str; 4] = ["sh", "-c", "exec 3>&1 1>&2; exec sh -c \"$1\"", "check"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verification {
     pub connection: ConnectionId,
-    /// Those that are left. The first is the one that runs.
+    /// The criteria that are still to be checked. The first is the one whose check runs.
     pub criteria: Vec<String>,
     pub running: Option<Check>,
 }

@@ -20,7 +20,7 @@ pub struct Observed {
     pub pending: usize,
     /// Whether the linked thread, or anything that can write in the workspace, is at work.
     pub is_busy: bool,
-    /// When its thread last said anything.
+    /// When Codex last said anything about the linked thread.
     pub heard_at: Timestamp,
     /// The digest of the working tree, where git was asked.
     pub tree: Option<String>,
@@ -71,21 +71,19 @@ impl Run {
 
     /// The budget that is used up, if one is. The last turn that is allowed may finish.
     pub fn spent(&self, reading: Meter, now: Timestamp) -> Option<Blocker> {
-        let (BudgetUsed { turns, tokens, .. }, terms) = (self.used(reading, now), &self.terms);
-        match () {
-            () if self.ended_at().is_some() => None,
-            () if terms.max_tokens.is_some_and(|most| tokens >= most) => {
-                Some(BlockerCode::TokenBudget.because("max_tokens is used up."))
-            }
-            () if now >= self.deadline() => {
-                Some(BlockerCode::TimeBudget.because("max_duration_seconds is used up."))
-            }
-            () if turns
-                >= terms.max_turns + u64::from(reading.is_running || self.has_open_turn()) =>
-            {
-                Some(BlockerCode::TurnBudget.because("max_turns is used up."))
-            }
-            () => None,
+        let BudgetUsed { turns, tokens, .. } = self.used(reading, now);
+        let terms = &self.terms;
+        let turn_limit = terms.max_turns + u64::from(reading.is_running || self.has_open_turn());
+        if self.ended_at().is_some() {
+            None
+        } else if terms.max_tokens.is_some_and(|most| tokens >= most) {
+            Some(BlockerCode::TokenBudget.because("max_tokens is used up."))
+        } else if now >= self.deadline() {
+            Some(BlockerCode::TimeBudget.because("max_duration_seconds is used up."))
+        } else if turns >= turn_limit {
+            Some(BlockerCode::TurnBudget.because("max_turns is used up."))
+        } else {
+            None
         }
     }
 

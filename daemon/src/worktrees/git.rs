@@ -28,9 +28,11 @@ impl ManagedWorktree {
         Ok(())
     }
 
-    /// A failure undoes what this very attempt has done, and lists the rest.
+    /// Makes the branch and the worktree. After a failure, undoes what this attempt has done, and
+    /// lists in the error what is left.
     pub async fn provision(&self, source: &Repository, lock: &Lock) -> Result<()> {
-        let (id, mut made_branch) = (self.head.id.as_ref(), false);
+        let id = self.head.id.as_ref();
+        let mut made_branch = false;
         let attempt = async {
             if self.find(source).await?.is_none() {
                 source.discard_unfinished_worktree(id, &self.path).await?;
@@ -74,7 +76,8 @@ impl ManagedWorktree {
     /// One rename takes the whole worktree away, so a crash never leaves a part of it in its place.
     /// Without the worktree, only git's entry for it goes.
     pub async fn remove(&self, environment: &Environment) -> Result<()> {
-        let (id, trash) = (self.head.id.as_ref(), self.path.with_added_extension("removed"));
+        let id = self.head.id.as_ref();
+        let trash = self.path.with_added_extension("removed");
         let source = self.open_source(environment).await?;
         if let Some(source) = &source {
             if let Some(worktree) = self.find(source).await? {
@@ -85,9 +88,10 @@ impl ManagedWorktree {
                 fs::rename(&self.path, &trash).context(self.path.display())?;
                 fault::point("worktree moved away").await;
             }
-            match trash.exists() {
-                true => source.unregister_worktree(id)?,
-                false => source.forget_worktree(id, &self.path).await?,
+            if trash.exists() {
+                source.unregister_worktree(id)?;
+            } else {
+                source.forget_worktree(id, &self.path).await?;
             }
         }
         let deleted = blocking::run(|| disk::remove(&trash));
@@ -96,7 +100,7 @@ impl ManagedWorktree {
         })
     }
 
-    /// Nothing if the repository itself has gone.
+    /// Opens the repository that the worktree was made from. `None` if that repository has gone.
     pub async fn open_source(&self, environment: &Environment) -> Result<Option<Repository>> {
         let mut source = None;
         // A worktree that git can't read is not gone, and the error says why.
@@ -109,7 +113,8 @@ impl ManagedWorktree {
         Ok(source)
     }
 
-    /// Fails if removing the worktree would lose work. Nothing if it is no longer at its path.
+    /// The worktree's HEAD, or `None` if the worktree is no longer at its path. Fails if removing
+    /// the worktree would lose work.
     pub async fn removable_head(&self, source: &Repository) -> Result<Option<Oid>> {
         let Some(worktree) = self.find(source).await? else { return Ok(None) };
         require_nothing_to_lose(&worktree).await.map(|()| worktree.head)
@@ -133,7 +138,10 @@ async fn require_nothing_to_lose(worktree: &Repository) -> Result<()> {
         )));
     }
     if !worktree.is_head_on_a_branch().await? {
-        return Err(Code::WorktreeDirty.error("The worktree's HEAD is on no branch, so its commits would be lost. Give them a branch."));
+        return Err(Code::WorktreeDirty.error(
+            "The worktree's HEAD is on no branch, so its \
+             commits would be lost. Give them a branch.",
+        ));
     }
     Ok(())
 }

@@ -40,7 +40,8 @@ pub async fn acquire(call: &Call, workspace: RealPath, request: LeaseRequest) ->
     call.transact(move |txn| lease.save(txn).map(|()| lease.view())).await
 }
 
-/// `workspace_root` is the call's, from which a child lease must be changed.
+/// Renews or releases a lease. For a child lease, `workspace_root` must lie in the leased
+/// directory.
 pub async fn change(
     call: &Call,
     id: &RecordId,
@@ -50,7 +51,7 @@ pub async fn change(
 ) -> Result<LeaseView> {
     let _leases = call.services.leases.lock().await?;
     let lease = load(call, id)?;
-    // Where its directory has gone, nobody could end the lease otherwise.
+    // A child lease whose directory has gone is not bound to it, or nobody could end the lease.
     let is_bound = lease.parent_lease_id.is_some() && lease.path.is_dir() && !call.caller.owner;
     if is_bound && !call.workspace(workspace_root)?.path.starts_with(&lease.path) {
         return Err(Code::InvalidWorkspaceRoot.error(format_args!(
@@ -75,7 +76,8 @@ pub(super) fn load(call: &Call, id: &RecordId) -> Result<Lease> {
     Lease::load(&call.services.store, call.viewer(), id)
 }
 
-/// The whole working tree, unless that holds the home or is more than the subject may use.
+/// The directory to lease: the whole working tree, or just the workspace if that tree holds the
+/// user's home or is more than the subject may use.
 async fn leasable(call: &Call, workspace: RealPath) -> RealPath {
     let repository = Repository::open(&call.caller.environment, &workspace).await;
     let top = repository.and_then(|it| call.granted(RealPath::resolve(&it.top, "The repository")?));

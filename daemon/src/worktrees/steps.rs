@@ -19,7 +19,7 @@ use crate::services::Services;
 use crate::store::Read;
 use crate::{fault, time};
 
-/// Whoever holds it is alone in changing managed worktrees.
+/// The holder of this lock is alone in changing managed worktrees.
 pub async fn lock(services: &Services) -> Result<Lock> {
     Lock::take(services.home.state.join("worktrees.lock")).await
 }
@@ -48,7 +48,7 @@ impl Recover for Worktrees {
 
 async fn resume(services: &Services, found: ManagedWorktree) -> Result<()> {
     let lock = lock(services).await?;
-    // Its call may have been sent again, and come first.
+    // The call that began the step may have been sent again, and have finished the step first.
     if services.store.get(ManagedWorktree::TABLE, &found.head.id)?.as_ref() != Some(&found) {
         return Ok(());
     }
@@ -93,7 +93,9 @@ pub async fn finish(
     worktree.lease_id = lease.as_ref().map(|lease| lease.head.id.clone()).or(worktree.lease_id);
     let ended = worktree.clone();
     let stored = services.store.insist(move |txn| {
-        lease.iter().try_for_each(|lease| lease.save(txn))?;
+        if let Some(lease) = &lease {
+            lease.save(txn)?;
+        }
         ended.save(txn)
     });
     stored.await.and_then(|()| conclude(worktree))
