@@ -75,7 +75,7 @@ impl Audit {
         self.write(&mut row);
     }
 
-    /// Newest first, those that are not stored yet included.
+    /// The latest `wanted` rows, newest first. Rows that are not stored yet are flushed first.
     pub async fn newest(
         &self,
         limit: usize,
@@ -91,16 +91,18 @@ impl Audit {
             let mut state = self.state.lock();
             (Arc::new(std::mem::take(&mut state.unsaved)), state.last)
         };
-        let (saving, oldest_kept) = (rows.clone(), (last + 1).saturating_sub(self.limit));
+        let saving = rows.clone();
+        let oldest_kept = (last + 1).saturating_sub(self.limit);
         let saved = self.store.write(move |txn| {
             saving.iter().try_for_each(|(number, row)| txn.put(AUDIT, key(*number), row))?;
             txn.remove_all(AUDIT, Keys::all().backwards().after(Some(key(oldest_kept))))
         });
         if !rows.is_empty() && saved.await.is_err() {
-            // They go with the next batch.
+            // Put the rows back, so that the next batch stores them.
             let mut state = self.state.lock();
-            rows.iter()
-                .for_each(|(number, row)| _ = state.unsaved.entry(*number).or_insert(row.clone()));
+            for (number, row) in rows.iter() {
+                state.unsaved.entry(*number).or_insert(row.clone());
+            }
         }
     }
 }

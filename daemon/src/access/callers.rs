@@ -27,7 +27,7 @@ pub struct Caller {
     /// Why this process may list tools but call none.
     pub refusal: Option<Refusal>,
     pub subject: Subject,
-    /// For a subject with a token.
+    /// The subject's grant, if the caller has shown a token.
     pub grant: Option<Grant>,
     pub profile: Profile,
     pub owner: bool,
@@ -40,7 +40,7 @@ pub struct Caller {
     pub dotted_names: bool,
     pub cancel_after: Option<Duration>,
     pub connected_at: Instant,
-    /// The time of the latest aside of each thread that it has been given.
+    /// For each thread, the time of the latest aside that this caller has been given.
     pub heard_until: Mutex<HashMap<ThreadId, Timestamp>>,
 }
 
@@ -86,7 +86,8 @@ pub struct Callers {
 pub type Environments = HashMap<ConnectionId, Arc<Environment>>;
 
 impl Callers {
-    /// Those of `inherited` that no work picks up are forgotten when it is dropped.
+    /// Keeps only weak references to `inherited`. An environment that no work has picked up is
+    /// forgotten when `inherited` is dropped.
     pub fn new(inherited: &Environments) -> Self {
         let environments = inherited.iter().map(|(id, env)| (id.clone(), Arc::downgrade(env)));
         Self {
@@ -143,7 +144,8 @@ impl Callers {
     /// during the wait counts as the old one coming back.
     pub async fn abandoned(&self, origin: &Origin) {
         let Some(wait) = origin.cancel_after else { return std::future::pending().await };
-        let (mut present, mut current) = (self.present.subscribe(), origin.connection.clone());
+        let mut present = self.present.subscribe();
+        let mut current = origin.connection.clone();
         loop {
             let _ = present.wait_for(|all| !all.contains_key(&current)).await;
             let left_at = Instant::now();

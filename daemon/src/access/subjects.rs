@@ -23,7 +23,7 @@ pub struct Grant {
 }
 
 impl Grant {
-    /// Also returns the token.
+    /// Returns a new grant and its token.
     pub fn new(name: Subject, profile: Profile, workspaces: Vec<RealPath>) -> (Self, String) {
         let token = format!("codexd_{}{}", ids::random(), ids::random());
         (

@@ -10,11 +10,13 @@ use tokio::time::sleep;
 use super::Call;
 use crate::turns::Turn;
 
-/// An answer that follows at once is worth more than a reply to the aside, and saves a call.
+/// How long a wait goes on after an aside. If the turn's answer follows at once, that is worth more
+/// than a reply to the aside, and saves a call.
 pub const GRACE: Duration = Duration::from_secs(1);
 
 impl Call {
-    /// A turn's asides, for a reply. They end no later wait of this connection.
+    /// Returns a turn's asides and marks them as heard, so they end no later wait of this
+    /// connection.
     pub fn hear_asides(&self, turn: &Turn) -> Vec<Aside> {
         if let Some((thread, latest)) = turn.thread.clone().zip(turn.messages.asides.last()) {
             self.caller.heard_until.lock().insert(thread, latest.sent_at);

@@ -1,6 +1,6 @@
 //! One call under way: who makes it, and for how long it may wait.
 
-pub mod admission;
+mod admission;
 pub mod asides;
 pub mod places;
 
@@ -42,7 +42,7 @@ pub struct Call {
     pub caller: Arc<Caller>,
     pub request: RequestId,
     pub editor_roots: Vec<PathBuf>,
-    /// When the caller first sent it, to this daemon or an earlier one.
+    /// When the caller first sent the call, to this daemon or an earlier one.
     pub began: Instant,
     /// The caller wants what this call started to stop.
     pub cancelled: CancellationToken,
@@ -161,7 +161,8 @@ impl Call {
             .send_if_modified(|last| std::mem::replace(last, activity.clone()) != *activity);
     }
 
-    /// For the caller's own `wait_seconds`, which count from when it first sent the call.
+    /// Waits for `event` for the caller's own `wait_seconds`, counted from when it first sent the
+    /// call.
     pub async fn wait_as_asked<T>(
         &self,
         seconds: u64,
@@ -175,12 +176,12 @@ impl Call {
         seconds.saturating_sub(self.began.elapsed().as_secs())
     }
 
-    /// For a step of codexd's own, which gets `seconds` from now.
+    /// Waits for a step of codexd's own for up to `seconds` from now.
     pub async fn allow<T>(&self, seconds: u64, step: impl Future<Output = T>) -> Option<T> {
         self.wait_until(Instant::now() + Duration::from_secs(seconds), step).await
     }
 
-    /// Also ends when the caller stops caring.
+    /// Returns `None` at the deadline, when the caller cancels or leaves, or when the daemon stops.
     async fn wait_until<T>(&self, deadline: Instant, event: impl Future<Output = T>) -> Option<T> {
         tokio::select! {
             biased;
@@ -188,7 +189,7 @@ impl Call {
             // A timer that is already due would still take a tick.
             () = async { if deadline > Instant::now() { sleep_until(deadline).await } } => None,
             () = self.abandoned.cancelled() => None,
-            // Work gets a moment to end first, so that its callers learn how it did.
+            // Work gets a moment to end first, so that its callers learn how it ended.
             () = async { self.services.stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
         }
     }

@@ -71,8 +71,8 @@ pub fn keep_approvals_with_the_user(options: &mut Options, held: Profile) {
     }
 }
 
-/// Where a managed policy lists profiles, Codex takes its default in place of `--sandbox read-only`.
-/// So the read-only profile is asked for by its name.
+/// Where a managed policy lists profiles, Codex takes its default in place of
+/// `--sandbox read-only`. So the read-only profile is asked for by its name.
 pub fn keep_read_only(options: &mut Options, managed: &ManagedPolicy) -> Result<()> {
     if options.sandbox == Some(Sandbox::ReadOnly) && managed.lists_profiles() {
         managed.require_profile(READ_ONLY)?;

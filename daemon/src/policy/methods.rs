@@ -103,7 +103,7 @@ const TABLE: &[(Effect, &[Trait], &str)] = {
 pub struct Method {
     pub name: String,
     pub effect: Effect,
-    /// Whether the table has it.
+    /// Whether the table has the method.
     pub is_known: bool,
     traits: &'static [Trait],
 }
@@ -127,12 +127,12 @@ impl Method {
         self.effect == Effect::ReadOnly
     }
 
-    /// Whether it needs the thread loaded with a setup.
+    /// Whether the method needs the thread loaded with a setup.
     pub fn takes_setup(&self) -> bool {
         self.has(Trait::Opens) || self.has(Trait::Works)
     }
 
-    /// Whether sending it again after a crash does no more than sending it once.
+    /// Whether sending the request again after a crash does no more than sending it once.
     pub fn is_repeatable(&self) -> bool {
         self.is_read_only()
             || self.has(Trait::SentOnce)

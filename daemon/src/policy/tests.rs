@@ -98,7 +98,8 @@ proptest! {
     #[test]
     fn a_thread_never_needs_less_than_what_it_has_been_given(calls in parameters()) {
         let mut setup = Setup::sealed(path("/home/u/project"));
-        let (mut for_settings, mut for_sandbox) = (ReadOnly, ReadOnly);
+        let mut for_settings = ReadOnly;
+        let mut for_sandbox = ReadOnly;
         for (name, value, alone) in calls {
             let needed;
             (setup, needed) = amend(setup, json!({name: value}));

@@ -12,11 +12,13 @@ use crate::json::{self, entries};
 use crate::real_path::RealPath;
 
 impl Seal {
-    /// Over as much of the user's settings and rules as those options leave in force.
+    /// The seal for a `codex exec`, over those of the user's settings and rules that `options`
+    /// leave in force.
     pub fn for_exec(user: &UserSettings, home: &Home, options: &Options) -> Result<Self> {
-        match options.ignore_user_config {
-            true => Self::without_settings(user, home, !options.ignore_rules),
-            false => Self::over(user, home),
+        if options.ignore_user_config {
+            Self::without_settings(user, home, !options.ignore_rules)
+        } else {
+            Self::over(user, home)
         }
     }
 
@@ -75,17 +77,21 @@ impl Seal {
     fn open_up(&mut self, Writable { tree, scratch, .. }: &Writable, options: &mut Options) {
         let places = [tree.clone(), scratch.clone()];
         match self.config.get_mut(&format!("permissions.{PROFILE}")) {
-            Some(profile) => places.iter().for_each(|place| {
-                profile["filesystem"][&*place.to_string_lossy()] = "write".into()
-            }),
+            Some(profile) => {
+                for place in &places {
+                    profile["filesystem"][&*place.to_string_lossy()] = "write".into();
+                }
+            }
             None => options.add_dirs = places.into(),
         }
-        // An old Codex trusts a project in which it may write, unless there is a word on it already.
+        // An old Codex trusts a project in which it may write, unless the project has a trust level
+        // already.
         self.set("projects", json!({tree.to_string_lossy(): {"trust_level": "untrusted"}}));
     }
 
     /// The parameters of a `thread/start` that shows what `codex exec` will get. With no directory
-    /// and no turn, it trusts nothing and leaves no trace. `None` if no managed policy can interfere.
+    /// and no turn, it trusts nothing and leaves no trace. `None` if no managed policy can
+    /// interfere.
     pub fn rehearsal(&self, user: &UserSettings, options: &Options) -> Option<Value> {
         if !self.policy.exists() {
             return None;
@@ -99,7 +105,8 @@ impl Seal {
 
     /// Checks Codex's reply to the rehearsal.
     pub fn check_rehearsal(&self, opened: &Value) -> Result<()> {
-        let (given, profile) = (&opened["sandbox"], &opened["activePermissionProfile"]["id"]);
+        let given = &opened["sandbox"];
+        let profile = &opened["activePermissionProfile"]["id"];
         let is_named_right = self.config.get("default_permissions").is_none_or(|it| it == profile);
         let may_write = self.writable.is_some() && given["type"] == "workspaceWrite";
         let is_confined =
@@ -114,14 +121,21 @@ impl Seal {
     }
 }
 
-/// For a delegate that can also write to `/tmp` and `TMPDIR`, as under `:workspace`, which can't be
-/// narrowed. Returns the warning.
+/// Returns the warning for a delegate that can also write to `/tmp` and `TMPDIR`, as under
+/// `:workspace`, which can't be narrowed. Fails if that would reach the user's tree.
 fn share_temporary_directory(writable: &Writable, temporary: &[RealPath]) -> Result<String> {
-    match temporary.iter().find(|it| writable.source.starts_with(it) || it.starts_with(&writable.source)) {
+    let source = &writable.source;
+    match temporary.iter().find(|it| source.starts_with(it) || it.starts_with(source)) {
         Some(directory) => Err(managed::refusal(
             "workspace sandbox",
-            format_args!("would let this delegate write to {}, and so to your tree", directory.display()),
+            format_args!(
+                "would let this delegate write to {}, and so to \
+                 your tree",
+                directory.display()
+            ),
         )),
-        None => Ok("Under your managed Codex policy this delegate could also write to the system's temporary directory.".to_owned()),
+        None => Ok("Under your managed Codex policy this delegate could also write to the \
+             system's temporary directory."
+            .to_owned()),
     }
 }

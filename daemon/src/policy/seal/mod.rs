@@ -43,7 +43,7 @@ pub struct Seal {
 #[derive(Clone, Copy, PartialEq)]
 enum Rules {
     Absent,
-    /// By `PROFILE`.
+    /// The permission profile `PROFILE` keeps the commands in the sandbox.
     Contained,
     Skipped,
 }
@@ -52,16 +52,17 @@ enum Rules {
 #[derive(Clone)]
 pub struct Writable {
     pub tree: PathBuf,
-    /// Its `TMPDIR`.
+    /// The delegate's `TMPDIR`.
     pub scratch: PathBuf,
-    /// The user's own tree, which it must not reach.
+    /// The user's own tree, which the delegate must not reach.
     pub source: PathBuf,
 }
 
 impl Seal {
     /// Fails if the managed policy rules a seal out.
     pub fn over(user: &UserSettings, home: &Home) -> Result<Self> {
-        let (policy, mut denied) = (&user.policy, user.denied_paths());
+        let policy = &user.policy;
+        let mut denied = user.denied_paths();
         if policy.lists_profiles() {
             let own = user.config["default_permissions"].as_str().unwrap_or_default();
             if !denied.is_empty() && policy.allows_profile(own) {
@@ -79,7 +80,7 @@ impl Seal {
         Ok(seal)
     }
 
-    /// For a Codex that skips the user's settings, and perhaps also their rules.
+    /// The seal for a Codex that skips the user's settings, and perhaps also their rules.
     fn without_settings(user: &UserSettings, home: &Home, with_rules: bool) -> Result<Self> {
         let mut seal = Self::new(user, home, with_rules.then(Map::new))?;
         let mut servers = read_only_mcp_servers(&user.config);
@@ -87,7 +88,9 @@ impl Seal {
             user.system_config["mcp_servers"].get(name).is_some()
                 || user.policy.fixed(&format!("mcp_servers.{name}")).is_some()
         };
-        servers.as_object_mut().into_iter().for_each(|all| all.retain(|name, _| stays(name)));
+        if let Some(all) = servers.as_object_mut() {
+            all.retain(|name, _| stays(name));
+        }
         seal.set("mcp_servers", servers);
         seal.withhold(&user.secret_variables, &user.system_config["shell_environment_policy"]);
         Ok(seal)
@@ -138,7 +141,12 @@ impl Seal {
         if self.policy.overrules(roots, &json!([])) {
             return Err(managed::refusal(roots, "would let a delegate write outside its copy"));
         }
-        let sandbox = json!({"writable_roots": [], "network_access": false, "exclude_slash_tmp": true, "exclude_tmpdir_env_var": true});
+        let sandbox = json!({
+            "writable_roots": [],
+            "network_access": false,
+            "exclude_slash_tmp": true,
+            "exclude_tmpdir_env_var": true,
+        });
         self.set("sandbox_workspace_write", sandbox);
         self.set("shell_environment_policy.set.TMPDIR", json!(writable.scratch));
         // Where zsh keeps its here-documents.
@@ -154,7 +162,8 @@ impl Seal {
         self.approvals != "never"
     }
 
-    /// For the caller: what is off that they might expect, and what is on that they might not.
+    /// Warnings for the caller: what is off that they might expect, and what is on that they might
+    /// not.
     pub fn warnings(&self) -> Vec<String> {
         let is_overruled = |key: &str| self.policy.overrules(key, &self.config[key]);
         let is_verified =
@@ -164,10 +173,15 @@ impl Seal {
             .map(|(_, what)| format!("Your Codex {what} would act outside the sandbox: not used."));
         let kept = self.config.keys().filter(|key| is_overruled(key) && !is_verified(key));
         let kept = kept.map(|key| {
-            format!("Your managed Codex policy fixes `{key}`, so the seal could not change it. What it starts may act outside the sandbox.")
+            format!(
+                "Your managed Codex policy fixes `{key}`, so the seal could not change \
+                 it. What it starts may act outside the sandbox."
+            )
         });
         let rules = self.needs_exec().then(|| {
-            "Under your managed Codex policy an `allow` rule would leave the sandbox, so your Codex rules were not used.".to_owned()
+            "Under your managed Codex policy an `allow` rule would leave the \
+                 sandbox, so your Codex rules were not used."
+                .to_owned()
         });
         skipped.chain(kept).chain(rules).collect()
     }
@@ -191,7 +205,7 @@ impl Seal {
                 members(&policy["exclude"]).cloned().chain(secrets.iter().map(|it| json!(it)));
             self.set("shell_environment_policy.exclude", all.collect::<Value>());
         }
-        // An old Codex brings them back from its snapshot of a login shell.
+        // An old Codex brings the variables back from its snapshot of a login shell.
         self.set("features.shell_snapshot", false);
     }
 

@@ -55,7 +55,7 @@ impl Seal {
         self.rules == Rules::Contained
     }
 
-    /// For when Codex has `opened` a thread with another sandbox than the one asked for.
+    /// The error for a thread that Codex has `opened` with another sandbox than the one asked for.
     pub(super) fn not_given(&self, opened: &Value) -> Error {
         let given = &opened["sandbox"];
         if self.policy.exists() {
@@ -73,8 +73,9 @@ pub fn confine_turn(params: &mut Value, writable: Option<&Writable>, must_ask: b
     params["approvalsReviewer"] = must_ask.then_some("user").into();
 }
 
-/// Sent with a turn, it keeps the profile's denials and drops its name, which Codex would
-/// otherwise store with the thread and then miss when the person resumes it in a terminal.
+/// The sandbox policy to send with a turn. It keeps the profile's denials and drops the profile's
+/// name. Codex would otherwise store that name with the thread, and then fail to find the profile
+/// when the person resumes the thread in a terminal.
 fn turn_policy(writable: Option<&Writable>) -> Value {
     match writable {
         None => json!({"type": "readOnly", "networkAccess": false}),

@@ -26,7 +26,8 @@ pub struct Setup {
     /// thread is sealed.
     pub floor: Profile,
     pub policy: SandboxPolicy,
-    /// The least profile that may ask for that sandbox. What the user's own settings give counts as `Standard`.
+    /// The least profile that may ask for that sandbox. What the user's own settings give counts as
+    /// `Standard`.
     pub policy_needs: Profile,
     pub approval_policy: Value,
     pub reviewer: Value,
