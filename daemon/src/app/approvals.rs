@@ -23,7 +23,7 @@ pub fn load(call: &Call, id: &ApprovalId) -> Result<Approval> {
     visible.ok_or_else(|| Code::ApprovalUnknown.error("There is no such approval or question."))
 }
 
-/// All that the caller may see and that are `wanted`, newest first.
+/// The `wanted` requests that the caller may see, newest first.
 pub fn newest(call: &Call, wanted: impl Fn(&Approval) -> bool) -> Result<Vec<Approval>> {
     let is_listed = |request: &Approval| call.viewer().sees(&request.subject) && wanted(request);
     let mut all = call.services.store.first(APPROVALS, Keys::all(), usize::MAX, is_listed)?;
@@ -40,7 +40,7 @@ pub async fn view(call: &Call, request: &Approval) -> ApprovalView {
     view
 }
 
-/// The request as Codex sent it. If its keeper no longer has that, the stored one.
+/// The request as Codex sent it, or the stored, redacted copy if the keeper no longer has that.
 pub async fn unredacted(call: &Call, request: &Approval) -> Value {
     let kept =
         async { call.services.supervisor.process(&request.process)?.unredacted(&request.id).await };

@@ -34,14 +34,14 @@ pub struct Client {
 pub struct KnownThread {
     /// `None` for a thread that has never been loaded as a live thread.
     setup: Option<Setup>,
-    /// A sealed job started it.
+    /// A sealed job started the thread.
     began_sealed: bool,
-    /// Where it last ran.
+    /// Where the thread last ran.
     cwd: PathBuf,
 }
 
 impl App {
-    /// The owner acts for whoever has claimed `thread`.
+    /// Makes the client for a call. The owner acts for the subject that has claimed `thread`.
     pub fn client(
         self: &Arc<Self>,
         call: &Call,
@@ -58,7 +58,7 @@ impl App {
         Ok(Client { app: self.clone(), subject, program, workspace })
     }
 
-    /// For a call about one thread, which the caller must be allowed to use.
+    /// Makes the client for a call about one thread. Fails if the caller may not use the thread.
     pub async fn client_for(
         self: &Arc<Self>,
         call: &Call,

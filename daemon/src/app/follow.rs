@@ -99,8 +99,8 @@ pub async fn read_events(
     }
 }
 
-/// Returns when the `wanted` turn has ended, needs an answer or has sent an aside. If none is wanted
-/// yet, it is set to the one that runs.
+/// Returns when the `wanted` turn has ended, needs an answer or has sent an aside. If `wanted` is
+/// `None`, this sets it to the turn that runs.
 async fn news_of(call: &Call, mut turn: watch::Receiver<Turn>, wanted: &mut Option<String>) {
     let aside = call.unheard_aside(turn.clone());
     let over = turn.wait_for(|turn| {
@@ -137,10 +137,10 @@ fn describe(turn: &Turn) -> Value {
     let (status, error) = match &turn.end {
         Some(End::Interrupted) => ("interrupted", Value::Null),
         Some(End::Failed(failure)) => ("failed", json!(failure)),
-        Some(End::Lost) => (
-            "failed",
-            json!({"message": turn.termination.as_ref().map_or("Codex has gone".to_owned(), ToString::to_string)}),
-        ),
+        Some(End::Lost) => {
+            let cause = turn.termination.as_ref().map(ToString::to_string);
+            ("failed", json!({"message": cause.as_deref().unwrap_or("Codex has gone")}))
+        }
         _ => return summary,
     };
     if summary["status"] == "inProgress" {

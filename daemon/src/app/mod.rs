@@ -1,18 +1,18 @@
 //! Callers' requests to the App Server: threads, turns, approvals, and every native method.
 
 pub mod approvals;
-pub mod client;
+mod client;
 pub mod follow;
 pub mod own_runtime;
-pub mod paths;
+mod paths;
 pub mod person;
 pub mod recent;
 pub mod release;
-pub mod reply;
-pub mod request;
-pub mod route;
+mod reply;
+mod request;
+mod route;
 pub mod runtimes;
-pub mod transfer;
+mod transfer;
 
 use std::sync::Arc;
 

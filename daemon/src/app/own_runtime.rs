@@ -32,7 +32,7 @@ pub struct OwnRuntimes {
 }
 
 pub struct OwnRuntime {
-    /// Names its events.
+    /// The id under which the runtime's events are stored.
     pub work: WorkId,
     pub process: Handle,
     connection: ConnectionId,
@@ -41,7 +41,7 @@ pub struct OwnRuntime {
 }
 
 impl ActiveWork for OwnRuntime {
-    /// Each call that writes through it has a footprint of its own.
+    /// Always `None`: each call that writes through the runtime has a footprint of its own.
     fn footprint(&self) -> Option<Footprint> {
         None
     }

@@ -9,7 +9,7 @@ use crate::policy::methods::Method;
 use crate::real_path::RealPath;
 use crate::settings::from_home;
 
-/// Replaces each path by its real one, and returns those with the names of their parameters.
+/// Replaces each path by its real path, and returns the real paths with their parameters' names.
 pub fn resolve(
     method: &Method,
     params: &mut Value,

@@ -29,7 +29,7 @@ pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool
     }
 }
 
-/// Puts each of a turn's requests to the person, for as long as it is awaited.
+/// Puts each of a turn's requests to the person, until the future is dropped.
 pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
     let mut asked = Vec::new();
     loop {
@@ -54,12 +54,12 @@ pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
         let response = match answer["action"].as_str() {
             Some("accept") => request.consent(&details, &answer["content"]),
             Some("decline") => request.refusal(),
-            // It stays open for `codexctl`.
+            // The request stays pending, and `codexctl` can answer it.
             _ => continue,
         };
         let effect = approvals::effect_of(&request, answer["action"] == "accept");
         let need = approvals::writes_of(call, &request, effect);
-        // Beside a lease it stays open for `codexctl approve --lease`.
+        // If a lease forbids the writes, the request stays pending for `codexctl approve --lease`.
         if let Ok(_writing) = call.admit_writes(need, None).await {
             let _ = approvals::respond(call, &request, response).await;
         }
@@ -114,7 +114,9 @@ fn describe(kind: ApprovalKind, details: &Value) -> String {
         ApprovalKind::Elicitation => {
             let arguments = details["_meta"].get("tool_params");
             let arguments = arguments.map(|it| format!("\n\nArguments: {it}")).unwrap_or_default();
-            let (server, message, url) = (text("serverName"), text("message"), text("url"));
+            let server = text("serverName");
+            let message = text("message");
+            let url = text("url");
             format!("Codex's MCP server {server} asks: {message} {url}{arguments}")
         }
     })
@@ -130,7 +132,8 @@ fn form(kind: ApprovalKind, details: &Value) -> Value {
     };
     match kind {
         ApprovalKind::UserInput => {
-            json!({"type": "object", "properties": members(&details["questions"]).filter_map(field).collect::<Value>()})
+            let properties: Value = members(&details["questions"]).filter_map(field).collect();
+            json!({"type": "object", "properties": properties})
         }
         ApprovalKind::Elicitation if details["requestedSchema"].is_object() => {
             details["requestedSchema"].clone()

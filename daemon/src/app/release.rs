@@ -41,7 +41,7 @@ enum ThreadHolder {
 }
 
 impl Client {
-    /// With `force`, stops the thread's whole runtime.
+    /// Unloads the thread. With `force`, stops the thread's whole runtime.
     pub async fn release(
         &self,
         call: &Call,

@@ -34,7 +34,7 @@ pub fn hide_foreign(call: &Call, claimant: &Claimant, value: &mut Value) {
     }
 }
 
-/// A reply is whole or it is an error.
+/// Fails for a reply over its size limit. A reply is never cut.
 pub fn check_size(call: &Call, method: &Method, params: &Value, reply: &Value) -> Result<()> {
     let settings = &call.services.settings;
     let bytes = reply.to_string().len();
@@ -76,7 +76,7 @@ pub fn check_size(call: &Call, method: &Method, params: &Value, reply: &Value) -
             smaller["items_view"] = "notLoaded".into();
         }
     }
-    // What gets a reader past a single item that fits no page.
+    // This cursor lets a reader skip a single item that fits no page.
     let beyond = Some(&reply["nextCursor"]).filter(|_| count == 1);
     Err(Code::HistoryPageTooLarge
         .error(format_args!("{over} Ask for less."))

@@ -24,12 +24,12 @@ pub struct Request {
     pub(super) params: Value,
     pub(super) client: Client,
     pub(super) thread: Option<ThreadId>,
-    /// For a method that takes one.
+    /// The thread's setup, if the method takes one.
     pub(super) setup: Option<Setup>,
 }
 
 impl Request {
-    /// Also returns what the request needs. Nothing is sent yet.
+    /// Checks the request, and returns it with its need. Sends nothing yet.
     pub async fn new(
         call: &Call,
         app: &Arc<App>,

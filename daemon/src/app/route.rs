@@ -135,7 +135,7 @@ async fn stored_reply(mut turn: watch::Receiver<Turn>, key: &str) -> Result<Valu
     }
 }
 
-/// For a request that may take as long as a command does.
+/// Sends a request with no timeout, since it may take as long as a command does.
 async fn patiently(call: &Call, process: &Handle, method: &str, params: Value) -> Result<Value> {
     let answer = call.abandoned.run_until_cancelled(process.request_patiently(method, params));
     let answer =
@@ -145,7 +145,7 @@ async fn patiently(call: &Call, process: &Handle, method: &str, params: Value) -
     })
 }
 
-/// From codexd's own knowledge, since the subject's threads are on several runtimes.
+/// Lists the loaded threads from the registry, since the subject's threads are on several runtimes.
 fn list_loaded(call: &Call, params: &Value) -> Value {
     let loaded = call.services.driver.registry.all::<LoadedThread>();
     let visible =
@@ -156,5 +156,6 @@ fn list_loaded(call: &Call, params: &Value) -> Value {
         .collect();
     ids.sort();
     let limit = params["limit"].as_u64().map_or(usize::MAX, |limit| limit.max(1) as usize);
-    json!({"data": ids[..limit.min(ids.len())], "nextCursor": (ids.len() > limit).then(|| ids[limit - 1])})
+    let next_cursor = (ids.len() > limit).then(|| ids[limit - 1]);
+    json!({"data": ids[..limit.min(ids.len())], "nextCursor": next_cursor})
 }

@@ -75,7 +75,7 @@ pub fn running(call: &Call) -> Vec<RuntimeView> {
     running_records(call).iter().map(|record| view(call, record)).collect()
 }
 
-/// Newest first.
+/// The runtimes that have ended, newest first.
 pub fn ended(call: &Call, limit: usize) -> Result<Vec<RuntimeView>> {
     let mut ended = call.services.store.all(ENDED_RUNTIMES)?;
     ended.retain(|record| call.viewer().sees(&record.claimant.subject));
@@ -98,7 +98,7 @@ pub async fn stop(call: &Call, id: &ProcessId) -> Result<StoppedRuntime> {
     Ok(StoppedRuntime { runtime_id, affected_threads, cleanup_confirmed })
 }
 
-/// Returns the threads that were on the runtime.
+/// Stops a runtime, and returns the threads that were on it.
 pub(super) async fn stop_process(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
     let services = &call.services;
     let turns = turns_on(call, &process.id());

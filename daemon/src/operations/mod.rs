@@ -17,12 +17,12 @@ mod gate;
 mod import;
 mod job;
 mod overview;
-pub mod response;
+mod response;
 mod review;
-pub mod risk;
+mod risk;
 mod run;
 mod schema;
-pub mod set;
+mod set;
 mod status;
 mod tool;
 mod tools;
@@ -51,7 +51,7 @@ use crate::policy::Need;
 use crate::settings::Provider;
 
 pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
-    /// With dots where the dotted spelling has them.
+    /// The operation's name, with dots where the dotted spelling has them.
     const NAME: &str;
     const SET: Set;
     const RISK: Risk;
@@ -122,7 +122,7 @@ impl Paging {
 }
 
 pub struct Entry {
-    /// With underscores.
+    /// The operation's name, spelled with underscores.
     pub name: String,
     dotted: &'static str,
     address: Option<&'static str>,
@@ -214,7 +214,7 @@ impl Entry {
     }
 }
 
-/// For a `run` that lacks what its `needs` has resolved. The gate always calls `needs` first.
+/// The error for a `run` that lacks what its `needs` resolves. The gate always calls `needs` first.
 fn not_checked() -> Error {
     Error::internal("The call was not checked.")
 }

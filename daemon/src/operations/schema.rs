@@ -20,7 +20,7 @@ pub struct Schema {
 }
 
 impl Schema {
-    /// With no references.
+    /// The schema of a type, with every reference inlined.
     pub fn inline<T: JsonSchema>() -> Value {
         let settings = SchemaSettings::draft2020_12().with(|settings| {
             settings.inline_subschemas = true;
@@ -49,7 +49,10 @@ impl Schema {
 
     pub fn with_lease(mut self, is_wanted: bool) -> Self {
         if is_wanted {
-            self.arguments["properties"][LEASE] = serde_json::json!({"type": "string", "description": "Only where the working tree is leased."});
+            self.arguments["properties"][LEASE] = serde_json::json!({
+                "type": "string",
+                "description": "Only where the working tree is leased.",
+            });
         }
         self
     }
@@ -111,8 +114,12 @@ fn flatten(schema: &mut Value) {
     if let Some(Value::String(description)) = schema.get_mut("description") {
         *description = description.split_whitespace().collect::<Vec<_>>().join(" ");
     }
-    schema.get_mut("items").into_iter().for_each(flatten);
-    schema.get_mut("anyOf").and_then(Value::as_array_mut).into_iter().flatten().for_each(flatten);
+    if let Some(items) = schema.get_mut("items") {
+        flatten(items);
+    }
+    if let Some(Value::Array(alternatives)) = schema.get_mut("anyOf") {
+        alternatives.iter_mut().for_each(flatten);
+    }
     if let Some(Value::Object(properties)) = schema.get_mut("properties") {
         properties.values_mut().for_each(flatten);
         schema.insert("additionalProperties".to_owned(), false.into());
@@ -125,13 +132,14 @@ fn drop_nulls(schema: &Value, value: &mut Value) {
         (schema["properties"].as_object(), value.as_object_mut())
     {
         members.retain(|name, member| {
-            let known = properties.get(name).inspect(|schema| drop_nulls(schema, member));
-            known.is_none() || !member.is_null()
+            let Some(schema) = properties.get(name) else { return true };
+            drop_nulls(schema, member);
+            !member.is_null()
         });
     }
 }
 
-/// One that doesn't fit has been read as a float, and so is no longer exact.
+/// An integer that doesn't fit in 64 bits has been read as a float, and so is no longer exact.
 fn integers_fit(value: &Value) -> bool {
     match value {
         Value::Number(number) => {

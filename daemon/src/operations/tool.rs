@@ -20,7 +20,7 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// By either spelling, or by a resource's address.
+    /// Finds a tool by either spelling of its name, or by a resource's address.
     pub async fn named(call: &Call, name: &str) -> Result<Option<Self>> {
         let is_meant = |entry: &&Entry| {
             entry.name == name || entry.dotted == name || entry.address == Some(name)
@@ -31,7 +31,8 @@ impl Tool {
         }
     }
 
-    /// Those that are switched on. The native ones take a Codex to find, and are missing without one.
+    /// The tools that are switched on. Codex supplies the native tools, so they are missing if
+    /// there is no Codex.
     pub async fn all(call: &Call, with_native: bool) -> Vec<Self> {
         let natives =
             if with_native { Native::all(call).await.unwrap_or_default() } else { Vec::new() };

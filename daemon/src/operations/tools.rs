@@ -65,7 +65,8 @@ impl Operation for Tools {
         let mut found = Vec::new();
         for tool in Tool::all(call, true).await {
             let (name, description, risk) = tool.summary();
-            let (lower_name, lower_description) = (name.to_lowercase(), description.to_lowercase());
+            let lower_name = name.to_lowercase();
+            let lower_description = description.to_lowercase();
             let hits = |word| {
                 2 * usize::from(lower_name.contains(word))
                     + usize::from(lower_description.contains(word))

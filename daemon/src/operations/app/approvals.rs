@@ -222,7 +222,7 @@ async fn need_of(call: &Call, id: &ApprovalId, response: &Value) -> Result<Need>
     let has_person_accepted = approvals::effect_of(&request, is_yes)
         .is_for_the_person(call.caller.profile)
         && person::confirms(call, &request, response).await;
-    // It may have been answered elsewhere while the person was being asked.
+    // The request may have been answered elsewhere while the person was being asked.
     let request = approvals::load(call, id)?;
     let effect = approvals::effect_of(&request, is_yes);
     Ok(effect.need(id, has_person_accepted).with(approvals::writes_of(call, &request, effect)))

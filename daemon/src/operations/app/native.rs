@@ -17,7 +17,7 @@ use crate::text;
 const PREFIX: &str = "codex.app.native.";
 const MAX_NAME: usize = 48;
 
-/// Calling one is `codex.app.methods.call`.
+/// A native method as a tool. A call of the tool becomes a call of `codex.app.methods.call`.
 pub struct Native {
     catalog: Arc<Catalog>,
     pub method: Method,
@@ -31,7 +31,7 @@ impl Native {
         Ok(methods.map(|method| Self { catalog: catalog.clone(), method }).collect())
     }
 
-    /// By either spelling, long or short.
+    /// Finds a native tool by either spelling of its name, long or short.
     pub async fn named(call: &Call, name: &str) -> Result<Option<Self>> {
         let flat = |name: &str| name.replace(['.', '/'], "_");
         if !flat(name).starts_with(&flat(PREFIX)) {

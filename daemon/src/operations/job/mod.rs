@@ -4,9 +4,9 @@ mod apply;
 mod cancel;
 mod list;
 mod reply;
-pub mod result;
+mod result;
 pub mod start;
-pub mod status;
+mod status;
 
 use std::path::PathBuf;
 

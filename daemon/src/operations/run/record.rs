@@ -134,7 +134,8 @@ impl Record {
             value.map(str::to_owned).ok_or_else(missing)
         };
         let label = |field, label: &Option<Label>| need(field, label.as_ref().map(AsRef::as_ref));
-        let (event, summary) = (self.event, clean(&self.summary));
+        let event = self.event;
+        let summary = clean(&self.summary);
         let evidence = |kind: &str| Evidence {
             kind: self.evidence_kind.as_ref().map_or(kind, AsRef::as_ref).to_owned(),
             summary: summary.clone(),
@@ -206,7 +207,8 @@ impl Operation for Reconcile {
     type Output = RunView;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
-        let (parent, child) = (load(call, &self.parent_run_id)?, load(call, &self.child_run_id)?);
+        let parent = load(call, &self.parent_run_id)?;
+        let child = load(call, &self.child_run_id)?;
         parent.expect_revision(self.expected_revision)?;
         if child.terms.parent_run_id != Some(self.parent_run_id)
             || !matches!(child.ledger.course, Course::Completed(_))

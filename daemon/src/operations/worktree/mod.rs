@@ -1,6 +1,6 @@
 //! `codex.worktree.*`: leases and managed worktrees.
 
-pub mod leases;
+mod leases;
 mod provision;
 mod remove;
 
