@@ -44,16 +44,16 @@ pub type Restart = (Successor, oneshot::Sender<Error>);
 /// The daemon to hand over to.
 pub struct Successor {
     pub program: PathBuf,
-    /// The call that it is to answer.
+    /// The call that the successor is to answer.
     pub request: Option<RequestId>,
 }
 
 /// How a daemon has come about.
 pub struct Beginning {
     pub environments: Environments,
-    /// The `codexctl restart` that it is the outcome of.
+    /// The `codexctl restart` that started the daemon.
     pub restarted_by: Option<RequestId>,
-    /// For one that a client has started: the conditions that it could not shed.
+    /// If a client has started the daemon: the client's conditions that the daemon could not shed.
     pub inherited: Option<Conditions>,
 }
 
@@ -112,7 +112,7 @@ impl Daemon {
         let applies = Applies::new(services.clone());
         tidy::start(services.clone());
         services.driver.recover([
-            // Before the jobs, some of which run on these.
+            // Threads come before the jobs, some of which run on them.
             threads.clone() as Arc<dyn Recover>,
             own_runtimes.clone(),
             Arc::new(Sessions(services.clone())),
@@ -139,8 +139,8 @@ impl Daemon {
         }))
     }
 
-    /// Whether this caller's work would be held to the limits of the client that started the daemon,
-    /// and a new daemon would cost no queued job its environment.
+    /// Whether this caller's work would be held to the limits of the client that started the
+    /// daemon, and a new daemon would cost no queued job its environment.
     pub fn should_yield_to(&self, caller: &Environment) -> bool {
         let both = caller.conditions().zip(self.inherited);
         both.is_some_and(|(callers, ours)| callers.are_freer_than(&ours))

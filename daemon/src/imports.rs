@@ -24,7 +24,7 @@ pub struct Imported {
     subject: Subject,
     table: String,
     id: String,
-    /// Of the row before its redaction.
+    /// The digest of the row before its redaction.
     digest: String,
     row: Value,
 }

@@ -10,7 +10,7 @@ use crate::time;
 use crate::turns::{self, Halt, Turn};
 
 impl Driver {
-    /// For work that has no turn yet. Returns when it is `halted`, or the daemon stops.
+    /// Returns when work that has no turn yet is `halted`, or the daemon stops.
     pub async fn interruption(&self, halted: impl Future<Output = Halt>) -> Halt {
         tokio::select! {
             biased;
@@ -34,8 +34,8 @@ impl Driver {
         }
     }
 
-    /// For work with a process of its own. Stops that at the work's `limit`, and returns once its
-    /// cleanup is over.
+    /// Halts work that has a process of its own at the work's `limit`, and returns once the
+    /// process's cleanup is over.
     pub async fn see_out(
         &self,
         work: &WorkId,

@@ -82,7 +82,8 @@ impl Registry {
         work.connection()
     }
 
-    /// Some kinds look at the store or at processes for this, so it leaves the async workers.
+    /// The footprints of all work. Some kinds read the store or the process table to find theirs,
+    /// so this runs off the async workers.
     pub fn footprints(&self) -> Vec<Footprint> {
         let all: Vec<_> = self.0.lock().values().cloned().collect();
         blocking::run(|| all.iter().filter_map(|work| work.footprint()).collect())

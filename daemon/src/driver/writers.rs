@@ -47,7 +47,8 @@ impl Writers {
         tokio::time::timeout(Duration::from_secs(2), self.acquire(thread)).await.map_err(busy)
     }
 
-    /// For work that is already writing the thread.
+    /// Takes the lock without waiting, for work that is already writing the thread. `None` if other
+    /// work has the lock.
     pub fn take(&self, thread: &ThreadId) -> Option<Writer> {
         self.locks.of(thread).try_lock_owned().ok()
     }
