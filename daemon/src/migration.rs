@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::exec::session::SESSIONS;
-use crate::jobs::record::UNFINISHED;
+use crate::jobs::record::{JOBS, UNFINISHED};
 use crate::json::members;
 use crate::process::conditions::USUAL_UMASK;
 use crate::store::{Read, Txn};
@@ -32,6 +32,33 @@ pub fn run(txn: &Txn) -> Result<()> {
             && flat["lasting"].is_boolean()
         {
             txn.put(turns, &work, &split_turn(&flat, kind_of_turn(txn, &work, &flat)))?;
+            move_retries(txn, &work, &flat)?;
+        }
+    }
+    forget_arguments_of_consults(txn)
+}
+
+/// Up to format 2, the reasons for a job's further turns were stored with its turn.
+fn move_retries(txn: &Txn, work: &str, flat: &Value) -> Result<()> {
+    let table = UNFINISHED.holding::<Value>();
+    let has_retries = members(&flat["retries"]).next().is_some();
+    let Ok(Some(mut job)) = txn.get(table, work) else { return Ok(()) };
+    if has_retries {
+        job["step"] = json!({"starting": pick(flat, "retries earlier_answer")});
+    }
+    txn.put(table, work, &job)
+}
+
+/// Up to format 2, the digest of a consult's arguments took in codexd's own instructions. It can't
+/// be compared with that of a repeated call.
+fn forget_arguments_of_consults(txn: &Txn) -> Result<()> {
+    let table = JOBS.holding::<Value>();
+    for (id, record) in txn.entries(table)? {
+        if let Ok(mut job) = record
+            && job["kind"] == "codex_consult"
+        {
+            job["arguments"] = Value::Null;
+            txn.put(table, &id, &job)?;
         }
     }
     Ok(())

@@ -83,3 +83,17 @@ fn every_record_of_format_1_reads_the_same() {
     assert_eq!(ctl_json(&world, &["call", "codexd.verify"])["damaged_records"], json!([]));
     assert_says(&ctl_json(&world, &["runs"]), "Add a file");
 }
+
+#[test]
+fn a_consult_does_not_depend_on_our_own_instructions_to_be_known_again() {
+    let world = world();
+    let editor = world.editor();
+    let ask = json!({"question": "<<say one>>", "idempotency_key": "kept"});
+    let first = editor.call("codex_consult", ask.clone());
+    // A salvage runs the migration, which drops the digest as it does that of an earlier format.
+    world.ctl(&["stop"]);
+    world.ctl(&["salvage"]);
+    assert_eq!(editor.call("codex_consult", ask)["meta"]["job_id"], first["meta"]["job_id"]);
+    let other = json!({"question": "<<say two>>", "idempotency_key": "kept"});
+    editor.refused("codex_consult", other, "idempotency_conflict");
+}

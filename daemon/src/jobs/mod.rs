@@ -143,11 +143,14 @@ impl Jobs {
     /// Whether this very job was accepted before. Fails if its id was used otherwise.
     fn is_repeat(&self, job: &Job) -> Result<bool> {
         let snapshot = self.services.store.read()?;
-        let stored = snapshot.get(JOBS, &job.id)?.map(|earlier| earlier.arguments);
-        match (stored, snapshot.get(TOMBSTONES, &job.id)?) {
+        let is_same = |earlier: &Job| match &earlier.arguments {
+            Some(_) => earlier.arguments == job.arguments,
+            None => earlier.preview == job.preview,
+        };
+        match (snapshot.get(JOBS, &job.id)?, snapshot.get(TOMBSTONES, &job.id)?) {
             (None, None) => Ok(false),
-            (Some(arguments), _) if arguments == job.arguments => Ok(true),
-            (None, Some(arguments)) if arguments == job.arguments => {
+            (Some(earlier), _) if is_same(&earlier) => Ok(true),
+            (None, arguments) if arguments == job.arguments => {
                 Err(Code::IdempotencyResultUnavailable.error(
                     "This job has run, and its result was consumed or has expired. Use a new key \
                      to run it again.",

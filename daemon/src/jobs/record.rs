@@ -47,7 +47,8 @@ pub struct Job {
     /// The start of what was asked.
     pub preview: String,
     /// A digest of the arguments, to tell a repeat from a reuse of the key.
-    pub arguments: String,
+    /// Missing where a migration could not keep it, and then only the preview is compared.
+    pub arguments: Option<String>,
     pub keyed: bool,
     pub created_at: Timestamp,
     pub state: State,
@@ -173,7 +174,7 @@ impl Job {
         receipts::bury(
             txn,
             &self.id,
-            &self.arguments,
+            self.arguments.as_deref().unwrap_or_default(),
             if self.keyed { KEY_MEMORY } else { RESEND_WINDOW },
         )?;
         events::remove(txn, &self.id)?;

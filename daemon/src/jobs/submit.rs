@@ -46,7 +46,7 @@ pub fn new_job(
         id: call.work_id(),
         kind,
         origin: call.caller.origin(&workspace.path),
-        arguments: ids::digest([&settings.to_string(), asked]),
+        arguments: Some(ids::digest([&settings.to_string(), asked])),
         workspace,
         options,
         preview: text::preview(asked, PREVIEW_CHARS),

@@ -3,6 +3,7 @@
 use codexd_proto::replies::{ErrorBody, JobKind, JobReply};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::json;
 
 use super::job::start::{self, Async, JobArguments, Starter};
 use super::{Entry, Operation, Risk, Set, entry};
@@ -46,7 +47,8 @@ impl Operation for Consult {
         call.services
             .check_prompt(&[&question, extra_context.as_deref().unwrap_or_default()].concat())?;
         let prompt = answer::consult_prompt(&question, extra_context.as_deref());
-        let job = arguments.job(call, JobKind::Consult, &question, &prompt)?;
+        let asked = json!([question, extra_context]).to_string();
+        let job = arguments.job(call, JobKind::Consult, &question, &asked)?;
         let offer = async |job| Ok(Offer::new(job, prompt));
         daemon.jobs.submit(call, job, offer, arguments.wait()).await
     }

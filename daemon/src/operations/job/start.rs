@@ -119,7 +119,8 @@ impl JobArguments {
         if let Some(key) = &self.idempotency_key {
             job.id = WorkId::derive(call.subject(), "key", key.as_ref());
             job.keyed = true;
-            job.arguments = ids::digest([job.arguments, format!("{:?}", self.timeout_seconds)]);
+            let timeout = format!("{:?}", self.timeout_seconds);
+            job.arguments = job.arguments.map(|others| ids::digest([others, timeout]));
         }
         Ok(job)
     }
