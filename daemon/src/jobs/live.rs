@@ -46,7 +46,10 @@ impl Progress {
     }
 
     pub fn has_left_the_queue(&self) -> bool {
-        self.state != State::Queued || self.is_closed
+        match self.state {
+            State::Queued => self.is_closed,
+            State::Running { .. } | State::Ended { .. } => true,
+        }
     }
 
     pub fn has_ended(&self) -> bool {

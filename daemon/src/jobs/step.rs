@@ -29,7 +29,7 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Conclusion {
-    /// Its last turn is over. `halt` is for a turn that Codex did not end in time.
+    /// Its last turn is over. `halt` is why the job was stopped, if the turn's record may lack that.
     TurnEnded {
         round: Round,
         halt: Option<Halt>,
@@ -71,6 +71,14 @@ impl Step {
             // These events can't happen in these steps.
             (step @ (Queued(_) | Starting(_)), AnotherRound(_)) => step,
             (step @ (Concluding(_) | CleaningUp | Closed), AnotherRound(_) | Concluded(_)) => step,
+        }
+    }
+
+    /// Whether the job counts towards `max_running_jobs`. Only `Queued` gets it a place.
+    pub fn holds_place(&self) -> bool {
+        match self {
+            Self::Starting(_) | Self::Working(_) | Self::Concluding(_) => true,
+            Self::Queued(_) | Self::CleaningUp | Self::Closed => false,
         }
     }
 

@@ -1,11 +1,9 @@
 //! The step `Concluding`: storing how a job has ended, and then saying so.
 
 use serde_json::json;
-use tokio::time::timeout;
 
 use super::JobTask;
 use crate::error::Error;
-use crate::jobs::backend::{self, Backend};
 use crate::jobs::delegate::{self, Product};
 use crate::jobs::live::{self, Progress};
 use crate::jobs::outcome::Outcome;
@@ -15,7 +13,7 @@ use crate::jobs::round::Round;
 use crate::jobs::state::{State, Transition};
 use crate::jobs::step::{Conclusion, Event};
 use crate::store::Read;
-use crate::turns::{Ending, Halt, INTERRUPT_GRACE, START, Turn};
+use crate::turns::{Ending, Halt, START, Turn};
 use crate::{blocking, fault, json, time};
 
 impl JobTask {
@@ -47,13 +45,10 @@ impl JobTask {
         let Some(launched) = &self.launched else {
             return Outcome::unstarted(&self.job, Error::internal("Its turn is not on record."));
         };
-        let mut turn = launched.turn.borrow().clone();
+        let turn = launched.turn.borrow().clone();
+        let mut turn = self.with_typed_failure(turn).await;
         turn.halt = turn.halt.or(halt);
         round.fall_back(&mut turn);
-        if let (Backend::Exec, Some(environment)) = (&launched.backend, &self.environment) {
-            let typed = backend::type_failure(&self.services, &mut turn, environment);
-            let _ = timeout(INTERRUPT_GRACE, typed).await;
-        }
         let fault = self.fault_of(&turn, round).await;
         let quota = self.services.supervisor.quota(&turn.claimant);
         Outcome::of_turn(&self.job, &turn, fault, quota, &self.services.store)

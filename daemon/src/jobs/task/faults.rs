@@ -5,12 +5,22 @@ use tokio::time::timeout;
 use super::JobTask;
 use crate::codex::Program;
 use crate::error::Error;
+use crate::jobs::backend;
 use crate::jobs::round::Round;
 use crate::pool::readiness;
 use crate::services::Services;
-use crate::turns::{End, INTERRUPT_GRACE, Turn};
+use crate::turns::{End, INTERRUPT_GRACE, Kind, Turn};
 
 impl JobTask {
+    /// Gives the failure of a `codex exec` the type that one of the App Server has.
+    pub(super) async fn with_typed_failure(&self, mut turn: Turn) -> Turn {
+        if let (Kind::ExecJob { .. }, Some(environment)) = (&turn.kind, &self.environment) {
+            let typed = backend::type_failure(&self.services, &mut turn, environment);
+            let _ = timeout(INTERRUPT_GRACE, typed).await;
+        }
+        turn
+    }
+
     /// The error that stands in for the turn's own end, if there is one.
     pub(super) async fn fault_of(&self, turn: &Turn, round: &Round) -> Option<Error> {
         let login_fault = timeout(INTERRUPT_GRACE, self.login_fault(turn)).await.ok().flatten();

@@ -16,14 +16,16 @@ use super::backend::{Launched, Prepared};
 use super::live::LiveJob;
 use super::queue::Place;
 use super::record::{Job, Unfinished};
+use super::round::Round;
 use super::state::Transition;
-use super::step::Step;
+use super::step::{Conclusion, Event, Step};
 use crate::driver::writers::{Writer, Writers};
 use crate::driver::{Registration, Task};
 use crate::environment::Environment;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fault;
 use crate::services::Services;
+use crate::turns::Halt;
 
 /// What the task holds while it goes from step to step. None of this survives a crash.
 pub struct JobTask {
@@ -33,8 +35,7 @@ pub struct JobTask {
     registration: Registration,
     /// The job as it was accepted.
     job: Job,
-    /// The caller's prompt, or the reason why Codex must not be given it.
-    prompt: Result<String>,
+    prompt: Prompt,
     /// The caller's environment. After a crash it is `None` until the caller is back.
     environment: Option<Arc<Environment>>,
     place: Option<Place>,
@@ -49,6 +50,27 @@ pub struct JobTask {
     is_relaunch: bool,
     /// The job's turn can't be read, so nothing is known of its processes.
     is_lost: bool,
+}
+
+/// The caller's prompt.
+enum Prompt {
+    Unsent(String),
+    /// Codex has it. It can have megabytes, and so is not kept.
+    Sent,
+    /// A review has found no changes.
+    Nothing,
+    /// Why Codex must not be given it.
+    Withheld(Error),
+}
+
+impl From<Result<String>> for Prompt {
+    fn from(stored: Result<String>) -> Self {
+        match stored {
+            Ok(text) if text.is_empty() => Self::Nothing,
+            Ok(text) => Self::Unsent(text),
+            Err(error) => Self::Withheld(error),
+        }
+    }
 }
 
 impl JobTask {
@@ -67,7 +89,7 @@ impl JobTask {
             services,
             live,
             job,
-            prompt,
+            prompt: prompt.into(),
             environment,
             place: None,
             writer: None,
@@ -87,17 +109,18 @@ impl JobTask {
         task.is_relaunch = true;
         match Launched::find(&jobs.services, &jobs.threads, &task.job) {
             Ok(launched) => task.launched = launched,
-            Err(error) => task.prompt = Err(error),
+            Err(error) => task.prompt = Prompt::Withheld(error),
         }
-        task.is_lost = task.launched.is_none() && task.prompt.is_err();
+        task.is_lost = task.launched.is_none() && matches!(task.prompt, Prompt::Withheld(_));
         let has_ended = task.job.state.ended().is_some();
         let turn = task.launched.as_ref().map(|launched| launched.turn.borrow().clone());
+        let step = stored.resume(has_ended, turn.as_ref().map(|turn| turn.kind.round()));
         if let Some(turn) = &turn {
             task.has_worktree = true;
-            task.place = (!has_ended).then(|| jobs.queue.occupy());
+            task.place = step.holds_place().then(|| jobs.queue.occupy());
             task.writer = turn.thread.as_ref().and_then(|id| task.writers().take(id));
         }
-        task.run(stored.resume(has_ended, turn.map(|turn| turn.kind.round())))
+        task.run(step)
     }
 
     pub fn run(self, first: Step) -> Task {
@@ -121,7 +144,7 @@ impl JobTask {
     async fn take_steps(mut self, mut step: Step) {
         loop {
             let event = match &step {
-                Step::Queued(_) => self.wait_in_line().await,
+                Step::Queued(round) => self.wait_in_line(round).await,
                 Step::Starting(round) => Box::pin(self.start(round)).await,
                 Step::Working(round) => Box::pin(self.work(round)).await,
                 Step::Concluding(why) => Box::pin(self.conclude(why)).await,
@@ -129,6 +152,9 @@ impl JobTask {
                 Step::Closed => break,
             };
             step = step.after(event);
+            if !step.holds_place() {
+                self.place = None;
+            }
             if step.must_be_stored() {
                 self.store(step.clone()).await;
             }
@@ -144,6 +170,31 @@ impl JobTask {
         });
         self.log(stored.await);
         fault::point("step committed").await;
+    }
+
+    /// How a step ends that was stopped. A job that has had a turn keeps what that has done.
+    fn halted(&self, round: &Round, halt: Halt) -> Event {
+        Event::Concluded(match self.launched {
+            Some(_) => Conclusion::TurnEnded { round: round.clone(), halt: Some(halt) },
+            None => Conclusion::Halted(halt),
+        })
+    }
+
+    /// Stores a change of the job's state, along with `more`, and then tells callers.
+    async fn transition(
+        &self,
+        transition: Transition,
+        more: impl Fn(&mut Job) + Send + Sync + 'static,
+    ) {
+        let id = self.job.id.clone();
+        let stored = self.services.store.insist(move |txn| {
+            Job::update(txn, &id, |job| {
+                job.state = job.state.after(transition);
+                more(job);
+            })
+        });
+        self.log(stored.await);
+        self.publish(transition);
     }
 
     /// Tells callers of a transition that is stored.

@@ -1,5 +1,6 @@
 //! The steps `Queued` and `Starting`.
 
+use super::Prompt;
 use codexd_proto::replies::Code;
 use tokio::time::sleep;
 
@@ -17,20 +18,20 @@ use crate::turns::{Halt, INTERRUPT_GRACE};
 const MAX_RELAUNCHES: u32 = 5;
 
 impl JobTask {
-    pub(super) async fn wait_in_line(&mut self) -> Event {
+    pub(super) async fn wait_in_line(&mut self, round: &Round) -> Event {
         match &self.prompt {
-            Err(error) => return Event::Concluded(Conclusion::NotStarted(error.clone())),
-            Ok(prompt) if prompt.is_empty() => return Event::Concluded(Conclusion::NothingToAsk),
-            Ok(_) => {}
+            Prompt::Withheld(error) => {
+                return Event::Concluded(Conclusion::NotStarted(error.clone()));
+            }
+            Prompt::Nothing => return Event::Concluded(Conclusion::NothingToAsk),
+            Prompt::Unsent(_) | Prompt::Sent => {}
         }
         let services = self.services.clone();
         let live = self.live.clone();
         tokio::select! {
             biased;
-            halt = services.driver.interruption(live.halted()) => {
-                Event::Concluded(Conclusion::Halted(halt))
-            }
-            event = self.take_place() => event,
+            halt = services.driver.interruption(live.halted()) => self.halted(round, halt),
+            event = self.take_place(round) => event,
         }
     }
 
@@ -56,7 +57,14 @@ impl JobTask {
         if let Some(prompt) = round.prompt() {
             return Ok(prompt.to_owned());
         }
-        if std::mem::take(&mut self.is_relaunch) && self.prompt.is_ok() {
+        let prompt = match &self.prompt {
+            Prompt::Unsent(prompt) => prompt.clone(),
+            Prompt::Withheld(error) => return Err(error.clone()),
+            Prompt::Sent | Prompt::Nothing => {
+                return Err(Error::internal("The job has no prompt."));
+            }
+        };
+        if std::mem::take(&mut self.is_relaunch) {
             let id = self.job.id.clone();
             let counted = self.services.store.insist(move |txn| {
                 Unfinished::update(txn, &id, |unfinished| {
@@ -72,16 +80,19 @@ impl JobTask {
                 )));
             }
         }
-        self.prompt.clone()
+        Ok(prompt)
     }
 
-    async fn take_place(&mut self) -> Event {
+    async fn take_place(&mut self, round: &Round) -> Event {
         if self.environment.is_none() {
             self.live.tell("waiting for its caller to reconnect");
         }
         self.environment = self.callers_environment().await;
         if self.environment.is_none() {
-            return Event::Concluded(Conclusion::NotStarted(caller_is_gone()));
+            return Event::Concluded(match self.launched {
+                Some(_) => Conclusion::TurnEnded { round: round.clone(), halt: None },
+                None => Conclusion::NotStarted(caller_is_gone()),
+            });
         }
         let Job { thread, workspace, origin, .. } = &self.job;
         if let Some(thread) = thread.as_ref().filter(|_| self.writer.is_none()) {

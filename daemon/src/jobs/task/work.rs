@@ -1,5 +1,6 @@
 //! The step `Working`.
 
+use super::Prompt;
 use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
@@ -50,13 +51,13 @@ impl JobTask {
     }
 
     async fn follow(&mut self, launched: &mut Launched, round: &Round) -> Event {
-        // A prompt can have megabytes, and this one is not needed again.
-        self.prompt = Ok(String::new());
+        self.prompt = Prompt::Sent;
         let (turn, halt) = self.await_end(launched).await;
         fault::point("turn ended").await;
         if turn.end.is_none() {
             return Event::Concluded(Conclusion::TurnEnded { round: round.clone(), halt });
         }
+        let turn = self.with_typed_failure(turn).await;
         round.next(self.job.kind, &turn).map_or(Event::Done, Event::AnotherRound)
     }
 
@@ -103,16 +104,8 @@ impl JobTask {
     }
 
     async fn record_start(&self, turn: &Turn) {
-        let id = self.job.id.clone();
         let thread = turn.thread.clone();
-        let began = Transition::Began(turn.began_at);
-        let recorded = self.services.store.insist(move |txn| {
-            Job::update(txn, &id, |job| {
-                job.state = job.state.after(began);
-                job.thread = thread.clone().or(job.thread.take());
-            })
-        });
-        self.log(recorded.await);
-        self.publish(began);
+        let keep_thread = move |job: &mut Job| job.thread = thread.clone().or(job.thread.take());
+        self.transition(Transition::Began(turn.began_at), keep_thread).await;
     }
 }

@@ -36,7 +36,7 @@ struct List {
     limit: Limit,
 }
 
-/// One managed worktree's receipt.
+/// One managed worktree's record.
 #[derive(Deserialize, JsonSchema)]
 struct ReadOne {
     managed_worktree_id: RecordId,
