@@ -1,0 +1,98 @@
+//! What package managers put into a project.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::redirect::Redirect;
+use crate::redact;
+
+/// Directories of installed or vendored packages, by the ends of their paths.
+const DIRECTORIES: [&str; 8] = [
+    "node_modules",
+    "bower_components",
+    "jspm_packages",
+    ".yarn",
+    "__pypackages__",
+    ".pixi",
+    "vendor",
+    "Pods",
+];
+
+/// Lock files, and the files that tell a tool where the packages are.
+#[rustfmt::skip]
+const FILES: [&str; 23] = [
+    "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock",
+    "bun.lockb", "deno.lock", ".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json",
+    "uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "pixi.lock",
+    ".python-version", "Cargo.lock", "Gemfile.lock", "composer.lock", "go.sum", "go.work.sum",
+    "mix.lock", "Podfile.lock",
+];
+
+/// Files with which a project can be installed from its tree into an environment outside it.
+const MANIFESTS: [&str; 6] =
+    ["pyproject.toml", "setup.py", "setup.cfg", "package.json", "Gemfile", "composer.json"];
+
+/// Whether a package manager has made this file or directory, as opposed to a build or a person.
+pub fn is_installed(top: &Path, path: &Path) -> bool {
+    let full = top.join(path);
+    // Git lists the packages one by one if their directory has a tracked file.
+    let directory = path.parent().filter(|it| it.file_name().is_some());
+    let is_among_packages = directory.is_some_and(|it| holds_packages(&top.join(it)))
+        && !is_secret(path.file_name().unwrap_or_default(), true);
+    is_among_packages
+        || FILES.iter().any(|name| path.ends_with(name))
+        || full.is_dir() && holds_packages(&full)
+}
+
+fn holds_packages(path: &Path) -> bool {
+    DIRECTORIES.iter().any(|name| path.ends_with(name))
+        || path.extension().is_some_and(|it| it == "egg-info")
+        || path.ends_with("deps") && path.with_file_name("mix.exs").exists()
+        || is_python_environment(path)
+}
+
+pub fn is_python_environment(directory: &Path) -> bool {
+    directory.join("pyvenv.cfg").is_file() || directory.join("conda-meta").is_dir()
+}
+
+pub fn is_manifest(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| MANIFESTS.iter().any(|it| name == *it))
+}
+
+/// Whether an installer may have written the project's path into this file: a script, an editable
+/// install, or its own records at the top of the directory of packages.
+pub fn may_name_project(file: &Path, is_at_top: bool) -> bool {
+    let is_in = |name: &str| file.parent().is_some_and(|directory| directory.ends_with(name));
+    is_at_top
+        || ["bin", ".bin", "site-packages"].into_iter().any(is_in)
+        || file.ends_with("direct_url.json")
+}
+
+/// Whether a file among packages holds secrets. Packages bring keys and certificates of their own,
+/// which they need, so below the top only hidden files such as `.env` count.
+pub fn is_secret(name: &OsStr, is_at_top: bool) -> bool {
+    let name = name.to_string_lossy();
+    (is_at_top || name.starts_with('.')) && redact::is_secret_file(&name)
+}
+
+/// If this is the record of a Python package that was built from the user's tree and installed as a
+/// copy, the entries of `site-packages` that belong to it. No change to the tree reaches that copy.
+pub fn frozen_install(record: &Path, redirect: Redirect) -> Option<Vec<OsString>> {
+    if record.extension()? != "dist-info" {
+        return None;
+    }
+    let origin: Value =
+        serde_json::from_slice(&fs::read(record.join("direct_url.json")).ok()?).ok()?;
+    let directory = origin["url"].as_str()?.strip_prefix("file://")?;
+    let directory = percent_encoding::percent_decode_str(directory).decode_utf8().ok()?;
+    let is_frozen = origin["dir_info"].is_object() && origin["dir_info"]["editable"] != true;
+    if !is_frozen || !Path::new(&*directory).starts_with(redirect.from) {
+        return None;
+    }
+    let files = fs::read_to_string(record.join("RECORD")).ok()?;
+    let tops = files.lines().filter_map(|line| line.split(['/', ',']).next());
+    Some(tops.map(OsString::from).filter(|top| Some(&**top) != record.file_name()).collect())
+}
