@@ -1,15 +1,22 @@
 //! Replacing, copying and removing files and whole directories.
 
+pub mod mirror;
+pub mod packages;
+pub mod redirect;
 pub mod replacement;
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use codexd_proto::replies::Code;
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
+
+/// What snapshots and copies leave free, so that the store can go on.
+pub const RESERVE_BYTES: u64 = 16 << 20;
 
 /// Gives a file this content, or removes it, in one step.
 pub fn put(path: &Path, bytes: Option<&[u8]>) -> io::Result<()> {
@@ -54,55 +61,6 @@ pub fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-/// Makes `copy` like `original`, writing only what differs in kind, size or time.
-pub fn mirror(original: &Path, copy: &Path) -> io::Result<()> {
-    let theirs = fs::symlink_metadata(original)?;
-    let ours = fs::symlink_metadata(copy).ok();
-    let facts = |file: &Metadata| (file.mode(), file.len(), file.modified().ok());
-    if theirs.is_dir() {
-        if ours.is_none_or(|ours| !ours.is_dir()) {
-            remove(copy).and_then(|()| fs::create_dir(copy))?;
-        }
-        let names = |directory| {
-            fs::read_dir(directory)?
-                .map(|entry| Ok(entry?.file_name()))
-                .collect::<io::Result<HashSet<_>>>()
-        };
-        let wanted = names(original)?;
-        names(copy)?.difference(&wanted).try_for_each(|name| remove(&copy.join(name)))?;
-        wanted.iter().try_for_each(|name| mirror(&original.join(name), &copy.join(name)))
-    } else if theirs.is_symlink() {
-        let target = fs::read_link(original)?;
-        if fs::read_link(copy).is_ok_and(|ours| ours == target) {
-            return Ok(());
-        }
-        remove(copy).and_then(|()| symlink(target, copy))
-    } else if theirs.is_file() && ours.is_none_or(|ours| facts(&ours) != facts(&theirs)) {
-        remove(copy).and_then(|()| fs::copy(original, copy))?;
-        fs::File::open(copy)?.set_modified(theirs.modified()?)
-    } else {
-        Ok(())
-    }
-}
-
-/// Removes each file that has changed since `stamp`, and each directory that is then empty.
-pub fn scrub(directory: &Path, stamp: (i64, i64)) -> io::Result<()> {
-    if changed_at(&fs::metadata(directory)?) >= stamp {
-        fs::set_permissions(directory, Permissions::from_mode(0o755))?;
-    }
-    for entry in fs::read_dir(directory)? {
-        let entry = entry?;
-        let file = entry.metadata()?;
-        if file.is_dir() && entry.file_name() != ".git" {
-            scrub(&entry.path(), stamp)?;
-            let _ = fs::remove_dir(entry.path());
-        } else if changed_at(&file) >= stamp {
-            remove(&entry.path())?;
-        }
-    }
-    Ok(())
-}
-
 /// The file or link that stands where one of the path's directories should be.
 pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
     let is_other = |step: &&Path| fs::symlink_metadata(top.join(step)).is_ok_and(|m| !m.is_dir());
@@ -112,4 +70,38 @@ pub fn obstacle<'a>(top: &Path, path: &'a Path) -> Option<&'a Path> {
 /// The file's change time (ctime), which no program can set.
 pub fn changed_at(file: &Metadata) -> (i64, i64) {
     (file.ctime(), file.ctime_nsec())
+}
+
+/// Removes each file that has changed since `stamp`, and each directory that is then empty. Passes
+/// over the directories in `spared`.
+pub fn scrub(directory: &Path, stamp: (i64, i64), spared: &HashSet<PathBuf>) -> io::Result<()> {
+    if changed_at(&fs::metadata(directory)?) >= stamp {
+        make_writable(directory)?;
+    }
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        let file = entry.metadata()?;
+        if file.is_dir() && spared.contains(&entry.path()) {
+            continue;
+        }
+        if file.is_dir() && entry.file_name() != ".git" {
+            scrub(&entry.path(), stamp, spared)?;
+            let _ = fs::remove_dir(entry.path());
+        } else if changed_at(&file) >= stamp {
+            remove(&entry.path())?;
+        }
+    }
+    Ok(())
+}
+
+fn make_writable(directory: &Path) -> io::Result<()> {
+    fs::set_permissions(directory, Permissions::from_mode(0o755))
+}
+
+/// The code of an error that has come from work on files.
+pub fn code_of(error: &io::Error) -> Code {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Code::DiskFull,
+        _ => Code::WorktreeError,
+    }
 }

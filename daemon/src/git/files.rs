@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::Path;
 
-use codexd_proto::replies::{Code, OmitReason};
+use codexd_proto::replies::OmitReason;
 use rustix::fs::{Access, access};
 
-use crate::disk::obstacle;
+use crate::disk::{self, obstacle};
 use crate::error::{Context, Raise, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,5 +55,5 @@ pub async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> std::io::Result<T> + Send + 'static,
 ) -> Result<T> {
     let done = tokio::task::spawn_blocking(work).await.context(doing)?;
-    done.map_err(|error| Code::WorktreeError.error(format_args!("{doing}: {error}")))
+    done.map_err(|error| disk::code_of(&error).error(format_args!("{doing}: {error}")))
 }

@@ -19,9 +19,6 @@ use crate::environment::Environment;
 use crate::error::{Raise, Result};
 use crate::{disk, text};
 
-/// What a snapshot leaves free, so that the store can go on.
-const RESERVE_BYTES: u64 = 16 << 20;
-
 pub struct Shadows {
     home: Home,
     budget: u64,
@@ -89,7 +86,7 @@ impl Shadows {
 
     pub fn room(&self) -> Room {
         Room {
-            on_disk: disk::bytes_free(&self.home.state).saturating_sub(RESERVE_BYTES),
+            on_disk: disk::bytes_free(&self.home.state).saturating_sub(disk::RESERVE_BYTES),
             in_budget: if self.is_over_budget.load(Relaxed) { 0 } else { self.budget },
         }
     }
