@@ -28,9 +28,12 @@ pub struct Settings {
     /// A program and its first arguments.
     pub notify: Vec<String>,
     pub allow_other_pid_namespaces: bool,
-    /// For the top directory of each repository, the ignored directories that its delegates get
-    /// copies of.
-    dependencies: BTreeMap<PathBuf, Vec<PathBuf>>,
+    /// The ignored files, directories and patterns that a delegate's copy gets too.
+    pub dependencies: ByRepository<Vec<String>>,
+    /// The hosts that a delegate may reach.
+    pub network: ByRepository<Vec<Host>>,
+    /// The check of a delegate that is given none.
+    pub checks: ByRepository<String>,
 
     pub max_running_jobs: NonZeroUsize,
     pub max_queued_jobs: NonZeroUsize,
@@ -69,6 +72,51 @@ pub struct Settings {
     pub abandon_after: Duration,
 }
 
+/// A table whose keys are the tops of repositories, or `*` for all.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+pub struct ByRepository<T>(BTreeMap<PathBuf, T>);
+
+pub struct Keyed<'a, T> {
+    pub value: &'a T,
+    pub is_for_all: bool,
+}
+
+/// A host's name or address. `*.` before a name stands for all below it.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Host(pub String);
+
+impl<T> ByRepository<T> {
+    /// The values for a working tree, the most particular last: for all, for the repository that it
+    /// is linked to, and for itself.
+    pub fn of(&self, tops: &[&Path]) -> impl Iterator<Item = Keyed<'_, T>> {
+        let for_all = self.0.get(Path::new("*")).map(|value| Keyed { value, is_for_all: true });
+        let own = tops.iter().rev().flat_map(|top| {
+            let is_it =
+                move |key: &PathBuf| from_home(key).canonicalize().is_ok_and(|it| it == *top);
+            self.0.iter().filter(move |(key, _)| is_it(key))
+        });
+        for_all.into_iter().chain(own.map(|(_, value)| Keyed { value, is_for_all: false }))
+    }
+}
+
+impl TryFrom<String> for Host {
+    type Error = &'static str;
+
+    fn try_from(host: String) -> Result<Self, Self::Error> {
+        let name = host.strip_prefix("*.").unwrap_or(&host);
+        let is_name = !name.is_empty()
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
+        if is_name || host.parse::<std::net::IpAddr>().is_ok() {
+            Ok(Self(host.to_ascii_lowercase()))
+        } else {
+            Err(
+                "expected a host such as \"pypi.org\" or \"*.npmjs.org\", with no scheme, port or path",
+            )
+        }
+    }
+}
+
 /// A family of operations that can be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -88,7 +136,9 @@ impl Default for Settings {
             host_services: true,
             notify: Vec::new(),
             allow_other_pid_namespaces: false,
-            dependencies: BTreeMap::new(),
+            dependencies: ByRepository::default(),
+            network: ByRepository::default(),
+            checks: ByRepository::default(),
             max_running_jobs: count(16),
             max_queued_jobs: count(1000),
             max_exec_sessions: count(64),
@@ -119,11 +169,9 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn dependencies_of(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
-        let is_it = move |key: &PathBuf| {
-            key.as_os_str() == "*" || from_home(key).canonicalize().is_ok_and(|real| real == top)
-        };
-        self.dependencies.iter().filter(move |(key, _)| is_it(key)).flat_map(|(_, paths)| paths)
+    /// What the delegates of a working tree may reach.
+    pub fn hosts(&self, tops: &[&Path]) -> Vec<String> {
+        self.network.of(tops).flat_map(|listed| listed.value).map(|host| host.0.clone()).collect()
     }
 
     pub fn load(path: &Path) -> Result<Self> {

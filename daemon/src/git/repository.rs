@@ -39,6 +39,27 @@ pub struct Listing {
 }
 
 impl Listing {
+    pub(super) async fn read(git: &Git, paths: &[PathBuf]) -> Result<Self> {
+        let command = git.command("ls-files -z -v --stage --others --exclude-standard --");
+        let mut listing = Self::default();
+        for record in records(&command.args(paths).run().await?) {
+            let (tag, rest) = split_once(record, b' ');
+            let (entry, name) = split_once(rest, b'\t');
+            match entry.strip_prefix(b"160000 ").and_then(|id| Oid::parse(split_once(id, b' ').0)) {
+                _ if tag == b"?" => {
+                    listing.untracked.push(path(rest.strip_suffix(b"/").unwrap_or(rest)))
+                }
+                Some(commit) => listing.submodules.push((path(name), commit)),
+                None => listing.tracked.push(path(name)),
+            }
+            if matches!(tag, b"S" | b"s" | b"h") {
+                let oid = Oid::parse(split_once(split_once(entry, b' ').1, b' ').0);
+                listing.unwatched.extend(oid.map(|oid| (path(name), oid)));
+            }
+        }
+        Ok(listing)
+    }
+
     /// What every snapshot leaves out, whatever state the files are in: submodules, and files
     /// outside a sparse checkout.
     pub(super) fn gaps(&self, top: &Path) -> Vec<Omitted> {
@@ -128,6 +149,12 @@ impl Repository {
         Self::with(git).await.ok().filter(|inner| inner.top != self.top)
     }
 
+    /// This working tree, and then the main one if this is linked to it.
+    pub fn tops(&self) -> Vec<&Path> {
+        let main = self.common_dir.parent().filter(|_| self.common_dir.ends_with(".git"));
+        [&*self.top].into_iter().chain(main.filter(|main| *main != self.top)).collect()
+    }
+
     /// Lets another directory of objects read this repository's.
     pub(super) fn lend_objects(&self, borrower: &Path) -> std::io::Result<()> {
         let objects = self.common_dir.join("objects");
@@ -171,6 +198,19 @@ impl Repository {
         self.git.command("merge-base").args([one, other]).find().await
     }
 
+    /// The files that differ between a commit and `HEAD`. With no commit, all of `HEAD`'s.
+    pub async fn changed_since(&self, commit: Option<&Oid>) -> Result<Vec<PathBuf>> {
+        match (commit, &self.head) {
+            (_, None) => Ok(Vec::new()),
+            (None, Some(head)) => {
+                self.git.command("ls-tree -r -z --name-only").arg(head).paths().await
+            }
+            (Some(commit), Some(head)) => {
+                self.git.command("diff-tree -r -z --name-only").args([commit, head]).paths().await
+            }
+        }
+    }
+
     /// A file as it is in a commit.
     pub async fn file(&self, commit: &Oid, path: &str) -> Option<Vec<u8>> {
         self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
@@ -208,26 +248,9 @@ impl Repository {
         Ok(if trees.contains(&self.top) { trees } else { Vec::new() })
     }
 
-    /// Lists the files under `paths`, or all files if `paths` is empty.
+    /// Of the given paths, or of all if there are none.
     pub async fn list(&self, paths: &[PathBuf]) -> Result<Listing> {
-        let command = self.git.command("ls-files -z -v --stage --others --exclude-standard --");
-        let mut listing = Listing::default();
-        for record in records(&command.args(paths).run().await?) {
-            let (tag, rest) = split_once(record, b' ');
-            let (entry, name) = split_once(rest, b'\t');
-            match entry.strip_prefix(b"160000 ").and_then(|id| Oid::parse(split_once(id, b' ').0)) {
-                _ if tag == b"?" => {
-                    listing.untracked.push(path(rest.strip_suffix(b"/").unwrap_or(rest)))
-                }
-                Some(commit) => listing.submodules.push((path(name), commit)),
-                None => listing.tracked.push(path(name)),
-            }
-            if matches!(tag, b"S" | b"s" | b"h") {
-                let oid = Oid::parse(split_once(split_once(entry, b' ').1, b' ').0);
-                listing.unwatched.extend(oid.map(|oid| (path(name), oid)));
-            }
-        }
-        Ok(listing)
+        Listing::read(&self.git, paths).await
     }
 
     /// What is staged, changed or untracked.
