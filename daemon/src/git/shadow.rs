@@ -139,6 +139,11 @@ impl Shadow {
         Ok(Snapshot { tree, omitted, files, submodules: listing.submodules })
     }
 
+    /// The files that differ between two trees.
+    pub async fn differing(&self, one: &Oid, other: &Oid) -> Result<Vec<PathBuf>> {
+        self.git.command("diff-tree -r -z --name-only").args([one, other]).paths().await
+    }
+
     /// The exact patch between two trees, in the form that `git apply` takes.
     pub async fn patch(&self, from: &Oid, to: &Oid) -> Result<Vec<u8>> {
         self.git.command("diff-tree -r -p -M --binary --full-index").args([from, to]).run().await

@@ -1,5 +1,7 @@
 //! Merging the changes between two snapshots with the user's working tree. It writes nothing there.
 
+mod graft;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -8,9 +10,12 @@ use std::path::{Path, PathBuf};
 use codexd_proto::ids::{self, Oid};
 use codexd_proto::replies::Code;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tempfile::TempDir;
 use walkdir::WalkDir;
 
+pub use self::graft::Grafted;
 use super::command::{path, records, split_once};
 use super::files::{self, Found};
 use super::repository::Listing;
@@ -47,8 +52,23 @@ struct Change {
 /// A patch that has been merged with the user's tree, and is not written yet.
 pub struct Merged {
     pub edits: Vec<Edit>,
+    /// The edits that have conflict markers.
+    pub marked: Vec<PathBuf>,
+    /// The files that have a conflict, and no edit.
+    pub conflicts: Vec<PathBuf>,
+    /// The files that the edits leave just as the patch's own tree has them.
+    pub exact: HashSet<PathBuf>,
     /// The directory that holds the new files of `edits`.
     _contents: TempDir,
+}
+
+/// What becomes of a text file whose lines conflict.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnConflict {
+    #[default]
+    Refuse,
+    Markers,
 }
 
 /// One of the user's files as it is now.
@@ -66,10 +86,12 @@ enum Need {
     Content {
         name: String,
         mode: String,
+        has_markers: bool,
     },
     /// The path needs a merge of the lines that have changed from `base` to `result`.
     Lines {
-        base: Entry,
+        /// `None` if both sides have added the file.
+        base: Option<Entry>,
         result: Entry,
         mode: String,
     },
@@ -100,10 +122,50 @@ impl Patch {
         self.changes.keys()
     }
 
-    /// If there are conflicts, the error names every file that has one.
-    pub async fn merge(self, repository: &Repository) -> Result<Merged> {
-        let top = &repository.top;
-        let (listing, ours) = tokio::try_join!(repository.list(&[]), self.observe(top))?;
+    /// Keeps only the files at or below those paths, with the other names of those that are renamed.
+    /// Returns whether that leaves any change out.
+    pub fn narrow(&mut self, paths: &[PathBuf]) -> Result<bool> {
+        if let Some(unknown) =
+            paths.iter().find(|path| !self.paths().any(|it| it.starts_with(path)))
+        {
+            let all = Vec::from_iter(self.paths().map(|path| path.to_string_lossy()));
+            let why = format!(
+                "The patch changes nothing at {}. Its files are: {}.",
+                unknown.display(),
+                crate::text::some_of(&all)
+            );
+            return Err(Code::InvalidArguments.error(why).detail("field", "paths"));
+        }
+        let is_named = |file: &&PathBuf| paths.iter().any(|path| file.starts_with(path));
+        let mut kept: HashSet<_> = self.paths().filter(is_named).cloned().collect();
+        let renames =
+            self.changes.iter().filter_map(|(to, it)| Some([to, it.renamed_from.as_ref()?]));
+        kept.extend(renames.filter(|names| names.iter().any(is_named)).flatten().cloned());
+        let is_partial = kept.len() < self.changes.len();
+        self.changes.retain(|path, _| kept.contains(path));
+        Ok(is_partial)
+    }
+
+    /// With the user's working tree. If a conflict remains, the error names every file that has one.
+    pub async fn merge(&self, repository: &Repository, on_conflict: OnConflict) -> Result<Merged> {
+        let merged = self.merge_in(&repository.top, repository.list(&[]), on_conflict).await?;
+        match on_conflict {
+            _ if merged.conflicts.is_empty() => Ok(merged),
+            OnConflict::Refuse => Err(conflict(merged.conflicts)),
+            OnConflict::Markers => Err(conflict_because(
+                merged.conflicts,
+                "markers can't show the conflict, since a file is binary, deleted or in the way, in",
+            )),
+        }
+    }
+
+    async fn merge_in(
+        &self,
+        top: &Path,
+        listing: impl Future<Output = Result<Listing>>,
+        on_conflict: OnConflict,
+    ) -> Result<Merged> {
+        let (listing, ours) = tokio::try_join!(listing, self.observe(top))?;
         let contents = self.check_out(&ours).await?;
         let settle = async |(path, change): (&PathBuf, &Change)| {
             let ours = ours.get(path).map(|ours| &ours.entry);
@@ -116,10 +178,10 @@ impl Patch {
                     let is_same_mode = ours.is_some_and(|ours| ours.mode == mode);
                     let files = [
                         top.join(path),
-                        contents.path().join(base.name()),
+                        base.map_or("/dev/null".into(), |base| contents.path().join(base.name())),
                         contents.path().join(result.name()),
                     ];
-                    self.merge_lines(files, mode, is_same_mode, contents.path()).await
+                    self.merge_lines(files, mode, is_same_mode, on_conflict, contents.path()).await
                 }
                 need => Ok(need),
             }
@@ -129,7 +191,20 @@ impl Patch {
 
         let mut edits = Vec::new();
         let mut conflicts = Vec::new();
-        for ((path, change), need) in self.changes.into_iter().zip(needs) {
+        let mut marked = Vec::new();
+        let mut exact = HashSet::new();
+        for ((path, change), need) in self.changes.iter().zip(needs) {
+            let path = path.clone();
+            let is_exact = match (&need, &change.result) {
+                (Need::Content { name, mode, .. }, Some(it)) => {
+                    *name == it.name() && *mode == it.mode
+                }
+                (need, _) => matches!(need, Need::Deletion),
+            };
+            exact.extend(is_exact.then(|| path.clone()));
+            marked.extend(
+                matches!(need, Need::Content { has_markers: true, .. }).then(|| path.clone()),
+            );
             let new = match need {
                 Need::Nothing => continue,
                 Need::Conflict | Need::Lines { .. } => {
@@ -137,19 +212,27 @@ impl Patch {
                     continue;
                 }
                 Need::Deletion => None,
-                Need::Content { name, mode } => Some(NewFile {
+                Need::Content { name, mode, .. } => Some(NewFile {
                     content: contents.path().join(name),
                     is_executable: mode == "100755",
-                    renamed_from: change.renamed_from.filter(|from| ours.contains_key(from)),
+                    renamed_from: change
+                        .renamed_from
+                        .clone()
+                        .filter(|from| ours.contains_key(from)),
                 }),
             };
             edits.push(Edit { old: ours.get(&path).map(|ours| ours.stamp), path, new });
         }
         conflicts.extend(blocking::run(|| blocked(top, &edits, &listing)));
-        if !conflicts.is_empty() {
-            return Err(conflict(conflicts));
-        }
-        Ok(Merged { edits, _contents: contents })
+        let refused: HashSet<_> = conflicts.iter().collect();
+        // A file is not deleted for a rename whose new name can't be written.
+        let kept = refused.iter().filter_map(|path| self.changes[*path].renamed_from.as_ref());
+        let kept: HashSet<_> = kept.collect();
+        edits.retain(|edit| {
+            let is_kept = edit.new.is_none() && kept.contains(&edit.path);
+            !refused.contains(&edit.path) && !is_kept
+        });
+        Ok(Merged { edits, marked, conflicts, exact, _contents: contents })
     }
 
     /// The patch's files as they are now, whether or not they are ignored.
@@ -193,7 +276,7 @@ impl Patch {
         for (path, change) in &self.changes {
             match change.need(ours.get(path).map(|ours| &ours.entry)) {
                 Need::Content { .. } => wanted.extend(change.result.clone()),
-                Need::Lines { base, result, .. } => wanted.extend([base, result]),
+                Need::Lines { base, result, .. } => wanted.extend(base.into_iter().chain([result])),
                 Need::Nothing | Need::Deletion | Need::Conflict => {}
             }
         }
@@ -213,23 +296,27 @@ impl Patch {
         files: [PathBuf; 3],
         mode: String,
         is_same_mode: bool,
+        on_conflict: OnConflict,
         contents: &Path,
     ) -> Result<Need> {
         let [ours, base, result] = &files;
         let read = |file| fs::read(file).context(ours.display());
-        let merged = if base == result {
-            read(ours)?
-        } else {
-            let merge = self.shadow.git.command("merge-file --quiet --stdout").args(&files);
-            let Ok(merged) = merge.attempt().await? else { return Ok(Need::Conflict) };
-            merged
-        };
-        if is_same_mode && read(ours)? == merged {
-            return Ok(Need::Nothing);
-        }
         let name = ids::random();
-        fs::write(contents.join(&name), merged).context(contents.display())?;
-        Ok(Need::Content { name, mode })
+        let merged = contents.join(&name);
+        let before = read(ours)?;
+        fs::write(&merged, &before).context(contents.display())?;
+        let merge = self.shadow.git.command("merge-file --quiet -L yours -L base -L codex");
+        let has_markers =
+            base != result && merge.args([&merged, base, result]).attempt().await?.is_err();
+        let is_unchanged = read(&merged)? == before;
+        // Git leaves a binary file as it is.
+        Ok(if has_markers && (is_unchanged || on_conflict == OnConflict::Refuse) {
+            Need::Conflict
+        } else if is_unchanged && is_same_mode {
+            Need::Nothing
+        } else {
+            Need::Content { name, mode, has_markers }
+        })
     }
 }
 
@@ -243,16 +330,20 @@ impl Change {
             _ if ours == base => result.map_or(Need::Deletion, |result| Need::Content {
                 name: result.name(),
                 mode: result.mode.clone(),
+                has_markers: false,
             }),
             (Some(ours), Some(base), Some(result)) => {
                 let mode = if ours.mode == base.mode { &result.mode } else { &ours.mode }.clone();
                 if ours.oid == result.oid && ours.mode == mode {
                     Need::Nothing
                 } else if ours.oid == base.oid || ours.oid == result.oid {
-                    Need::Content { name: result.name(), mode }
+                    Need::Content { name: result.name(), mode, has_markers: false }
                 } else {
-                    Need::Lines { base: base.clone(), result: result.clone(), mode }
+                    Need::Lines { base: Some(base.clone()), result: result.clone(), mode }
                 }
+            }
+            (Some(ours), None, Some(result)) if self.base.is_none() && ours.oid != result.oid => {
+                Need::Lines { base: None, result: result.clone(), mode: ours.mode.clone() }
             }
             _ => Need::Conflict,
         }
@@ -308,12 +399,14 @@ fn version(mode: &[u8], oid: &[u8]) -> Version {
     Some(Entry { mode: String::from_utf8_lossy(mode).into_owned(), oid })
 }
 
-pub fn conflict(mut paths: Vec<PathBuf>) -> Error {
+pub fn conflict(paths: Vec<PathBuf>) -> Error {
+    conflict_because(paths, "the patch conflicts with edits made since in")
+}
+
+/// The names of the files follow `why`.
+pub fn conflict_because(mut paths: Vec<PathBuf>, why: &str) -> Error {
     paths.sort();
     let files: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
-    let message = format!(
-        "Nothing was changed: the patch conflicts with edits made since in {}.",
-        crate::text::some_of(&files)
-    );
+    let message = format!("Nothing was changed: {why} {}.", crate::text::some_of(&files));
     Code::PatchConflict.error(message).detail("files", files)
 }
