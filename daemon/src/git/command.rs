@@ -57,6 +57,7 @@ pub struct Git {
     directory: PathBuf,
     variables: Vec<(OsString, OsString)>,
     settings: Vec<(OsString, OsString)>,
+    umask: Option<u32>,
 }
 
 pub struct Command {
@@ -79,6 +80,7 @@ impl Git {
         Ok(Self {
             program,
             wrapper: Vec::new(),
+            umask: None,
             directory: directory.to_owned(),
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
             settings: SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
@@ -95,6 +97,11 @@ impl Git {
 
     pub fn within(self, wrapper: Vec<OsString>) -> Self {
         Self { wrapper, ..self }
+    }
+
+    /// For commands that make files which are the caller's.
+    pub fn with_umask(self, umask: u32) -> Self {
+        Self { umask: Some(umask), ..self }
     }
 
     pub fn variable(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
@@ -120,6 +127,9 @@ impl Git {
             process.env(format!("GIT_CONFIG_KEY_{index}"), key);
             process.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
+        if let Some(umask) = self.umask {
+            conditions::impose_umask(process.as_std_mut(), umask);
+        }
         process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Command { name: words.split(' ').next().unwrap_or(words), process, input: Vec::new() }
     }
@@ -143,12 +153,6 @@ impl Command {
     pub fn holding(mut self, file: &File) -> Result<Self> {
         self.process.stdin(file.try_clone().map_err(|error| failed(self.name, error))?);
         Ok(self)
-    }
-
-    /// Sets the umask, for a command that creates files which belong to the caller.
-    pub fn with_umask(mut self, umask: u32) -> Self {
-        conditions::impose_umask(self.process.as_std_mut(), umask);
-        self
     }
 
     /// Gives git the records as its input, each ended by a NUL as `-z` expects.

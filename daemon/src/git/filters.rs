@@ -1,14 +1,14 @@
 //! Files that a git filter encrypts or replaces. On disk they hold what the repository must not.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use super::command::{records, split_once};
-use super::patch::Section;
-use super::{Git, Repository, patch};
-use crate::error::{Error, Result};
+use super::patch::{self, Section};
+use super::{Git, Repository};
+use crate::error::Result;
 
 /// A way to run git with the user's filters on, such that they can write only in a scratch
 /// directory.
@@ -24,19 +24,11 @@ impl Repository {
         patches: &[&[u8]],
         sandboxed: impl FnOnce() -> Option<Sandboxed>,
     ) -> Result<HashSet<String>> {
-        let defined: HashSet<_> = self.filters().collect();
-        if defined.is_empty() {
+        if self.filters().next().is_none() {
             return Ok(HashSet::new());
         }
         let sections = Vec::from_iter(patches.iter().flat_map(|patch| patch::sections(patch)));
-        let with_filter = async |check| {
-            let paths = sections.iter().flat_map(Section::paths);
-            let found = self.git.command(check).records(paths).run().await?;
-            let found = Vec::from_iter(found.split(|byte| *byte == 0));
-            let found = found.as_chunks().0.iter().filter(|[_, _, name]| defined.contains(name));
-            let paths = found.map(|[path, ..]| String::from_utf8_lossy(path).into_owned());
-            Ok::<_, Error>(HashSet::<_>::from_iter(paths))
-        };
+        let with_filter = |check| self.with_filter(check, sections.iter().flat_map(Section::paths));
         let now = with_filter("check-attr -z --stdin filter").await?;
         let before = with_filter("check-attr -z --cached --stdin filter").await?;
         // Git can't match a file that has moved out of its pattern with its filtered self.
@@ -55,6 +47,19 @@ impl Repository {
         let unaltered = self.unaltered(&files, sandboxed).await.unwrap_or_default();
         filtered.extend(files.iter().filter(|file| !unaltered.contains(file)).cloned());
         Ok(filtered)
+    }
+
+    /// Those of the paths that have a filter which the settings define. `check` is a `check-attr`.
+    pub(super) async fn with_filter(
+        &self,
+        check: &'static str,
+        paths: impl Iterator<Item = impl AsRef<OsStr>>,
+    ) -> Result<HashSet<String>> {
+        let defined: HashSet<_> = self.filters().collect();
+        let found = self.git.command(check).records(paths).run().await?;
+        let found = Vec::from_iter(found.split(|byte| *byte == 0));
+        let found = found.as_chunks().0.iter().filter(|[_, _, name]| defined.contains(name));
+        Ok(found.map(|[path, ..]| String::from_utf8_lossy(path).into_owned()).collect())
     }
 
     /// The files that their filters pass through as they are.

@@ -35,29 +35,6 @@ impl Lock {
 }
 
 impl Repository {
-    pub async fn is_branch_name(&self, name: &str) -> Result<bool> {
-        let checked = self
-            .git
-            .command("check-ref-format")
-            .arg(format!("refs/heads/{name}"))
-            .attempt()
-            .await?;
-        Ok(checked.is_ok() && !name.starts_with('-') && !matches!(name, "HEAD" | "@"))
-    }
-
-    /// Whether neither that branch exists, nor one above or below it.
-    pub async fn is_branch_free(&self, name: &str) -> Result<bool> {
-        let all =
-            self.git.command("for-each-ref --format=%(refname:lstrip=2) refs/heads/").run().await?;
-        let clashes =
-            |other: &str| Path::new(other).starts_with(name) || Path::new(name).starts_with(other);
-        Ok(!String::from_utf8_lossy(&all).lines().any(clashes))
-    }
-
-    pub async fn branch(&self, name: &str) -> Result<Option<Oid>> {
-        self.commit(&format!("refs/heads/{name}")).await
-    }
-
     /// Fails if the branch exists.
     pub async fn create_branch(&self, name: &str, commit: &Oid, lock: &Lock) -> Result<()> {
         let create =
@@ -91,13 +68,13 @@ impl Repository {
         umask: u32,
         lock: &Lock,
     ) -> Result<()> {
-        let git = self.disarmed_everywhere().await?;
+        let git = self.disarmed_everywhere().await?.with_umask(umask);
         // Git's own checkout would lock refs that all worktrees share.
         let add = git.command("worktree add --quiet --lock --no-checkout --").arg(path).arg(branch);
-        add.with_umask(umask).holding(&lock.0)?.run().await?;
+        add.holding(&lock.0)?.run().await?;
         fault::point("worktree registered").await;
         let checkout = git.at(path).command("read-tree --reset -u --no-recurse-submodules HEAD");
-        checkout.with_umask(umask).holding(&lock.0)?.run().await?;
+        checkout.holding(&lock.0)?.run().await?;
         git.command("worktree unlock --").arg(path).holding(&lock.0)?.run().await.map(drop)
     }
 

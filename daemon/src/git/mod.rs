@@ -1,11 +1,13 @@
 //! Git, through the user's own `git` program.
 //!
 //! A repository may be hostile, since a sandboxed command can make one. So no command here runs a
-//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `linked` writes to the
+//! hook, a filter, a diff tool or a monitor, or fetches anything. Only `linked` and `branch` write to the
 //! user's repository.
 
+mod branch;
 pub mod changes;
 mod command;
+pub mod dependencies;
 mod disarm;
 mod files;
 pub mod filters;
