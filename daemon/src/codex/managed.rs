@@ -42,6 +42,15 @@ impl ManagedPolicy {
         self.requirements["allowedPermissionProfiles"].is_object()
     }
 
+    /// Whether a managed setting chooses the sandbox, whatever a thread's own settings say.
+    pub fn fixes_sandbox(&self) -> bool {
+        ["sandbox_mode", "default_permissions"].iter().any(|key| self.fixed(key).is_some())
+    }
+
+    pub fn has_network_rules(&self) -> bool {
+        !self.requirements["network"].is_null()
+    }
+
     pub fn allows_profile(&self, name: &str) -> bool {
         !self.lists_profiles() || self.requirements["allowedPermissionProfiles"][name] == true
     }

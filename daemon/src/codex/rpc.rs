@@ -1,5 +1,7 @@
 //! The App Server's framing: JSON-RPC, one message a line, with no `jsonrpc` member.
 
+use std::path::PathBuf;
+
 use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Code;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -90,7 +92,12 @@ pub fn handshake() -> String {
 
 /// What the user says in a turn.
 pub fn input(text: &str) -> Value {
-    json!([{"type": "text", "text": text}])
+    input_with(text, &[])
+}
+
+pub fn input_with(text: &str, images: &[PathBuf]) -> Value {
+    let images = images.iter().map(|path| json!({"type": "localImage", "path": path}));
+    [json!({"type": "text", "text": text})].into_iter().chain(images).collect()
 }
 
 /// The thread's id in the response to a start, a resume or a fork.

@@ -18,6 +18,8 @@ pub struct UserSettings {
     layers: Vec<PathBuf>,
     pub has_rules: bool,
     has_hooks_file: bool,
+    /// The directory is in a trusted project that has settings or rules of its own.
+    pub has_project_settings: bool,
     /// What holds for a Codex that skips the user's own file.
     pub system_config: Value,
     pub policy: ManagedPolicy,
@@ -46,7 +48,11 @@ impl UserSettings {
         };
         let mut layers: Vec<_> = members(&read["layers"]).filter_map(directory).collect();
         layers.push(codex_home);
+        let is_of_project =
+            |it: &Value| it["name"]["type"] == "project" && it["disabledReason"].is_null();
+        let has_project_settings = members(&read["layers"]).any(is_of_project);
         let mut user = Self {
+            has_project_settings,
             config: json::take(&mut read, "config"),
             cwd: cwd.to_owned(),
             has_rules: false,
@@ -79,12 +85,28 @@ impl UserSettings {
         self.has_rules = has_rules;
     }
 
-    /// Changes with anything that Codex reads once, when it opens a thread.
-    pub fn fingerprint(&self) -> String {
+    /// A trusted project's choice of model, effort and instructions, each as the value of a `--config`.
+    pub fn guidance(&self) -> impl Iterator<Item = String> {
+        let keys = [
+            "model",
+            "model_reasoning_effort",
+            "developer_instructions",
+            "model_instructions_file",
+        ];
+        let entry = |key| Some(format!("{key}={}", toml::Value::from(self.config[key].as_str()?)));
+        keys.into_iter().filter(|_| self.has_project_settings).filter_map(entry)
+    }
+
+    /// The names of the files from which Codex reads a project's instructions.
+    pub fn instruction_files(&self) -> Vec<&str> {
         let fallbacks =
             members(&self.config["project_doc_fallback_filenames"]).filter_map(Value::as_str);
-        let names: Vec<_> =
-            ["AGENTS.md", "AGENTS.override.md"].into_iter().chain(fallbacks).collect();
+        ["AGENTS.md", "AGENTS.override.md"].into_iter().chain(fallbacks).collect()
+    }
+
+    /// Changes with anything that Codex reads once, when it opens a thread.
+    pub fn fingerprint(&self) -> String {
+        let names = self.instruction_files();
         let directories = self.cwd.ancestors().chain(self.layers.iter().map(PathBuf::as_path));
         let instructions =
             directories.flat_map(|directory| names.iter().map(|name| directory.join(name)));

@@ -251,7 +251,12 @@ fn a_seal_overrides_the_users_settings_or_refuses() {
     assert_eq!(params["config"]["mcp_servers"]["s"]["default_tools_approval_mode"], "writes");
 
     let only_reading = user(wide, json!({"allowedSandboxModes": ["read-only"]}));
-    let writable = Writable { tree: "/t".into(), scratch: "/s".into(), source: "/p".into() };
+    let writable = Writable {
+        tree: "/t".into(),
+        scratch: "/s".into(),
+        source: "/p".into(),
+        ..Writable::default()
+    };
     let seal = Seal::over(&only_reading, &home).unwrap();
     assert!(seal.check_opened(&json!({"sandbox": {"type": "workspaceWrite"}}), false).is_err());
     assert!(seal.writing(Some(&writable)).is_err());

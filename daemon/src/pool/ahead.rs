@@ -67,7 +67,7 @@ impl Ahead {
             let home = home.clone();
             tokio::spawn(async move {
                 let user = runtime.user_settings(&cwd).await.ok()?;
-                let opening = runtime.open_sealed(&home, user, model.as_deref(), None, None);
+                let opening = runtime.open_sealed(&home, user, &cwd, model.as_deref(), None, None);
                 let (thread, fingerprint) = opening.await.ok()?;
                 let taken = match tokio::time::timeout(period, claimed).await {
                     Ok(Ok((wanted, taker))) if wanted == fingerprint => {

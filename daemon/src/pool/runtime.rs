@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+use crate::json::members;
 use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Code;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{OnceCell, watch};
 use tokio::time::timeout;
 
 use crate::codex::settings::UserSettings;
@@ -26,6 +27,7 @@ pub struct Runtime {
     /// them, since an environment is never stored.
     pub(super) secret_variables: OnceLock<Vec<String>>,
     pub(super) state: watch::Sender<State>,
+    has_proxy: OnceCell<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,7 +53,13 @@ pub struct Hold(pub(super) Arc<Runtime>);
 impl Runtime {
     pub(super) fn new(process: Handle, tidy: bool) -> Self {
         let state = watch::Sender::new(State { tidy, ..State::default() });
-        Self { process, readings: Locks::default(), secret_variables: OnceLock::new(), state }
+        Self {
+            process,
+            readings: Locks::default(),
+            secret_variables: OnceLock::new(),
+            state,
+            has_proxy: OnceCell::new(),
+        }
     }
 
     pub fn has_other_users(&self) -> bool {
@@ -100,6 +108,18 @@ impl Runtime {
         let codex_home = self.process.record.borrow().claimant.codex_home.clone();
         let secrets = self.secret_variables.get().cloned().unwrap_or_default();
         Ok(UserSettings::new(read, requirements, cwd, codex_home, secrets))
+    }
+
+    /// Whether this Codex has the proxy that gives commands a network of their own. It would ignore
+    /// the setting of a feature that it lacks.
+    pub async fn has_proxy(&self) -> bool {
+        let ask = || async {
+            let features =
+                self.process.request("experimentalFeature/list", json!({"limit": 1000})).await?;
+            let is_it = |it: &Value| it["name"] == "network_proxy" && it["stage"] != "removed";
+            Ok::<_, Error>(members(&features["data"]).any(is_it))
+        };
+        self.has_proxy.get_or_try_init(ask).await.is_ok_and(|has_proxy| *has_proxy)
     }
 
     /// Fails if Codex needs a login and has none, rather than let it retry against the service.

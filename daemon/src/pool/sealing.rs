@@ -30,11 +30,12 @@ impl Runtime {
         &self,
         home: &Home,
         mut user: UserSettings,
+        cwd: &Path,
         model: Option<&str>,
         resume: Option<&ThreadId>,
         writable: Option<&Writable>,
     ) -> Result<(SealedThread, String)> {
-        let mut params = json!({"cwd": user.cwd, "model": model});
+        let mut params = json!({"cwd": cwd, "model": model});
         if let Some(thread) = resume {
             params["threadId"] = json!(thread);
             params["excludeTurns"] = true.into();

@@ -3,7 +3,7 @@
 use codexd_proto::Home;
 use serde_json::{Value, json};
 
-use super::{PROFILE, Rules, Seal, Writable};
+use super::{Rules, Seal, Writable};
 use crate::codex::exec::{Options, Sandbox};
 use crate::codex::managed::{self, READ_ONLY, WORKSPACE};
 use crate::codex::settings::UserSettings;
@@ -34,8 +34,7 @@ impl Seal {
             let why = "has an automatic reviewer let commands of `codex exec` out of the sandbox";
             return Err(managed::refusal("approvals_reviewer", why));
         }
-        let is_fixed = ["sandbox_mode", "default_permissions"].map(|key| self.policy.fixed(key));
-        let is_fixed = is_fixed.iter().any(Option::is_some);
+        let is_fixed = self.policy.fixes_sandbox();
         if is_fixed && self.rules == Rules::Contained && user.denied_paths().is_empty() {
             self.config.retain(|key, _| !key.contains("permissions"));
             self.rules = Rules::Skipped;
@@ -47,13 +46,13 @@ impl Seal {
             Some(_) => (Sandbox::WorkspaceWrite, WORKSPACE),
             None => (Sandbox::ReadOnly, READ_ONLY),
         };
-        options.sandbox = match self.rules {
-            Rules::Contained => None,
-            _ if by_name => {
-                self.set("default_permissions", name);
-                None
-            }
-            _ => Some(mode),
+        options.sandbox = if self.has_profile() {
+            None
+        } else if by_name {
+            self.set("default_permissions", name);
+            None
+        } else {
+            Some(mode)
         };
         let mut warnings = self.warnings();
         if let Some(writable) = self.writable.clone() {
@@ -67,22 +66,14 @@ impl Seal {
         }
         options.ignore_rules |= self.rules == Rules::Skipped;
         options.approval_policy = None;
-        let entry = |(key, value): (&String, &Value)| {
-            Some(format!("{key}={}", toml::Value::try_from(value).ok()?))
-        };
-        options.config.extend(self.config.iter().filter_map(entry));
+        options.config.extend(self.overrides());
         Ok(warnings)
     }
 
     fn open_up(&mut self, Writable { tree, scratch, .. }: &Writable, options: &mut Options) {
         let places = [tree.clone(), scratch.clone()];
-        match self.config.get_mut(&format!("permissions.{PROFILE}")) {
-            Some(profile) => {
-                for place in &places {
-                    profile["filesystem"][&*place.to_string_lossy()] = "write".into();
-                }
-            }
-            None => options.add_dirs = places.into(),
+        if !self.let_profile_write(&places) {
+            options.add_dirs = places.into();
         }
         // An old Codex trusts a project in which it may write, unless the project has a trust level
         // already.
@@ -109,8 +100,8 @@ impl Seal {
         let profile = &opened["activePermissionProfile"]["id"];
         let is_named_right = self.config.get("default_permissions").is_none_or(|it| it == profile);
         let may_write = self.writable.is_some() && given["type"] == "workspaceWrite";
-        let is_confined =
-            (given["type"] == "readOnly" || may_write) && given["networkAccess"] != true;
+        let is_confined = (given["type"] == "readOnly" || may_write)
+            && (given["networkAccess"] != true || self.is_proxied());
         let is_unattended =
             opened["approvalPolicy"] == "never" || opened["approvalsReviewer"] == "user";
         if is_named_right && is_confined && is_unattended {

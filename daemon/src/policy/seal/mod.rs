@@ -9,16 +9,19 @@
 
 mod exec;
 mod thread;
+mod writing;
 
 use std::path::PathBuf;
 
 use codexd_proto::Home;
+use codexd_proto::replies::Code;
 use serde_json::{Map, Value, json};
 
 pub use self::thread::confine_turn;
-use crate::codex::managed::{self, ManagedPolicy, READ_ONLY, WORKSPACE};
+pub use self::writing::Writable;
+use crate::codex::managed::{self, ManagedPolicy, READ_ONLY};
 use crate::codex::settings::UserSettings;
-use crate::error::Result;
+use crate::error::{Raise, Result};
 use crate::json::{entries, members};
 
 const PROFILE: &str = "codexd-job";
@@ -35,6 +38,12 @@ pub struct Seal {
     approvals: &'static str,
     policy: ManagedPolicy,
     writable: Option<Writable>,
+    /// A directory of ours, which a profile denies in order to contain `allow` rules.
+    keepers: PathBuf,
+    /// The user's `features.network_proxy`. Codex merges it with ours.
+    proxy_settings: Value,
+    /// The user's or the project's settings have a profile named `PROFILE`, which Codex would merge too.
+    is_profile_taken: bool,
     /// What the user has set up that acts outside any sandbox, each with its key and its name.
     unconfined: Vec<(&'static str, &'static str)>,
 }
@@ -46,16 +55,6 @@ enum Rules {
     /// The permission profile `PROFILE` keeps the commands in the sandbox.
     Contained,
     Skipped,
-}
-
-/// The only places where a delegate may write.
-#[derive(Clone)]
-pub struct Writable {
-    pub tree: PathBuf,
-    /// The delegate's `TMPDIR`.
-    pub scratch: PathBuf,
-    /// The user's own tree, which the delegate must not reach.
-    pub source: PathBuf,
 }
 
 impl Seal {
@@ -113,6 +112,9 @@ impl Seal {
             approvals: policy.unattended_approvals()?,
             policy,
             writable: None,
+            keepers: home.keepers(),
+            proxy_settings: user.config["features"]["network_proxy"].clone(),
+            is_profile_taken: user.config["permissions"].get(PROFILE).is_some(),
             unconfined: Vec::new(),
         };
         seal.set("approval_policy", seal.approvals);
@@ -121,37 +123,42 @@ impl Seal {
         }
         match denied {
             Some(_) if seal.policy.lists_profiles() => seal.rules = Rules::Skipped,
-            Some(mut filesystem) => {
-                filesystem.entry(":root").or_insert("read".into());
-                filesystem.insert(home.keepers().to_string_lossy().into_owned(), "deny".into());
-                seal.set(&format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
-                seal.set("default_permissions", PROFILE);
-                seal.rules = Rules::Contained;
-            }
+            Some(denied) => seal.contain_rules(denied)?,
             None => {}
         }
         Ok(seal)
     }
 
-    /// Lets the work write in those places. The user's own writable roots would otherwise stay.
-    pub fn writing(mut self, writable: Option<&Writable>) -> Result<Self> {
-        let Some(writable) = writable else { return Ok(self) };
-        self.policy.require_profile(WORKSPACE)?;
-        let roots = "sandbox_workspace_write.writable_roots";
-        if self.policy.overrules(roots, &json!([])) {
-            return Err(managed::refusal(roots, "would let a delegate write outside its copy"));
+    fn contain_rules(&mut self, mut denied: Map<String, Value>) -> Result<()> {
+        denied.insert(self.keepers.to_string_lossy().into_owned(), "deny".into());
+        self.rules = Rules::Contained;
+        self.use_profile(denied)
+    }
+
+    /// Has Codex use a profile of ours, which can read all but what is `denied`.
+    fn use_profile(&mut self, denied: Map<String, Value>) -> Result<()> {
+        if self.is_profile_taken {
+            return Err(Code::UserConfigRejected.error(format_args!(
+                "Your Codex settings or the project's define `permissions.{PROFILE}`, which would widen the job's sandbox. Rename that profile."
+            )));
         }
-        let sandbox = json!({
-            "writable_roots": [],
-            "network_access": false,
-            "exclude_slash_tmp": true,
-            "exclude_tmpdir_env_var": true,
-        });
-        self.set("sandbox_workspace_write", sandbox);
-        self.set("shell_environment_policy.set.TMPDIR", json!(writable.scratch));
-        // Where zsh keeps its here-documents.
-        self.set("shell_environment_policy.set.TMPPREFIX", json!(writable.scratch.join("zsh")));
-        Ok(Self { writable: Some(writable.clone()), ..self })
+        let mut filesystem = denied;
+        filesystem.entry(":root").or_insert("read".into());
+        self.set(&format!("permissions.{PROFILE}"), json!({"filesystem": filesystem}));
+        self.set("default_permissions", PROFILE);
+        Ok(())
+    }
+
+    fn has_profile(&self) -> bool {
+        self.config.contains_key(&format!("permissions.{PROFILE}"))
+    }
+
+    /// Each override as the value of a `--config`.
+    fn overrides(&self) -> impl Iterator<Item = String> {
+        let entry = |(key, value): (&String, &Value)| {
+            Some(format!("{key}={}", toml::Value::try_from(value).ok()?))
+        };
+        self.config.iter().filter_map(entry)
     }
 
     pub fn needs_exec(&self) -> bool {
@@ -183,7 +190,7 @@ impl Seal {
                  sandbox, so your Codex rules were not used."
                 .to_owned()
         });
-        skipped.chain(kept).chain(rules).collect()
+        skipped.chain(kept).chain(rules).chain(self.writing_warnings()).collect()
     }
 
     /// Keeps those variables from commands, but for any that the settings in `policy` name.

@@ -1,9 +1,11 @@
 //! Sealing a thread of an App Server.
 
+use std::path::PathBuf;
+
 use codexd_proto::replies::Code;
 use serde_json::{Value, json};
 
-use super::{PROFILE, Rules, Seal, Writable};
+use super::{PROFILE, Rules, Seal};
 use crate::codex::managed::{self, READ_ONLY};
 use crate::error::{Error, Raise, Result};
 use crate::json;
@@ -13,8 +15,8 @@ impl Seal {
     /// writable start would mark its project as trusted.
     pub fn impose(&self, params: &mut Value) -> Result<()> {
         let profile = match self.rules {
-            Rules::Absent => self.policy.lists_profiles().then_some(READ_ONLY),
-            Rules::Contained => Some(PROFILE),
+            _ if self.has_profile() => Some(PROFILE),
+            Rules::Absent | Rules::Contained => self.policy.lists_profiles().then_some(READ_ONLY),
             Rules::Skipped => {
                 let why = "has no profile that keeps your `allow` rules inside the sandbox";
                 return Err(managed::refusal("allowed_permission_profiles", why));
@@ -39,9 +41,7 @@ impl Seal {
     pub fn check_opened(&self, opened: &Value, is_resumed: bool) -> Result<bool> {
         // A thread that was still loaded has kept its sandbox, and also the rules that it had then.
         let is_contained = opened["activePermissionProfile"]["id"] == PROFILE || is_resumed;
-        if opened["sandbox"]["type"] != "readOnly"
-            || self.rules == Rules::Contained && !is_contained
-        {
+        if opened["sandbox"]["type"] != "readOnly" || self.has_profile() && !is_contained {
             return Err(self.not_given(opened));
         }
         Ok(opened["sandbox"] == turn_policy(None)
@@ -66,21 +66,23 @@ impl Seal {
     }
 }
 
-/// Gives the parameters of a turn its permissions. `must_ask` is the seal's.
-pub fn confine_turn(params: &mut Value, writable: Option<&Writable>, must_ask: bool) {
-    params["sandboxPolicy"] = turn_policy(writable);
+/// Gives the parameters of a turn its permissions. `roots` are a delegate's copy and its
+/// temporary directory, and `must_ask` is the seal's.
+pub fn confine_turn(params: &mut Value, roots: Option<[PathBuf; 2]>, must_ask: bool) {
+    params["sandboxPolicy"] = turn_policy(roots);
     params["approvalPolicy"] = if must_ask { "on-request" } else { "never" }.into();
     params["approvalsReviewer"] = must_ask.then_some("user").into();
 }
 
 /// The sandbox policy to send with a turn. It keeps the profile's denials and drops the profile's
 /// name. Codex would otherwise store that name with the thread, and then fail to find the profile
-/// when the person resumes the thread in a terminal.
-fn turn_policy(writable: Option<&Writable>) -> Value {
-    match writable {
+/// when the person resumes the thread in a terminal. It also keeps the profile's proxy, and should
+/// there be none, the network is closed.
+fn turn_policy(roots: Option<[PathBuf; 2]>) -> Value {
+    match roots {
         None => json!({"type": "readOnly", "networkAccess": false}),
-        Some(Writable { tree, scratch, .. }) => json!({
-            "type": "workspaceWrite", "writableRoots": [tree, scratch], "networkAccess": false,
+        Some(roots) => json!({
+            "type": "workspaceWrite", "writableRoots": roots, "networkAccess": false,
             "excludeTmpdirEnvVar": true, "excludeSlashTmp": true,
         }),
     }
