@@ -8,6 +8,7 @@ use bytes::Bytes;
 use codexd_proto::conditions::Conditions;
 use serde::{Deserialize, Serialize};
 
+use crate::process::Process;
 use crate::process::conditions::USUAL_UMASK;
 use crate::redact;
 
@@ -67,6 +68,15 @@ impl Environment {
     /// The daemon's own environment, used to run git when there is no caller.
     pub fn own() -> Self {
         Self(std::env::vars_os().map(|(name, value)| (name.into_vec(), value.into_vec())).collect())
+    }
+
+    /// The environment that a running program was started with.
+    pub fn of(process: &Process) -> Option<Self> {
+        let variables = process.variables()?.into_iter();
+        Some(
+            Vec::from_iter(variables.map(|(name, value)| (name.into_vec(), value.into_vec())))
+                .into(),
+        )
     }
 
     pub fn get(&self, name: &str) -> Option<&OsStr> {

@@ -36,3 +36,8 @@ pub fn cut_strings(value: &mut Value, bytes: usize) -> bool {
         _ => false,
     }
 }
+
+/// The end of `text`, of at most that many bytes.
+pub fn tail(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}

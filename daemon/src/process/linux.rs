@@ -1,6 +1,7 @@
 //! Linux: `/proc`, pidfds and child subreapers.
 
-use std::ffi::OsStr;
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -20,6 +21,8 @@ use super::{Mark, Process};
 
 /// Whether orphans come to their keeper, so that "no children" proves "no descendants".
 pub const SUBREAPING: bool = true;
+/// Whether a sandbox can have a loopback that is not the machine's.
+pub const PRIVATE_LOOPBACK: bool = true;
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(sys::set_child_subreaper(Some(sys::getpid()))?)
@@ -144,8 +147,8 @@ impl Process {
         }
     }
 
-    pub fn variable(&self, name: &str) -> Option<String> {
-        self.proc()?.environ().ok()?.remove(OsStr::new(name))?.into_string().ok()
+    pub fn variables(&self) -> Option<HashMap<OsString, OsString>> {
+        self.proc()?.environ().ok()
     }
 
     pub fn command(&self) -> String {

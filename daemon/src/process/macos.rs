@@ -1,6 +1,8 @@
 //! macOS, which has no subreapers and no pidfds: descendants are known by ancestry and by the
 //! mark in their environment, and one that sheds both is lost.
 
+use std::collections::HashMap;
+use std::ffi::OsString;
 use std::io;
 use std::path::Path;
 use std::process::Command;
@@ -12,6 +14,7 @@ use sysinfo::{Pid, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System,
 use super::{Mark, Process};
 
 pub const SUBREAPING: bool = false;
+pub const PRIVATE_LOOPBACK: bool = false;
 
 pub fn adopt_orphans() -> io::Result<()> {
     Ok(())
@@ -90,11 +93,12 @@ impl Process {
         }
     }
 
-    pub fn variable(&self, name: &str) -> Option<String> {
-        let value = |entry: &std::ffi::OsString| {
-            Some(entry.to_str()?.strip_prefix(name)?.strip_prefix('=')?.to_owned())
+    pub fn variables(&self) -> Option<HashMap<OsString, OsString>> {
+        let split = |entry: &OsString| {
+            let (name, value) = entry.to_str()?.split_once('=')?;
+            Some((name.into(), value.into()))
         };
-        look_at(self.pid, |process| process.environ().iter().find_map(value)).ok()??
+        look_at(self.pid, |process| process.environ().iter().filter_map(split).collect()).ok()?
     }
 
     pub fn command(&self) -> String {

@@ -20,7 +20,9 @@ use std::sync::LazyLock;
 
 pub use self::activation::Activation;
 pub use self::mark::Mark;
-pub use self::system::{Removals, SUBREAPING, return_free_pages, return_large_blocks};
+pub use self::system::{
+    PRIVATE_LOOPBACK, Removals, SUBREAPING, return_free_pages, return_large_blocks,
+};
 pub use self::table::{Identity, Process, ProcessTable};
 
 /// Where this program was started from.

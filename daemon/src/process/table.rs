@@ -1,6 +1,7 @@
 //! The system's list of processes.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::io;
 
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -58,6 +59,10 @@ impl Process {
 
     pub fn identity(&self) -> Identity {
         Identity { boot: system::boot().to_owned(), pid: self.pid, started: self.started }
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        self.variables()?.remove(OsStr::new(name))?.into_string().ok()
     }
 
     pub fn kill(&self) {

@@ -1,10 +1,10 @@
 //! Running a run's checks, one after another, each in Codex's sandbox under a keeper.
 
-use std::ffi::OsStr;
+use std::path::Path;
 use std::sync::Arc;
 
-use codexd_proto::ids::{self, ConnectionId, ProcessId, RecordId, WorkId};
-use codexd_proto::replies::{Code, Evidence, EvidenceSource, Exit};
+use codexd_proto::ids::{self, ConnectionId, RecordId, WorkId};
+use codexd_proto::replies::{CheckStatus, Code, Evidence, EvidenceSource};
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
@@ -12,32 +12,32 @@ use super::Runs;
 use super::change::Change;
 use super::record::Run;
 use super::tree::digest;
-use crate::codex::Program;
+use crate::checks::{self, Check};
+use crate::confinement::Site;
+use crate::coordination::worktree::ManagedWorktree;
 use crate::driver::{ActiveWork, Footprint, Task};
 use crate::environment::Environment;
-use crate::error::{Error, Raise, Result};
+use crate::error::{Raise, Result};
+use crate::git::Repository;
 use crate::policy::callers::Viewer;
 use crate::records::revised::Revised;
-use crate::store::{Store, Txn};
-use crate::turns::claims::Claimant;
-use crate::turns::{Halt, Kind, TURNS, Turn, events};
-use crate::{fault, time};
+use crate::services::Services;
+use crate::store::{Read, Store, Txn};
+use crate::turns::{Clock, Halt};
+use crate::{blocking, fault, text, time};
 
 const TAIL_BYTES: usize = 4000;
-/// Runs a check with all its output on standard error, whose end is kept. Standard output stays
-/// open, since a program that closes it counts as hung.
-const SHELL: [&str; 4] = ["sh", "-c", "exec 3>&1 1>&2; exec sh -c \"$1\"", "check"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Verification {
     pub connection: ConnectionId,
     /// The criteria that are still to be checked. The first is the one whose check runs.
     pub criteria: Vec<String>,
-    pub running: Option<Check>,
+    pub running: Option<Running>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Check {
+pub struct Running {
     work: WorkId,
     /// The tree as it was before the check.
     digest: String,
@@ -114,7 +114,7 @@ impl Runs {
         run: &Run,
         criterion: &str,
         environment: Option<&Environment>,
-    ) -> Result<Check> {
+    ) -> Result<Running> {
         let services = &self.services;
         let subject = &run.head.subject;
         let workspace = &run.workspace;
@@ -122,20 +122,11 @@ impl Runs {
             .filter(|_| run.ended_at().is_none())
             .ok_or_else(|| Code::JobFailed.error("its caller or its run has gone."))?;
         let command = run.clone().criterion(criterion, false)?.check.clone().unwrap_or_default();
-        let program = Program::locate(&services.settings, environment, workspace)?;
         services.supervisor.cleanup().admit(workspace, None)?;
-        let check = Check {
+        let check = Running {
             work: WorkId::derive(subject, "check", &ids::random()),
             digest: digest(services, subject, environment, workspace).await?,
         };
-        let sandbox = ["sandbox", "-P", ":workspace", "-C"]
-            .map(OsStr::new)
-            .into_iter()
-            .chain([workspace.as_os_str(), "--".as_ref()]);
-        let arguments: Vec<_> =
-            sandbox.chain(SHELL.map(OsStr::new)).chain([command.as_ref()]).collect();
-        let claimant = Claimant::new(subject, &program);
-        let turn = Turn::new(Kind::Check, ProcessId::random(), claimant, workspace.clone());
         let id = run.head.id.clone();
         let running = check.clone();
         let note = move |txn: &Txn| {
@@ -145,8 +136,17 @@ impl Runs {
             }
             run.save(txn)
         };
-        let launch = program.launch(&arguments, workspace, String::new());
-        services.supervisor.launch_one(&check.work, turn, launch, note).await?;
+        let launch = Check {
+            work: &check.work,
+            subject,
+            command: &command,
+            workspace,
+            cwd: workspace,
+            site: site(services, environment, workspace).await?,
+            shared: vec!["/tmp".into()],
+            clock: Clock::start(),
+        };
+        launch.launch(services, environment, note).await?;
         Ok(check)
     }
 
@@ -154,33 +154,18 @@ impl Runs {
     async fn outcome(
         &self,
         run: &Run,
-        check: &Check,
+        check: &Running,
         environment: Option<&Environment>,
     ) -> Result<Evidence> {
         let services = &self.services;
         let id = &run.head.id;
-        let turn = services
-            .supervisor
-            .turn(&check.work)?
-            .ok_or_else(|| Error::internal("it is not on record."))?;
         let mut changed = self.changed.subscribe();
         let has_ended = || {
             Run::load(&services.store, Viewer::Owner, id).is_ok_and(|run| run.ended_at().is_some())
         };
         let ended = changed.wait_for(|()| has_ended()).map(|_| Halt::Cancel);
-        services
-            .driver
-            .see_out(&check.work, turn.clone(), services.settings.job_deadline, ended)
-            .await;
-        let Turn { halt, termination, .. } = turn.borrow().clone();
-        let termination =
-            termination.ok_or_else(|| Error::internal("its end is not on record."))?;
-        let exit_status = if let Exit::Code(code) = termination.exit {
-            halt.is_none().then_some(code)
-        } else {
-            None
-        };
-        let output = &termination.capture.stderr;
+        let ran =
+            checks::see_out(services, &check.work, services.settings.job_deadline, ended).await?;
         let after = digest(
             services,
             &run.head.subject,
@@ -190,30 +175,21 @@ impl Runs {
         .await?;
         let was_steady = after == check.digest;
         Ok(Evidence {
-            summary: match (exit_status, halt) {
-                (Some(0), _) if !was_steady => {
-                    "The check exited with status 0, but the tree changed while it ran, so that \
-                     shows nothing. Have git ignore what it writes, and verify again."
-                        .to_owned()
+            summary: match ran.status {
+                CheckStatus::Passed if !was_steady => {
+                    "The check exited with status 0, but the tree changed while it ran, so that shows nothing. Have git ignore what it writes, and verify again.".to_owned()
                 }
-                (Some(code), _) => format!("The check exited with status {code}."),
-                (None, Some(Halt::Deadline)) => {
-                    "The check was stopped at `job_deadline`.".to_owned()
-                }
-                (None, Some(_)) => "The check was stopped with codexd.".to_owned(),
-                (None, None) => format!("The check did not finish: {termination}."),
+                CheckStatus::Timeout => "The check was stopped at `job_deadline`.".to_owned(),
+                _ => ran.summary,
             },
-            is_failure: exit_status != Some(0),
+            is_failure: ran.status != CheckStatus::Passed,
             repository_digest: Some(if was_steady {
                 after
             } else {
                 ids::digest([&check.digest, &after])
             }),
-            exit_status,
-            output_tail: Some(
-                output[output.ceil_char_boundary(output.len().saturating_sub(TAIL_BYTES))..]
-                    .to_owned(),
-            ),
+            exit_status: ran.exit_code,
+            output_tail: Some(text::tail(&ran.output, TAIL_BYTES).to_owned()),
             ..Evidence::default()
         })
     }
@@ -223,9 +199,8 @@ impl Runs {
 fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<bool> {
     let mut run = Run::load(txn, Viewer::Owner, id)?;
     let Some(mut verification) = run.ledger.verification.take() else { return Ok(false) };
-    if let Some(Check { work, .. }) = verification.running.take() {
-        events::remove(txn, &work)?;
-        txn.remove(TURNS, &work)?;
+    if let Some(Running { work, .. }) = verification.running.take() {
+        checks::forget(txn, &work)?;
     }
     let criterion = verification.criteria.remove(0);
     if run.ended_at().is_none() {
@@ -240,4 +215,22 @@ fn record(txn: &Txn, id: &RecordId, evidence: Evidence) -> Result<bool> {
         run = run.after(Change::Judged { criterion, evidence }, time::now())?;
     }
     run.save(txn).map(|()| run.ledger.verification.is_some())
+}
+
+/// A run's checks work in the user's own tree. In a managed worktree they can't read the tree that
+/// it was made from.
+async fn site(services: &Services, environment: &Environment, workspace: &Path) -> Result<Site> {
+    let repository = Repository::open(environment, workspace).await?;
+    let managed = blocking::run(|| services.store.all(ManagedWorktree::TABLE))?;
+    let managed = managed.into_iter().find(|it| it.is_workspace() && *it.path == *repository.top);
+    // A copy is redirected to from its top.
+    let original =
+        managed.map(|it| it.source.to_path_buf()).filter(|_| workspace == repository.top);
+    Ok(Site {
+        tree: workspace.to_owned(),
+        scratch: environment.get("TMPDIR").unwrap_or("/tmp".as_ref()).into(),
+        tops: repository.tops().into_iter().map(Path::to_owned).collect(),
+        originals: Vec::from_iter(original),
+        hides_originals: true,
+    })
 }

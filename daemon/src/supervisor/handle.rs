@@ -8,7 +8,9 @@ use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::record::ProcessRecord;
+use crate::environment::Environment;
 use crate::error::{Raise, Result};
+use crate::process::ProcessTable;
 use crate::turns::approval::Answer;
 use crate::turns::{Halt, Turn};
 
@@ -36,6 +38,22 @@ pub struct Handle {
 }
 
 impl Handle {
+    /// Returns when the process has written more than that to standard error, and else never.
+    pub async fn has_printed(&self, bytes: u64) {
+        let mut record = self.record.clone();
+        if record.wait_for(|it| it.capture.stderr_dropped_bytes > bytes).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    /// The environment of the program under the keeper, while that runs.
+    pub fn environment(&self) -> Option<Environment> {
+        let keeper = self.record.borrow().keeper.find().ok()??;
+        let table = ProcessTable::read().ok()?;
+        // The keeper's other children are orphans that it has adopted since.
+        Environment::of(table.children(keeper.pid).min_by_key(|it| (it.started, it.pid))?)
+    }
+
     pub fn id(&self) -> ProcessId {
         self.record.borrow().id.clone()
     }
