@@ -111,6 +111,12 @@ impl Error {
         json::entries(&json!(details)).fold(self, |error, (name, value)| error.detail(name, value))
     }
 
+    /// Adds a sentence to the message.
+    pub fn adding(mut self, sentence: &str) -> Self {
+        self.body.message += &format!(" {sentence}");
+        self
+    }
+
     pub fn repair(mut self, tool: &str, arguments: Value) -> Self {
         self.body.repair = Some(NextCall::new(tool, arguments));
         self

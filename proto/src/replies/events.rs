@@ -32,6 +32,16 @@ pub struct WorkEvents {
     /// Whether the work has ended, so that no events follow those that are stored.
     pub is_over: bool,
     pub page: EventPage,
+    /// With the last page of a job that has ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denials: Vec<Denial>,
+}
+
+/// A command that the sandbox or a rule has kept from doing its work.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Denial {
+    pub command: String,
+    pub cause: String,
 }
 
 /// A question or a notice that the model has sent during its turn, without waiting for a reply.

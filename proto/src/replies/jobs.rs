@@ -7,11 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::approvals::PendingApproval;
+use super::checks::{AppliedCheck, CheckStatus};
 use super::error::{ErrorBody, NextCall};
 use super::events::Aside;
 use super::processes::CleanupMethod;
 use super::result::JobResult;
-use crate::ids::{Subject, ThreadId, WorkId};
+use crate::ids::{Oid, Subject, ThreadId, WorkId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum JobKind {
@@ -60,6 +61,14 @@ pub struct JobView {
     pub result_available: bool,
     /// Missing until the job has ended.
     pub result_ok: Option<bool>,
+    /// The job has ended, and nobody has read its result.
+    #[serde(default)]
+    pub unread: bool,
+    /// Whether the job's patch was taken. Missing if it has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub applied: Option<bool>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check_status: Option<CheckStatus>,
     pub activity: Option<String>,
     /// For how long Codex has been silent.
     pub event_age_ms: Option<u64>,
@@ -142,6 +151,15 @@ pub struct AppliedPatch {
     pub applied: bool,
     pub repository: PathBuf,
     pub files: Vec<String>,
+    /// The files that have conflict markers now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conflicts: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub branch: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub commit: Option<Oid>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<AppliedCheck>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

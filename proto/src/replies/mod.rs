@@ -5,6 +5,7 @@
 
 mod access;
 mod approvals;
+mod checks;
 mod daemon;
 mod error;
 mod events;
@@ -21,6 +22,7 @@ mod worktrees;
 
 pub use self::access::*;
 pub use self::approvals::*;
+pub use self::checks::*;
 pub use self::daemon::*;
 pub use self::error::*;
 pub use self::events::*;

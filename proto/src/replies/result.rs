@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::checks::CheckReport;
 use super::error::ErrorBody;
 use super::events::Aside;
 use super::jobs::JobKind;
@@ -26,6 +27,8 @@ pub struct JobResult {
     /// What the model had written before the `error`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub partial_output: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub check: Option<CheckReport>,
     #[serde(flatten)]
     pub patch: Option<ShownPatch>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

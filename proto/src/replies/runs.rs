@@ -60,7 +60,7 @@ pub struct BudgetUsed {
 pub struct RunTerms {
     #[schemars(length(min = 1, max = 20_000))]
     pub objective: String,
-    /// What the work may touch.
+    /// What the work may touch. Where it names paths, a change outside them blocks acceptance.
     pub accepted_scope: AcceptedScope,
     /// Each needs a piece of evidence before the run can be accepted.
     #[serde(default = "default_kinds")]
@@ -173,6 +173,7 @@ pub enum BlockerCode {
     AcceptanceOpen,
     AcceptanceMissingEvidence,
     AcceptanceDirtyWorktree,
+    AcceptanceOutOfScope,
     AcceptanceActiveTurn,
     AcceptancePendingApproval,
 }
@@ -210,6 +211,7 @@ impl BlockerCode {
             AcceptanceOpen
                 | AcceptanceMissingEvidence
                 | AcceptanceDirtyWorktree
+                | AcceptanceOutOfScope
                 | AcceptanceActiveTurn
                 | AcceptancePendingApproval
         )

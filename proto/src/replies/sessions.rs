@@ -83,4 +83,7 @@ pub struct ReleasedThread {
     pub affected_threads: Vec<ThreadId>,
     /// Missing if Codex has no history of the thread.
     pub resume_command: Option<String>,
+    /// For a delegate's thread, the directory that has its files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub directory: Option<std::path::PathBuf>,
 }
