@@ -87,6 +87,7 @@ impl Client {
             thread_id: id.clone(),
             externally_claimable: is_stored,
             affected_threads,
+            directory: None,
             resume_command: is_stored.then(|| id.resume_command()),
         })
     }

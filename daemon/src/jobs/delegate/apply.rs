@@ -3,11 +3,10 @@
 //! The intent is stored before any file is written, and removed when no temporary file is left. A
 //! daemon that finds one finishes the apply if all was staged, and otherwise undoes it.
 
-use std::io::ErrorKind::{QuotaExceeded, StorageFull};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use codexd_proto::ids::WorkId;
+use codexd_proto::ids::{Oid, WorkId};
 use codexd_proto::replies::{AppliedPatch, Code};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, OwnedMutexGuard};
@@ -17,11 +16,11 @@ use crate::driver::{Recover, Task};
 use crate::error::{Context, Error, Raise, Result};
 use crate::git::merge::{self, Merged};
 use crate::jobs::outcome::Outcome;
-use crate::jobs::record::{JOBS, Job};
+use crate::jobs::record::JOBS;
 use crate::records::receipts::Receipt;
 use crate::services::Services;
 use crate::store::{Read, Table, Txn};
-use crate::{blocking, fault, text, time};
+use crate::{blocking, disk, fault, text};
 
 /// The applies under way, keyed by the id of their replacement.
 pub const INTENTS: Table<Intent> = Table::new("applies");
@@ -34,6 +33,9 @@ pub struct Intent {
     receipt: Receipt,
     reply: AppliedPatch,
     is_applied: bool,
+    /// The tree that the user takes, if that is not all of the patch.
+    #[serde(default)]
+    part: Option<Oid>,
 }
 
 pub struct Applies {
@@ -52,6 +54,7 @@ pub struct ReadyPatch {
     pub job: WorkId,
     pub top: PathBuf,
     pub merged: Merged,
+    pub part: Option<Oid>,
     pub umask: u32,
     pub receipt: Receipt,
     pub reply: AppliedPatch,
@@ -96,7 +99,7 @@ impl Applies {
 
 impl ApplyLock {
     pub async fn apply(&self, request: ReadyPatch) -> Result<AppliedPatch> {
-        let ReadyPatch { job, top, merged, umask, receipt, reply } = request;
+        let ReadyPatch { job, top, merged, part, umask, receipt, reply } = request;
         // Undoing an earlier apply here would take back files that this apply relies on.
         if self.services.store.all(INTENTS)?.iter().any(|earlier| earlier.is_open_in(&top)) {
             return Err(Code::WorktreeError.error(format_args!(
@@ -105,7 +108,7 @@ impl ApplyLock {
             )));
         }
         let replacement = blocking::run(|| Replacement::plan(&top, &merged.edits, umask));
-        let intent = Intent { job, replacement, receipt, reply, is_applied: false };
+        let intent = Intent { job, replacement, receipt, reply, is_applied: false, part };
         let stored = intent.clone();
         self.services.store.write(move |txn| stored.save(txn)).await?;
         fault::point("apply intended").await;
@@ -140,14 +143,11 @@ impl ApplyLock {
             let job = txn.get(JOBS, &intent.job)?;
             if let Some((delegation, delivery)) = job.and_then(|it| it.delegation.zip(it.delivery))
             {
-                delegation.record_applied(txn, &settings, delivery)?;
-            }
-            Job::update(txn, &intent.job, |job| {
-                if let Some(delivery) = &mut job.delivery {
-                    delivery.is_outstanding = false;
+                delegation.record_applied(txn, &settings, delivery, intent.part.as_ref())?;
+                if intent.part.is_none() {
+                    delegation.record_taken(txn, &settings, &intent.job, delivery.step)?;
                 }
-                job.expires_at = Some(time::now() + settings.keep_jobs);
-            })?;
+            }
             intent.receipt.keep(txn, &intent.reply)?;
             Intent { is_applied: true, ..intent }.save(txn)
         });
@@ -235,9 +235,7 @@ impl From<Fault> for Error {
         match fault {
             Fault::Changed(path) => merge::conflict(vec![path]),
             Fault::Io(path, error) => {
-                let is_full = matches!(error.kind(), StorageFull | QuotaExceeded);
-                let code = if is_full { Code::DiskFull } else { Code::WorktreeError };
-                code.error(format_args!("{}: {error}", path.display()))
+                disk::code_of(&error).error(format_args!("{}: {error}", path.display()))
             }
         }
     }

@@ -1,6 +1,6 @@
 //! How a delegation's tree has changed from job to job, and how much of that the user has taken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use codexd_proto::ids::{Oid, WorkId};
@@ -31,6 +31,12 @@ pub struct Lineage {
     /// known (`None`), it stays until it expires.
     #[serde(default)]
     jobs: Option<BTreeSet<WorkId>>,
+    /// For each step of which only some files were applied, its start with those files changed.
+    #[serde(default)]
+    parts: BTreeMap<usize, Oid>,
+    /// The tree of a job that has not ended, which its check runs on.
+    #[serde(default)]
+    pub candidate: Option<Oid>,
     pub expires_at: Timestamp,
 }
 
@@ -40,6 +46,8 @@ impl Lineage {
             shadow,
             trees: vec![base],
             applied: 0,
+            parts: BTreeMap::new(),
+            candidate: None,
             applied_before: BTreeSet::new(),
             jobs: Some(BTreeSet::new()),
             expires_at: time::now(),
@@ -92,16 +100,33 @@ impl Lineage {
         &self.trees[self.trees.len() - 1]
     }
 
-    pub fn mark_applied(&mut self, step: usize) {
+    /// `part` is the tree that the user has taken, if that is not all of the step.
+    pub fn mark_applied(&mut self, step: usize, part: Option<&Oid>) {
+        if let Some(part) = part {
+            self.parts.insert(step, part.clone());
+            return;
+        }
         self.applied_before.insert(self.applied.min(step));
         self.applied = self.applied.max(step);
     }
 
-    /// Where the patch of a step starts: at the latest step before it that the user has taken.
+    /// Where the patch of a step starts: at the latest tree before it that the user has taken.
     /// Whatever they have made of that since is theirs.
-    pub fn start_of(&self, step: usize) -> usize {
+    pub fn start_of(&self, step: usize) -> &Oid {
         let applied = self.applied_before.iter().chain([&self.applied]);
-        applied.copied().filter(|applied| *applied < step).max().unwrap_or(0)
+        let whole = applied.copied().filter(|applied| *applied < step).max().unwrap_or(0);
+        let part = self.parts.range(..step).next_back().filter(|(at, _)| **at > whole);
+        part.map_or(&self.trees[whole], |(_, tree)| tree)
+    }
+
+    /// What the user has taken of a step so far.
+    pub fn taken_of(&self, step: usize) -> &Oid {
+        self.parts.get(&step).unwrap_or(self.start_of(step))
+    }
+
+    /// All whose objects must be kept.
+    pub fn into_trees(self) -> impl Iterator<Item = Oid> {
+        self.trees.into_iter().chain(self.parts.into_values()).chain(self.candidate)
     }
 
     /// Whether none of the lineage's jobs has anything left to apply.
