@@ -26,6 +26,11 @@ pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
         diff.push_str(&text);
         meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
     }
+    let has_markers = |it: &&Section| memchr::memmem::find(it.bytes, b"\n+<<<<<<< yours").is_some();
+    let unresolved: Vec<_> = sections.iter().filter(has_markers).map(|it| &it.path).collect();
+    if !unresolved.is_empty() {
+        meta.warn(format!("Conflict markers are left in {}.", crate::text::some_of(&unresolved)));
+    }
     let is_exact = diff.as_bytes() == work.patch;
     meta.diff_exact = Some(is_exact);
     if !is_exact {

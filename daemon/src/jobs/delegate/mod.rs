@@ -1,55 +1,48 @@
 //! Delegates: Codex works in a copy of the user's tree, and the job's result is a patch.
 
 pub mod apply;
+mod branch;
+pub mod brief;
 mod diff;
 pub mod lineage;
+mod product;
 pub mod take;
+pub mod terminal;
+pub mod terms;
 pub mod tidy;
 
-use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use codexd_proto::Home;
-use codexd_proto::ids::{Oid, Subject, WorkId};
-use codexd_proto::replies::{Code, Omitted};
-use schemars::JsonSchema;
+use codexd_proto::ids::{Oid, WorkId};
+use codexd_proto::replies::Code;
 use serde::{Deserialize, Serialize};
 
+pub use self::brief::Contents;
 pub use self::diff::shown_patch;
 use self::lineage::Lineage;
+pub use self::product::{Candidate, Product};
+pub use self::terms::Terms;
 use self::tidy::Thoroughness;
-use super::answer::{self, frame};
+use super::Offer;
 use super::outcome::Outcome;
 use super::record::{JOBS, Job};
+use crate::calls::Call;
+use crate::confinement::Site;
+use crate::disk::{self, packages};
 use crate::environment::Environment;
-use crate::error::{Context, Error, Raise, Result};
-use crate::git::merge::Patch;
-use crate::git::slot::{self, Slot};
-use crate::git::{Repository, Shadow};
-use crate::policy::seal::Writable;
+use crate::error::{Context, Raise, Result};
+use crate::git::merge::{OnConflict, Patch};
+use crate::git::slot::Slot;
+use crate::git::{Git, Repository, Shadow};
 use crate::services::Services;
 use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
-use crate::{disk, text};
+use crate::time;
 
 /// Each delegate's patch, keyed by the id of its job and deleted with that job.
 pub const PATCHES: Table<Bytes> = Table::new("patches");
 
-const TASK: &str = "\
-Another coding agent or its user has given you the task below. You work in a private copy of their \
-working tree, with their uncommitted changes in it. What you leave changed there reaches them as a \
-patch, without any file that git ignores. Do not commit, stage or stash: git's own files are \
-read-only, and `git status` shows your changes. You can write only in this copy and in $TMPDIR, \
-and there is no network. Submodules are missing and Git LFS does not work. Follow the project's \
-AGENTS.md files, and read them if you were not given them. Nobody can answer questions \
-while you work, so state your assumptions and go on. Run the tests that bear on your change if you \
-can. In `summary`, say what you did, and what you did not do or could not check. Leave any list \
-empty that you have nothing for.";
-
-const AFTER_APPLIED: &str =
-    "The earlier job's patch was applied, so this one has only what has changed since then.";
-const UNDOES_UNAPPLIED: &str = "This follow-up undoes the earlier job's patch, which was not \
-applied. If you apply that one after all, apply this one too.";
 const OVERTAKEN: &str = "An earlier job's patch was applied after this diff was made. Applying \
 this job now leads from that patch to this one, and takes back whatever of it this diff lacks.";
 
@@ -65,6 +58,33 @@ pub struct Delegation {
     /// The user's tree when the task was given, and their commit.
     base: Oid,
     head: Option<Oid>,
+    /// The main working tree, if the user's is linked to it.
+    #[serde(default)]
+    main_tree: Option<PathBuf>,
+    /// Something may lead from the copy back into the user's tree, which is therefore hidden.
+    #[serde(default)]
+    may_lead_back: bool,
+    /// The start of the task.
+    #[serde(default)]
+    title: String,
+    #[serde(default)]
+    pub terms: Option<Terms>,
+    /// Which of several attempts this is, from 0.
+    #[serde(default)]
+    pub attempt: usize,
+    /// On the settings that could not be used.
+    #[serde(default)]
+    warnings: Vec<String>,
+    #[serde(default)]
+    rebased: Option<Rebased>,
+}
+
+/// Where a delegation comes from that goes on with an earlier one's work.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Rebased {
+    job: WorkId,
+    /// The base with that work merged in.
+    tree: Oid,
 }
 
 /// A job's patch.
@@ -74,195 +94,184 @@ pub struct Delivery {
     step: usize,
     /// The patch changes something, and has not been applied.
     pub is_outstanding: bool,
-}
-
-/// What a job has made.
-pub struct Product {
-    tree: Oid,
-    /// The change from the last tree that the user has applied, or else from the base.
-    patch: Vec<u8>,
-    /// How the patch stands to those of the earlier jobs, where it could mislead by itself.
-    note: Option<&'static str>,
-    /// The patch's files that a git filter encrypts or replaces.
-    filtered: HashSet<String>,
-    /// Keeps `tree` from being pruned until the lineage records it.
-    _shadow: Shadow,
-}
-
-/// What a worktree has beside the user's files, and what it lacks.
-#[derive(Serialize, JsonSchema)]
-pub struct Contents {
-    dependencies: Vec<PathBuf>,
-    omitted: Vec<Omitted>,
-}
-
-impl Contents {
-    pub fn new<'a>(
-        settings: &Settings,
-        top: &Path,
-        files: impl Iterator<Item = &'a PathBuf> + Clone,
-        omitted: Vec<Omitted>,
-    ) -> Self {
-        let is_ignored_directory = |path: &&PathBuf| {
-            path.components().all(|step| matches!(step, Component::Normal(_)))
-                && slot::is_copyable(top, path)
-                && !files.clone().any(|file| file.starts_with(path))
-        };
-        let dependencies = settings.dependencies_of(top).filter(is_ignored_directory);
-        Self {
-            dependencies: dependencies.map(|path| path.components().collect()).collect(),
-            omitted,
-        }
-    }
-
-    pub fn prompt(&self, task: &str) -> String {
-        let lacks = match &self.dependencies[..] {
-            [] => "Files that git ignores are missing too, installed dependencies among them."
-                .to_owned(),
-            copied => format!(
-                "Of the files that git ignores, only these directories were copied: {copied:?}."
-            ),
-        };
-        let omitted: Vec<_> = self.omitted.iter().map(|omitted| &omitted.path).collect();
-        let omitted =
-            (!omitted.is_empty()).then(|| frame("missing-paths", &text::some_of(&omitted)));
-        format!(
-            "{TASK} {}\n\n{lacks}\n\n{}The task:\n{task}",
-            answer::form(""),
-            omitted.unwrap_or_default()
-        )
-    }
+    #[serde(default)]
+    pub is_applied: bool,
 }
 
 impl Delegation {
     /// Takes the snapshot that the job will start from.
     pub async fn begin(
-        services: &Services,
-        id: WorkId,
-        subject: &Subject,
+        call: &Call,
+        job: &Job,
+        terms: Option<Terms>,
         repository: &Repository,
-        workspace: &Path,
     ) -> Result<(Self, Contents, Shadow)> {
+        let services = &call.services;
         let take = async || {
-            let shadow = services.shadows.of(subject, repository).await?;
+            let shadow = services.shadows.of(call.subject(), repository).await?;
             shadow.snapshot(repository, services.shadows.room()).await.map(|taken| (shadow, taken))
         };
-        let (shadow, snapshot) = match take().await {
-            Err(error) if error.code == Code::DiskFull => {
-                tidy::run(services, Thoroughness::Copies).await?;
-                take().await
+        let take = async {
+            match take().await {
+                Err(error) if error.code == Code::DiskFull => {
+                    tidy::run(services, Thoroughness::Copies).await?;
+                    take().await
+                }
+                taken => taken,
             }
-            taken => taken,
-        }?;
+        };
+        let ((shadow, snapshot), dependencies) =
+            tokio::try_join!(take, repository.dependencies(&services.settings))?;
         let contents = Contents::new(
-            &services.settings,
-            &repository.top,
-            snapshot.files.iter(),
+            dependencies,
             snapshot.omitted,
+            services.settings.hosts(&repository.tops()),
         );
         let delegation = Self {
+            id: job.id.clone(),
+            shadow: shadow.directory.clone(),
             slot: Slot::new(
                 &shadow,
-                id.as_ref(),
+                job.id.as_ref(),
                 repository.top.clone(),
                 contents.dependencies.clone(),
             ),
-            id,
-            shadow: shadow.directory.clone(),
-            subdirectory: workspace
+            subdirectory: job
+                .workspace
+                .path
                 .strip_prefix(&repository.top)
                 .unwrap_or(Path::new(""))
                 .to_owned(),
             base: snapshot.tree,
             head: repository.head.clone(),
+            main_tree: repository.tops().get(1).map(PathBuf::from),
+            // Hiding costs Codex a quarter of a second for each job.
+            may_lead_back: !contents.dependencies.is_empty()
+                || snapshot.files.iter().any(|path| packages::is_manifest(path)),
+            title: job.preview.clone(),
+            terms,
+            attempt: 0,
+            warnings: contents.warnings.clone(),
+            rebased: None,
         };
         Ok((delegation, contents, shadow))
     }
 
-    pub fn writable(&self) -> Writable {
-        Writable {
+    /// The same task from the same snapshot, in a copy of its own.
+    pub fn for_attempt(&self, attempt: usize, id: &WorkId, shadow: &Shadow) -> Self {
+        let slot = Slot::new(
+            shadow,
+            id.as_ref(),
+            self.slot.source.clone(),
+            self.slot.dependencies.clone(),
+        );
+        Self { id: id.clone(), slot, attempt, ..self.clone() }
+    }
+
+    /// Gives a follow-up of `earlier` a delegation of its own, from the user's present tree with
+    /// the work so far merged in.
+    pub async fn rebase(
+        &self,
+        call: &Call,
+        earlier: &WorkId,
+        job: Job,
+        message: &str,
+    ) -> Result<Offer> {
+        let environment = &call.caller.environment;
+        let repository = self.open_source(environment).await?;
+        let (new, _, shadow) = Self::begin(call, &job, self.terms.clone(), &repository).await?;
+        let lineage = Lineage::load(&call.services.store, &self.id)?;
+        let work =
+            Patch::between(shadow.clone(), lineage.start_of(lineage.trees.len()), lineage.latest())
+                .await?;
+        let grafted = work.graft(&new.base, OnConflict::Markers).await?;
+        let prompt = brief::after_rebase(&grafted, message);
+        let rebased = Some(Rebased { job: earlier.clone(), tree: grafted.tree });
+        let delegation = Some(Self { title: self.title.clone(), rebased, ..new });
+        Ok(Offer::delegate(Job { delegation, ..job }, prompt, shadow, 1))
+    }
+
+    /// `is_for_check` hides the user's tree in any case.
+    pub fn site(&self, is_for_check: bool) -> Site {
+        let tops: Vec<_> =
+            [&self.slot.source].into_iter().chain(&self.main_tree).cloned().collect();
+        Site {
             tree: self.slot.tree(),
             scratch: self.slot.scratch(),
-            source: self.slot.source.clone(),
+            originals: tops.clone(),
+            tops,
+            hides_originals: self.may_lead_back || is_for_check,
         }
+    }
+
+    /// Where Codex starts, from the top of the tree.
+    pub fn subdirectory(&self) -> &Path {
+        &self.subdirectory
+    }
+
+    pub fn base(&self) -> &Oid {
+        &self.base
+    }
+
+    /// Fills the copy with the base, or with what the last job has made of it. Returns words on
+    /// what the copy lacks.
+    pub async fn prepare(
+        &self,
+        services: &Services,
+        environment: &Environment,
+    ) -> Result<Vec<String>> {
+        let shadow = self.shadow(services, environment).await?;
+        let source = Git::new(environment, &self.slot.source)?;
+        let lineage = Lineage::load(&services.store, &self.id)?;
+        let fill = |parent| self.slot.fill(&shadow, &source, lineage.latest(), &self.base, parent);
+        let gaps = match fill(self.head.as_ref()).await {
+            Err(error) if error.code != Code::DiskFull => {
+                self.restore_objects(&shadow, environment).await?;
+                fill(None).await
+            }
+            filled => filled,
+        };
+        Ok([self.warnings.clone(), gaps?].concat())
+    }
+
+    /// Leaves the copy with just that tree and fresh dependencies.
+    pub async fn reset(
+        &self,
+        services: &Services,
+        environment: &Environment,
+        tree: &Oid,
+    ) -> Result<()> {
+        self.slot.reset(&self.shadow(services, environment).await?, tree).await
+    }
+
+    /// The files that have changed in the copy since it was reset.
+    pub async fn altered(
+        &self,
+        services: &Services,
+        environment: &Environment,
+    ) -> Result<Vec<PathBuf>> {
+        self.slot.altered(&self.shadow(services, environment).await?).await
+    }
+
+    /// Keeps the objects of a tree that is to be checked, until the job has ended.
+    pub fn keep_candidate(&self, txn: &Txn, settings: &Settings, tree: &Oid) -> Result<()> {
+        let mut lineage = Lineage::load(txn, &self.id)?;
+        lineage.candidate = Some(tree.clone());
+        lineage.save(txn, settings, &self.id)
+    }
+
+    async fn open_source(&self, environment: &Environment) -> Result<Repository> {
+        let top = &self.slot.source;
+        let repository = Repository::open(environment, top).await?;
+        if repository.top != *top {
+            return Err(Code::NotAGitRepo
+                .error(format_args!("{} is no longer the top of a repository.", top.display())));
+        }
+        Ok(repository)
     }
 
     pub fn cwd(&self) -> PathBuf {
         self.slot.enter(&self.subdirectory)
-    }
-
-    /// Fills the worktree with the base, or with what the last job has made of it.
-    pub async fn prepare(&self, services: &Services, environment: &Environment) -> Result<()> {
-        let shadow = self.shadow(services, environment).await?;
-        let lineage = Lineage::load(&services.store, &self.id)?;
-        let fill = |parent| self.slot.fill(&shadow, lineage.latest(), &self.base, parent);
-        if fill(self.head.as_ref()).await.is_ok() {
-            return Ok(());
-        }
-        self.restore_objects(&shadow, environment).await?;
-        fill(None).await
-    }
-
-    /// The work so far, and words on what its patch leaves out. If no patch can be made, the
-    /// worktree itself is kept, and the error says where.
-    pub async fn collect(
-        &self,
-        services: &Services,
-        job: &WorkId,
-        environment: &Environment,
-    ) -> Result<(Product, Vec<String>)> {
-        let collect = async {
-            let shadow = self.shadow(services, environment).await?;
-            let lineage = Lineage::load(&services.store, &self.id)?;
-            let start = lineage.start_of(lineage.trees.len());
-            let attempt = async || {
-                let found = self.slot.collect(&shadow).await?;
-                shadow.patch(&lineage.trees[start], &found.tree).await.map(|patch| (found, patch))
-            };
-            let (found, patch) = match attempt().await {
-                Err(_) if self.restore_objects(&shadow, environment).await.is_ok() => {
-                    attempt().await
-                }
-                made => made,
-            }?;
-            let ignored =
-                found.ignored.iter().map(|path| path.to_string_lossy().into_owned()).collect();
-            let lists: [(_, Vec<_>); 2] = [
-                ("what git ignores", ignored),
-                (
-                    "what git can't read",
-                    found.omitted.into_iter().map(|omitted| omitted.path).collect(),
-                ),
-            ];
-            let lists = lists.into_iter().filter(|(_, paths)| !paths.is_empty());
-            let warnings = lists.map(|(what, paths)| {
-                format!("The patch leaves out {what}: {}.", text::some_of(&paths))
-            });
-            let note = match (patch.is_empty(), start) {
-                (true, _) if found.tree != *lineage.latest() => Some(UNDOES_UNAPPLIED),
-                (false, 1..) => Some(AFTER_APPLIED),
-                _ => None,
-            };
-            let filtered = async {
-                let source = Repository::open(environment, &self.slot.source).await?;
-                source.filtered_in(&[&patch], || services.sandboxed_git(environment, &source)).await
-            };
-            let filtered = filtered.await.unwrap_or_default();
-            Ok((
-                Product { tree: found.tree, patch, note, filtered, _shadow: shadow },
-                warnings.collect(),
-            ))
-        };
-        collect.await.map_err(|error: Error| {
-            let place = services.home.kept().join(job.as_ref());
-            let _ = self.slot.set_aside(&place);
-            let kept = if place.exists() {
-                format!(" Codex's files are kept in {}.", place.display())
-            } else {
-                String::new()
-            };
-            Code::WorktreeError.error(format_args!("No patch could be made: {error}{kept}"))
-        })
     }
 
     /// Gives up the worktree. It is kept for reuse only if `is_clean`: no process of the job is
@@ -277,23 +286,11 @@ impl Delegation {
         if is_clean { self.slot.free(&shadow).await } else { self.slot.discard(&shadow).await }
     }
 
-    /// What applying a job's patch is to change.
-    pub async fn patch(
-        &self,
-        services: &Services,
-        environment: &Environment,
-        delivery: Delivery,
-    ) -> Result<Patch> {
-        let shadow = self.shadow(services, environment).await?;
-        let lineage = Lineage::load(&services.store, &self.id)?;
-        let result = lineage.trees.get(delivery.step);
-        let result = result.ok_or_else(|| Error::internal("The job's tree is not on record."))?;
-        Patch::between(shadow, &lineage.trees[lineage.start_of(delivery.step)], result).await
-    }
-
     pub fn add_job(&self, txn: &Txn, settings: &Settings, job: &WorkId) -> Result<()> {
         let mut lineage = if *job == self.id {
-            Lineage::new(self.shadow.clone(), self.base.clone())
+            let mut lineage = Lineage::new(self.shadow.clone(), self.base.clone());
+            lineage.trees.extend(self.rebased.as_ref().map(|rebased| rebased.tree.clone()));
+            lineage
         } else {
             Lineage::load(txn, &self.id)?
         };
@@ -315,27 +312,66 @@ impl Delegation {
         txn.put_bytes(PATCHES, job, &work.patch)?;
         let mut lineage = Lineage::load(txn, &self.id)?;
         let step = lineage.trees.len();
-        lineage.trees.push(work.tree.clone());
+        lineage.trees.push(work.candidate.tree.clone());
+        lineage.candidate = None;
         lineage.save(txn, settings, &self.id)?;
-        Ok(Delivery { step, is_outstanding: !work.patch.is_empty() })
+        Ok(Delivery { step, is_outstanding: !work.patch.is_empty(), is_applied: false })
     }
 
-    fn record_applied(&self, txn: &Txn, settings: &Settings, delivery: Delivery) -> Result<()> {
+    /// `part` is the tree that the user has taken, if that is not all of the job's patch.
+    fn record_applied(
+        &self,
+        txn: &Txn,
+        settings: &Settings,
+        delivery: Delivery,
+        part: Option<&Oid>,
+    ) -> Result<()> {
         // Without a lineage no later patch can follow this one.
         let Ok(mut lineage) = Lineage::load(txn, &self.id) else { return Ok(()) };
-        let before = Vec::from_iter((0..lineage.trees.len()).map(|step| lineage.start_of(step)));
-        lineage.mark_applied(delivery.step);
+        let before =
+            Vec::from_iter((0..lineage.trees.len()).map(|step| lineage.start_of(step).clone()));
+        lineage.mark_applied(delivery.step, part);
         for id in lineage.jobs() {
-            let later = txn.get(JOBS, id).ok().flatten().and_then(|job| job.delivery);
-            let Some(Delivery { step, .. }) = later else { continue };
+            let other = txn.get(JOBS, id).ok().flatten().and_then(|job| job.delivery);
+            let Some(other @ Delivery { step, .. }) = other else { continue };
             let start = lineage.start_of(step);
-            if before.get(step).is_some_and(|before| *before != start) {
+            if before.get(step).is_some_and(|before| before != start) {
                 let _ = Outcome::amend(txn, id, |meta| meta.diff_note = Some(OVERTAKEN.to_owned()));
-                let is_outstanding = lineage.trees[start] != lineage.trees[step];
-                Job::update(txn, id, |job| job.delivery = Some(Delivery { step, is_outstanding }))?;
+                let is_outstanding = *start != lineage.trees[step];
+                Job::update(txn, id, |job| {
+                    job.delivery = Some(Delivery { is_outstanding, ..other })
+                })?;
             }
         }
         lineage.save(txn, settings, &self.id)
+    }
+
+    /// Notes that a job's whole patch was taken, and with it the work of the jobs before it.
+    fn record_taken(
+        &self,
+        txn: &Txn,
+        settings: &Settings,
+        job: &WorkId,
+        step: usize,
+    ) -> Result<()> {
+        let mut taken = vec![job.clone()];
+        for id in Lineage::load(txn, &self.id).iter().flat_map(Lineage::jobs) {
+            let delivery = txn.get(JOBS, id).ok().flatten().and_then(|job| job.delivery);
+            taken.extend(
+                delivery.filter(|it| it.step < step && it.is_outstanding).map(|_| id.clone()),
+            );
+        }
+        taken.extend(self.rebased.as_ref().map(|rebased| rebased.job.clone()));
+        for id in taken {
+            Job::update(txn, &id, |job| {
+                if let Some(delivery) = &mut job.delivery {
+                    delivery.is_applied |= delivery.is_outstanding;
+                    delivery.is_outstanding = false;
+                }
+                job.expires_at = Some(time::now() + settings.keep_jobs);
+            })?;
+        }
+        Ok(())
     }
 
     /// The user's repository may have lost objects that the shadow borrowed from it. A fresh

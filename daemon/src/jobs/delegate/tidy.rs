@@ -8,7 +8,7 @@ use std::time::Duration;
 use codexd_proto::ids::WorkId;
 use tokio::time::{sleep, timeout};
 
-use super::lineage::LINEAGES;
+use super::lineage::{LINEAGES, Lineage};
 use crate::disk;
 use crate::error::Result;
 use crate::jobs::record::UNFINISHED;
@@ -103,7 +103,7 @@ async fn tidy(services: &Services, directory: &Path, thoroughness: Thoroughness)
     let at_work = at_work(&services.store)?;
     let mut lineages = services.store.every(LINEAGES)?;
     lineages.retain(|lineage| lineage.shadow == directory);
-    let trees: Vec<_> = lineages.into_iter().flat_map(|lineage| lineage.trees).collect();
+    let trees: Vec<_> = lineages.into_iter().flat_map(Lineage::into_trees).collect();
     shadow.discard_abandoned(|name| at_work.contains(&WorkId(name.to_owned()))).await?;
     let is_stale = shadow.unused_for() > services.settings.keep_jobs.max(Duration::from_hours(1));
     if is_stale || thoroughness >= Thoroughness::Copies {
