@@ -1,12 +1,16 @@
 //! A job's turns. Most jobs have one, and a further one needs a reason.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use codexd_proto::replies::JobKind;
+use codexd_proto::ids::Oid;
+use codexd_proto::replies::{CheckReport, JobKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::answer::Answer;
+use super::delegate::brief;
+use super::record::Job;
 use super::review;
 use crate::turns::{End, Turn};
 
@@ -17,6 +21,15 @@ pub struct Round {
     retries: Vec<Retry>,
     /// The answer of the turn before, which stands if this turn fails.
     earlier_answer: Option<Arc<str>>,
+    /// The check before this round, which has failed.
+    #[serde(default)]
+    pub failed_check: Option<Box<FailedCheck>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FailedCheck {
+    pub tree: Oid,
+    pub report: CheckReport,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +39,8 @@ pub enum Retry {
     WithoutSchema,
     /// The answer to a review was not in its form.
     ForVerdict,
+    /// A delegate's check has failed.
+    AfterCheck,
 }
 
 impl Round {
@@ -35,14 +50,21 @@ impl Round {
     }
 
     /// The prompt of a further turn. `None` for the first, which has the caller's.
-    pub fn prompt(&self) -> Option<&'static str> {
+    pub fn prompt(&self) -> Option<String> {
         Some(match self.retries.last()? {
-            Retry::WithoutSchema => "Go on with the request above.",
+            Retry::WithoutSchema => "Go on with the request above.".to_owned(),
             Retry::ForVerdict => {
                 "That was not the JSON object that was asked for. Give the same review again, as \
                  that object and nothing else."
+                    .to_owned()
             }
+            Retry::AfterCheck => brief::after_failure(&self.failed_check.as_ref()?.report.output),
         })
+    }
+
+    /// The caller's images go with the caller's prompt.
+    pub fn images<'a>(&self, job: &'a Job) -> &'a [PathBuf] {
+        if self.number() == 0 { &job.images } else { &[] }
     }
 
     /// The form that the model is asked to answer in. `None` once the provider has refused one.
@@ -57,12 +79,26 @@ impl Round {
         Some(Self {
             retries: [&self.retries[..], &[retry]].concat(),
             earlier_answer: ended.messages.answer.clone().or(self.earlier_answer.clone()),
+            failed_check: self.failed_check.clone(),
         })
+    }
+
+    /// How many turns Codex has had at the task, this one included.
+    pub fn tries(&self) -> usize {
+        1 + self.retries.iter().filter(|retry| **retry == Retry::AfterCheck).count()
+    }
+
+    pub fn after_check(&self, failed: FailedCheck) -> Self {
+        Self {
+            retries: [&self.retries[..], &[Retry::AfterCheck]].concat(),
+            earlier_answer: None,
+            failed_check: Some(failed.into()),
+        }
     }
 
     #[cfg(test)]
     pub fn following(&self) -> Self {
-        Self { retries: [&self.retries[..], &[Retry::ForVerdict]].concat(), earlier_answer: None }
+        Self { retries: [&self.retries[..], &[Retry::ForVerdict]].concat(), ..Self::default() }
     }
 
     /// Gives a turn that has failed the answer that the job had before it.

@@ -3,8 +3,10 @@
 //! A step is stored with the job before it begins, so that a new daemon goes on with it. The steps
 //! of an ordinary job need no commit of their own, because other records imply them.
 
+use codexd_proto::replies::CheckReport;
 use serde::{Deserialize, Serialize};
 
+use super::delegate::Candidate;
 use super::round::Round;
 use crate::error::Error;
 use crate::turns::Halt;
@@ -18,11 +20,25 @@ pub enum Step {
     Starting(Round),
     /// Gives Codex the prompt, and follows the turn to its end.
     Working(Round),
+    /// Runs a delegate's check, unless that is on record, and waits for its end.
+    Checking(Box<Trial>),
+    /// Waits until one of a delegate's attempts has passed, and all have ended.
+    Comparing,
     /// Makes the result, with a review's verdict or a delegate's patch, and stores it.
     Concluding(Conclusion),
     /// Waits until no process of the job is left, and stores that.
     CleaningUp,
     Closed,
+}
+
+/// One run of a delegate's check.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    /// The round that has just ended, and what it has made.
+    pub round: Round,
+    pub candidate: Candidate,
+    /// How the last candidate has failed. With this, the check runs on the untouched tree.
+    pub failure: Option<CheckReport>,
 }
 
 /// Why a job has nothing more to do.
@@ -34,6 +50,14 @@ pub enum Conclusion {
         round: Round,
         halt: Option<Halt>,
     },
+    /// A delegate's last check is over.
+    Checked {
+        trial: Box<Trial>,
+        report: CheckReport,
+        halt: Option<Halt>,
+    },
+    /// A delegate's attempts have all ended.
+    Compared,
     /// A review has found no changes.
     NothingToAsk,
     /// It was stopped before Codex had its prompt.
@@ -48,6 +72,8 @@ pub enum Event {
     Done,
     /// The turn has ended, and the job needs another.
     AnotherRound(Round),
+    ToCheck(Box<Trial>),
+    ToCompare,
     Concluded(Conclusion),
 }
 
@@ -64,21 +90,29 @@ impl Step {
             (Queued(round), Done) => Starting(round),
             (Starting(round), Done) => Working(round),
             (Working(round), Done) => Concluding(Conclusion::TurnEnded { round, halt: None }),
-            (Working(_), AnotherRound(next)) => Starting(next),
-            (Queued(_) | Starting(_) | Working(_), Concluded(why)) => Concluding(why),
+            (Working(_) | Checking(_), AnotherRound(next)) => Starting(next),
+            (Working(_) | Checking(_), ToCheck(trial)) => Checking(trial),
+            (Queued(_), ToCompare) => Comparing,
+            (Comparing, Done) => Concluding(Conclusion::Compared),
+            (Queued(_) | Starting(_) | Working(_) | Checking(_), Concluded(why)) => Concluding(why),
             (Concluding(_), Done) => CleaningUp,
             (CleaningUp | Closed, Done) => Closed,
             // These events can't happen in these steps.
-            (step @ (Queued(_) | Starting(_)), AnotherRound(_)) => step,
-            (step @ (Concluding(_) | CleaningUp | Closed), AnotherRound(_) | Concluded(_)) => step,
+            (step @ Queued(_), AnotherRound(_) | ToCheck(_)) => step,
+            (step @ Starting(_), AnotherRound(_) | ToCheck(_) | ToCompare) => step,
+            (step @ (Working(_) | Checking(_)), ToCompare) | (step @ Checking(_), Done) => step,
+            (
+                step @ (Comparing | Concluding(_) | CleaningUp | Closed),
+                AnotherRound(_) | ToCheck(_) | ToCompare | Concluded(_),
+            ) => step,
         }
     }
 
     /// Whether the job counts towards `max_running_jobs`. Only `Queued` gets it a place.
     pub fn holds_place(&self) -> bool {
         match self {
-            Self::Starting(_) | Self::Working(_) | Self::Concluding(_) => true,
-            Self::Queued(_) | Self::CleaningUp | Self::Closed => false,
+            Self::Starting(_) | Self::Working(_) | Self::Checking(_) | Self::Concluding(_) => true,
+            Self::Queued(_) | Self::Comparing | Self::CleaningUp | Self::Closed => false,
         }
     }
 
@@ -86,7 +120,12 @@ impl Step {
     pub fn must_be_stored(&self) -> bool {
         match self {
             Self::Queued(round) | Self::Starting(round) => round.number() > 0,
-            Self::Working(_) | Self::Concluding(_) | Self::CleaningUp | Self::Closed => false,
+            Self::Checking(_) => true,
+            Self::Working(_)
+            | Self::Comparing
+            | Self::Concluding(_)
+            | Self::CleaningUp
+            | Self::Closed => false,
         }
     }
 
@@ -131,7 +170,12 @@ mod tests {
             for (choice, crashes) in choices.into_iter().chain([(0, false); 5]) {
                 let event = match (&step, choice) {
                     (Step::Working(round), 1 | 2) => Event::AnotherRound(round.following()),
-                    (Step::Queued(_) | Step::Starting(_) | Step::Working(_), 4) => {
+                    (Step::Working(round), 3) => {
+                        let candidate = Candidate { tree: codexd_proto::ids::Oid("0".into()), warnings: Vec::new() };
+                        Event::ToCheck(Trial { round: round.clone(), candidate, failure: None }.into())
+                    }
+                    (Step::Checking(trial), 1 | 2) => Event::AnotherRound(trial.round.following()),
+                    (Step::Checking(_), _) | (Step::Queued(_) | Step::Starting(_) | Step::Working(_), 4) => {
                         Event::Concluded(Conclusion::Halted(Halt::Cancel))
                     }
                     (Step::Starting(round), _) => {

@@ -1,17 +1,16 @@
 //! The step `CleaningUp`.
 
-use codexd_proto::ids::WorkId;
 use codexd_proto::replies::CleanupMethod;
 
-use super::JobTask;
+use super::{JobTask, check};
 use crate::error::Result;
-use crate::fault;
 use crate::jobs::backend::{Backend, Launched};
 use crate::jobs::live;
 use crate::jobs::record::{JOBS, Job, UNFINISHED};
 use crate::jobs::step::Event;
 use crate::store::{Read, Txn};
 use crate::turns::{TURNS, events};
+use crate::{checks, fault};
 
 impl JobTask {
     pub(super) async fn clean_up(&mut self) -> Event {
@@ -24,9 +23,8 @@ impl JobTask {
             let _ = live::progress(&self.services, part).wait_for(|part| part.is_closed).await;
         }
         fault::point("cleaned up").await;
-        let id = self.job.id.clone();
-        let parts = self.job.parts.clone();
-        self.log(self.services.store.insist(move |txn| close(txn, &id, &parts, method)).await);
+        let job = self.job.clone();
+        self.log(self.services.store.insist(move |txn| close(txn, &job, method)).await);
         Event::Done
     }
 
@@ -52,9 +50,15 @@ impl JobTask {
 }
 
 /// Stores how the cleanup was confirmed, and deletes all that only an unfinished job needs.
-fn close(txn: &Txn, id: &WorkId, parts: &[WorkId], mut method: CleanupMethod) -> Result<()> {
-    for part in parts.iter().filter_map(|part| txn.get(JOBS, part).ok()?) {
-        method = part.cleanup.filter(|theirs| !theirs.confirms()).unwrap_or(method);
+fn close(txn: &Txn, job: &Job, mut method: CleanupMethod) -> Result<()> {
+    let id = &job.id;
+    for work in check::works_of(job) {
+        let theirs = txn.get(TURNS, &work).ok().flatten().and_then(|turn| turn.cleanup);
+        method = weaker(method, theirs);
+        checks::forget(txn, &work)?;
+    }
+    for part in job.parts.iter().filter_map(|part| txn.get(JOBS, part).ok()?) {
+        method = weaker(method, part.cleanup);
         part.delete(txn)?;
     }
     let is_still_there = Job::update(txn, id, |job| job.cleanup = Some(method))?;
@@ -63,4 +67,9 @@ fn close(txn: &Txn, id: &WorkId, parts: &[WorkId], mut method: CleanupMethod) ->
     }
     txn.remove(TURNS, id)?;
     txn.remove(UNFINISHED, id)
+}
+
+/// What a job can say of its cleanup, given that of work which it has had beside its own turn.
+fn weaker(own: CleanupMethod, other: Option<CleanupMethod>) -> CleanupMethod {
+    other.filter(|it| !it.confirms() || own == CleanupMethod::NeverStarted).unwrap_or(own)
 }

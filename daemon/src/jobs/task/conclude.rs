@@ -1,10 +1,12 @@
 //! The step `Concluding`: storing how a job has ended, and then saying so.
 
+use codexd_proto::replies::CheckReport;
 use serde_json::json;
 
-use super::JobTask;
+use super::{JobTask, compare};
+use crate::checks::Ran;
 use crate::error::Error;
-use crate::jobs::delegate::{self, Product};
+use crate::jobs::delegate::{self, Product, terms};
 use crate::jobs::live::{self, Progress};
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::Job;
@@ -16,9 +18,28 @@ use crate::store::Read;
 use crate::turns::{Ending, Halt, START, Turn};
 use crate::{blocking, fault, json, time};
 
+/// Where a job's patch comes from.
+enum Patch {
+    None,
+    Own(Box<Product>),
+    /// The attempt that the job has chosen.
+    Adopted(Box<Job>),
+}
+
 impl JobTask {
     pub(super) async fn conclude(&mut self, why: &Conclusion) -> Event {
+        let mut patch = Patch::None;
         let mut outcome = match why {
+            Conclusion::Checked { trial, halt, .. } => {
+                self.outcome_of_turn(&trial.round, *halt).await
+            }
+            Conclusion::Compared => match self.choose() {
+                Ok((chosen, outcome)) => {
+                    patch = Patch::Adopted(chosen.into());
+                    outcome
+                }
+                Err(error) => Outcome::unstarted(&self.job, error),
+            },
             Conclusion::TurnEnded { round, halt } => self.outcome_of_turn(round, *halt).await,
             Conclusion::NothingToAsk => Outcome::unasked(&self.job),
             Conclusion::Halted(halt) => Outcome::halted(&self.job, *halt),
@@ -27,10 +48,14 @@ impl JobTask {
         if let Ok(Some(material)) = self.services.store.get(MATERIALS, &self.job.id) {
             outcome = self.join_parts(material, outcome).await;
         }
-        let product = self.make_patch(&mut outcome).await;
+        let product = self.make_patch(why, &mut outcome).await;
+        if outcome.check.is_none() {
+            outcome.check = self.check_report(why, product.as_ref());
+        }
+        let patch = product.map_or(patch, |product| Patch::Own(product.into()));
         let ending = outcome.ending;
         let ended = Transition::Ended(time::now(), ending);
-        self.store_result(outcome, product, ended).await;
+        self.store_result(outcome, patch, ended).await;
         tracing::info!(job = %self.job.id, ?ending, "job ended");
         fault::point("result committed").await;
         if !self.job.is_part {
@@ -69,14 +94,20 @@ impl JobTask {
     }
 
     /// `None` unless the job is a delegate that Codex has been given.
-    async fn make_patch(&self, outcome: &mut Outcome) -> Option<Product> {
+    async fn make_patch(&self, why: &Conclusion, outcome: &mut Outcome) -> Option<Product> {
         let delegation = self.job.delegation.as_ref()?;
         let launched = self.launched.as_ref()?;
         self.live.tell("making the patch");
-        launched.backend.quiet(launched.turn.clone()).await;
-        match delegation.collect(&self.services, &self.job.id, &self.git_environment()).await {
-            Ok((product, warnings)) => {
-                outcome.meta.compat_warnings.extend(warnings);
+        let environment = self.git_environment();
+        let product = if let Conclusion::Checked { trial, .. } = why {
+            delegation.product(&self.services, &environment, trial.candidate.clone()).await
+        } else {
+            launched.backend.quiet(launched.turn.clone()).await;
+            delegation.collect(&self.services, &self.job.id, &environment).await
+        };
+        match product {
+            Ok(product) => {
+                outcome.meta.compat_warnings.extend(product.candidate.warnings.clone());
                 let shown = blocking::run(|| delegate::shown_patch(&product, &mut outcome.meta));
                 outcome.diff = Some(shown);
                 Some(product)
@@ -89,20 +120,41 @@ impl JobTask {
         }
     }
 
-    async fn store_result(&self, outcome: Outcome, product: Option<Product>, ended: Transition) {
+    /// A report speaks only of the very tree that the patch has.
+    fn check_report(&self, why: &Conclusion, product: Option<&Product>) -> Option<CheckReport> {
+        let terms = self.job.terms()?;
+        let tree = product.map(|product| &product.candidate.tree);
+        let not_run = |rounds| terms.report(Ran::not_run("Codex did not finish"), rounds);
+        let report = match why {
+            Conclusion::Checked { report, .. } if tree.is_some() => report.clone(),
+            Conclusion::TurnEnded { round, .. } => match &round.failed_check {
+                Some(failed) if Some(&failed.tree) == tree => failed.report.clone(),
+                _ => not_run(round.tries()),
+            },
+            _ => not_run(0),
+        };
+        let changed = product.map(Product::paths).unwrap_or_default();
+        Some(terms::finish(report, &changed, self.job.delegation.as_ref()?.subdirectory()))
+    }
+
+    async fn store_result(&self, outcome: Outcome, patch: Patch, ended: Transition) {
         let turn = self.launched.as_ref().map(|launched| launched.turn.borrow().clone());
-        let id = self.job.id.clone();
-        let delegation = self.job.delegation.clone();
+        let accepted = self.job.clone();
         let settings = self.services.settings.clone();
         let stored = self.services.store.insist(move |txn| {
             outcome.save(txn)?;
-            let delivery = match delegation.as_ref().zip(product.as_ref()) {
-                Some((delegation, product)) => {
-                    Some(delegation.record_work(txn, &settings, &id, product)?)
+            let id = &accepted.id;
+            let delivery = match (&patch, &accepted.delegation) {
+                (Patch::Own(product), Some(it)) => {
+                    Some(it.record_work(txn, &settings, id, product)?)
                 }
-                None => None,
+                (Patch::Adopted(chosen), _) => {
+                    compare::adopt(txn, &settings, &accepted, chosen)?;
+                    chosen.delivery
+                }
+                _ => None,
             };
-            Job::update(txn, &id, |job| {
+            Job::update(txn, id, |job| {
                 if let Some(turn) = &turn {
                     job.steered_by = steering_requests(turn);
                     job.state = job.state.after(Transition::Began(turn.began_at));
@@ -111,6 +163,7 @@ impl JobTask {
                 job.state = job.state.after(ended);
                 job.thread = outcome.meta.session_id.clone();
                 job.delivery = delivery;
+                job.check_status = outcome.check.as_ref().map(|check| check.status);
                 job.total_tokens = outcome.meta.usage.map(|usage| usage.total_tokens);
                 let is_wanted = outcome.ending == Ending::Answered || job.has_unapplied_patch();
                 let keep = if is_wanted { settings.keep_unread_jobs } else { settings.keep_jobs };

@@ -1,6 +1,8 @@
 //! The task that takes one job through its steps, from the queue to its confirmed cleanup.
 
+mod check;
 mod clean_up;
+mod compare;
 mod conclude;
 mod faults;
 mod start;
@@ -57,7 +59,7 @@ enum Prompt {
     Unsent(String),
     /// Codex has it. It can have megabytes, and so is not kept.
     Sent,
-    /// A review has found no changes.
+    /// A review has found no changes, or the job only compares attempts.
     Nothing,
     /// Why Codex must not be given it.
     Withheld(Error),
@@ -117,6 +119,11 @@ impl JobTask {
         let step = stored.resume(has_ended, turn.as_ref().map(|turn| turn.kind.round()));
         if let Some(turn) = &turn {
             task.has_worktree = true;
+            if task.environment.is_none() && task.job.terms().is_some() && !has_ended {
+                // A check needs an environment, and the job's caller may never come back.
+                let codex = jobs.services.supervisor.process(&turn.process);
+                task.environment = codex.and_then(|codex| codex.environment()).map(Arc::new);
+            }
             task.place = step.holds_place().then(|| jobs.queue.occupy());
             task.writer = turn.thread.as_ref().and_then(|id| task.writers().take(id));
         }
@@ -147,6 +154,8 @@ impl JobTask {
                 Step::Queued(round) => self.wait_in_line(round).await,
                 Step::Starting(round) => Box::pin(self.start(round)).await,
                 Step::Working(round) => Box::pin(self.work(round)).await,
+                Step::Checking(trial) => Box::pin(self.check(trial)).await,
+                Step::Comparing => Box::pin(self.compare()).await,
                 Step::Concluding(why) => Box::pin(self.conclude(why)).await,
                 Step::CleaningUp => Box::pin(self.clean_up()).await,
                 Step::Closed => break,

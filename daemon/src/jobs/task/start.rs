@@ -23,6 +23,7 @@ impl JobTask {
             Prompt::Withheld(error) => {
                 return Event::Concluded(Conclusion::NotStarted(error.clone()));
             }
+            Prompt::Nothing if self.job.compares_attempts() => return Event::ToCompare,
             Prompt::Nothing => return Event::Concluded(Conclusion::NothingToAsk),
             Prompt::Unsent(_) | Prompt::Sent => {}
         }
@@ -55,7 +56,7 @@ impl JobTask {
     /// gives up after too many tries.
     pub(super) async fn prompt_to_send(&mut self, round: &Round) -> Result<String> {
         if let Some(prompt) = round.prompt() {
-            return Ok(prompt.to_owned());
+            return Ok(prompt);
         }
         let prompt = match &self.prompt {
             Prompt::Unsent(prompt) => prompt.clone(),

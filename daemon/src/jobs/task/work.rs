@@ -1,18 +1,17 @@
 //! The step `Working`.
 
-use super::Prompt;
 use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::JobTask;
+use super::{JobTask, Prompt};
 use crate::error::{Error, Result};
 use crate::jobs::backend::{Backend, Launched};
 use crate::jobs::record::Job;
 use crate::jobs::round::Round;
-use crate::jobs::state::Transition;
+use crate::jobs::state::{State, Transition};
 use crate::jobs::step::{Conclusion, Event};
-use crate::turns::{Halt, INTERRUPT_GRACE, Turn};
+use crate::turns::{End, Halt, INTERRUPT_GRACE, Turn};
 use crate::{fault, time};
 
 impl JobTask {
@@ -58,7 +57,19 @@ impl JobTask {
             return Event::Concluded(Conclusion::TurnEnded { round: round.clone(), halt });
         }
         let turn = self.with_typed_failure(turn).await;
-        round.next(self.job.kind, &turn).map_or(Event::Done, Event::AnotherRound)
+        if let Some(next) = round.next(self.job.kind, &turn) {
+            return Event::AnotherRound(next);
+        }
+        let has_answered = turn.end == Some(End::Completed) && turn.halt.or(halt).is_none();
+        if !has_answered || self.job.terms().is_none() {
+            return Event::Done;
+        }
+        let is_queued = self.live.progress.borrow().state == State::Queued;
+        if is_queued {
+            self.record_start(&turn).await;
+        }
+        // If no patch can be made, the next step says so.
+        self.propose(launched, round).await.map_or(Event::Done, |it| Event::ToCheck(it.into()))
     }
 
     /// Returns when the turn has ended, or when Codex has had its time to interrupt it. Also
