@@ -2,6 +2,7 @@
 
 mod admission;
 pub mod asides;
+mod images;
 pub mod places;
 
 use std::collections::HashMap;

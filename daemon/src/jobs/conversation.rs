@@ -18,6 +18,7 @@ use crate::access::workspace::Workspace;
 use crate::app::person;
 use crate::calls::Call;
 use crate::calls::asides::GRACE;
+use crate::codex::rpc;
 use crate::error::{Raise, Result};
 use crate::policy::setup::Setup;
 use crate::store::Read;
@@ -86,7 +87,7 @@ async fn relay<T>(call: &Call, job: &WorkId, mut turn: watch::Receiver<Turn>) ->
         let form = json!({"type": "object", "properties": {"answer": {"type": "string"}}});
         let answer = call.ask(&id, message, form).await.unwrap_or_default();
         if let Some(answer) = answer["content"]["answer"].as_str().filter(|it| !it.is_empty()) {
-            let _ = reply::steer(&call.services, job, &RequestId(id), answer).await;
+            let _ = reply::steer(&call.services, job, &RequestId(id), rpc::input(answer)).await;
         }
     }
 }

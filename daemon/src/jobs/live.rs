@@ -20,6 +20,8 @@ pub struct LiveJob {
     pub id: WorkId,
     pub origin: Origin,
     store: Store,
+    /// The job only compares attempts, and so counts as neither running nor queued.
+    is_comparing: bool,
     pub(super) progress: watch::Sender<Progress>,
     pub(super) cancelled: CancellationToken,
     /// The disconnect policy has given up on the job's editor.
@@ -85,7 +87,7 @@ pub fn queue(services: &Services, viewer: Viewer) -> QueueView {
         max_queued: services.settings.max_queued_jobs.get(),
     };
     let all = services.driver.registry.all::<LiveJob>();
-    for live in all.iter().filter(|live| viewer.sees(&live.origin.subject)) {
+    for live in all.iter().filter(|live| viewer.sees(&live.origin.subject) && !live.is_comparing) {
         match live.progress.borrow().state {
             State::Queued => queue.queued += 1,
             State::Running { .. } => queue.running += 1,
@@ -117,6 +119,7 @@ impl LiveJob {
             id: job.id.clone(),
             origin: job.origin.clone(),
             store,
+            is_comparing: job.compares_attempts(),
             progress: watch::Sender::new(Progress::new(job.state)),
             cancelled: CancellationToken::new(),
             abandoned: CancellationToken::new(),

@@ -21,22 +21,30 @@ impl Offer {
         Self { jobs: vec![Unfinished::new(job, prompt)], material: None, _shadow: None }
     }
 
-    pub fn delegate(job: Job, prompt: String, shadow: Shadow) -> Self {
-        Self { _shadow: Some(shadow), ..Self::new(job, prompt) }
+    /// Each of several attempts is a part, and the job itself only compares them.
+    pub fn delegate(job: Job, prompt: String, shadow: Shadow, attempts: usize) -> Self {
+        let attempt = |index| {
+            let mut part = part_of(&job, index);
+            part.delegation =
+                job.delegation.as_ref().map(|it| it.for_attempt(index, &part.id, &shadow));
+            Unfinished::new(part, prompt.clone())
+        };
+        let jobs = if attempts > 1 {
+            let parts = (0..attempts).map(attempt).collect();
+            with_parts(job, String::new(), parts)
+        } else {
+            vec![Unfinished::new(job, prompt)]
+        };
+        Self { jobs, material: None, _shadow: Some(shadow) }
     }
 
     /// Makes a review's offer. `prompts` has one prompt for each part of the material.
     pub fn review(job: Job, material: Material, prompts: Vec<String>) -> Self {
         let mut prompts = prompts.into_iter();
         let first = prompts.next().unwrap_or_default();
-        let part = |(index, prompt)| {
-            let id = WorkId::derive(&job.origin.subject, job.id.as_ref(), &format!("{index}"));
-            Unfinished::new(Job { id, is_part: true, keyed: false, ..job.clone() }, prompt)
-        };
-        let mut jobs: Vec<_> = prompts.enumerate().map(part).collect();
-        let parts = jobs.iter().map(|part| part.job.id.clone()).collect();
-        jobs.insert(0, Unfinished::new(Job { parts, ..job }, first));
-        Self { jobs, material: Some(material), _shadow: None }
+        let part = |(index, prompt)| Unfinished::new(part_of(&job, index), prompt);
+        let parts = prompts.enumerate().map(part).collect();
+        Self { jobs: with_parts(job, first, parts), material: Some(material), _shadow: None }
     }
 
     pub(super) fn job(&self) -> &Job {
@@ -44,16 +52,28 @@ impl Offer {
     }
 
     pub(super) fn save(&self, txn: &Txn, settings: &Settings) -> Result<()> {
-        let job = self.job();
         if let Some(material) = &self.material {
-            txn.put(MATERIALS, &job.id, material)?;
+            txn.put(MATERIALS, &self.job().id, material)?;
         }
-        if let Some(delegation) = &job.delegation {
-            delegation.add_job(txn, settings, &job.id)?;
+        for unfinished @ Unfinished { job, .. } in &self.jobs {
+            if let Some(delegation) = &job.delegation {
+                delegation.add_job(txn, settings, &job.id)?;
+            }
+            job.save(txn)?;
+            txn.put(UNFINISHED, &job.id, unfinished)?;
         }
-        self.jobs.iter().try_for_each(|unfinished| {
-            unfinished.job.save(txn)?;
-            txn.put(UNFINISHED, &unfinished.job.id, unfinished)
-        })
+        Ok(())
     }
+}
+
+fn part_of(job: &Job, index: usize) -> Job {
+    let id = WorkId::derive(&job.origin.subject, job.id.as_ref(), &format!("{index}"));
+    Job { id, is_part: true, keyed: false, ..job.clone() }
+}
+
+/// The job, and then its parts.
+fn with_parts(job: Job, prompt: String, mut all: Vec<Unfinished>) -> Vec<Unfinished> {
+    let parts = all.iter().map(|part| part.job.id.clone()).collect();
+    all.insert(0, Unfinished::new(Job { parts, ..job }, prompt));
+    all
 }

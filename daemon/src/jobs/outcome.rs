@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 
 use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{
-    Aside, Code, JobMeta, RateLimit, Reading, ReviewReport, ShownPatch, Usage,
+    Aside, CheckReport, Code, JobMeta, RateLimit, Reading, ReviewReport, ShownPatch, Usage,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -37,6 +37,8 @@ pub struct Outcome {
     pub answer: Result<Answer>,
     pub review: Option<ReviewReport>,
     pub diff: Option<ShownPatch>,
+    #[serde(default)]
+    pub check: Option<CheckReport>,
     #[serde(default)]
     pub asides: Vec<Aside>,
     pub meta: JobMeta,
@@ -114,13 +116,8 @@ impl Outcome {
     fn of(job: &Job, turn: Option<&Turn>, ending: Ending, answer: Result<Answer>) -> Self {
         let session_id = turn.and_then(|turn| turn.thread.clone()).or(job.thread.clone());
         let resumable = session_id.is_some() && ending != Ending::Refused;
-        let answer = answer.map_err(|error| {
-            if resumable {
-                error.repair("codex_job_reply", json!({"job_id": job.id, "message": "Go on."}))
-            } else {
-                error
-            }
-        });
+        let answer =
+            answer.map_err(|error| if resumable { resumable_by(job, error) } else { error });
         // `codex exec` counts for the whole thread.
         let is_exec = turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
         let earlier = if is_exec { job.thread_usage } else { Usage::default() };
@@ -154,7 +151,26 @@ impl Outcome {
         };
         let text = String::new();
         let asides = turn.map(|turn| turn.messages.asides.clone()).unwrap_or_default();
-        Self { format: FORMAT, ending, text, answer, review: None, diff: None, asides, meta }
+        Self {
+            format: FORMAT,
+            ending,
+            text,
+            answer,
+            review: None,
+            diff: None,
+            check: None,
+            asides,
+            meta,
+        }
+    }
+
+    /// An attempt's outcome, as that of the job which has chosen it.
+    pub fn adopted_by(mut self, job: &Job) -> Self {
+        self.meta.job_id = job.id.clone();
+        if self.meta.session_id.is_some() && self.ending != Ending::Refused {
+            self.answer = self.answer.map_err(|error| resumable_by(job, error));
+        }
+        self
     }
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
@@ -180,6 +196,10 @@ impl Outcome {
             Ok(_) => Err(Code::StoreDamaged.error("The job's result is missing from the store.")),
         }
     }
+}
+
+fn resumable_by(job: &Job, error: Error) -> Error {
+    error.repair("codex_job_reply", json!({"job_id": job.id, "message": "Go on."}))
 }
 
 /// The error of a turn that has not answered.

@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use codexd_proto::ids::{Subject, ThreadId, WorkId};
-use codexd_proto::replies::{CleanupMethod, Code, Isolation, JobKind, JobStatus, Usage};
+use codexd_proto::ids::{self, Subject, ThreadId, WorkId};
+use codexd_proto::replies::{
+    CheckStatus, CleanupMethod, Code, Isolation, JobKind, JobStatus, Usage,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::delegate::{Delegation, Delivery, PATCHES};
+use super::delegate::{Delegation, Delivery, PATCHES, Terms};
 use super::outcome::OUTCOMES;
 use super::review::MATERIALS;
 use super::state::State;
@@ -18,7 +20,6 @@ use crate::access::workspace::Workspace;
 use crate::codex::Program;
 use crate::error::{Raise, Result};
 use crate::policy::callers::Viewer;
-use crate::policy::seal::Writable;
 use crate::policy::setup::Setup;
 use crate::real_path::RealPath;
 use crate::records::expiry::{Due, Kind as Expiring};
@@ -60,7 +61,7 @@ pub struct Job {
     pub delegation: Option<Delegation>,
     /// The delegate's patch. Set when a delegate ends after Codex was given its task.
     pub delivery: Option<Delivery>,
-    /// The jobs for the further parts of a review.
+    /// The jobs for the further parts of a review, or for the attempts of a delegate.
     pub parts: Vec<WorkId>,
     /// The job is a further part of a review: no list shows it, and its review deletes it.
     pub is_part: bool,
@@ -72,6 +73,12 @@ pub struct Job {
     pub steered_by: Vec<String>,
     pub expires_at: Option<Timestamp>,
     pub read: bool,
+    /// For the first turn.
+    #[serde(default)]
+    pub images: Vec<PathBuf>,
+    /// Once a delegate with a check has ended.
+    #[serde(default)]
+    pub check_status: Option<CheckStatus>,
     pub cleanup: Option<CleanupMethod>,
 }
 
@@ -215,6 +222,29 @@ impl Job {
         Ok((jobs, next))
     }
 
+    /// The newest job on a thread.
+    pub fn latest_on(store: &impl Read, viewer: Viewer, thread: &ThreadId) -> Result<Option<Self>> {
+        let job = |listing: &Listing| Self::load(store, viewer, &listing.id).ok();
+        let is_on_it =
+            |listing: &Listing| job(listing).is_some_and(|it| it.thread.as_ref() == Some(thread));
+        Ok(store.first(ORDER, Keys::all().backwards(), 1, is_on_it)?.first().and_then(job))
+    }
+
+    /// Whether the job has no turn of its own, and takes the result of one of its parts.
+    pub fn compares_attempts(&self) -> bool {
+        self.kind == JobKind::Delegate && !self.parts.is_empty()
+    }
+
+    /// Adds to the arguments by which a repeated call is known.
+    pub fn depends_on(&mut self, argument: &impl std::fmt::Debug) {
+        self.arguments =
+            self.arguments.take().map(|others| ids::digest([others, format!("{argument:?}")]));
+    }
+
+    pub fn terms(&self) -> Option<&Terms> {
+        self.delegation.as_ref()?.terms.as_ref()
+    }
+
     /// Fails for a follow-up whose thread has been given to another subject.
     pub fn claimant(&self, store: &impl Read, program: &Program) -> Result<Claimant> {
         let claimant = Claimant::new(&self.origin.subject, program);
@@ -230,9 +260,9 @@ impl Job {
         self.delegation.as_ref().map_or_else(|| self.workspace.path.to_path_buf(), Delegation::cwd)
     }
 
-    /// Where a delegate may write.
-    pub fn writable(&self) -> Option<Writable> {
-        self.delegation.as_ref().map(Delegation::writable)
+    /// Where a delegate may write: its copy, and its temporary directory.
+    pub fn writable_roots(&self) -> Option<[PathBuf; 2]> {
+        self.delegation.as_ref().map(|it| [it.slot.tree(), it.slot.scratch()])
     }
 
     pub fn has_unapplied_patch(&self) -> bool {

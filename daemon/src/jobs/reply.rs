@@ -1,10 +1,11 @@
 //! Saying more to a job: steering its turn, or starting a follow-up on its thread.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use codexd_proto::ids::{RequestId, WorkId};
 use codexd_proto::replies::{Code, Isolation, JobReply, Profile};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::live::Progress;
 use super::offer::Offer;
@@ -13,7 +14,7 @@ use super::record::{JOBS, Job};
 use super::review::MATERIALS;
 use super::submit::{self, Wait};
 use super::wait::{self, DEFAULT_WAIT};
-use super::{Jobs, answer, status};
+use super::{Jobs, answer, result, status};
 use crate::app::App;
 use crate::calls::Call;
 use crate::codex::rpc;
@@ -30,7 +31,9 @@ pub async fn need(call: &Call, app: &Arc<App>, id: &WorkId) -> Result<(Need, Opt
     let Ok(job) = status::load(call, id) else { return Ok((Need::none(), None)) };
     let workspace = call.granted(job.workspace.path)?;
     let need = match (job.setup, job.delegation) {
-        (None, Some(_)) => Need::new(Profile::Standard, "A reply to a delegate"),
+        (None, Some(_)) => {
+            Need::new(Profile::Standard, "A reply to a delegate").entering(workspace)
+        }
         (None, None) => Need::none().entering(workspace),
         (Some(_), _) => {
             let thread = job.thread.ok_or_else(|| {
@@ -44,21 +47,38 @@ pub async fn need(call: &Call, app: &Arc<App>, id: &WorkId) -> Result<(Need, Opt
     Ok((need.working_on(job.thread), None))
 }
 
+/// What a caller says to a job.
+pub struct Message {
+    pub text: String,
+    pub images: Vec<PathBuf>,
+    /// A delegate is to go on from the user's present tree.
+    pub rebase: bool,
+}
+
 impl Jobs {
     /// `setup` is the one that `need` has returned.
     pub async fn reply(
         self: &Arc<Self>,
         call: &Call,
         id: &WorkId,
-        message: String,
+        message: Message,
         setup: Option<Setup>,
         wait: Wait,
     ) -> Result<JobReply> {
         let store = &self.services.store;
-        self.services.check_prompt(&message)?;
+        self.services.check_prompt(&message.text)?;
         // If this call was resent, its follow-up may be there and the earlier job gone.
         let earlier = match store.get(JOBS, call.work_id())? {
             Some(follow_up) => follow_up,
+            None if message.rebase => {
+                let earlier = status::load(call, id)?;
+                if earlier.delegation.is_none() {
+                    return Err(Code::InvalidArguments
+                        .error("Only a delegate can be rebased.")
+                        .detail("field", "rebase"));
+                }
+                result::require_ended(call, &earlier).map(|()| earlier)?
+            }
             None if deliver(call, id, &message, wait).await? => {
                 return submit::result_or_status(call, id, wait).await;
             }
@@ -72,14 +92,18 @@ impl Jobs {
             setup: setup.or(earlier.setup),
             delegation: earlier.delegation,
             thread: Some(thread),
+            images: message.images,
             thread_usage: earlier.thread_usage,
-            ..submit::new_job(call, earlier.kind, earlier.workspace, earlier.options, &message)
+            ..submit::new_job(call, earlier.kind, earlier.workspace, earlier.options, &message.text)
         };
-        let offer = async |job| {
+        let offer = async |job: Job| {
+            if let Some(delegation) = job.delegation.clone().filter(|_| message.rebase) {
+                return delegation.rebase(call, id, job, &message.text).await;
+            }
             let Some(material) = store.get(MATERIALS, &earlier.id)? else {
-                return Ok(Offer::new(job, message));
+                return Ok(Offer::new(job, message.text));
             };
-            let mut prompt = message;
+            let mut prompt = message.text;
             if !earlier.parts.is_empty() {
                 let answers = Outcome::load(store, &earlier.id)?.text;
                 prompt = answer::frame("answers-of-all-parts", &answers) + &prompt;
@@ -91,7 +115,7 @@ impl Jobs {
 }
 
 /// Whether the message has reached the job's own turn. If not, the job has ended.
-async fn deliver(call: &Call, id: &WorkId, message: &str, wait: Wait) -> Result<bool> {
+async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Result<bool> {
     let job = status::load(call, id)?;
     if job.state.ended().is_some() {
         return Ok(job.steered_by.contains(&call.request.0));
@@ -101,7 +125,7 @@ async fn deliver(call: &Call, id: &WorkId, message: &str, wait: Wait) -> Result<
     let runs_in_exec = job.options.isolation != Isolation::Inherit
         || turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
     if runs_in_exec || !job.parts.is_empty() {
-        let message = "A job in `codex exec`, as with this isolation, or a review in parts, can't \
+        let message = "A job in `codex exec`, as with this isolation, or one in parts or attempts, can't \
                        be steered. Reply when it has ended.";
         return Err(Code::JobNotSteerable.error(message).repair("codex_job_status", later));
     }
@@ -113,7 +137,9 @@ async fn deliver(call: &Call, id: &WorkId, message: &str, wait: Wait) -> Result<
     let patience = call.seconds_left(wait.seconds.unwrap_or(DEFAULT_WAIT)).max(10);
     let begun = wait::until(call, id, Progress::has_left_the_queue);
     call.allow(patience, begun).await.ok_or_else(undelivered)?;
-    if steer(&call.services, id, &call.request, message).await? {
+    if steer(&call.services, id, &call.request, rpc::input_with(&message.text, &message.images))
+        .await?
+    {
         return Ok(true);
     }
     let ended = wait::until(call, id, Progress::has_ended);
@@ -126,7 +152,7 @@ pub(super) async fn steer(
     services: &Services,
     id: &WorkId,
     request: &RequestId,
-    message: &str,
+    input: Value,
 ) -> Result<bool> {
     let Some(mut turn) = services.supervisor.turn(id)? else { return Ok(false) };
     let key = request.as_ref();
@@ -136,7 +162,6 @@ pub(super) async fn steer(
         && now.halt.is_none()
         && let Some(process) = services.supervisor.process(&now.process)
     {
-        let input = rpc::input(message);
         let params =
             json!({"threadId": now.thread, "expectedTurnId": now.running_id(), "input": input});
         process.request_once(id, key, "turn/steer", params);

@@ -78,7 +78,7 @@ pub(super) fn deliver(
 }
 
 pub(super) fn mark_read(call: &Call, job: &Job) {
-    if job.read || job.has_unapplied_patch() || call.abandoned.is_cancelled() {
+    if job.read || call.abandoned.is_cancelled() {
         return;
     }
     let store = call.services.store.clone();
@@ -86,7 +86,9 @@ pub(super) fn mark_read(call: &Call, job: &Job) {
     let expires_at = time::now() + call.services.settings.keep_jobs;
     let mark = move |job: &mut Job| {
         job.read = true;
-        job.expires_at = Some(expires_at);
+        if !job.has_unapplied_patch() {
+            job.expires_at = Some(expires_at);
+        }
     };
     call.services.driver.start(Box::pin(async move {
         // If this fails, the job is only kept for longer.
@@ -128,7 +130,7 @@ fn page(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) ->
 }
 
 fn whole(tool: JobKind, outcome: Outcome, detail: Option<Detail>) -> JobResult {
-    let Outcome { text, answer, review, diff, asides, meta, .. } = outcome;
+    let Outcome { text, answer, review, diff, check, asides, meta, .. } = outcome;
     let mut result = JobResult {
         ok: answer.is_ok(),
         tool,
@@ -136,6 +138,7 @@ fn whole(tool: JobKind, outcome: Outcome, detail: Option<Detail>) -> JobResult {
         answer: None,
         error: None,
         partial_output: None,
+        check,
         patch: diff,
         messages: asides,
         meta,

@@ -61,6 +61,11 @@ pub async fn cancel(call: &Call, id: &WorkId) -> Result<JobView> {
     Ok(view(call, &load(call, id)?))
 }
 
+/// A result is marked as read after its reply. This waits a moment for that to be stored.
+pub async fn await_marks(call: &Call) {
+    let _ = timeout(Duration::from_secs(1), call.services.store.write(|_| Ok(()))).await;
+}
+
 /// Newest first.
 pub fn list(call: &Call, filter: Filter, cursor: Option<String>, limit: usize) -> Result<JobList> {
     let refine = |id: &WorkId, status| refine(call, id, status);
@@ -112,6 +117,12 @@ fn row(call: &Call, job: &Job) -> JobView {
         poll_after_ms: is_live.then_some(1000),
         result_available: job.state.status() == JobStatus::Done,
         result_ok: job.state.result_ok(),
+        unread: !is_live && !job.read,
+        applied: job
+            .delivery
+            .filter(|it| it.is_applied || it.is_outstanding)
+            .map(|it| !it.is_outstanding),
+        check_status: job.check_status,
         activity: is_live.then(activity),
         event_age_ms: turn.as_ref().map(|turn| time::millis_between(turn.heard_at, now)),
         total_tokens: match &turn {

@@ -64,6 +64,8 @@ pub fn new_job(
         steered_by: Vec::new(),
         expires_at: None,
         read: false,
+        images: Vec::new(),
+        check_status: None,
         cleanup: None,
     }
 }

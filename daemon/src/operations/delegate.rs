@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use codexd_proto::ids::Oid;
-use codexd_proto::replies::{ErrorBody, JobKind, JobReply, Profile};
+use codexd_proto::replies::{Code, ErrorBody, JobKind, JobReply, Profile};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -12,23 +12,36 @@ use super::{Entry, Operation, Risk, Set, entry};
 use crate::blocking;
 use crate::calls::Call;
 use crate::daemon::Daemon;
-use crate::error::Result;
+use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::jobs::Offer;
-use crate::jobs::delegate::{Contents, Delegation};
+use crate::jobs::delegate::{Contents, Delegation, Terms};
 use crate::jobs::record::Job;
+use crate::policy::Need;
+
+const DEFAULT_ROUNDS: usize = 3;
 
 pub fn entries() -> Vec<Entry> {
     vec![entry::<Delegate>(), entry::<Async<Delegate>>(), entry::<DryRun>()]
 }
 
-/// Have OpenAI Codex do a coding task in a private copy of the git working tree, with no network.
-/// Returns a diff, and changes none of the user's files: codex_job_apply does that.
+/// Have OpenAI Codex do a coding task in a private copy of the git working tree, with its
+/// dependencies and no network. Returns a diff, and changes none of the user's files:
+/// codex_job_apply does that. Give a check, and the result says whether the patch passes it.
 #[derive(Deserialize, JsonSchema)]
 struct Delegate {
     /// Codex sees nothing of your conversation, so make it self-contained.
     #[schemars(length(min = 1))]
     task: String,
+    /// A shell command, such as the tests, that codexd runs on the patch. Failures go back to Codex.
+    #[schemars(length(max = 4000), regex(pattern = "^[^\\x00]*[^\\x00-\\x20][^\\x00]*$"))]
+    check: Option<String>,
+    /// Codex's turns in all. Default 3.
+    #[schemars(range(min = 1, max = 10))]
+    max_rounds: Option<usize>,
+    /// Side by side; the first to pass the check wins. Default 1.
+    #[schemars(range(min = 1, max = 4))]
+    attempts: Option<usize>,
     #[serde(flatten)]
     arguments: JobArguments,
 }
@@ -49,34 +62,53 @@ struct DelegatePreview {
     tracked_files: usize,
     untracked_files: usize,
     worktree: Contents,
+    check: Option<String>,
     prompt_bytes: usize,
     /// Only with `detail: "full"`.
     prompt: Option<String>,
+}
+
+impl Delegate {
+    /// The check that the caller gives, or else that of the settings.
+    fn terms(&self, call: &Call, repository: &Repository) -> Result<Option<Terms>> {
+        let tops = repository.tops();
+        let configured = call.services.settings.checks.of(&tops).last().map(|it| it.value.clone());
+        let command = self.check.clone().or(configured).filter(|it| !it.trim().is_empty());
+        if command.is_none() && self.attempts > Some(1) {
+            return Err(Code::InvalidArguments
+                .error("Several attempts need a check to choose by.")
+                .detail("field", "attempts"));
+        }
+        let max_rounds = self.max_rounds.unwrap_or(DEFAULT_ROUNDS);
+        Ok(command.map(|command| Terms { command, max_rounds }))
+    }
 }
 
 impl Operation for Delegate {
     const NAME: &str = "codex_delegate";
     const SET: Set = Set::Jobs;
     const RISK: Risk = Risk::Propose;
-    const PROFILE: Profile = Profile::Standard;
     type Output = JobReply;
+
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        Ok(self.arguments.need(call)?.and(Profile::Standard, "A delegate"))
+    }
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
         start::check_text(call, "task", &self.task)?;
-        let job = self.arguments.job(call, JobKind::Delegate, &self.task, &self.task)?;
+        let mut job = self.arguments.job(call, JobKind::Delegate, &self.task, &self.task)?;
+        if self.check.is_some() || self.max_rounds.is_some() || self.attempts.is_some() {
+            job.depends_on(&(&self.check, self.max_rounds, self.attempts));
+        }
         let offer = async |job: Job| {
-            let workspace = &job.workspace.path;
-            let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
-            let (delegation, contents, shadow) = Delegation::begin(
-                &call.services,
-                job.id.clone(),
-                call.subject(),
-                &repository,
-                workspace,
-            )
-            .await?;
+            let repository =
+                Repository::open_for_work(&call.caller.environment, &job.workspace.path).await?;
+            let terms = self.terms(call, &repository)?;
+            let (delegation, contents, shadow) =
+                Delegation::begin(call, &job, terms, &repository).await?;
+            let prompt = contents.prompt(&self.task, delegation.terms.as_ref());
             let job = Job { delegation: Some(delegation), ..job };
-            Ok(Offer::delegate(job, contents.prompt(&self.task), shadow))
+            Ok(Offer::delegate(job, prompt, shadow, self.attempts.unwrap_or(1)))
         };
         daemon.jobs.submit(call, job, offer, self.arguments.wait()).await
     }
@@ -102,15 +134,17 @@ impl Operation for DryRun {
     type Output = DelegatePreview;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<DelegatePreview> {
-        let Delegate { task, arguments } = self.delegate;
-        start::check_text(call, "task", &task)?;
+        let Delegate { task, arguments, .. } = &self.delegate;
+        start::check_text(call, "task", task)?;
         let workspace = arguments.workspace(call)?.path;
         let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let listing = repository.list(&[]).await?;
         let omitted = blocking::run(|| listing.omitted(&repository.top));
-        let files = listing.tracked.iter().chain(&listing.untracked);
-        let contents = Contents::new(&call.services.settings, &repository.top, files, omitted);
-        let prompt = contents.prompt(&task);
+        let settings = &call.services.settings;
+        let dependencies = repository.dependencies(settings).await?;
+        let contents = Contents::new(dependencies, omitted, settings.hosts(&repository.tops()));
+        let terms = self.delegate.terms(call, &repository)?;
+        let prompt = contents.prompt(task, terms.as_ref());
         Ok(DelegatePreview {
             tool: Self::NAME,
             cwd: workspace.to_path_buf(),
@@ -119,6 +153,7 @@ impl Operation for DryRun {
             untracked_files: listing.untracked.len(),
             head: repository.head,
             worktree: contents,
+            check: terms.map(|terms| terms.command),
             prompt_bytes: prompt.len(),
             prompt: arguments.is_full().then_some(prompt),
         })

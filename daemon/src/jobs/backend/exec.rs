@@ -1,5 +1,6 @@
 //! Jobs that skip the user's Codex settings or rules, which only `codex exec` can do.
 
+use super::prepare::writable;
 use codexd_proto::ids::{self, ProcessId};
 use codexd_proto::replies::Isolation;
 use serde_json::{Value, json};
@@ -23,7 +24,13 @@ pub struct PreparedExec {
 }
 
 impl PreparedExec {
-    pub async fn new(services: &Services, job: &Job, environment: &Environment) -> Result<Self> {
+    /// `gaps` are the warnings on what a delegate's copy lacks.
+    pub async fn new(
+        services: &Services,
+        job: &Job,
+        environment: &Environment,
+        gaps: Vec<String>,
+    ) -> Result<Self> {
         let isolation = job.options.isolation;
         let mut program = Program::locate(&services.settings, environment, &job.workspace.path)?;
         let claimant = job.claimant(&services.store, &program)?;
@@ -38,13 +45,20 @@ impl PreparedExec {
             ..Options::default()
         };
         let seal = Seal::for_exec(&user, &services.home, &options)?;
-        let seal = seal.writing(job.writable().as_ref())?;
+        let writable = writable(services, job, &runtime, &user, &program).await;
+        let seal = seal.writing(writable.as_ref())?;
+        if writable.is_some() && isolation == Isolation::Inherit {
+            // `codex exec` can't start in one directory and work in another.
+            let project = runtime.user_settings(&job.workspace.path).await?;
+            options.config.splice(..0, project.guidance());
+        }
         let kind = Kind::ExecJob { round: 0, reported: None };
         let mut turn = Turn::new(kind, ProcessId::random(), claimant, job.workspace.path.clone());
         turn.model = job.options.model.clone();
         turn.warnings = runtime.seal_exec(seal, &user, &mut program, &mut options).await?;
         turn.warnings
             .push("This job runs through `codex exec`, so it can't be steered.".to_owned());
+        turn.warnings.extend(gaps);
         Ok(Self { program, options, turn })
     }
 
@@ -52,6 +66,7 @@ impl PreparedExec {
     pub fn continuing(mut self, earlier: Turn) -> Option<Self> {
         self.turn.began_at = earlier.began_at;
         self.turn.clock = earlier.clock;
+        self.turn.warnings = earlier.warnings;
         self.turn.thread = Some(earlier.thread?);
         Some(self)
     }
@@ -71,6 +86,7 @@ impl PreparedExec {
             disk::put(&file, Some(schema.as_bytes())).context(file.display())?;
             options.output_schema = Some(file);
         }
+        options.images = round.images(job).to_vec();
         let cwd = job.cwd();
         let thread = turn.thread.as_ref().or(job.thread.as_ref());
         let arguments = options.arguments(&cwd, job.options.model.as_deref(), thread);

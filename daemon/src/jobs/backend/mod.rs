@@ -75,7 +75,8 @@ impl Launched {
 impl Backend {
     /// Gives Codex the prompt. The keeper drops a repeat.
     pub fn start(&self, services: &Services, job: &Job, turn: &Turn, round: &Round, prompt: &str) {
-        let mut params = json!({"threadId": turn.thread, "input": rpc::input(prompt)});
+        let input = rpc::input_with(prompt, round.images(job));
+        let mut params = json!({"threadId": turn.thread, "input": input});
         match (self, &job.setup) {
             // Its process was launched with the prompt.
             (Self::Exec, _) => return,
@@ -84,12 +85,15 @@ impl Backend {
             }
             (_, Some(setup)) => setup.impose(&mut params),
             (_, None) => {
+                if job.delegation.is_some() {
+                    params["cwd"] = json!(job.cwd());
+                }
                 params["model"] = json!(job.options.model);
                 params["effort"] = json!(job.options.reasoning_effort);
                 params["outputSchema"] = round.answer_schema(job.kind).into();
                 if !matches!(self, Self::Sealed { is_confined: true, .. }) {
                     let must_ask = matches!(turn.kind, Kind::SealedJob { must_ask: true, .. });
-                    seal::confine_turn(&mut params, job.writable().as_ref(), must_ask);
+                    seal::confine_turn(&mut params, job.writable_roots(), must_ask);
                 }
             }
         }
@@ -120,10 +124,10 @@ impl Backend {
             }
             Self::Exec => {
                 let environment = environment.await?;
-                let exec = PreparedExec::new(services, job, &environment).await.ok()?;
+                let exec = PreparedExec::new(services, job, &environment, Vec::new()).await.ok()?;
                 let exec = exec.continuing(earlier)?;
                 turns::cleaned(&mut ended).await.confirms().then_some(())?;
-                exec.launch(services, job, round, round.prompt()?).await.ok()
+                exec.launch(services, job, round, &round.prompt()?).await.ok()
             }
             Self::Thread(_) | Self::Detached => None,
         }

@@ -8,13 +8,14 @@ use serde_json::json;
 use super::exec::PreparedExec;
 use super::{Backend, Launched};
 use crate::codex::Program;
+use crate::codex::settings::UserSettings;
 use crate::environment::Environment;
 use crate::error::Result;
 use crate::jobs::record::Job;
 use crate::jobs::round::Round;
-use crate::policy::seal::Seal;
+use crate::policy::seal::{Seal, Writable};
 use crate::pool::readiness;
-use crate::pool::runtime::Hold;
+use crate::pool::runtime::{Hold, Runtime};
 use crate::services::Services;
 use crate::threads::{ThreadInUse, ThreadRequest, Threads};
 use crate::turns::claims::Claimant;
@@ -41,15 +42,50 @@ impl Prepared {
             let request = ThreadRequest { origin: job.origin.clone(), program, setup };
             return Self::on_thread(threads, job, request, claimant).await;
         }
-        if let Some(delegation) = &job.delegation {
-            delegation.prepare(services, environment).await?;
+        let fill = async {
+            match &job.delegation {
+                Some(delegation) => delegation.prepare(services, environment).await,
+                None => Ok(Vec::new()),
+            }
+        };
+        if job.options.isolation != Isolation::Inherit {
+            return Self::exec(services, job, environment, fill.await?).await;
         }
-        if job.options.isolation == Isolation::Inherit
-            && let Some(sealed) = Self::sealed(services, job, &program, claimant).await?
-        {
-            return Ok(sealed);
+        // The copy is filled to the end in any case, since the job's cleanup takes it over.
+        let (gaps, warmed) = tokio::join!(fill, Self::warm(services, job, &program));
+        let (runtime, user) = warmed?;
+        let gaps = gaps?;
+        match Self::sealed(services, job, &program, claimant, runtime, user).await? {
+            Some(mut sealed) => {
+                if let Self::Sealed { turn, .. } = &mut sealed {
+                    turn.warnings.extend(gaps);
+                }
+                Ok(sealed)
+            }
+            None => Self::exec(services, job, environment, gaps).await,
         }
-        Ok(Self::Exec(PreparedExec::new(services, job, environment).await?.into()))
+    }
+
+    async fn exec(
+        services: &Services,
+        job: &Job,
+        environment: &Environment,
+        gaps: Vec<String>,
+    ) -> Result<Self> {
+        Ok(Self::Exec(PreparedExec::new(services, job, environment, gaps).await?.into()))
+    }
+
+    /// A runtime that can take the job, and the settings of the user's own directory.
+    async fn warm(
+        services: &Services,
+        job: &Job,
+        program: &Program,
+    ) -> Result<(Hold, UserSettings)> {
+        let runtime = services.pool.hold(&job.origin.subject, program).await?;
+        let user = runtime.user_settings(&job.workspace.path).await?;
+        runtime.require_login().await?;
+        readiness::require_provider_key(&user, &program.environment)?;
+        Ok((runtime, user))
     }
 
     /// Puts the turn on record. A `codex exec` gets its prompt at the same time.
@@ -109,12 +145,10 @@ impl Prepared {
         job: &Job,
         program: &Program,
         claimant: Claimant,
+        runtime: Hold,
+        user: UserSettings,
     ) -> Result<Option<Self>> {
-        let runtime = services.pool.hold(&job.origin.subject, program).await?;
-        let user = runtime.user_settings(&job.cwd()).await?;
-        runtime.require_login().await?;
-        readiness::require_provider_key(&user, &program.environment)?;
-        let writable = job.writable();
+        let writable = writable(services, job, &runtime, &user, program).await;
         let seal = Seal::over(&user, &services.home)?.writing(writable.as_ref())?;
         if seal.needs_exec() {
             return Ok(None);
@@ -128,7 +162,13 @@ impl Prepared {
         let thread = match ahead {
             Some(thread) => thread,
             None => {
-                runtime.open_sealed(&services.home, user, model, resume, writable.as_ref()).await?.0
+                // Only a thread that opens in a trusted project gets its settings and rules. A
+                // delegate's turns then move to the copy.
+                let cwd = if user.has_project_settings { user.cwd.clone() } else { job.cwd() };
+                runtime
+                    .open_sealed(&services.home, user, &cwd, model, resume, writable.as_ref())
+                    .await?
+                    .0
             }
         };
         let kind =
@@ -140,4 +180,16 @@ impl Prepared {
         let is_confined = thread.is_plain && writable.is_none();
         Ok(Some(Self::Sealed { runtime, turn: Box::new(turn), is_confined }))
     }
+}
+
+/// `None` unless the job is a delegate.
+pub(super) async fn writable(
+    services: &Services,
+    job: &Job,
+    runtime: &Runtime,
+    user: &UserSettings,
+    program: &Program,
+) -> Option<Writable> {
+    let site = job.delegation.as_ref()?.site(false);
+    Some(site.writable(services, runtime, user, program).await)
 }

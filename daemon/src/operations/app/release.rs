@@ -11,6 +11,7 @@ use crate::app::release::Diagnosis;
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
+use crate::jobs::delegate::terminal;
 use crate::operations::{Entry, Operation, Risk, Set, entry};
 
 pub fn entries() -> Vec<Entry> {
@@ -55,7 +56,17 @@ impl Operation for Release {
         let client =
             daemon.app.client_for(call, self.workspace_root.as_deref(), &self.thread_id).await?;
         let force = self.mode == Some(Mode::Force);
-        client.release(call, &self.thread_id, force, self.interrupt_active_turn).await
+        let mut released =
+            client.release(call, &self.thread_id, force, self.interrupt_active_turn).await?;
+        if let Some(command) = &mut released.resume_command
+            && let Some(directory) = terminal::directory_for(call, &self.thread_id).await?
+        {
+            let quoted =
+                shlex::try_quote(&directory.to_string_lossy()).unwrap_or_default().into_owned();
+            *command += &format!(" --cd {quoted}");
+            released.directory = Some(directory);
+        }
+        Ok(released)
     }
 }
 

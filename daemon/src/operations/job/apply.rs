@@ -18,9 +18,8 @@ use crate::policy::Need;
 pub struct Apply {
     #[serde(flatten)]
     which: Which,
-    /// Only say whether it would apply.
-    #[serde(default)]
-    check_only: bool,
+    #[serde(flatten)]
+    wanted: take::Wanted,
 }
 
 /// A page of a delegate's exact patch, in base64.
@@ -39,14 +38,11 @@ impl Operation for Apply {
     type Output = AppliedPatch;
 
     async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
-        if self.check_only {
-            return Ok(Need::none());
-        }
-        take::need(call, &self.which.job_id).await
+        take::need(call, &self.which.job_id, &self.wanted).await
     }
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<AppliedPatch> {
-        daemon.applies.take(call, self.which.job_id, self.check_only).await
+        daemon.applies.take(call, self.which.job_id, &self.wanted).await
     }
 }
 

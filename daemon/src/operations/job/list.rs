@@ -43,6 +43,7 @@ impl Operation for List {
             filter.workspace =
                 (workspace.source != WorkspaceSource::None).then_some(workspace.path);
         }
+        status::await_marks(call).await;
         status::list(call, filter, self.cursor, self.limit.unwrap_or(20))
     }
 }

@@ -1,5 +1,7 @@
 //! Saying more to a job.
 
+use std::path::PathBuf;
+
 use codexd_proto::replies::{ErrorBody, JobReply};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,6 +25,12 @@ pub struct Reply {
     which: Which,
     #[schemars(length(min = 1))]
     message: String,
+    /// A finished delegate goes on from the user's present tree, with its patch merged in.
+    #[serde(default)]
+    rebase: bool,
+    #[serde(default)]
+    #[schemars(length(max = 20))]
+    images: Vec<PathBuf>,
     /// Default 50.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
@@ -45,7 +53,9 @@ impl Operation for Reply {
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
         let wait = Wait { seconds: self.wait_seconds, detail: self.detail };
-        daemon.jobs.reply(call, &self.which.job_id, self.message, self.setup, wait).await
+        let images = call.images(&self.images)?;
+        let message = reply::Message { text: self.message, images, rebase: self.rebase };
+        daemon.jobs.reply(call, &self.which.job_id, message, self.setup, wait).await
     }
 
     fn failure(reply: &JobReply) -> Option<&ErrorBody> {

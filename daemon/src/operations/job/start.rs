@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::path::PathBuf;
 
-use codexd_proto::ids::{self, IdempotencyKey, WorkId};
+use codexd_proto::ids::{IdempotencyKey, WorkId};
 use codexd_proto::replies::{Code, ErrorBody, Isolation, JobKind};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -30,6 +30,10 @@ pub struct JobArguments {
     reasoning_effort: Option<String>,
     /// ignore-config skips the user's Codex settings, ignore-rules also their rules.
     isolation: Option<Isolation>,
+    /// Absolute paths.
+    #[serde(default)]
+    #[schemars(length(max = 20))]
+    images: Vec<PathBuf>,
     /// The job is stopped after this long. Default 1800.
     #[schemars(range(min = 1, max = 86_400))]
     timeout_seconds: Option<u64>,
@@ -115,12 +119,15 @@ impl JobArguments {
                 .unwrap_or(submit::default_options(call).timeout_seconds),
         };
         let mut job = submit::new_job(call, kind, self.workspace(call)?, options, asked);
+        job.images = call.images(&self.images)?;
+        if !job.images.is_empty() {
+            job.depends_on(&job.images.clone());
+        }
         job.preview = text::preview(title, PREVIEW_CHARS);
         if let Some(key) = &self.idempotency_key {
             job.id = WorkId::derive(call.subject(), "key", key.as_ref());
             job.keyed = true;
-            let timeout = format!("{:?}", self.timeout_seconds);
-            job.arguments = job.arguments.map(|others| ids::digest([others, timeout]));
+            job.depends_on(&self.timeout_seconds);
         }
         Ok(job)
     }
