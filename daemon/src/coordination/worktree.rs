@@ -36,6 +36,9 @@ pub struct ManagedWorktree {
     /// The umask of the caller who made the worktree. The worktree's files are created with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub umask: Option<u32>,
+    /// On the dependencies that the worktree lacks.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,6 +109,7 @@ impl ManagedWorktree {
             last_error: self.last_error.map(ErrorBody::from),
             request_id: self.request_id,
             umask: self.umask,
+            warnings: self.warnings,
         }
     }
 
@@ -158,6 +162,7 @@ mod tests {
                 last_error: None,
                 request_id: None,
                 umask: None,
+                warnings: Vec::new(),
                 head,
             };
             for (event, pause) in steps {

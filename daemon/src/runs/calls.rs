@@ -7,7 +7,7 @@ use codexd_proto::ids::{Label, RecordId};
 use codexd_proto::replies::{Code, Criterion, Head, RunTerms, RunView};
 
 use super::change::Change;
-use super::record::Run;
+use super::record::{Run, Start};
 use super::verify::Verification;
 use super::view::Observed;
 use super::{Runs, tree};
@@ -35,7 +35,7 @@ impl Runs {
         workspace: RealPath,
         criteria: Vec<Criterion>,
     ) -> Result<RunView> {
-        Repository::open_for_work(&call.caller.environment, &workspace).await?;
+        let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let parent = terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
         if parent.is_some_and(|parent| parent.ended_at().is_some()) {
             return Err(Code::InvalidTransition.error("The parent run has ended."));
@@ -47,6 +47,7 @@ impl Runs {
         }
         let head = Head::new(call.subject().clone(), time::now());
         let mut run = Run::new(head, terms, workspace, criteria);
+        run.ledger.start = Some(Start { commit: repository.head });
         let observed = self.observe(call, &run, &mut Digests::new()).await?;
         run.ledger.first_reading = observed.reading;
         let created = call.transact(move |txn| run.save(txn).map(|()| run.view(&observed))).await;
@@ -94,6 +95,7 @@ impl Runs {
         observed.is_busy |= was_written || is_written();
         observed.uncommitted =
             uncommitted.iter().map(|path| path.to_string_lossy().into_owned()).collect();
+        observed.outside_scope = run.outside_scope(&repository).await?;
         if !is_said_clean {
             observed.uncommitted.push("whatever made the caller say so".to_owned());
         }
@@ -174,6 +176,7 @@ impl Runs {
             is_busy: turns.iter().any(Turn::is_working),
             tree: digests.get(&run.workspace).filter(|_| was_checked).cloned(),
             uncommitted: Vec::new(),
+            outside_scope: Vec::new(),
         })
     }
 }

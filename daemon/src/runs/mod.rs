@@ -3,6 +3,7 @@
 pub mod calls;
 pub mod change;
 pub mod record;
+mod scope;
 mod tree;
 mod verify;
 mod view;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use codexd_proto::ids::{RecordId, RequestId};
+use codexd_proto::ids::{Oid, RecordId, RequestId};
 use codexd_proto::replies::{Blocker, Code, Criterion, Evidence, Head, RunTerms};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,6 +52,15 @@ pub struct Ledger {
     pub failures: BTreeMap<String, u64>,
     pub verification: Option<Verification>,
     pub verified_by: Option<RequestId>,
+    /// Missing for a run of an earlier release, whose scope is not enforced.
+    #[serde(default)]
+    pub start: Option<Start>,
+}
+
+/// The repository when a run began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub commit: Option<Oid>,
 }
 
 /// What callers have decided.

@@ -25,6 +25,8 @@ pub struct Observed {
     /// The digest of the working tree, where git was asked.
     pub tree: Option<String>,
     pub uncommitted: Vec<String>,
+    /// The changed files that `accepted_scope` does not name.
+    pub outside_scope: Vec<String>,
 }
 
 impl Run {
@@ -116,6 +118,11 @@ impl Run {
                 BlockerCode::AcceptanceDirtyWorktree,
                 "Uncommitted",
                 observed.uncommitted.iter().collect(),
+            ),
+            (
+                BlockerCode::AcceptanceOutOfScope,
+                "Changed outside accepted_scope",
+                observed.outside_scope.iter().collect(),
             ),
         ];
         let listed = lists.into_iter().filter(|(.., names)| !names.is_empty());

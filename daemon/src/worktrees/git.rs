@@ -7,27 +7,18 @@ use codexd_proto::ids::Oid;
 use codexd_proto::replies::Code;
 
 use crate::coordination::worktree::ManagedWorktree;
+use crate::disk::mirror::Mirror;
+use crate::disk::redirect::Redirect;
 use crate::environment::Environment;
 use crate::error::{Context, Error, Raise, Result};
 use crate::git::Repository;
+use crate::git::dependencies::Dependencies;
 use crate::git::linked::Lock;
 use crate::process::conditions::USUAL_UMASK;
+use crate::settings::Settings;
 use crate::{blocking, disk, fault, text};
 
 impl ManagedWorktree {
-    pub async fn require_free_branch(&self, source: &Repository) -> Result<()> {
-        if !source.is_branch_name(&self.branch).await? {
-            return Err(Code::InvalidArguments
-                .error("branch is not a name that git takes.")
-                .detail("field", "branch"));
-        }
-        if !source.is_branch_free(&self.branch).await? {
-            return Err(Code::BranchExists
-                .error("That branch exists, or one with such a prefix. Choose another name."));
-        }
-        Ok(())
-    }
-
     /// Makes the branch and the worktree. After a failure, undoes what this attempt has done, and
     /// lists in the error what is left.
     pub async fn provision(&self, source: &Repository, lock: &Lock) -> Result<()> {
@@ -64,6 +55,28 @@ impl ManagedWorktree {
         let path =
             self.path.symlink_metadata().ok().map(|_| format!("path {}", self.path.display()));
         Err(error.detail("left", branch.into_iter().chain(path).collect::<Vec<_>>()))
+    }
+
+    /// Gives the worktree the dependencies that a delegate's copy gets. Returns words on what it lacks.
+    pub async fn add_dependencies(
+        &self,
+        source: &Repository,
+        settings: &Settings,
+    ) -> Result<Vec<String>> {
+        let Dependencies { paths, mut warnings } = source.dependencies(settings).await?;
+        let Some(worktree) = self.find(source).await? else { return Ok(warnings) };
+        let (paths, unignored) = worktree.split_ignored(&source.top, paths).await?;
+        if !unignored.is_empty() {
+            let names = Vec::from_iter(unignored.iter().map(|path| path.to_string_lossy()));
+            warnings.push(format!(
+                "The branch does not ignore {}, so the worktree has no copy.",
+                text::some_of(&names)
+            ));
+        }
+        let redirect = Redirect { from: &source.top, to: &self.path };
+        let copied = blocking::run(|| Mirror::default().update(redirect, &paths));
+        warnings.extend(copied.context("copying the dependencies")?);
+        Ok(warnings)
     }
 
     /// The worktree that was made for this record, if it is still at its path.

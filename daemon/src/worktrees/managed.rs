@@ -64,6 +64,7 @@ pub async fn plan(call: &Call, workspace: &Path, request: WorktreeRequest) -> Re
         last_error: None,
         request_id: None,
         umask: None,
+        warnings: Vec::new(),
         head,
     };
     check_plan(call, &worktree, &source).await?;
@@ -129,7 +130,7 @@ pub async fn remove(call: &Call, id: &RecordId, expected_revision: u64) -> Resul
 async fn check_plan(call: &Call, worktree: &ManagedWorktree, source: &Repository) -> Result<()> {
     let parent = leases::load(call, &worktree.parent_lease_id)?;
     call.services.leases.lock().await?.require(&parent, &worktree.source)?;
-    worktree.require_free_branch(source).await
+    source.require_free_branch(&worktree.branch).await
 }
 
 async fn clear(call: &Call, worktree: &ManagedWorktree) -> Result<Cleared> {

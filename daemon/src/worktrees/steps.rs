@@ -71,14 +71,21 @@ pub async fn begin(
 /// Does the step that has begun, if one has, and stores how it went.
 pub async fn finish(
     services: &Services,
-    worktree: ManagedWorktree,
+    mut worktree: ManagedWorktree,
     environment: &Environment,
     lock: &Lock,
 ) -> Result<ManagedWorktree> {
     let outcome = match worktree.state {
         WorktreeState::Provisioning => {
             match Repository::open(environment, &worktree.source).await {
-                Ok(source) => worktree.provision(&source, lock).await,
+                Ok(source) => {
+                    let made = worktree.provision(&source, lock).await;
+                    if made.is_ok() {
+                        let added = worktree.add_dependencies(&source, &services.settings).await;
+                        worktree.warnings = added.unwrap_or_else(|error| vec![error.to_string()]);
+                    }
+                    made
+                }
                 Err(error) => Err(error),
             }
         }
