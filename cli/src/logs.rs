@@ -4,11 +4,14 @@ use std::collections::HashSet;
 
 use anstream::adapter::StripStr;
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::{EventPage, IdKind, LogEvent, WorkEvents};
+use codexd_proto::replies::{Denial, EventPage, IdKind, LogEvent, WorkEvents};
 use serde_json::{Value, json};
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::latest::{self, Wanted};
+use crate::print;
 use crate::untyped::{items, text};
-use crate::{Daemon, Result, print};
 
 /// A reader of one piece of work's events.
 pub struct Log {
@@ -20,10 +23,15 @@ pub struct Log {
     plain: StripStr,
     is_mid_line: bool,
     pub is_over: bool,
+    /// Those that are not shown yet.
+    denials: Vec<Denial>,
 }
 
-pub async fn show(daemon: &Daemon, job: &str, follow: bool, json: bool) -> Result<()> {
-    let mut log = Log::of(daemon.complete(IdKind::Work, job).await?.work_id);
+pub async fn show(daemon: &Daemon, job: Option<String>, follow: bool, json: bool) -> Result<()> {
+    let mut log = Log::of(match job {
+        Some(job) => daemon.complete(IdKind::Work, &job).await?.work_id,
+        None => latest::job(daemon, None, Wanted::AnyJob).await?,
+    });
     loop {
         let page = log.take(log.ask(daemon, follow).await?);
         match json {
@@ -45,6 +53,7 @@ impl Log {
             plain: StripStr::new(),
             is_mid_line: false,
             is_over: false,
+            denials: Vec::new(),
         }
     }
 
@@ -62,6 +71,7 @@ impl Log {
     pub fn take(&mut self, events: WorkEvents) -> EventPage {
         self.cursor = events.page.next_cursor;
         self.is_over = events.is_over && events.page.remaining_events == 0;
+        self.denials = events.denials;
         events.page
     }
 
@@ -72,6 +82,9 @@ impl Log {
         }
         for event in &page.events {
             self.event(&mut shown, event);
+        }
+        for Denial { command, cause } in std::mem::take(&mut self.denials) {
+            self.line(&mut shown, &format!("[denied ({cause}): {command}]"));
         }
         shown
     }
@@ -95,8 +108,13 @@ impl Log {
                 self.line(shown, &format!("[{} {}]", text(&item["server"]), text(&item["tool"])));
             }
             ("item/completed", "filechange") => {
+                let verb = match item["status"].as_str() {
+                    Some("declined") => "denied: edit of",
+                    Some("failed") => "failed to edit",
+                    _ => "edited",
+                };
                 for change in items(&item["changes"]) {
-                    self.line(shown, &format!("[edited {}]", text(&change["path"])));
+                    self.line(shown, &format!("[{verb} {}]", text(&change["path"])));
                 }
             }
             ("item/completed", "agentmessage" | "commandexecution") => {
@@ -118,6 +136,7 @@ impl Log {
         let was_streamed = self.streamed.remove(&text(&item["id"]));
         self.piece(shown, whole.filter(|_| !was_streamed).unwrap_or_default());
         match item["exitCode"].as_i64().or(item["exit_code"].as_i64()) {
+            _ if item["status"] == "declined" => self.line(shown, "[denied: it did not run]"),
             None | Some(0) => self.line(shown, ""),
             Some(status) => self.line(shown, &format!("[exit status {status}]")),
         }

@@ -1,13 +1,15 @@
 //! The events of any piece of work, for the person.
 
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::WorkEvents;
+use codexd_proto::replies::{Denial, WorkEvents};
 
+use crate::blocking;
 use crate::calls::Call;
+use crate::codex::Program;
 use crate::error::Result;
 use crate::jobs::record::{JOBS, Job};
 use crate::store::Read;
-use crate::turns::{TURNS, events};
+use crate::turns::{TURNS, denials, events, rollout};
 
 const PAGE_EVENTS: usize = 1000;
 
@@ -27,7 +29,19 @@ pub async fn page(call: &Call, id: &WorkId, after: u64, wait: bool) -> Result<Wo
         drop(snapshot);
         let is_ready = is_over || !wait || !page.events.is_empty();
         if is_ready || call.allow(3600, commits.changed()).await.is_none() {
-            return Ok(WorkEvents { is_over, page });
+            let is_last = is_over && page.remaining_events == 0;
+            let denials = is_last.then(|| blocking::run(|| denials_of(call, id))).flatten();
+            return Ok(WorkEvents { is_over, page, denials: denials.unwrap_or_default() });
         }
     }
+}
+
+fn denials_of(call: &Call, id: &WorkId) -> Option<Vec<Denial>> {
+    let job = Job::load(&call.services.store, call.viewer(), id).ok()?;
+    let program =
+        Program::locate(&call.services.settings, &call.caller.environment, &job.workspace.path);
+    let history =
+        rollout::file_of(&rollout::files(&program.ok()?.codex_home), job.thread?.as_ref())?
+            .to_owned();
+    Some(denials::read(&history, job.state.started_at()?..=job.state.ended()?.0))
 }

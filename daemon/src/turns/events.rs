@@ -171,6 +171,11 @@ pub fn rewind(
     store.scan(EVENTS, keys(work).backwards(), visit)
 }
 
+/// Appends all events of one stream to another.
+pub fn copy(txn: &Txn, from: &WorkId, to: &WorkId, limits: Limits) -> Result<()> {
+    append(txn, to, &txn.first(EVENTS, keys(from), usize::MAX, |_| true)?, limits).map(drop)
+}
+
 pub fn remove(txn: &Txn, work: &WorkId) -> Result<()> {
     let remaining = total(txn)?.saturating_sub(Stream::load(txn, work)?.bytes);
     txn.put(TOTAL, "all", &remaining)?;

@@ -34,13 +34,8 @@ struct Rollout {
 /// fails the turn if the sandbox could not start its commands or the model gave no answer.
 pub fn complete(turn: &mut Turn) {
     let Some(thread) = turn.thread.clone() else { return };
-    let sessions = WalkDir::new(turn.claimant.codex_home.join("sessions")).into_iter().flatten();
-    let files: Vec<PathBuf> = sessions.map(walkdir::DirEntry::into_path).collect();
-    let read = |thread: &str| {
-        let end = format!("{thread}.jsonl");
-        let file = files.iter().find(|file| file.to_string_lossy().ends_with(&end));
-        file.and_then(|file| Rollout::read(file)).unwrap_or_default()
-    };
+    let files = files(&turn.claimant.codex_home);
+    let read = |thread: &str| file_of(&files, thread).and_then(Rollout::read).unwrap_or_default();
     let Rollout { tokens, mut sub_agents, sandbox_fault, lacks_answer, declared, .. } =
         read(&thread.0);
     if let Some(answer) = declared {
@@ -66,6 +61,17 @@ pub fn complete(turn: &mut Turn) {
             turn.tokens.usage = Some(usage);
         }
     }
+}
+
+/// The history files of a Codex home.
+pub fn files(codex_home: &Path) -> Vec<PathBuf> {
+    let sessions = WalkDir::new(codex_home.join("sessions")).into_iter().flatten();
+    sessions.map(walkdir::DirEntry::into_path).collect()
+}
+
+pub fn file_of<'a>(files: &'a [PathBuf], thread: &str) -> Option<&'a Path> {
+    let end = format!("{thread}.jsonl");
+    files.iter().find(|file| file.to_string_lossy().ends_with(&end)).map(PathBuf::as_path)
 }
 
 impl Rollout {
