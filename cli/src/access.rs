@@ -9,8 +9,9 @@ use codexd_proto::replies::{
 };
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
 use crate::print::{self, age, name, or_dash};
-use crate::{Daemon, Result};
 
 #[derive(Subcommand)]
 pub enum Subject {

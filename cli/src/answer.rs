@@ -3,16 +3,17 @@
 use std::io;
 use std::process::ExitCode;
 
+use anstream::adapter::strip_str;
 use codexd_proto::replies::{
-    Aside, Coverage, CoverageStatus, Finding, JobAnswer, JobResult, Omitted, ReviewReport,
-    ReviewStatus, Verdict,
+    Aside, CheckReport, CheckStatus, Coverage, CoverageStatus, Finding, JobAnswer, JobResult,
+    JobStatus, Omitted, ReviewReport, ReviewStatus, Verdict,
 };
 
+use crate::failure::{Failure, Result};
 use crate::print::{self, name};
 use crate::reply::Reply;
-use crate::{Failure, Result};
 
-/// A review that has not passed is a failure, so that it can guard a commit.
+/// A review or a check that has not passed is a failure, so that it can guard a commit.
 pub fn show(result: Reply<JobResult>, json: bool) -> Result<ExitCode> {
     if !json {
         describe(&result.body)?;
@@ -23,7 +24,8 @@ pub fn show(result: Reply<JobResult>, json: bool) -> Result<ExitCode> {
     if json {
         print::json(&result.json)?;
     }
-    let is_well = result.body.review.as_ref().is_none_or(has_passed);
+    let is_well = result.body.review.as_ref().is_none_or(has_passed)
+        && result.body.check.as_ref().is_none_or(|check| check.status == CheckStatus::Passed);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
@@ -46,6 +48,7 @@ fn describe(result: &JobResult) -> io::Result<()> {
     paragraphs.extend(result.partial_output.clone());
     paragraphs.extend(result.review.as_ref().and_then(verdict));
     paragraphs.extend(result.patch.as_ref().and_then(|patch| patch.diffstat.clone()));
+    paragraphs.extend(result.check.as_ref().map(check));
     if !paragraphs.is_empty() {
         print::line(&paragraphs.join("\n\n"))?;
     }
@@ -80,6 +83,45 @@ fn verdict(review: &ReviewReport) -> Option<String> {
         name(review.confidence),
         omissions(&review.coverage)
     ))
+}
+
+fn check(report: &CheckReport) -> String {
+    let words = |status: CheckStatus| match status {
+        CheckStatus::Passed => "passed",
+        CheckStatus::Failed => "failed",
+        CheckStatus::Timeout => "timed out",
+        CheckStatus::NotRun => "did not run",
+    };
+    let rounds = |count: usize| format!("{count} round{}", if count == 1 { "" } else { "s" });
+    let has_passed = report.status == CheckStatus::Passed;
+    let status =
+        report.exit_code.filter(|_| !has_passed).map(|code| format!(", exit status {code}"));
+    let mut lines = vec![format!(
+        "Check {} ({}{}): {}",
+        words(report.status),
+        rounds(report.rounds),
+        status.unwrap_or_default(),
+        report.command
+    )];
+    if !has_passed {
+        lines.extend(report.output.lines().map(|line| format!("  {}", strip_str(line))));
+    }
+    lines.extend(report.passed_before.map(|passed| {
+        if passed { "It passes without the patch." } else { "It fails without the patch too." }
+            .to_owned()
+    }));
+    if !report.changed_tests.is_empty() {
+        lines.push(format!("The patch changes tests: {}", report.changed_tests.join(", ")));
+    }
+    for it in &report.attempts {
+        let outcome = match it.job_status {
+            JobStatus::Done => format!("check {}", words(it.status)),
+            other => name(other),
+        };
+        let chosen = if it.chosen { " (this result)" } else { "" };
+        lines.push(format!("Attempt {}: {outcome}, {}{chosen}", it.attempt, rounds(it.rounds)));
+    }
+    lines.join("\n")
 }
 
 /// Prints the warnings, and what to do with a delegate's patch.
@@ -117,10 +159,14 @@ fn finding(finding: &Finding) -> String {
     };
     let is_misplaced = finding.file.is_some() && !finding.location_verified;
     let doubt = if is_misplaced { " (no such place)" } else { "" };
-    let details: String = [&finding.evidence, &finding.risk, &finding.recommendation]
-        .into_iter()
-        .filter(|text| !text.is_empty())
-        .map(|text| format!("\n  {text}"))
-        .collect();
+    let details: String = [
+        ("Evidence", &finding.evidence),
+        ("Risk", &finding.risk),
+        ("Fix", &finding.recommendation),
+    ]
+    .into_iter()
+    .filter(|(_, text)| !text.is_empty())
+    .map(|(label, text)| format!("\n  {label}: {}", text.replace('\n', "\n    ")))
+    .collect();
     format!("{place}{}: {}{doubt}{details}", name(finding.severity), finding.title)
 }

@@ -5,9 +5,10 @@ use codexd_proto::unhidden;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
 use crate::print::{self, age, name};
 use crate::untyped::text;
-use crate::{Daemon, Result};
 
 /// The members of Codex's request that a person sees, in this order.
 const SHOWN_DETAILS: [&str; 12] = [

@@ -2,7 +2,9 @@
 
 use std::process::ExitCode;
 
-use crate::{Daemon, Failure, Result, or_stdin, print, reply};
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
+use crate::{or_stdin, print, reply};
 
 /// Prints the reply without decoding it, so that a daemon of any version can be asked.
 pub async fn run(daemon: &Daemon, name: &str, arguments: String) -> Result<ExitCode> {

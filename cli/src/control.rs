@@ -8,8 +8,10 @@ use codexd_proto::socket;
 use serde_json::json;
 use tokio::io::{copy, sink};
 
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
 use crate::reply::Reply;
-use crate::{Daemon, Failure, Result, print, status};
+use crate::{print, status};
 
 pub async fn stop(daemon: &Daemon, json: bool) -> Result<ExitCode> {
     let stopped = match daemon.unless_frozen(stop_quietly(daemon)).await {

@@ -7,9 +7,10 @@ use codexd_proto::replies::{
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
 use crate::print::{self, age, name};
 use crate::reply::Reply;
-use crate::{Daemon, Result};
 
 #[derive(Args)]
 pub struct List {

@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
+use crate::failure::{Failure, Result};
 use crate::reply::Reply;
-use crate::{Failure, Result};
 
 const PING_PAUSE: Duration = Duration::from_secs(1);
 const PING_PATIENCE: Duration = Duration::from_secs(4);

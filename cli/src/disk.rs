@@ -7,8 +7,10 @@ use codexd_proto::program;
 use codexd_proto::replies::{DiskUsage, Pruned, SalvageReport};
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::print;
 use crate::reply::{self, Reply};
-use crate::{Daemon, Result, print};
 
 /// Describes the disk in use, as in `61 MB (store 2 MB, snapshots 9 MB, copies 50 MB)`.
 pub fn describe(disk: &DiskUsage) -> String {

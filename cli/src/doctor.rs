@@ -14,9 +14,11 @@ use codexd_proto::service::Manager;
 use serde::Serialize;
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
 use crate::install::sibling;
 use crate::print::{self, or_dash};
-use crate::{Daemon, Result, disk, service, status};
+use crate::{disk, service, status};
 
 const OLDEST_GIT: [u32; 2] = [2, 36];
 

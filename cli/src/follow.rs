@@ -11,9 +11,36 @@ use codexd_proto::replies::{
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
-use crate::daemon::Progress;
-use crate::reply;
-use crate::{Daemon, Failure, Result, answer, pages, print};
+use crate::daemon::{Daemon, Progress};
+use crate::failure::{Failure, Result};
+use crate::latest::{self, Wanted};
+use crate::{answer, pages, print, reply};
+
+/// Waits for each job in turn, and fails if any of them does.
+pub async fn wait_for_all(daemon: &Daemon, named: Vec<String>, json: bool) -> Result<ExitCode> {
+    if named.len() < 2 {
+        let job = latest::job(daemon, named.into_iter().next(), Wanted::AnyJob).await?;
+        return wait(daemon, &job, json).await;
+    }
+    let mut jobs = Vec::new();
+    for prefix in &named {
+        jobs.push(daemon.job(prefix).await?);
+    }
+    let mut worst = ExitCode::SUCCESS;
+    for (index, job) in jobs.iter().enumerate() {
+        if !json {
+            print::line(&format!("{}== {job}", if index == 0 { "" } else { "\n" }))?;
+        }
+        let status = match wait(daemon, job, json).await {
+            Err(failure @ Failure::Operation(_)) => failure.report(json),
+            status => status?,
+        };
+        if status != ExitCode::SUCCESS {
+            worst = status;
+        }
+    }
+    Ok(worst)
+}
 
 /// Waits for as long as the job takes. A terminal shows meanwhile what Codex is doing.
 pub async fn wait(daemon: &Daemon, job: &WorkId, json: bool) -> Result<ExitCode> {

@@ -7,7 +7,9 @@ use codexd_proto::replies::{JobList, JobStatus, JobView};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Daemon, Result, print};
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::print;
 
 #[derive(Args)]
 pub struct List {
@@ -97,10 +99,10 @@ impl List {
 }
 
 pub fn table(jobs: &[JobView]) -> io::Result<()> {
-    print::table(["JOB", "STATUS", "AGE", "WORKSPACE", "PROMPT"], jobs.iter().map(row))
+    print::table(["JOB", "STATUS", "AGE", "NOTES", "WORKSPACE", "PROMPT"], jobs.iter().map(row))
 }
 
-fn row(job: &JobView) -> [String; 5] {
+fn row(job: &JobView) -> [String; 6] {
     let prompt = match &job.activity {
         Some(activity) => format!("{} [{activity}]", job.prompt),
         None => job.prompt.clone(),
@@ -109,7 +111,18 @@ fn row(job: &JobView) -> [String; 5] {
         job.job_id.to_string(),
         JobState::of(job).to_string(),
         print::age(job.created_at),
+        notes(job),
         job.cwd.display().to_string(),
         prompt,
     ]
+}
+
+fn notes(job: &JobView) -> String {
+    let notes = [
+        job.unread.then(|| "unread".to_owned()),
+        job.check_status.map(|status| format!("check-{}", print::name(status))),
+        job.applied.map(|applied| if applied { "applied" } else { "unapplied" }.to_owned()),
+    ];
+    let notes: Vec<_> = notes.into_iter().flatten().collect();
+    if notes.is_empty() { "-".to_owned() } else { notes.join(",") }
 }

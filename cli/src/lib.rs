@@ -14,6 +14,7 @@ mod follow;
 mod import;
 mod install;
 mod jobs;
+mod latest;
 mod logs;
 mod pages;
 mod patch;
@@ -35,11 +36,13 @@ use clap::{CommandFactory, Parser, Subcommand};
 use codexd_proto::client::IfAbsent;
 
 use self::daemon::Daemon;
-use self::failure::{Failure, NOT_RUNNING, Result};
+use self::failure::{Failure, Result};
+use self::latest::Wanted;
 
 /// Ask Codex, and see and control what codexd is doing.
 ///
 /// Wherever a job, a thread, an approval or a lease is named, the start of its id is enough.
+/// Where a job may be left out, it is this working tree's latest.
 #[derive(Parser)]
 #[command(name = "codexctl", version)]
 #[command(after_help = "Exit status: 0 well, 1 error, 2 usage, 3 not running, 4 cleanup pending.")]
@@ -57,25 +60,29 @@ enum Command {
     Ask(start::Ask),
     /// Have Codex review changes, by default the uncommitted ones. Fails unless they pass.
     Review(start::Review),
-    /// Have Codex do a task in a copy of this working tree. Ctrl-C cancels.
+    /// Have Codex do a task in a copy of this working tree. Fails unless its check passes.
+    /// Ctrl-C cancels.
     Delegate(start::Delegate),
     /// Print a delegate's exact patch.
-    Diff { job: String },
-    /// Write a delegate's patch to the working tree, wholly or not at all.
+    Diff { job: Option<String> },
+    /// Write a delegate's patch to the working tree, wholly or not at all, or commit it to a branch.
     Apply(patch::Apply),
     /// Steer a running job, or continue a finished one.
     Reply(start::Reply),
     /// List jobs, newest first.
     Jobs(jobs::List),
-    /// Wait for a job, and print its answer. Ctrl-C leaves it running.
-    Wait { job: String },
+    /// Wait for jobs, and print their answers. Ctrl-C leaves them running.
+    Wait {
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+    },
     /// Print a finished job's answer.
-    Result { job: String },
+    Result { job: Option<String> },
     /// Stop a job or an exec session, and its commands. Its work so far is kept.
     Cancel { job: String },
     /// Print what Codex has said and done in a job, an exec session or a loaded thread.
     Logs {
-        job: String,
+        job: Option<String>,
         /// Go on until the job ends.
         #[arg(long, short)]
         follow: bool,
@@ -186,18 +193,21 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Review(review) => return review.run(&daemon, json).await,
         Command::Delegate(delegate) => return delegate.run(&daemon, json).await,
         Command::Reply(reply) => return reply.run(&daemon, json).await,
-        Command::Diff { job } => patch::diff(&daemon, &job, json).await?,
-        Command::Apply(apply) => apply.run(&daemon, json).await?,
+        Command::Diff { job } => patch::diff(&daemon, job, json).await?,
+        Command::Apply(apply) => return apply.run(&daemon, json).await,
         Command::Jobs(list) => list.run(&daemon, json).await?,
-        Command::Wait { job } => {
-            return follow::wait(&daemon, &daemon.job(&job).await?, json).await;
-        }
+        Command::Wait { jobs } => return follow::wait_for_all(&daemon, jobs, json).await,
         Command::Result { job } => {
-            return follow::result(&daemon, &daemon.job(&job).await?, json).await;
+            return follow::result(
+                &daemon,
+                &latest::job(&daemon, job, Wanted::AnyJob).await?,
+                json,
+            )
+            .await;
         }
         Command::Cancel { job } => follow::cancel(&daemon, &job, json).await?,
         Command::Call { name, arguments } => return call::run(&daemon, &name, arguments).await,
-        Command::Logs { job, follow } => logs::show(&daemon, &job, follow, json).await?,
+        Command::Logs { job, follow } => logs::show(&daemon, job, follow, json).await?,
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,
         Command::Setup(setup) => setup.run(&daemon.home, others.shim, json)?,

@@ -6,8 +6,9 @@ use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{Envelope, JobAnswer, JobKind, JobResult, ReviewReport};
 use serde_json::json;
 
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
 use crate::reply::{self, Reply};
-use crate::{Daemon, Failure, Result};
 
 /// Takes a page from the outcome of `codex_job_result`. A job's own error is a result too, and may
 /// have partial work.

@@ -1,19 +1,33 @@
 //! `diff` and `apply`.
 
 use std::io::{self, IsTerminal, Write};
+use std::path::{self, PathBuf};
+use std::process::ExitCode;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Args;
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::{AppliedPatch, PatchPage};
+use codexd_proto::replies::{AppliedCheck, AppliedPatch, CheckStatus, Code, PatchPage};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Daemon, Result, print};
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
+use crate::latest::{self, Wanted};
+use crate::print;
 
 #[derive(Args)]
 pub struct Apply {
-    job: String,
+    job: Option<String>,
+    /// Take only these files or directories.
+    #[arg(long, alias = "path", value_name = "PATH", num_args = 1..)]
+    paths: Vec<PathBuf>,
+    /// Commit the patch on this new branch, and touch neither the tree nor the index.
+    #[arg(long, value_name = "NAME")]
+    branch: Option<String>,
+    /// With markers, write conflict markers, and exit with 1 if there are any. Default: refuse.
+    #[arg(long, value_parser = ["refuse", "markers"], value_name = "WHAT")]
+    on_conflict: Option<String>,
     /// Only say whether it would apply.
     #[arg(long)]
     check: bool,
@@ -30,8 +44,8 @@ struct EncodedPatch {
 }
 
 /// Prints the patch byte for byte, except to a terminal.
-pub async fn diff(daemon: &Daemon, job: &str, json: bool) -> Result<()> {
-    let job_id = daemon.job(job).await?;
+pub async fn diff(daemon: &Daemon, job: Option<String>, json: bool) -> Result<()> {
+    let job_id = latest::job(daemon, job, Wanted::Delegate).await?;
     let patch = fetch(daemon, &job_id).await?;
     if json {
         print::json(&EncodedPatch { job_id, base64: BASE64_STANDARD.encode(&patch) })?;
@@ -57,21 +71,55 @@ async fn fetch(daemon: &Daemon, job: &WorkId) -> Result<Vec<u8>> {
 }
 
 impl Apply {
-    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
+    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+        let job = latest::job(daemon, self.job, Wanted::Delegate).await?;
+        let paths = self.paths.iter().map(path::absolute).collect::<io::Result<Vec<_>>>()?;
         let arguments = json!({
-            "job_id": daemon.job(&self.job).await?,
+            "job_id": job,
             "check_only": self.check,
+            "paths": (!paths.is_empty()).then_some(paths),
+            "branch": self.branch,
+            "on_conflict": self.on_conflict,
             "worktree_lease_id": self.lease,
         });
-        let applied = daemon.call::<AppliedPatch>("codex_job_apply", arguments).await?;
-        print::reply(&applied, json, |applied| {
-            let files: String = applied.files.iter().map(|file| format!("\n  {file}")).collect();
-            let repository = applied.repository.display();
-            print::line(&match (files.is_empty(), self.check) {
-                (true, _) => format!("There is nothing to change in {repository}."),
-                (false, true) => format!("It would change, in {repository}:{files}"),
-                (false, false) => format!("Changed, in {repository}:{files}"),
-            })
-        })
+        let applied = match daemon.call::<AppliedPatch>("codex_job_apply", arguments).await {
+            Err(Failure::Operation(reply)) if reply.body.code == Code::PatchConflict && !json => {
+                let status = Failure::Operation(reply).report(json);
+                print::note(&format!(
+                    "For example: codexctl reply {job} --rebase \"Resolve the conflicts.\""
+                ));
+                return Ok(status);
+            }
+            applied => applied?,
+        };
+        print::reply(&applied, json, describe)?;
+        Ok(if applied.body.conflicts.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+fn describe(patch: &AppliedPatch) -> io::Result<()> {
+    let mark =
+        |file: &String| if patch.conflicts.contains(file) { " (conflict markers)" } else { "" };
+    let files: String =
+        patch.files.iter().map(|file| format!("\n  {file}{}", mark(file))).collect();
+    let repository = patch.repository.display();
+    print::line(&match (&patch.branch, patch.applied) {
+        (Some(branch), true) => {
+            format!("Committed to the branch {branch}, in {repository}:{files}")
+        }
+        (Some(branch), false) => {
+            format!("It would commit to the branch {branch}, in {repository}:{files}")
+        }
+        (None, _) if files.is_empty() => format!("There is nothing to change in {repository}."),
+        (None, false) => format!("It would change, in {repository}:{files}"),
+        (None, true) => format!("Changed, in {repository}:{files}"),
+    })?;
+    let Some(AppliedCheck { status, speaks_for_tree }) = patch.check else { return Ok(()) };
+    print::line(match (status, speaks_for_tree) {
+        (CheckStatus::Passed, true) => "The check passed on exactly these files.",
+        (CheckStatus::Passed, false) => {
+            "The check passed on a tree that differs from this one. Run it again."
+        }
+        _ => "This patch has not passed its check.",
+    })
 }

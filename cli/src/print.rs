@@ -1,7 +1,7 @@
 //! Output. Whatever a model or a process wrote is shown as text, and never controls the terminal.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -9,17 +9,17 @@ use serde::Serialize;
 use crate::reply::Reply;
 
 pub fn line(text: &str) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", harmless(text))
+    writeln!(io::stdout(), "{}", for_stream(text, &io::stdout()))
 }
 
 /// Writes a line to standard error.
 pub fn note(text: &str) {
-    let _ = writeln!(io::stderr(), "{}", harmless(text));
+    let _ = writeln!(io::stderr(), "{}", for_stream(text, &io::stderr()));
 }
 
 /// Writes text at once, and adds no line break.
 pub fn piece(text: &str) -> io::Result<()> {
-    write!(io::stdout(), "{}", harmless(text)).and_then(|()| io::stdout().flush())
+    write!(io::stdout(), "{}", for_stream(text, &io::stdout())).and_then(|()| io::stdout().flush())
 }
 
 pub fn json(value: &impl Serialize) -> io::Result<()> {
@@ -33,9 +33,10 @@ pub fn json_line(value: &impl Serialize) -> io::Result<()> {
 
 fn json_text(text: String) -> io::Result<()> {
     // JSON leaves DEL and the C1 controls as they are.
+    let is_unsafe = |c: char| is_control(c) || reorders(c);
     let escape =
-        |c: char| if is_control(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
-    let text = if text.contains(is_control) { text.chars().map(escape).collect() } else { text };
+        |c: char| if is_unsafe(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+    let text = if text.contains(is_unsafe) { text.chars().map(escape).collect() } else { text };
     writeln!(io::stdout(), "{text}")
 }
 
@@ -94,8 +95,30 @@ pub fn one_line(text: &str) -> String {
     harmless(text).replace(['\n', '\t'], " ")
 }
 
+/// Text for a terminal, with the characters that would reorder it spelled out.
 pub fn harmless(text: &str) -> String {
+    let mut shown = String::new();
+    for character in without_controls(text).chars() {
+        if reorders(character) {
+            shown.extend(character.escape_unicode());
+        } else {
+            shown.push(character);
+        }
+    }
+    shown
+}
+
+fn for_stream(text: &str, stream: &impl IsTerminal) -> String {
+    if stream.is_terminal() { harmless(text) } else { without_controls(text) }
+}
+
+fn without_controls(text: &str) -> String {
     text.replace("\r\n", "\n").replace(is_control, "\u{fffd}")
+}
+
+/// Unicode's `Bidi_Control`.
+fn reorders(character: char) -> bool {
+    matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 fn is_control(character: char) -> bool {

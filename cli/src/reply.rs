@@ -8,7 +8,8 @@ use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Failure, Result, print};
+use crate::failure::{Failure, Result};
+use crate::print;
 
 pub struct Reply<T> {
     /// What `--json` prints. It keeps the members that `body` does not know.

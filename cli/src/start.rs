@@ -1,5 +1,7 @@
 //! `ask`, `review`, `delegate` and `reply`.
 
+use std::io;
+use std::path::{self, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +15,10 @@ use signal_hook::flag;
 use signal_hook::low_level::emulate_default_handler;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Daemon, Result, answer, follow, or_stdin, print};
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::latest::{self, Wanted};
+use crate::{answer, follow, or_stdin, print};
 
 #[derive(Args)]
 pub struct Ask {
@@ -30,6 +35,16 @@ pub struct Ask {
 pub struct Delegate {
     #[command(flatten)]
     prompt: Prompt,
+    /// A shell command that the patch must pass. A failure goes back to Codex. Default: the
+    /// repository's entry in [checks].
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// Codex's turns in all, at most 10. Default: 3.
+    #[arg(long, value_name = "N")]
+    max_rounds: Option<u32>,
+    /// Work on the task so many times side by side, at most 4. The first to pass the check wins.
+    #[arg(long, value_name = "N")]
+    attempts: Option<u32>,
     #[command(flatten)]
     options: Options,
 }
@@ -79,9 +94,17 @@ pub struct Review {
 
 #[derive(Args)]
 pub struct Reply {
-    job: String,
+    /// Default: this working tree's latest job.
+    #[arg(allow_hyphen_values = true, value_parser = prose)]
+    job: Option<String>,
+    /// The text, in quotes. Without it, or with -, it is read from standard input.
+    #[arg(allow_hyphen_values = true, value_parser = prose)]
+    text: Option<String>,
+    /// Have a finished delegate go on from your present tree, with its patch merged in.
+    #[arg(long)]
+    rebase: bool,
     #[command(flatten)]
-    prompt: Prompt,
+    images: Images,
     /// The lease of the working tree, if it has one.
     #[arg(long, value_name = "ID")]
     lease: Option<String>,
@@ -91,7 +114,24 @@ pub struct Reply {
 }
 
 #[derive(Args)]
+struct Images {
+    /// Attach an image. It can be given several times.
+    #[arg(long = "image", alias = "images", short = 'i', value_name = "FILE")]
+    files: Vec<PathBuf>,
+}
+
+impl Images {
+    fn absolute(&self) -> io::Result<Option<Vec<PathBuf>>> {
+        (!self.files.is_empty())
+            .then(|| self.files.iter().map(path::absolute).collect())
+            .transpose()
+    }
+}
+
+#[derive(Args)]
 struct Options {
+    #[command(flatten)]
+    images: Images,
     /// Default: that of Codex's own settings.
     #[arg(long, short)]
     model: Option<String>,
@@ -118,7 +158,12 @@ impl Ask {
 
 impl Delegate {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let arguments = json!({"task": or_stdin(self.prompt.text)?});
+        let arguments = json!({
+            "task": or_stdin(self.prompt.text)?,
+            "check": self.check,
+            "max_rounds": self.max_rounds,
+            "attempts": self.attempts,
+        });
         self.options.start(daemon, "codex_delegate_async", arguments, json).await
     }
 }
@@ -149,10 +194,19 @@ impl Review {
 
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let job = daemon.job(&self.job).await?;
+        // A single argument is the text, unless it could be the start of an id.
+        let is_id = |word: &str| word.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
+        let (job, text) = match (self.job, self.text) {
+            (Some(text), None) if !is_id(&text) => (None, Some(text)),
+            both => both,
+        };
+        let wanted = if self.rebase { Wanted::Delegate } else { Wanted::AnyJob };
+        let job = latest::job(daemon, job, wanted).await?;
         let arguments = json!({
             "job_id": job,
-            "message": or_stdin(self.prompt.text)?,
+            "message": or_stdin(text.unwrap_or("-".to_owned()))?,
+            "rebase": self.rebase.then_some(true),
+            "images": self.images.absolute()?,
             "wait_seconds": 0,
             "worktree_lease_id": self.lease,
         });
@@ -168,6 +222,7 @@ impl Options {
         mut arguments: Value,
         json: bool,
     ) -> Result<ExitCode> {
+        arguments["images"] = json!(self.images.absolute()?);
         arguments["model"] = json!(self.model);
         arguments["reasoning_effort"] = json!(self.effort);
         arguments["timeout_seconds"] = json!(self.timeout.map(|timeout| timeout.as_secs()));

@@ -8,9 +8,11 @@ use codexd_proto::replies::{
     Overview, PendingCleanup, ProcessView, RunningSession, RuntimeView, ThreadView,
 };
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
 use crate::print::{self, age, name, or_dash};
 use crate::reply::Reply;
-use crate::{Daemon, Result, disk, jobs};
+use crate::{disk, jobs};
 
 pub const OUTDATED: &str =
     "The daemon is older than this codexctl. Run `codexctl restart`. Work goes on.";

@@ -4,8 +4,10 @@ use clap::Args;
 use codexd_proto::replies::{DescribedTool, FoundTools, ToolDefinition, ToolSummary};
 use serde_json::{Value, json};
 
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::print;
 use crate::untyped::{items, text};
-use crate::{Daemon, Result, print};
 
 const REFERENCE_HEAD: &str = "# Tool reference\n\n\
     Made by `codexctl tools --markdown`. A bold argument is required. \

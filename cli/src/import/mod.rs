@@ -10,7 +10,9 @@ use codexd_proto::replies::ImportReport;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::{Daemon, Result, print};
+use crate::daemon::Daemon;
+use crate::failure::Result;
+use crate::print;
 
 #[derive(Args)]
 pub struct Import {

@@ -12,7 +12,9 @@ use codexd_proto::client;
 use codexd_proto::service::{Manager, launchd_domain, launchd_target};
 use serde::Serialize;
 
-use crate::{Daemon, Failure, NOT_RUNNING, Result, control, install, print};
+use crate::daemon::Daemon;
+use crate::failure::{Failure, NOT_RUNNING, Result};
+use crate::{control, install, print};
 
 #[derive(Subcommand)]
 pub enum Service {

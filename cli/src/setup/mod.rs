@@ -13,9 +13,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::settings::Settings;
+use crate::failure::{Failure, Result};
 use crate::install::{chosen, lasting_path, sibling, user_home};
+use crate::print;
 use crate::untyped::{items, text};
-use crate::{Failure, Result, print};
 
 const NAME: &str = "codexd";
 

@@ -6,7 +6,7 @@ use codexd_proto::ids::{ApprovalId, ThreadId, WorkId};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use crate::Daemon;
+use crate::daemon::Daemon;
 
 #[derive(Clone)]
 pub enum Action {

@@ -19,9 +19,11 @@ use tokio::sync::mpsc;
 
 use self::action::Action;
 use self::rows::Row;
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
 use crate::logs::Log;
+use crate::print;
 use crate::reply::{self, Reply};
-use crate::{Daemon, Failure, Result, print};
 
 const FOLLOWED_BYTES: usize = 64 << 10;
 
