@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
-use memchr::memmem;
+use bstr::ByteSlice;
 
 #[derive(Clone, Copy)]
 pub struct Redirect<'a> {
@@ -24,7 +24,7 @@ impl Redirect<'_> {
             |byte: &u8| byte.is_ascii_alphanumeric() || b"._-".contains(byte) || *byte > 127;
         let mut redirected = Vec::new();
         let mut done = 0;
-        for start in memmem::find_iter(text, from) {
+        for start in text.find_iter(from) {
             let end = start + from.len();
             if !text[..start].last().is_some_and(is_in_name)
                 && !text.get(end).is_some_and(is_in_name)

@@ -5,7 +5,7 @@ use std::path::Path;
 use codexd_proto::ids::Oid;
 use codexd_proto::replies::Code;
 
-use super::merge::{self, OnConflict, Patch};
+use super::merge::{self, Patch};
 use super::{Git, Repository};
 use crate::environment::Environment;
 use crate::error::{Raise, Result};
@@ -52,7 +52,7 @@ impl Repository {
         let identity = IDENTITY.iter().filter_map(|name| Some((name, environment.get(name)?)));
         let git = identity.fold(git, |git, (name, value)| git.variable(name, value));
         let git = git.with_umask(environment.umask());
-        let grafted = patch.graft_with(&git, parent, OnConflict::Refuse).await?;
+        let grafted = patch.graft_on_commit(&git, parent).await?;
         if !grafted.conflicts.is_empty() {
             let why = "the patch builds on uncommitted work, or conflicts with later commits, in";
             return Err(merge::conflict_because(grafted.conflicts, why));

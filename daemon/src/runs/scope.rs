@@ -32,13 +32,14 @@ impl Run {
 }
 
 /// The scope's paths, as patterns from the top of the repository. A word is a path if it looks like
-/// one, or if there is such a file or directory. `None` unless some entry is made only of paths.
+/// one, if there is such a file or directory, or if it is a whole entry of a list. `None` unless some entry is made only of paths.
 fn patterns(
     scope: &AcceptedScope,
     workspace: &Path,
     below: &Path,
     changed: &[PathBuf],
 ) -> Option<Vec<String>> {
+    let is_list = matches!(scope, AcceptedScope::Many(_));
     let entries = match scope {
         AcceptedScope::Many(entries) => &entries[..],
         AcceptedScope::One(entry) => std::slice::from_ref(entry),
@@ -54,7 +55,8 @@ fn patterns(
         word.contains(['/', '*']) || Path::new(word).extension().is_some_and(|it| !it.is_empty())
     };
     let paths_of = |entry: &'_ String| -> Option<Vec<String>> {
-        if !entry.trim().is_empty() && exists(entry) {
+        let is_word = !entry.contains([' ', ',']);
+        if !entry.trim().is_empty() && (exists(entry) || is_list && is_word) {
             return Some(vec![entry.clone()]);
         }
         let words =

@@ -280,6 +280,10 @@ impl Patch {
                 Need::Nothing | Need::Deletion | Need::Conflict => {}
             }
         }
+        self.check_out_versions(wanted).await
+    }
+
+    async fn check_out_versions(&self, wanted: HashSet<Entry>) -> Result<TempDir> {
         let contents =
             tempfile::tempdir_in(self.shadow.home.scratch()).context("making a directory")?;
         let draft = self.shadow.draft(contents.path(), None)?;

@@ -1,5 +1,6 @@
 //! The copy of a patch that a reply carries.
 
+use bstr::ByteSlice;
 use codexd_proto::replies::{JobMeta, ShownPatch};
 
 use super::Product;
@@ -26,7 +27,7 @@ pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
         diff.push_str(&text);
         meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
     }
-    let has_markers = |it: &&Section| memchr::memmem::find(it.bytes, b"\n+<<<<<<< yours").is_some();
+    let has_markers = |it: &&Section| it.bytes.contains_str("\n+<<<<<<< yours");
     let unresolved: Vec<_> = sections.iter().filter(has_markers).map(|it| &it.path).collect();
     if !unresolved.is_empty() {
         meta.warn(format!("Conflict markers are left in {}.", crate::text::some_of(&unresolved)));

@@ -5,6 +5,7 @@
 
 use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{CheckReport, CheckStatus, Code};
+use futures_util::FutureExt;
 
 use super::JobTask;
 use crate::checks::{self, Check, Ran};
@@ -74,6 +75,9 @@ impl JobTask {
         }
         if report.status != CheckStatus::Failed || halt.is_some() {
             return checked(trial, report, halt);
+        }
+        if let Some(halt) = self.services.driver.interruption(self.live.halted()).now_or_never() {
+            return checked(trial, report, Some(halt));
         }
         let tree = trial.candidate.tree.clone();
         if report.rounds < terms.max_rounds {

@@ -15,7 +15,7 @@ use crate::jobs::round::Round;
 use crate::jobs::state::{State, Transition};
 use crate::jobs::step::{Conclusion, Event};
 use crate::store::Read;
-use crate::turns::{Ending, Halt, START, Turn};
+use crate::turns::{End, Ending, Halt, START, Turn};
 use crate::{blocking, fault, json, time};
 
 /// Where a job's patch comes from.
@@ -73,6 +73,10 @@ impl JobTask {
         let turn = launched.turn.borrow().clone();
         let mut turn = self.with_typed_failure(turn).await;
         turn.halt = turn.halt.or(halt);
+        // A job that is stopped between turns, as in its check, has not come to its answer.
+        if halt.is_some() && turn.end == Some(End::Completed) {
+            turn.end = Some(End::Interrupted);
+        }
         round.fall_back(&mut turn);
         let fault = self.fault_of(&turn, round).await;
         let quota = self.services.supervisor.quota(&turn.claimant);

@@ -63,7 +63,7 @@ impl Operation for Release {
         {
             let quoted =
                 shlex::try_quote(&directory.to_string_lossy()).unwrap_or_default().into_owned();
-            *command += &format!(" --cd {quoted}");
+            *command += &format!(" --sandbox workspace-write --cd {quoted}");
             released.directory = Some(directory);
         }
         Ok(released)
