@@ -51,6 +51,45 @@ pub fn cargo(package: &str) -> PathBuf {
     once(package, install).join("bin")
 }
 
+/// The package's tarball from npm's registry.
+pub fn npm_tarball(package: &str) -> PathBuf {
+    let directory = once(&format!("tarball-{package}"), |directory| {
+        let pack = "mv \"$(npm pack --silent \"$0\")\" package.tgz";
+        run(Command::new("sh").args(["-c", pack, package]).current_dir(directory));
+    });
+    directory.join("package.tgz")
+}
+
+/// A directory with wheels of the packages and of all that they need.
+pub fn wheels(packages: &[&str]) -> PathBuf {
+    once(&format!("wheels-{}", packages.join("-")), |directory| {
+        run(Command::new("python3")
+            .args(["-m", "pip", "download", "--quiet", "-d"])
+            .arg(directory)
+            .args(packages));
+    })
+}
+
+/// What `cargo vendor` makes for a project that depends on one crate.
+pub fn vendored(name: &str, version: &str) -> PathBuf {
+    let project = once(&format!("vendored-{name}-{version}"), |project| {
+        let manifest = format!(
+            "[package]\nname = 'p'\n[lib]\npath = 'lock'\n[workspace]\n[dependencies]\n{name} = '={version}'"
+        );
+        fs::write(project.join("Cargo.toml"), manifest).unwrap();
+        run(Command::new("cargo")
+            .args(["vendor", "--quiet", "--respect-source-config"])
+            .current_dir(project));
+    });
+    project.join("vendor")
+}
+
+/// The directory with the real `cargo` and `rustc`, which need no home.
+pub fn rust() -> PathBuf {
+    let root = Command::new("rustc").args(["--print", "sysroot"]).output().unwrap().stdout;
+    Path::new(String::from_utf8(root).unwrap().trim()).join("bin")
+}
+
 /// The real path of a program that the tests need.
 pub fn find(program: &str) -> PathBuf {
     which::which(program).unwrap_or_else(|_| panic!("the tests need `{program}` in PATH"))
