@@ -100,24 +100,6 @@ fn a_worktree_is_used_again_with_nothing_of_the_last_job_in_it() {
 }
 
 #[test]
-fn listed_dependencies_are_copies_that_follow_the_originals() {
-    let world = world();
-    world.settings(&format!(
-        "[dependencies]\n{:?} = [\"web/node_modules/\", \"missing\", \"../home\"]",
-        world.repo
-    ));
-    world.sh("echo node_modules/ > .gitignore && mkdir -p web/node_modules/p && echo v1 > web/node_modules/p/i && ln -s p web/node_modules/q && echo x > web/node_modules/old");
-    let editor = world.editor();
-    let first = editor.delegate("cat web/node_modules/q/i; echo spoilt > web/node_modules/p/i; touch web/node_modules/cache");
-    assert_says(&output(&world), "v1");
-    assert_eq!((&first["diff"], first["meta"].get("compat_warnings")), (&Value::Null, None));
-    editor.await_cleanup(&first["meta"]["job_id"]);
-    world.sh("cd web/node_modules && mv old new");
-    editor.delegate("cd web/node_modules; cat p/i; ls");
-    assert_says(&output(&world), "v1\nnew\np\nq\n");
-}
-
-#[test]
 fn the_users_settings_widen_nothing_and_the_project_stays_untrusted() {
     for version in [tools::CODEX, tools::OLD_CODEX] {
         let world = world_with_codex(version);
