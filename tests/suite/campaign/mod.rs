@@ -26,7 +26,7 @@ use crate::{Steps, exec, items, world};
 const KILLS_A_ROUND: usize = 7;
 
 /// Each named point, and the kind of work that passes it.
-const POINTS: [(&str, Kind); 33] = [
+const POINTS: [(&str, Kind); 36] = [
     ("job offered", Kind::Question),
     ("job committed", Kind::Question),
     ("thread opened", Kind::Question),
@@ -60,6 +60,9 @@ const POINTS: [(&str, Kind); 33] = [
     ("worktree step done", Kind::Worktree),
     ("launch committed", Kind::Check),
     ("check ended", Kind::Check),
+    ("step committed", Kind::Delegate),
+    ("copy reset", Kind::Delegate),
+    ("check ended", Kind::Delegate),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -57,7 +57,9 @@ impl Project {
                     here("codex_review_changes_async", json!({"focus": say}))?["job_id"].take();
             }
             Kind::Delegate | Kind::Apply => {
-                let task = json!({"task": format!("<<run {TASK}>> {say}")});
+                let check =
+                    (kind == Kind::Delegate).then_some("test -e new/f && echo litter >> d/1");
+                let task = json!({"task": format!("<<run {TASK}>> {say}"), "check": check});
                 self.id = here("codex_delegate_async", task)?["job_id"].take();
                 if kind == Kind::Apply {
                     here("codex_job_result", json!({"job_id": self.id, "wait_seconds": 50}))?;
@@ -134,6 +136,10 @@ impl Project {
         if kind == Kind::Review {
             assert_eq!(result["coverage"]["files_reviewed"], 11, "{result}");
             return "review answered".to_owned();
+        }
+        if kind == Kind::Delegate {
+            let status = &result["check"]["status"];
+            assert!(status == "passed" || status == "not_run" && !gentle, "{result}");
         }
         // This waits for the apply that a new daemon finishes or undoes.
         editor.call("codex_job_apply", json!({"job_id": self.id, "check_only": true}));
