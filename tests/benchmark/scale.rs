@@ -21,7 +21,7 @@ pub fn print(programs: &Path, only: Option<&str>) {
     println!(
         "| Measure | codexd | Against | Ratio | What it is measured against |\n|---|--:|--:|--:|---|"
     );
-    let all: [(&str, Measure); 9] = [
+    let all: [(&str, Measure); 10] = [
         ("idle", idle),
         ("turns", turns),
         ("syncs", slow_syncs),
@@ -30,6 +30,7 @@ pub fn print(programs: &Path, only: Option<&str>) {
         ("flood", flood),
         ("queue", queue),
         ("files", files),
+        ("dependencies", dependencies),
         ("apply", apply),
     ];
     all.iter()
@@ -293,6 +294,49 @@ fn queue(world: &World) {
     sleep(Duration::from_secs(2));
     let memory = megabytes(&world.daemon());
     row("The daemon's own memory with 1,000 queued jobs, MB", memory, 10.0, "the idle target");
+}
+
+/// What dependencies add to a delegate, beside `cp -a` of them.
+fn dependencies(world: &World) {
+    // With a manifest, the user's tree is hidden from the delegates without dependencies too.
+    world.sh("echo node_modules > .gitignore && echo {} > package.json");
+    let mut shim = Peer::shim(world);
+    let mut delegate = || {
+        let (time, _) =
+            timed(|| shim.call("codex_delegate", json!({"task": "hi", "wait_seconds": 600})));
+        until("it is cleaned up", || world.status()["jobs"] == json!([]));
+        sleep(Duration::from_secs(2));
+        time
+    };
+    delegate();
+    let without = median((0..7).map(|_| delegate()).collect());
+    for (count, name) in [(5_000, "5,000"), (50_000, "50,000")] {
+        for file in 0..count {
+            let path = format!("node_modules/p{}/d{}/{file}.js", file / 100, file / 10);
+            world.write(world.repo.join(path), &"module.exports = 1;\n".repeat(file % 400));
+        }
+        let mut copies = 0;
+        let mut copy = || {
+            world.sh("sync");
+            copies += 1;
+            timed(|| world.sh(&format!("cp -a node_modules ~/copy-{count}-{copies}"))).0
+        };
+        let mut spares = 0;
+        let first = || {
+            // Other dependencies make for another copy. Deleting the old one would slow the disk.
+            spares += 1;
+            world.sh(&format!("mkdir -p {count}-{spares}/node_modules && touch {count}-{spares}/node_modules/x && sync"));
+            delegate() - without
+        };
+        let (first, plain) = by_turns(3, first, &mut copy);
+        row(&format!("The first copy of {name} dependency files, ms"), first, plain, "`cp -a`");
+        row(
+            "A later one, ms",
+            median((0..7).map(|_| delegate()).collect()) - without,
+            plain,
+            "the same",
+        );
+    }
 }
 
 fn files(world: &World) {

@@ -33,7 +33,7 @@ fn ask_prints_the_whole_answer_as_text_that_cannot_drive_the_terminal() {
     let finding = json!({"severity": "high", "title": "Off by one", "file": "a.txt", "line": 2, "risk": "Loses a line."});
     let answer =
         json!({"summary": "\u{1b}[2JLook\u{9b}", "findings": [finding], "next_steps": ["Fix it."]});
-    let expected = "\u{fffd}[2JLook\u{fffd}\n\na.txt:2: high: Off by one\n  Loses a line.\n\nNext steps:\n- Fix it.\n";
+    let expected = "\u{fffd}[2JLook\u{fffd}\n\na.txt:2: high: Off by one\n  Risk: Loses a line.\n\nNext steps:\n- Fix it.\n";
     assert_eq!(stdout(&world.ctl(&["ask", &format!("<<say {answer}>>")])), expected);
     assert_eq!(
         stdout(&world.ctl(&["ask", "-v <<repeat 30000 abc>>"])),

@@ -6,10 +6,12 @@ mod apply;
 mod approvals;
 mod bounds;
 mod campaign;
+mod checks;
 mod clients;
 mod command_line;
 mod consult;
 mod conversation;
+mod copies;
 mod daemon;
 mod damage;
 mod delegate;
@@ -27,6 +29,7 @@ mod logins;
 mod managed;
 mod native;
 mod odd_input;
+mod packages;
 mod profiles;
 mod protocol;
 mod released;
@@ -37,6 +40,7 @@ mod secrets;
 mod service;
 mod setup;
 mod survival;
+mod taking;
 mod terminal;
 mod threads;
 mod transaction;
@@ -112,6 +116,8 @@ trait Steps {
     fn start(&self, question: &str) -> Value;
     /// The result of a task that is one shell command.
     fn delegate(&self, command: &str) -> Value;
+    /// The result or the error of a delegate with a check.
+    fn checked(&self, task: &str, check: &str, more: Value) -> Value;
     fn apply(&self, result: &Value) -> Value;
     fn status(&self, job: &Value) -> Value;
     /// Waits for the job, and returns its result or error.
@@ -136,6 +142,11 @@ impl Steps for Editor {
     #[track_caller]
     fn delegate(&self, command: &str) -> Value {
         self.call("codex_delegate", json!({"task": format!("<<run {command}>>")}))
+    }
+
+    #[track_caller]
+    fn checked(&self, task: &str, check: &str, more: Value) -> Value {
+        self.begin("codex_delegate", with(json!({"task": task, "check": check}), more)).result()
     }
 
     #[track_caller]
@@ -255,6 +266,17 @@ impl Drop for Mounted {
     fn drop(&mut self) {
         let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
     }
+}
+
+fn with(mut object: Value, more: Value) -> Value {
+    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    object
+}
+
+/// The step that has Codex run a command, which may hold `>>`.
+fn run(command: &str) -> String {
+    let escaped: String = command.bytes().map(|byte| format!("\\{byte:03o}")).collect();
+    format!("<<run printf '{escaped}' | sh>>")
 }
 
 fn items(array: &Value) -> &[Value] {

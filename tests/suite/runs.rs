@@ -3,7 +3,7 @@
 use codexd_harness::{Editor, eventually, stdout, tools, until};
 use serde_json::{Value, json};
 
-use crate::{Steps, assert_says, exec, items, world, world_with_codex};
+use crate::{Steps, assert_says, exec, items, with, world, world_with_codex};
 
 /// A run, as one of its callers knows it.
 struct Run<'a> {
@@ -45,11 +45,6 @@ impl<'a> Run<'a> {
             .map(|blocker| blocker["code"].clone())
             .collect()
     }
-}
-
-fn with(mut object: Value, more: Value) -> Value {
-    object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
-    object
 }
 
 fn check(command: &str) -> Value {
@@ -277,4 +272,30 @@ fn a_check_shows_nothing_of_a_tree_that_changed_under_it_or_inside_a_submodule()
     assert_says(&run.call("verify", json!({}))["evidence"][0]["summary"], "the tree changed");
     world.sh("git checkout -q .");
     assert_eq!(run.blockers()[0], "acceptance_open");
+}
+
+#[test]
+fn a_change_outside_the_paths_of_the_accepted_scope_blocks_acceptance() {
+    let world = world();
+    let editor = world.editor();
+    let scopes = [
+        (json!(["src", "*.md"]), Some("a.txt, srcs/x")),
+        (json!("src/, docs/guide.md"), Some("a.txt, srcs/x")),
+        (json!(["the parser", "./src/lib.rs", world.repo.join("docs")]), Some("a.txt, srcs/x")),
+        (json!(["lib"]), Some("a.txt, docs/guide.md, src/lib.rs, srcs/x")),
+        (json!(["."]), None),
+        (json!("Only the parser, and its docs."), None),
+    ];
+    let terms = |scope| json!({"accepted_scope": scope});
+    let mut runs =
+        scopes.each_ref().map(|(scope, _)| Run::create(&editor, json!(["c"]), terms(scope)));
+    world.sh("mkdir src srcs docs; touch src/lib.rs srcs/x docs/guide.md; git rm -q a.txt; git add .; git commit -qm work");
+    for (run, (scope, outside)) in runs.iter_mut().zip(&scopes) {
+        run.blockers();
+        let blocker =
+            items(&run.last["blockers"]).iter().find(|it| it["code"] == "acceptance_out_of_scope");
+        let expected =
+            outside.map(|files| json!(format!("Changed outside accepted_scope: {files}.")));
+        assert_eq!(blocker.map(|it| it["summary"].clone()), expected, "{scope}");
+    }
 }

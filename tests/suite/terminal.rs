@@ -139,3 +139,18 @@ fn a_question_shows_its_progress_on_a_terminal_and_clears_it() {
     world.model.open("end");
     assert_eq!(terminal.shows("ended 0").trim(), "the answer\nended 0");
 }
+
+#[test]
+fn characters_that_reorder_text_are_spelled_out_on_a_terminal_and_stay_in_a_pipe() {
+    let world = world();
+    world.editor().call(
+        "codex_delegate",
+        json!({"task": "<<run echo 'a\u{202e}b' > b.txt>> <<say c\u{2066}d>>"}),
+    );
+    for (command, spelled, exact) in
+        [("diff", "+a\\u{202e}b", "+a\u{202e}b"), ("result", "c\\u{2066}d", "c\u{2066}d")]
+    {
+        Terminal::run(&world, (120, 30), &format!("codexctl {command}")).shows(spelled);
+        assert!(stdout(&world.ctl(&[command])).contains(exact));
+    }
+}

@@ -270,18 +270,26 @@ fn the_next_daemon_finishes_a_removal_and_spares_new_work_and_a_strangers_files(
 #[test]
 fn the_guide_leads_to_two_accepted_branches() {
     let world = world();
-    world.install("make", "#!/bin/sh\ntest -s done\n");
+    world.install("make", "#!/bin/sh\ntest -s src/done\n");
     let mut steps = crate::shell_blocks("docs/agents.md");
     for part in ["parser", "printer"] {
         steps = steps.replace(
             &format!("Write the {part}, with tests."),
-            &format!("<<run echo {part} > done>>"),
+            &format!("<<run mkdir src; echo {part} > src/done>>"),
         );
     }
     let printed = world.sh(&format!("set -e; PATH=$PATH:{}\n{steps}", world.programs.display()));
     let child = "ok\n{\"state\":\"completed\",\"blockers\":[]}\n";
-    assert_eq!(printed, format!("{child}{child}completed\nremoved\nremoved\n"));
-    assert_eq!(world.sh("git show parser:done printer:done; git status -s"), "parser\nprinter\n");
+    assert!(
+        printed.ends_with(&format!("{child}{child}completed\nremoved\nremoved\n")),
+        "{printed}"
+    );
+    assert_eq!(printed.matches("Check passed").count(), 2, "{printed}");
+    assert_eq!(world.sh("git show new-parser:src/done new-printer:src/done"), "parser\nprinter\n");
+    assert_eq!(
+        world.sh("git show parser:src/done printer:src/done; git status -s"),
+        "parser\nprinter\n"
+    );
 }
 
 #[test]
@@ -317,4 +325,30 @@ fn a_removal_loses_no_cherry_pick_and_no_detached_commit() {
     fs::remove_dir_all(path(&made)).unwrap();
     editor.result(REMOVE, removal(&editor.result(PLAN_REMOVAL, which(&made))));
     assert_says(&world.sh("git log --all --format=%s"), "only");
+}
+
+#[test]
+fn a_worktree_gets_the_dependencies_and_a_runs_check_there_tests_the_worktree() {
+    let world = world();
+    world.sh("echo node_modules/ > .gitignore; git add .; git commit -qm ignore; mkdir -p node_modules/.bin; ln -s $PWD/a.txt node_modules/own");
+    world.sh("echo .env > .git/info/exclude; echo vendor/ >> .gitignore; mkdir vendor; touch .env vendor/x");
+    let editor = world.editor();
+    let made =
+        editor.result(PROVISION, provision(&plan(&editor, &acquire(&editor, "lead"), "topic")));
+    assert_says(&made["warnings"], "does not ignore vendor");
+    let there = path(&made);
+    assert_eq!(
+        world.sh(&format!(
+            "cd {there:?}; echo theirs > a.txt; cat node_modules/own; ls -A; git status -s"
+        )),
+        "theirs\n.git\n.gitignore\na.txt\nnode_modules\n M a.txt\n"
+    );
+    let listens = "node -e \"require('net').createServer().listen(0, () => process.exit())\"";
+    let check = format!("grep theirs node_modules/own && ! cat ~/../repo/a.txt && {listens}");
+    let terms = json!({"objective": "o", "accepted_scope": ["."], "acceptance_criteria": [{"description": "d", "check": check}], "workspace_root": there});
+    let run = editor.result("codex.run.create", terms);
+    let verify =
+        json!({"run_id": run["id"], "expected_revision": 1, "worktree_lease_id": made["lease_id"]});
+    let verified = editor.result("codex.run.verify", verify);
+    assert_eq!(verified["acceptance_criteria"][0]["state"], "passed", "{verified}");
 }
