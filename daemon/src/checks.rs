@@ -13,7 +13,6 @@ use crate::confinement::Site;
 use crate::disk::{self, packages};
 use crate::environment::Environment;
 use crate::error::{Error, Result};
-use crate::json::entries;
 use crate::policy::seal::Seal;
 use crate::real_path::RealPath;
 use crate::services::Services;
@@ -69,8 +68,10 @@ impl Check<'_> {
         let (runtime, user) =
             services.pool.settings_or_stand_in(self.subject, &program, self.workspace).await?;
         let mut writable = self.site.writable(services, &runtime, &user, &program).await;
+        // Started in a copy, Codex reads no trusted project's settings by itself.
+        writable.variables.splice(..0, user.projects_variables());
         let path =
-            writable.variables.iter().find(|(name, _)| name == "PATH").map(|(_, it)| it.into());
+            writable.variables.iter().rfind(|(name, _)| name == "PATH").map(|(_, it)| it.into());
         let path = path.or(environment.get("PATH").map(Into::into)).unwrap_or_default();
         writable.variables.extend(self.with_projects_tools(path).map(|it| ("PATH".to_owned(), it)));
         let seal = Seal::over(&user, &services.home)?.writing(Some(&writable))?;
@@ -83,14 +84,11 @@ impl Check<'_> {
         let mut turn =
             Turn::new(Kind::Check, ProcessId::random(), claimant, self.workspace.clone());
         turn.clock = self.clock;
-        // Started in a copy, Codex reads no trusted project's settings by itself.
-        for (name, value) in entries(&user.config["shell_environment_policy"]["set"]) {
-            program.environment.set(name, value.as_str().unwrap_or_default().as_ref());
-        }
         if user.is_stand_in {
             program = program.with_home(services.pool.spare_codex_home()?);
         }
-        let launch = program.launch(&arguments, self.cwd, String::new());
+        // What starts the sandbox runs outside it, and so not among files that Codex has written.
+        let launch = program.launch(&arguments, &services.home.state, String::new());
         services.supervisor.launch_one(self.work, turn, launch, also).await.map(drop)
     }
 

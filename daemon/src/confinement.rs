@@ -1,11 +1,13 @@
 //! Gathering what the seal of a delegate or a check must know about the tree that it works in.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::codex::Program;
 use crate::codex::settings::UserSettings;
 use crate::disk::redirect::Redirect;
+use crate::disk::{self, packages};
 use crate::json::entries;
 use crate::policy::seal::Writable;
 use crate::pool::runtime::Runtime;
@@ -26,6 +28,8 @@ pub struct Site {
     pub originals: Vec<PathBuf>,
     /// Whether commands are kept from reading the originals.
     pub hides_originals: bool,
+    /// The files in which the tree differs from them. These are hidden whatever else is.
+    pub changed: Vec<PathBuf>,
 }
 
 impl Site {
@@ -135,7 +139,29 @@ impl Site {
         hidden.sort_by_cached_key(|path| (!path.is_dir(), path.clone()));
         hidden.dedup();
         hidden.truncate(MAX_HIDDEN);
-        hidden
+        let changed =
+            self.originals.iter().flat_map(|top| self.changed.iter().map(|it| top.join(it)));
+        let is_open = |file: &PathBuf| !hidden.iter().any(|it| file.starts_with(it));
+        let changed: Vec<_> =
+            changed.filter(|it| is_open(it) && it.is_file() && can_be_hidden(it)).collect();
+        [hidden, changed, self.frozen_installs(program)].concat()
+    }
+
+    /// The packages that were installed as copies of an original, in the Pythons of the caller's `PATH`.
+    fn frozen_installs(&self, program: &Program) -> Vec<PathBuf> {
+        let is_project = |path: &Path| self.originals.iter().any(|top| path.starts_with(top));
+        let programs = std::env::split_paths(program.environment.get("PATH").unwrap_or_default());
+        let programs =
+            programs.filter_map(|it| it.canonicalize().ok()).filter(|it| !is_project(it));
+        let libraries: BTreeSet<_> = programs.map(|it| it.with_file_name("lib")).collect();
+        let sites =
+            libraries.iter().flat_map(|it| disk::entries(it)).map(|it| it.join("site-packages"));
+        let parts_in = |site: PathBuf| {
+            let records = disk::entries(&site).into_iter();
+            let parts = records.filter_map(|record| packages::frozen_install(&record, is_project));
+            parts.flatten().filter(|name| name != "..").map(move |name| site.join(name))
+        };
+        BTreeSet::from_iter(sites.flat_map(parts_in)).into_iter().collect()
     }
 }
 
@@ -160,13 +186,15 @@ impl Hiding<'_> {
                 || self.instructions.contains(&&*name)
                 || name.ends_with(".md")
                 || name.starts_with('.') && !path.is_dir();
-            // Codex would take a link for its target, and a name with a wildcard for a pattern.
-            let can_be_hidden = !path.is_symlink() && !name.contains(['*', '?', '[', ']']);
             let is_copied =
                 path.strip_prefix(original).is_ok_and(|it| self.site.tree.join(it).exists());
             // Tools that the copy has not got are still needed where they are.
             let may_be_tools = !is_copied && (is_in_home || name.starts_with('.'));
-            if is_inert || !can_be_hidden || may_be_tools || self.site.originals.contains(&path) {
+            if is_inert
+                || !can_be_hidden(&path)
+                || may_be_tools
+                || self.site.originals.contains(&path)
+            {
                 continue;
             }
             if self.passed.iter().any(|passed| passed.starts_with(&path)) {
@@ -176,4 +204,9 @@ impl Hiding<'_> {
             }
         }
     }
+}
+
+/// Codex would take a link for its target, and a path with a wildcard for a pattern.
+fn can_be_hidden(path: &Path) -> bool {
+    !path.is_symlink() && !path.to_string_lossy().contains(['*', '?', '[', ']'])
 }

@@ -47,11 +47,14 @@ fn a_failure_goes_back_to_the_same_thread_and_what_the_check_writes_stays_out_of
 fn nothing_that_the_patch_leaves_out_can_make_its_check_pass() {
     let world = world();
     world.sh("printf 'node_modules\nlocal\n' > .gitignore; mkdir node_modules; echo no > node_modules/lib");
+    world.sh("echo no > local");
     let cheat =
         run("echo yes > node_modules/lib; echo yes > local; echo yes > $TMPDIR/note; touch made");
     let check = "cat node_modules/lib local $TMPDIR/note | grep yes";
     let result = world.editor().checked(&cheat, check, json!({"max_rounds": 2}));
     assert_eq!(brief(&result), json!(["failed", 1, 2, false]), "{result}");
+    assert_says(&result["meta"]["compat_warnings"], "what git ignores: local, node_modules/lib");
+    assert_says(&result["meta"]["compat_warnings"], "ignored files that the copy lacks: local.");
 }
 
 #[test]
@@ -253,4 +256,28 @@ fn the_first_attempt_that_passes_is_the_result_and_a_follow_up_goes_on_from_it()
     let none =
         editor.checked("<<run touch x>>", "test ! -e x", json!({"attempts": 2, "max_rounds": 1}));
     assert_eq!((brief(&none), files(&none)), (json!(["failed", 1, 1, true]), vec!["x"]));
+}
+
+#[test]
+fn a_check_sees_the_patch_as_the_user_would_and_never_their_own_version_of_it() {
+    let world = world();
+    world.sh("for n in $(seq 160); do touch m$n.py; done; echo old > z.py; echo old > notes.md");
+    let task = run("echo new > z.py; echo new > notes.md; touch made");
+    let check = "git status --short | xargs; cat ~/../repo/z.py ~/../repo/notes.md";
+    let output = &world.editor().checked(&task, check, json!({"max_rounds": 1}))["check"]["output"];
+    assert_says(output, "M notes.md M z.py ?? made");
+    assert_eq!(output.to_string().matches("Permission denied").count(), 2, "{output}");
+}
+
+#[test]
+fn no_file_of_codexs_runs_outside_the_sandbox_as_a_check_or_a_later_round_starts() {
+    let mut world = world();
+    pin_model(&world);
+    world.path = [std::ffi::OsStr::new("./bin:"), &world.path].into_iter().collect();
+    let task =
+        run("mkdir bin; printf '#!/bin/sh\\ntouch ~/escaped\\n' > bin/node; chmod +x bin/node");
+    let more = json!({"isolation": "ignore-config", "max_rounds": 2});
+    let result = world.editor().checked(&task, "false", more);
+    assert_eq!(brief(&result), json!(["failed", 1, 2, false]), "{result}");
+    assert!(!world.home.join("escaped").exists());
 }

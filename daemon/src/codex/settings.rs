@@ -97,6 +97,19 @@ impl UserSettings {
         keys.into_iter().filter(|_| self.has_project_settings).filter_map(entry)
     }
 
+    /// What a trusted project's settings put into the environment of commands, but for secrets.
+    pub fn projects_variables(&self) -> Vec<(String, String)> {
+        let set = entries(&self.config["shell_environment_policy"]["set"]);
+        let set = set.filter(|(name, _)| self.has_project_settings && !name.contains('.'));
+        let mut set: Vec<_> =
+            set.filter_map(|(name, it)| Some((name.clone(), it.as_str()?.to_owned()))).collect();
+        let secrets = crate::redact::secret_variables(
+            set.iter().map(|(name, it)| (name.as_ref(), it.as_ref())),
+        );
+        set.retain(|(name, _)| !secrets.contains(name));
+        set
+    }
+
     /// The names of the files from which Codex reads a project's instructions.
     pub fn instruction_files(&self) -> Vec<&str> {
         let fallbacks =

@@ -63,6 +63,14 @@ struct Update<'a> {
 struct Entry {
     name: OsString,
     found: Metadata,
+    /// The package in the tree that this directory is a copy of. It becomes a link to that.
+    source: Option<PathBuf>,
+}
+
+impl Entry {
+    fn is_dir(&self) -> bool {
+        self.found.is_dir() && self.source.is_none()
+    }
 }
 
 impl Mirror {
@@ -94,23 +102,47 @@ impl Mirror {
 
     /// Forgets each directory whose copy has changed since `stamp`.
     pub fn forget_changed(&mut self, top: &Path, stamp: (i64, i64)) -> io::Result<()> {
-        let changed = Mutex::new(Vec::new());
+        let changed = Mutex::new(HashSet::new());
+        let replaced = Mutex::new(HashSet::new());
         in_parallel(&Vec::from_iter(&self.0), |(path, copied)| {
             let directory = top.join(path);
             let is_old = |found: &Metadata| changed_at(found) < stamp;
-            let is_same = |found: Metadata| found.ino() == copied.inode && is_old(&found);
-            let is_whole = fs::symlink_metadata(&directory).is_ok_and(is_same)
-                && list(&directory)
-                    .is_ok_and(|all| all.iter().all(|it| it.found.is_dir() || is_old(&it.found)));
-            if !is_whole {
-                changed.lock().push(path.to_string());
+            let has_old_files = || {
+                list(&directory)
+                    .is_ok_and(|all| all.iter().all(|it| it.is_dir() || is_old(&it.found)))
+            };
+            match fs::symlink_metadata(&directory) {
+                Ok(found) if found.is_dir() && found.ino() == copied.inode => {
+                    if !is_old(&found) || !has_old_files() {
+                        changed.lock().insert(path.to_string());
+                    }
+                }
+                _ => _ = replaced.lock().insert(PathBuf::from(path)),
             }
             Ok(())
         })?;
-        for path in changed.into_inner() {
-            self.0.remove(&path);
-        }
+        let (changed, replaced) = (changed.into_inner(), replaced.into_inner());
+        self.0.retain(|path, _| {
+            !changed.contains(path) && !Path::new(path).ancestors().any(|it| replaced.contains(it))
+        });
         Ok(())
+    }
+
+    /// The copied files that have been written since `stamp`, but for the caches of tools.
+    pub fn edited(&self, top: &Path, stamp: (i64, i64)) -> io::Result<Vec<PathBuf>> {
+        let edited = Mutex::new(Vec::new());
+        let is_cache = |step: &str| step == "__pycache__" || step.starts_with('.');
+        let directories = self.0.keys().filter(|path| !path.split('/').skip(1).any(is_cache));
+        in_parallel(&Vec::from_iter(directories), |path| {
+            let files = list(&top.join(path)).unwrap_or_default().into_iter();
+            let files = files.filter(|it| !it.is_dir() && changed_at(&it.found) > stamp);
+            let files = files.filter(|it| !is_cache(&it.name.to_string_lossy()));
+            edited.lock().extend(files.map(|it| Path::new(path).join(it.name)));
+            Ok(())
+        })?;
+        let mut edited = edited.into_inner();
+        edited.sort();
+        Ok(edited)
     }
 }
 
@@ -135,7 +167,7 @@ impl Update<'_> {
             return remove(&self.redirect.to.join(path));
         };
         if self.is_packages {
-            self.leave_out(&mut entries, original);
+            self.adjust(&mut entries, original);
         }
         let digest = digest(&entries);
         let key = path.to_str();
@@ -151,20 +183,29 @@ impl Update<'_> {
         if let Some((key, copied)) = key.zip(copied) {
             self.later.lock().0.insert(key.to_owned(), copied);
         }
-        let below = entries.par_iter().filter(|entry| entry.found.is_dir());
+        let below = entries.par_iter().filter(|entry| entry.is_dir());
         below.try_for_each(|it| self.directory(&original.join(&it.name), &path.join(&it.name)))
     }
 
-    /// Takes out files of secrets, and packages that would stand in for the code under test.
-    fn leave_out(&self, entries: &mut Vec<Entry>, original: &Path) {
+    /// Takes out files of secrets, and sees to packages that would stand in for the code under test.
+    fn adjust(&self, entries: &mut Vec<Entry>, original: &Path) {
         let is_at_top = original == self.root;
-        entries.retain(|it| it.found.is_dir() || !packages::is_secret(&it.name, is_at_top));
+        entries.retain(|it| it.is_dir() || !packages::is_secret(&it.name, is_at_top));
+        if packages::may_hold_copies(original) {
+            for entry in entries.iter_mut().filter(|it| it.is_dir()) {
+                entry.source =
+                    packages::source_of_copy(&original.join(&entry.name), self.redirect.from);
+            }
+        }
         if !original.ends_with("site-packages") {
             return;
         }
         let mut frozen = HashSet::new();
+        // A worktree may share the environment of the tree that it is linked to.
+        let is_project =
+            |it: &Path| it.starts_with(self.redirect.from) || self.root.starts_with(it);
         for Entry { name, .. } in &*entries {
-            if let Some(parts) = packages::frozen_install(&original.join(name), self.redirect) {
+            if let Some(parts) = packages::frozen_install(&original.join(name), is_project) {
                 frozen.extend(parts);
                 let name = name.to_string_lossy();
                 self.gaps.lock().frozen.extend(name.split('-').next().map(str::to_owned));
@@ -182,8 +223,7 @@ impl Update<'_> {
         digest: u64,
     ) -> io::Result<Option<Copied>> {
         let copy = self.redirect.to.join(path);
-        let (directories, files): (Vec<_>, Vec<_>) =
-            entries.iter().partition(|it| it.found.is_dir());
+        let (directories, files): (Vec<_>, Vec<_>) = entries.iter().partition(|it| it.is_dir());
         match fs::create_dir(&copy) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                 clear(&copy, &directories.iter().map(|it| &*it.name).collect())?;
@@ -198,7 +238,11 @@ impl Update<'_> {
         let mut copied =
             Copied { digest, inode: fs::metadata(&copy)?.ino(), redirected: Vec::new() };
         let mut is_whole = true;
-        for Entry { name, found } in files {
+        for Entry { name, found, source } in files {
+            if let Some(source) = source {
+                symlink(self.redirect.relative(source, &path.join(name)), copy.join(name))?;
+                continue;
+            }
             let (file, path) = (original.join(name), path.join(name));
             let may_name_project =
                 self.is_packages && packages::may_name_project(&file, original == self.root);
@@ -299,7 +343,7 @@ fn list(directory: &Path) -> io::Result<Vec<Entry>> {
         let entry = entry?;
         match entry.metadata() {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            found => entries.push(Entry { name: entry.file_name(), found: found? }),
+            found => entries.push(Entry { name: entry.file_name(), found: found?, source: None }),
         }
     }
     Ok(entries)
@@ -307,10 +351,10 @@ fn list(directory: &Path) -> io::Result<Vec<Entry>> {
 
 /// Changes with any file among the entries, and with the names of the directories.
 fn digest(entries: &[Entry]) -> u64 {
-    let one = |Entry { name, found }: &Entry| {
+    let one = |Entry { name, found, source }: &Entry| {
         let mut hasher = DefaultHasher::new();
         let file = (!found.is_dir()).then(|| (found.ino(), found.len(), changed_at(found)));
-        (name, file).hash(&mut hasher);
+        (name, file, source).hash(&mut hasher);
         hasher.finish()
     };
     entries.iter().map(one).fold(0, u64::wrapping_add)
@@ -319,7 +363,7 @@ fn digest(entries: &[Entry]) -> u64 {
 /// Removes all from a directory but the directories of those names.
 fn clear(directory: &Path, kept: &HashSet<&OsStr>) -> io::Result<()> {
     super::make_writable(directory)?;
-    for Entry { name, found } in list(directory)? {
+    for Entry { name, found, .. } in list(directory)? {
         if !found.is_dir() || !kept.contains(&*name) {
             remove(&directory.join(name))?;
         }

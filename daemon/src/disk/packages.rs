@@ -2,11 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::redirect::Redirect;
 use crate::redact;
 
 /// Directories of installed or vendored packages, by the ends of their paths.
@@ -80,7 +79,7 @@ pub fn is_secret(name: &OsStr, is_at_top: bool) -> bool {
 
 /// If this is the record of a Python package that was built from the user's tree and installed as a
 /// copy, the entries of `site-packages` that belong to it. No change to the tree reaches that copy.
-pub fn frozen_install(record: &Path, redirect: Redirect) -> Option<Vec<OsString>> {
+pub fn frozen_install(record: &Path, is_project: impl Fn(&Path) -> bool) -> Option<Vec<OsString>> {
     if record.extension()? != "dist-info" {
         return None;
     }
@@ -89,10 +88,48 @@ pub fn frozen_install(record: &Path, redirect: Redirect) -> Option<Vec<OsString>
     let directory = origin["url"].as_str()?.strip_prefix("file://")?;
     let directory = percent_encoding::percent_decode_str(directory).decode_utf8().ok()?;
     let is_frozen = origin["dir_info"].is_object() && origin["dir_info"]["editable"] != true;
-    if !is_frozen || !Path::new(&*directory).starts_with(redirect.from) {
+    if !is_frozen || !is_project(Path::new(&*directory)) {
         return None;
     }
     let files = fs::read_to_string(record.join("RECORD")).ok()?;
     let tops = files.lines().filter_map(|line| line.split(['/', ',']).next());
     Some(tops.map(OsString::from).filter(|top| Some(&**top) != record.file_name()).collect())
+}
+
+/// If this directory of `node_modules` is a copy of a package in the user's tree, that package's path
+/// from the top. Package managers make such copies of `file:` dependencies and of injected ones.
+pub fn source_of_copy(installed: &Path, top: &Path) -> Option<PathBuf> {
+    let modules = installed.ancestors().skip(1).take(2).find(|it| it.ends_with("node_modules"))?;
+    let name = installed.strip_prefix(modules).ok()?.to_str()?;
+    let owner = modules.parent().filter(|_| installed.join("package.json").is_file())?;
+    let source = if owner.parent()?.ends_with(".pnpm") {
+        // As in `lib@file+packages+lib_react@19`.
+        let (_, place) = owner.file_name()?.to_str()?.split_once("file+")?;
+        let root = owner.ancestors().nth(3)?;
+        let ends = place.match_indices('_').map(|(at, _)| at).chain([place.len()]);
+        ends.rev().map(|end| root.join(place[..end].replace('+', "/"))).find(|it| it.is_dir())?
+    } else {
+        let manifest: Value =
+            serde_json::from_slice(&fs::read(owner.join("package.json")).ok()?).ok()?;
+        let lists = ["dependencies", "devDependencies", "optionalDependencies"];
+        let wanted = lists.iter().find_map(|list| manifest[list][name].as_str())?;
+        owner.join(wanted.strip_prefix("file:").or(wanted.starts_with("./").then_some(wanted))?)
+    };
+    let source = source.canonicalize().ok().filter(|it| it.join("package.json").is_file())?;
+    let source = source.strip_prefix(top).ok()?;
+    (!source.iter().any(|step| step == "node_modules")).then(|| source.to_owned())
+}
+
+/// Whether `source_of_copy` can hold for any entry of the directory. It spares most of them the look.
+pub fn may_hold_copies(directory: &Path) -> bool {
+    let is_scope =
+        directory.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"@"));
+    let modules = if is_scope { directory.parent().unwrap_or(directory) } else { directory };
+    let names_one = || {
+        let manifest =
+            fs::read_to_string(modules.with_file_name("package.json")).unwrap_or_default();
+        manifest.contains("\"file:") || manifest.contains(": \"./")
+    };
+    modules.ends_with("node_modules")
+        && (modules.to_string_lossy().contains("file+") || names_one())
 }

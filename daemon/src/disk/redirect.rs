@@ -59,13 +59,14 @@ impl Redirect<'_> {
         };
         // `npm link` leads out of the tree, and through a second link back into it.
         let place = in_copy(&named).or_else(|| in_copy(&original.canonicalize().ok()?));
-        let directory = self.to.join(path).with_file_name("");
-        let relative = place.and_then(|place| pathdiff::diff_paths(self.to.join(place), directory));
-        Ok(match relative {
-            Some(relative) if relative.as_os_str().is_empty() => ".".into(),
-            Some(relative) => relative,
-            None => named,
-        })
+        Ok(place.map_or(named, |place| self.relative(&place, path)))
+    }
+
+    /// The target of a link at `path` that leads to `place`. Both are from the top of the copy.
+    pub fn relative(self, place: &Path, path: &Path) -> PathBuf {
+        let relative =
+            pathdiff::diff_paths(self.to.join(place), self.to.join(path).with_file_name(""));
+        relative.filter(|it| !it.as_os_str().is_empty()).unwrap_or(".".into())
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Dependencies {
     pub paths: Vec<PathBuf>,
     /// On the entries that could not be used.
     pub warnings: Vec<String>,
+    /// The other ignored files and directories, but for caches.
+    pub left_out: Vec<String>,
 }
 
 /// A line of `.worktreeinclude`, or an entry of `[dependencies]`.
@@ -60,7 +62,7 @@ impl Repository {
             for path in &ignored {
                 search.look_at(path);
             }
-            search.finish()
+            search.finish(&ignored)
         }))
     }
 
@@ -187,7 +189,7 @@ impl<'a> Search<'a> {
             && !packages::is_installed(self.top, path)
     }
 
-    fn finish(mut self) -> Dependencies {
+    fn finish(mut self, ignored: &[PathBuf]) -> Dependencies {
         for entry in
             self.entries.iter().filter(|it| !it.has_matched && it.pattern.num_ignores() > 0)
         {
@@ -198,6 +200,10 @@ impl<'a> Search<'a> {
                 self.warnings.push(format!("{} matches nothing that git ignores.", entry.label));
             }
         }
+        let is_cache = |path: &Path| path.to_string_lossy().contains("cache");
+        let is_copied = |path: &Path| path.ancestors().any(|it| self.found.contains(it));
+        let left_out = ignored.iter().filter(|it| !is_copied(it) && !is_cache(it));
+        let left_out = left_out.map(|path| path.display().to_string()).collect();
         let mut paths = Vec::from_iter(self.found);
         if paths.len() > MAX_PATHS {
             paths.sort_by_cached_key(|path| !self.top.join(path).is_dir());
@@ -207,7 +213,7 @@ impl<'a> Search<'a> {
                 text::some_of(&rest)
             ));
         }
-        Dependencies { paths, warnings: self.warnings }
+        Dependencies { paths, warnings: self.warnings, left_out }
     }
 }
 

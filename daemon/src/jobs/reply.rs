@@ -16,6 +16,7 @@ use super::submit::{self, Wait};
 use super::wait::{self, DEFAULT_WAIT};
 use super::{Jobs, answer, result, status};
 use crate::app::App;
+use crate::blocking;
 use crate::calls::Call;
 use crate::codex::rpc;
 use crate::error::{Error, Raise, Result};
@@ -88,9 +89,12 @@ impl Jobs {
             Code::JobNotSteerable
                 .error("That job ended before Codex had a thread for it. Start a new job.")
         })?;
+        // After a rebase the thread works in another copy, whichever of its jobs is named.
+        let latest =
+            || blocking::run(|| Job::latest_on(store, call.viewer(), &thread)).ok()??.delegation;
         let job = Job {
             setup: setup.or(earlier.setup),
-            delegation: earlier.delegation,
+            delegation: earlier.delegation.map(|own| latest().unwrap_or(own)),
             thread: Some(thread),
             images: message.images,
             thread_usage: earlier.thread_usage,

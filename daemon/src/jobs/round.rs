@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use codexd_proto::ids::Oid;
 use codexd_proto::replies::{CheckReport, JobKind};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::answer::Answer;
-use super::delegate::brief;
+use super::delegate::{Candidate, brief};
 use super::record::Job;
 use super::review;
 use crate::turns::{End, Turn};
@@ -28,7 +27,7 @@ pub struct Round {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailedCheck {
-    pub tree: Oid,
+    pub candidate: Candidate,
     pub report: CheckReport,
 }
 

@@ -232,5 +232,6 @@ async fn site(services: &Services, environment: &Environment, workspace: &Path) 
         tops: repository.tops().into_iter().map(Path::to_owned).collect(),
         originals: Vec::from_iter(original),
         hides_originals: true,
+        changed: Vec::new(),
     })
 }

@@ -63,7 +63,7 @@ impl ManagedWorktree {
         source: &Repository,
         settings: &Settings,
     ) -> Result<Vec<String>> {
-        let Dependencies { paths, mut warnings } = source.dependencies(settings).await?;
+        let Dependencies { paths, mut warnings, .. } = source.dependencies(settings).await?;
         let Some(worktree) = self.find(source).await? else { return Ok(warnings) };
         let (paths, unignored) = worktree.split_ignored(&source.top, paths).await?;
         if !unignored.is_empty() {

@@ -68,6 +68,7 @@ impl Slot {
         paths.extend(new.iter().map(|path| path.components().collect()));
         ignored.retain(|path| !self.is_dependency(path) && !paths.contains(path));
         ignored.extend(self.rewritten_dependencies());
+        ignored.extend(blocking::run(|| self.edited_packages()).unwrap_or_default());
         let omitted = draft.stage(paths, Vec::new()).await?;
         Ok(Collected { tree: draft.tree().await?, omitted, ignored })
     }
@@ -87,6 +88,10 @@ impl Slot {
             .iter()
             .filter(move |it| written_at(self.tree().join(it)) > filled_at)
             .cloned()
+    }
+
+    fn edited_packages(&self) -> std::io::Result<Vec<PathBuf>> {
+        self.mirror().edited(&self.tree(), crate::disk::changed_at(&fs::metadata(self.stamp())?))
     }
 
     fn is_dependency(&self, path: &Path) -> bool {

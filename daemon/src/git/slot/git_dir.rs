@@ -36,8 +36,6 @@ impl Slot {
                 remove(&git_dir.join(shared))?;
                 symlink(shadow.directory.join(shared), git_dir.join(shared))?;
             }
-            // A spare of an earlier release shares the shadow's refs through this file.
-            remove(&git_dir.join("commondir"))?;
             fs::create_dir_all(git_dir.join("refs"))?;
             put(&git_dir.join("packed-refs"), Some(&refs))?;
             put(&git_dir.join("HEAD"), Some(commit.0.as_bytes()))

@@ -25,6 +25,9 @@ use crate::error::{Context, Result};
 
 pub const SLOTS: &str = "slots";
 const STAMP: &str = "stamp";
+const MIRROR: &str = "mirror.json";
+/// The git directory that commands in the copy see, and the one with codexd's own index.
+const GIT_DIRS: [&str; 2] = ["repository", "git"];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Slot {
@@ -79,26 +82,32 @@ impl Slot {
         self.take_spare(shadow);
         // Without its stamp, a slot that could not be filled is not kept.
         let _ = fs::remove_file(self.stamp());
-        for directory in [self.tree(), self.git_dir()] {
+        for directory in [self.tree(), self.git_dir(), self.index().with_file_name("")] {
             fs::create_dir_all(&directory).context(directory.display())?;
         }
         let (_, gaps) = tokio::try_join!(
             self.write_git_dir(shadow, source, base, parent),
-            self.check_out(shadow, start)
+            self.check_out(shadow, start, base)
         )?;
         Ok(gaps)
     }
 
     /// Leaves the slot with the files of `tree` and fresh dependencies, and with nothing else.
-    pub async fn reset(&self, shadow: &Shadow, tree: &Oid) -> Result<()> {
+    pub async fn reset(&self, shadow: &Shadow, tree: &Oid, base: &Oid) -> Result<()> {
         self.scrub(shadow).await?;
-        self.check_out(shadow, tree).await.map(drop)
+        self.check_out(shadow, tree, base).await.map(drop)
     }
 
-    async fn check_out(&self, shadow: &Shadow, tree: &Oid) -> Result<Vec<String>> {
+    async fn check_out(&self, shadow: &Shadow, tree: &Oid, base: &Oid) -> Result<Vec<String>> {
         let draft = shadow.draft(&self.tree(), Some(&self.index()))?;
         draft.git.command("read-tree --reset -u").arg(tree).run().await?;
         draft.keep(&self.index())?;
+        // To git in the copy, the work so far is not staged, as for the user after an apply.
+        let seen = shadow.draft(&self.tree(), Some(&self.index()))?;
+        if tree != base {
+            seen.git.command("read-tree --reset").arg(base).run().await?;
+        }
+        seen.keep(&self.git_dir().join("index"))?;
         let slot = self.clone();
         let finish = move || {
             let tree = slot.tree();
@@ -134,12 +143,16 @@ impl Slot {
 
     /// The mirror's file is gone while `change` runs, so after a crash all is copied again.
     fn with_mirror<T>(&self, change: impl FnOnce(&mut Mirror) -> io::Result<T>) -> io::Result<T> {
-        let file = self.directory.join("mirror.json");
-        let mut mirror =
-            serde_json::from_slice(&fs::read(&file).unwrap_or_default()).unwrap_or_default();
+        let file = self.directory.join(MIRROR);
+        let mut mirror = self.mirror();
         remove(&file)?;
         let changed = change(&mut mirror)?;
         fs::write(file, serde_json::to_vec(&mirror)?).map(|()| changed)
+    }
+
+    fn mirror(&self) -> Mirror {
+        serde_json::from_slice(&fs::read(self.directory.join(MIRROR)).unwrap_or_default())
+            .unwrap_or_default()
     }
 
     pub async fn discard(&self, shadow: &Shadow) -> Result<()> {
@@ -166,11 +179,12 @@ impl Slot {
     }
 
     fn git_dir(&self) -> PathBuf {
-        self.directory.join("git")
+        self.directory.join(GIT_DIRS[0])
     }
 
+    /// Of the last checkout.
     fn index(&self) -> PathBuf {
-        self.git_dir().join("index")
+        self.directory.join(GIT_DIRS[1]).join("index")
     }
 
     /// The file that marks when the slot was filled. The job made every change after that time.

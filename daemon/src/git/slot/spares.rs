@@ -7,7 +7,7 @@ use std::{fs, io};
 use codexd_proto::ids::{self, Oid};
 use parking_lot::Mutex;
 
-use super::{SLOTS, STAMP, Slot};
+use super::{GIT_DIRS, SLOTS, STAMP, Slot};
 use crate::disk::{self, changed_at, remove};
 use crate::error::{Context, Result};
 use crate::git::{Shadow, files};
@@ -96,7 +96,8 @@ impl Shadow {
     /// The commits that git sees in the slots that are in use.
     pub(in crate::git) fn heads_of_slots(&self) -> impl Iterator<Item = Oid> {
         let in_use = self.slots_named(|name| !name.starts_with(FREE)).into_iter();
-        in_use.filter_map(|slot| Oid::parse(&fs::read(slot.join("git/HEAD")).ok()?))
+        let heads = in_use.flat_map(|slot| GIT_DIRS.map(|it| slot.join(it).join("HEAD")));
+        heads.filter_map(|head| Oid::parse(&fs::read(head).ok()?))
     }
 
     /// Moves `path` to the trash, which frees its name at once, and then deletes it.

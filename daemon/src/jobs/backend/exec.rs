@@ -90,7 +90,8 @@ impl PreparedExec {
         let cwd = job.cwd();
         let thread = turn.thread.as_ref().or(job.thread.as_ref());
         let arguments = options.arguments(&cwd, job.options.model.as_deref(), thread);
-        let launch = program.launch(&arguments, &cwd, prompt.to_owned());
+        // What starts Codex runs outside its sandbox, and so not in a copy that Codex has written in.
+        let launch = program.launch(&arguments, &job.workspace.path, prompt.to_owned());
         services.supervisor.launch_one(&job.id, turn, launch, |_| Ok(())).await
     }
 }

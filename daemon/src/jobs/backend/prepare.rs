@@ -190,6 +190,6 @@ pub(super) async fn writable(
     user: &UserSettings,
     program: &Program,
 ) -> Option<Writable> {
-    let site = job.delegation.as_ref()?.site(false);
+    let site = job.delegation.as_ref()?.site();
     Some(site.writable(services, runtime, user, program).await)
 }

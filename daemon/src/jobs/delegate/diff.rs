@@ -27,8 +27,7 @@ pub fn shown_patch(work: &Product, meta: &mut JobMeta) -> ShownPatch {
         diff.push_str(&text);
         meta.redacted_paths.extend(has_secret.then(|| section.path.clone()));
     }
-    let has_markers = |it: &&Section| it.bytes.contains_str("\n+<<<<<<< yours");
-    let unresolved: Vec<_> = sections.iter().filter(has_markers).map(|it| &it.path).collect();
+    let unresolved = with_markers(&work.patch);
     if !unresolved.is_empty() {
         meta.warn(format!("Conflict markers are left in {}.", crate::text::some_of(&unresolved)));
     }
@@ -62,4 +61,11 @@ fn show(section: &Section, room: usize, work: &Product, masker: &Masker) -> (Str
     let masked = if is_binary { body.to_string() } else { masker.diff(&section.path, &body) };
     let end = if masked.is_empty() || masked.ends_with('\n') { "" } else { "\n" };
     (format!("{header}{masked}{end}"), masked != body)
+}
+
+/// The files to which a patch adds the conflict markers of a rebase.
+pub(super) fn with_markers(patch: &[u8]) -> Vec<String> {
+    let marked =
+        patch::sections(patch).into_iter().filter(|it| it.bytes.contains_str("\n+<<<<<<< yours"));
+    marked.map(|section| section.path).collect()
 }

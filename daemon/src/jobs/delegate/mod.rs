@@ -38,7 +38,7 @@ use crate::git::{Git, Repository, Shadow};
 use crate::services::Services;
 use crate::settings::Settings;
 use crate::store::{Bytes, Read, Table, Txn};
-use crate::time;
+use crate::{text, time};
 
 /// Each delegate's patch, keyed by the id of its job and deleted with that job.
 pub const PATCHES: Table<Bytes> = Table::new("patches");
@@ -75,6 +75,9 @@ pub struct Delegation {
     /// On the settings that could not be used.
     #[serde(default)]
     warnings: Vec<String>,
+    /// The first of the ignored files that the copy lacks.
+    #[serde(default)]
+    left_out: String,
     #[serde(default)]
     rebased: Option<Rebased>,
 }
@@ -85,6 +88,8 @@ struct Rebased {
     job: WorkId,
     /// The base with that work merged in.
     tree: Oid,
+    /// The files whose changes could not be merged in.
+    unmerged: Vec<PathBuf>,
 }
 
 /// A job's patch.
@@ -122,6 +127,7 @@ impl Delegation {
         };
         let ((shadow, snapshot), dependencies) =
             tokio::try_join!(take, repository.dependencies(&services.settings))?;
+        let left_out = text::some_of(&dependencies.left_out);
         let contents = Contents::new(
             dependencies,
             snapshot.omitted,
@@ -152,6 +158,7 @@ impl Delegation {
             terms,
             attempt: 0,
             warnings: contents.warnings.clone(),
+            left_out,
             rebased: None,
         };
         Ok((delegation, contents, shadow))
@@ -186,13 +193,24 @@ impl Delegation {
                 .await?;
         let grafted = work.graft(&new.base, OnConflict::Markers).await?;
         let prompt = brief::after_rebase(&grafted, message);
-        let rebased = Some(Rebased { job: earlier.clone(), tree: grafted.tree });
+        let rebased =
+            Some(Rebased { job: earlier.clone(), tree: grafted.tree, unmerged: grafted.conflicts });
         let delegation = Some(Self { title: self.title.clone(), rebased, ..new });
         Ok(Offer::delegate(Job { delegation, ..job }, prompt, shadow, 1))
     }
 
-    /// `is_for_check` hides the user's tree in any case.
-    pub fn site(&self, is_for_check: bool) -> Site {
+    /// For a check of that tree. The user's tree is hidden in any case.
+    pub async fn site_of_check(
+        &self,
+        services: &Services,
+        environment: &Environment,
+        tree: &Oid,
+    ) -> Result<Site> {
+        let changed = self.shadow(services, environment).await?.differing(&self.base, tree).await?;
+        Ok(Site { hides_originals: true, changed, ..self.site() })
+    }
+
+    pub fn site(&self) -> Site {
         let tops: Vec<_> =
             [&self.slot.source].into_iter().chain(&self.main_tree).cloned().collect();
         Site {
@@ -200,13 +218,21 @@ impl Delegation {
             scratch: self.slot.scratch(),
             originals: tops.clone(),
             tops,
-            hides_originals: self.may_lead_back || is_for_check,
+            hides_originals: self.may_lead_back,
+            changed: Vec::new(),
         }
     }
 
     /// Where Codex starts, from the top of the tree.
     pub fn subdirectory(&self) -> &Path {
         &self.subdirectory
+    }
+
+    /// For a check that fails on the untouched tree too, which may be the copy's fault.
+    pub fn advice(&self) -> Option<String> {
+        (!self.left_out.is_empty()).then(|| {
+            format!("If the check passes in your own tree, it may need ignored files that the copy lacks: {}. Name those in .worktreeinclude.", self.left_out)
+        })
     }
 
     pub fn base(&self) -> &Oid {
@@ -241,7 +267,7 @@ impl Delegation {
         environment: &Environment,
         tree: &Oid,
     ) -> Result<()> {
-        self.slot.reset(&self.shadow(services, environment).await?, tree).await
+        self.slot.reset(&self.shadow(services, environment).await?, tree, &self.base).await
     }
 
     /// The files that have changed in the copy since it was reset.
@@ -361,7 +387,12 @@ impl Delegation {
                 delivery.filter(|it| it.step < step && it.is_outstanding).map(|_| id.clone()),
             );
         }
-        taken.extend(self.rebased.as_ref().map(|rebased| rebased.job.clone()));
+        taken.extend(
+            self.rebased
+                .iter()
+                .filter(|it| it.unmerged.is_empty())
+                .map(|rebased| rebased.job.clone()),
+        );
         for id in taken {
             Job::update(txn, &id, |job| {
                 if let Some(delivery) = &mut job.delivery {

@@ -62,7 +62,8 @@ impl Delegation {
                 let warnings = lists.map(|(what, paths)| {
                     format!("The patch leaves out {what}: {}.", text::some_of(&paths))
                 });
-                let candidate = Candidate { tree: found.tree, warnings: warnings.collect() };
+                let mut candidate = Candidate { tree: found.tree, warnings: warnings.collect() };
+                candidate.warnings.extend(self.dropped_in_rebase(&shadow, &candidate.tree).await?);
                 self.product(services, environment, candidate).await
             };
             match attempt().await {
@@ -82,6 +83,19 @@ impl Delegation {
             };
             Code::WorktreeError.error(format_args!("No patch could be made: {error}{kept}"))
         })
+    }
+
+    /// Words on the earlier work that a rebase could not merge, and that Codex has not done again.
+    async fn dropped_in_rebase(&self, shadow: &Shadow, tree: &Oid) -> Result<Option<String>> {
+        let Some(rebased) = self.rebased.as_ref().filter(|it| !it.unmerged.is_empty()) else {
+            return Ok(None);
+        };
+        let changed = shadow.differing(&self.base, tree).await?;
+        let dropped =
+            super::take::names(rebased.unmerged.iter().filter(|it| !changed.contains(it)));
+        Ok((!dropped.is_empty()).then(|| {
+            format!("The earlier changes to {} could not be merged, and only the patch of job {} has them.", text::some_of(&dropped), rebased.job)
+        }))
     }
 
     pub async fn product(

@@ -119,12 +119,19 @@ async fn write(
         }
         None => None,
     };
+    let files = names(merged.edits.iter().map(|edit| &edit.path));
+    let mut marked = call
+        .services
+        .store
+        .with_bytes(PATCHES, &job, super::diff::with_markers)?
+        .unwrap_or_default();
+    marked.extend(names(&merged.marked));
     let reply = AppliedPatch {
         job_id: job.clone(),
         applied: !wanted.check_only,
         repository: repository.top.clone(),
-        files: names(merged.edits.iter().map(|edit| &edit.path)),
-        conflicts: names(&merged.marked),
+        conflicts: files.iter().filter(|file| marked.contains(file)).cloned().collect(),
+        files,
         branch: None,
         commit: None,
         check,
@@ -167,8 +174,11 @@ async fn select(call: &Call, id: &WorkId, wanted: &Wanted) -> Result<Selection> 
         let lineage = Lineage::load(&call.services.store, &delegation.id)?;
         let result = lineage.trees.get(delivery.step).cloned();
         let result = result.ok_or_else(|| Error::internal("The job's tree is not on record."))?;
-        let patch = Patch::between(shadow, lineage.start_of(delivery.step), &result).await?;
-        Ok((patch, result, lineage.taken_of(delivery.step).clone()))
+        let start = match wanted.branch {
+            Some(_) => lineage.start_of(delivery.step),
+            None => lineage.taken_of(delivery.step),
+        };
+        Ok((Patch::between(shadow, start, &result).await?, result, start.clone()))
     };
     let (mut patch, result, taken) = read.await.map_err(|error: Error| {
         error.code.error(format_args!(

@@ -32,7 +32,13 @@ impl JobTask {
             .store
             .insist(move |txn| delegation.keep_candidate(txn, &settings, &tree))
             .await?;
-        Ok(Trial { round: round.clone(), candidate: product.candidate, failure: None })
+        let mut candidate = product.candidate;
+        // What an earlier round has left out is gone from the copy by now.
+        let earlier = round.failed_check.iter().flat_map(|failed| &failed.candidate.warnings);
+        let earlier =
+            Vec::from_iter(earlier.filter(|it| !candidate.warnings.contains(it)).cloned());
+        candidate.warnings.extend(earlier);
+        Ok(Trial { round: round.clone(), candidate, failure: None })
     }
 
     pub(super) async fn check(&mut self, trial: &Trial) -> Event {
@@ -84,7 +90,7 @@ impl JobTask {
             match delegation.reset(&self.services, &environment, &tree).await {
                 Ok(()) => {
                     return Event::AnotherRound(
-                        trial.round.after_check(FailedCheck { tree, report }),
+                        trial.round.after_check(FailedCheck { candidate: trial.candidate, report }),
                     );
                 }
                 Err(error) => {
@@ -137,7 +143,7 @@ impl JobTask {
             command: &terms.command,
             workspace: &self.job.workspace.path,
             cwd: &self.job.cwd(),
-            site: delegation.site(true),
+            site: delegation.site_of_check(&self.services, environment, tree).await?,
             shared: Vec::new(),
             clock,
         };

@@ -52,6 +52,11 @@ impl JobTask {
         if outcome.check.is_none() {
             outcome.check = self.check_report(why, product.as_ref());
         }
+        if outcome.check.as_ref().is_some_and(|check| check.passed_before == Some(false))
+            && let Some(advice) = self.job.delegation.as_ref().and_then(|it| it.advice())
+        {
+            outcome.meta.warn(advice);
+        }
         let patch = product.map_or(patch, |product| Patch::Own(product.into()));
         let ending = outcome.ending;
         let ended = Transition::Ended(time::now(), ending);
@@ -132,7 +137,7 @@ impl JobTask {
         let report = match why {
             Conclusion::Checked { report, .. } if tree.is_some() => report.clone(),
             Conclusion::TurnEnded { round, .. } => match &round.failed_check {
-                Some(failed) if Some(&failed.tree) == tree => failed.report.clone(),
+                Some(failed) if Some(&failed.candidate.tree) == tree => failed.report.clone(),
                 _ => not_run(round.tries()),
             },
             _ => not_run(0),
