@@ -65,11 +65,11 @@ fn a_later_copy_follows_the_originals_and_keeps_nothing_of_the_last_job() {
     world.sh("echo node_modules/ > .gitignore");
     make(
         &world,
-        "node_modules/a/s/i node_modules/b/s/i node_modules/c/i node_modules/d/i node_modules/e/i node_modules/old",
+        "node_modules/a/s/i node_modules/b/s/i node_modules/c/i node_modules/d/i node_modules/e/i node_modules/f/s/i node_modules/old",
     );
     world.sh("mkdir node_modules/empty");
     let before = tree(&world.repo, true);
-    let spoil = "cd node_modules; mv a t; mv b a; mv t b; cp -p c/i t; echo node_modules/X/i > c/i; touch -r t c/i; rm -r d; ln -s / d; mkdir -p new/x; rmdir empty";
+    let spoil = "cd node_modules; mv a t; mv b a; mv t b; cp -p c/i t; echo node_modules/X/i > c/i; touch -r t c/i; rm -r d; ln -s / d; mkdir -p new/x; rmdir empty; mv f f.bak; ln -s f.bak f";
     assert_eq!(seen(&world, spoil).1["diff"], Value::Null);
     assert!(tree(&world.repo, true) == before);
     world.sh("cd node_modules; mv old renamed; cp -p e/i ../t; echo node_modules/E/i > e/i; touch -r ../t e/i; rm ../t");

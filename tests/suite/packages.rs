@@ -114,6 +114,28 @@ fn a_pnpm_workspace_is_tested_in_the_copy() {
     break_and_mend(&world, "packages/add/index.js", "pnpm --filter app test");
 }
 
+#[test]
+fn a_local_package_that_is_installed_as_a_copy_is_tested_in_its_new_form() {
+    for install in [
+        "npm install --offline --silent --install-links ./libs/add_two",
+        "pnpm add --offline --silent file:./libs/add_two",
+    ] {
+        let world = world_with(&[tools::npm("pnpm@10.18.0").join(".bin")]);
+        write(
+            &world,
+            &[
+                (".gitignore", "node_modules/\n"),
+                ("package.json", r#"{"name": "app"}"#),
+                ("libs/add_two/package.json", r#"{"name": "@own/add", "version": "1.0.0"}"#),
+                ("libs/add_two/index.js", "module.exports = (a, b) => a + b;\n"),
+                ("test.js", "process.exit(require('@own/add')(2, 3) === 5 ? 0 : 1);\n"),
+            ],
+        );
+        world.sh(&format!("{install} && test $(find node_modules -name index.js | wc -l) = 1"));
+        break_and_mend(&world, "libs/add_two/index.js", "node test.js");
+    }
+}
+
 const WHEELS: [&str; 5] = [
     "pytest==8.4.2",
     "setuptools==80.9.0",
@@ -178,7 +200,7 @@ fn an_editable_install_of_uv_is_tested_in_the_copy() {
 fn an_install_that_cannot_be_redirected_fails_and_never_passes_on_broken_code() {
     let task =
         "<<run sed -i 's/a + b/a - b/' src/adder/__init__.py>> <<run pytest -q || echo RED>>";
-    for (environment, what) in [("../outside", "-e ."), (".venv", ".")] {
+    for (environment, what) in [("../outside", "-e ."), ("../outside", "."), (".venv", ".")] {
         let mut world = python_project("setuptools.build_meta");
         pip_install(&world, environment, what);
         let active = world.repo.join(environment).canonicalize().unwrap();
@@ -187,7 +209,7 @@ fn an_install_that_cannot_be_redirected_fails_and_never_passes_on_broken_code() 
         let result = world.editor().checked(task, "pytest -q", json!({"max_rounds": 1}));
         assert!(world.model.tool_outputs().pop().unwrap().ends_with("RED\n"));
         assert_eq!(result["check"]["status"], "failed", "{result}");
-        if what == "." {
+        if environment == ".venv" {
             assert_says(&result["meta"]["compat_warnings"], "pip install -e");
         }
     }

@@ -158,7 +158,12 @@ fn a_rebase_goes_on_from_the_present_tree_and_tells_codex_of_the_conflicts() {
             told.contains(">\\na.txt\\n</conflicts") && told.contains(">\\ngone\\n</conflicts")
         );
 
-        let resolved = rebase(&run("cat c.txt > d.txt; sed -i '/^[<=>]/d' a.txt"));
+        assert_eq!(
+            take(&editor, &idle["meta"]["job_id"], json!({"check_only": true}))["conflicts"],
+            json!(["a.txt"])
+        );
+        let message = run("cat c.txt > d.txt; sed -i '/^[<=>]/d' a.txt");
+        let resolved = editor.call("codex_job_reply", json!({"job_id": job, "message": message}));
         assert_eq!(
             editor.apply(&resolved)["check"],
             json!({"status": "passed", "speaks_for_tree": true})
@@ -167,7 +172,8 @@ fn a_rebase_goes_on_from_the_present_tree_and_tells_codex_of_the_conflicts() {
             world.sh("cat a.txt b.txt d.txt; ls gone 2>/dev/null; true"),
             "one\ntwo\nmine\ncodex\nnew\nlater\n"
         );
-        assert_eq!(editor.status(job)["applied"], true);
+        assert_says(&idle["meta"]["compat_warnings"], "changes to gone could not be merged");
+        assert_eq!(editor.status(job)["applied"], false);
         let consult = editor.ask("hi")["meta"]["job_id"].take();
         editor.refused(
             "codex_job_reply",
@@ -241,4 +247,15 @@ fn a_job_takes_images_and_refuses_a_file_that_is_none() {
     world.editor().call("codex_consult", json!({"question": "q", "images": [world.home.join("plain.png")], "isolation": "ignore-config"}));
     assert_eq!(images(), 1);
     assert_says(&stderr(&world.ctl(&["ask", "--image", "a.txt", "q"])), "is no PNG");
+}
+
+#[test]
+fn a_file_that_was_taken_is_the_users_when_the_rest_follows() {
+    let world = world();
+    let editor = world.editor();
+    let job = delegate(&editor, "echo codex > a.txt; touch b.txt");
+    take(&editor, &job, json!({"paths": ["a.txt"]}));
+    world.sh("echo mine > a.txt");
+    assert_eq!(take(&editor, &job, json!({"paths": ["b.txt"]}))["files"], json!(["b.txt"]));
+    assert_eq!((&*world.sh("cat a.txt"), listed(&world)), ("mine\n", json!([false, true])));
 }
