@@ -90,7 +90,7 @@ fn check(report: &CheckReport) -> String {
         CheckStatus::Passed => "passed",
         CheckStatus::Failed => "failed",
         CheckStatus::Timeout => "timed out",
-        CheckStatus::NotRun => "did not run",
+        CheckStatus::NotRun => "not run to its end",
     };
     let rounds = |count: usize| format!("{count} round{}", if count == 1 { "" } else { "s" });
     let has_passed = report.status == CheckStatus::Passed;

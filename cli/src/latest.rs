@@ -51,3 +51,7 @@ fn top_of(directory: &Path) -> &Path {
     let is_top = |it: &&Path| it.join(".git").is_file() || it.join(".git/HEAD").exists();
     directory.ancestors().find(is_top).unwrap_or(directory)
 }
+
+pub fn could_be_id(word: &str) -> bool {
+    word.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'))
+}

@@ -111,7 +111,7 @@ enum Command {
     },
     /// Refuse what Codex has asked for. Its turn goes on.
     Deny { id: String },
-    /// Let go of a thread, and print the command that continues it in a terminal.
+    /// Let go of a thread, or that of a job, and print the command that continues it in a terminal.
     Release {
         thread: String,
         /// Stop the turn that is running.

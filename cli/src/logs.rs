@@ -120,6 +120,11 @@ impl Log {
             ("item/completed", "agentmessage" | "commandexecution") => {
                 self.finish_item(shown, item)
             }
+            ("check", _) => {
+                self.line(shown, &format!("[check, {}]", text(&params["of"])));
+                self.piece(shown, &text(&params["output"]));
+                self.line(shown, &format!("[{}]", text(&params["summary"])));
+            }
             ("error" | "turn/failed", _) => {
                 let error = params.get("error").unwrap_or(params);
                 self.line(shown, &format!("[error: {}]", text(&error["message"])));

@@ -71,7 +71,16 @@ async fn fetch(daemon: &Daemon, job: &WorkId) -> Result<Vec<u8>> {
 }
 
 impl Apply {
-    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+    pub async fn run(mut self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+        // `--paths` takes all that follows it, the job too.
+        let is_job = |last: &mut PathBuf| {
+            latest::could_be_id(&last.to_string_lossy())
+                && last.as_os_str().len() > 3
+                && !last.exists()
+        };
+        if self.job.is_none() && self.paths.len() > 1 {
+            self.job = self.paths.pop_if(is_job).map(|it| it.display().to_string());
+        }
         let job = latest::job(daemon, self.job, Wanted::Delegate).await?;
         let paths = self.paths.iter().map(path::absolute).collect::<io::Result<Vec<_>>>()?;
         let arguments = json!({
@@ -89,6 +98,10 @@ impl Apply {
                     "For example: codexctl reply {job} --rebase \"Resolve the conflicts.\""
                 ));
                 return Ok(status);
+            }
+            Err(Failure::Operation(mut reply)) if reply.body.code == Code::JobRunning => {
+                reply.body.message = format!("It has not ended. Run `codexctl wait {job}`.");
+                return Err(Failure::Operation(reply));
             }
             applied => applied?,
         };

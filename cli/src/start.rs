@@ -195,9 +195,8 @@ impl Review {
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
         // A single argument is the text, unless it could be the start of an id.
-        let is_id = |word: &str| word.bytes().all(|it| matches!(it, b'0'..=b'9' | b'a'..=b'f'));
         let (job, text) = match (self.job, self.text) {
-            (Some(text), None) if !is_id(&text) => (None, Some(text)),
+            (Some(text), None) if !latest::could_be_id(&text) => (None, Some(text)),
             both => both,
         };
         let wanted = if self.rebase { Wanted::Delegate } else { Wanted::AnyJob };

@@ -169,6 +169,18 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The keys that may be meant for this working tree, and can hold for none.
+    pub fn misplaced_keys(&self, top: &Path) -> impl Iterator<Item = &PathBuf> {
+        let keys =
+            self.checks.0.keys().chain(self.dependencies.0.keys()).chain(self.network.0.keys());
+        keys.filter(move |key| {
+            let path = from_home(key);
+            let is_inside = |real: PathBuf| real.starts_with(top) && !real.join(".git").exists();
+            key.as_os_str() != "*"
+                && (path.is_relative() || path.canonicalize().is_ok_and(is_inside))
+        })
+    }
+
     /// What the delegates of a working tree may reach.
     pub fn hosts(&self, tops: &[&Path]) -> Vec<String> {
         self.network.of(tops).flat_map(|listed| listed.value).map(|host| host.0.clone()).collect()

@@ -74,7 +74,10 @@ fn a_check_runs_in_the_sandbox_on_the_copy_even_where_it_names_the_users_tree() 
 #[test]
 fn the_settings_give_the_default_check_and_the_result_says_what_the_patch_did_to_it() {
     let world = world();
-    world.settings(&format!("[checks]\n\"*\" = \"false\"\n{:?} = \"sh ci.sh\"", world.repo));
+    world.settings(&format!(
+        "[checks]\n\"*\" = \"false\"\nrepo = \"true\"\n{:?} = \"sh ci.sh\"",
+        world.repo
+    ));
     world.sh("echo true > ci.sh; mkdir tests; touch tests/old.py");
     let task = run("echo 'echo 3 failures; exit 7' > ci.sh; rm tests/old.py; touch b.txt");
     let output = world.ctl(&["delegate", "--max-rounds", "2", &task]);
@@ -82,6 +85,11 @@ fn the_settings_give_the_default_check_and_the_result_says_what_the_patch_did_to
     let report = "Check failed (2 rounds, exit status 7): sh ci.sh\n  3 failures\nIt passes without the patch.\nThe patch changes tests: ";
     assert_says(&stdout(&output), report);
     let result: Value = serde_json::from_slice(&world.ctl(&["--json", "result"]).stdout).unwrap();
+    assert_says(&result["meta"]["compat_warnings"], "in config.toml was not used");
+    assert_says(
+        &stdout(&world.ctl(&["logs"])),
+        "[check, round 2]\n3 failures\n[The check exited with status 7.]",
+    );
     let mut changed = items(&result["check"]["changed_tests"]).to_vec();
     changed.sort_by_key(Value::to_string);
     assert_eq!(changed, ["ci.sh", "tests/old.py"]);

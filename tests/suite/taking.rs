@@ -127,6 +127,10 @@ fn markers_show_a_conflict_and_lose_neither_side() {
         world.ctl(&["apply", "--on-conflict", "markers", "--paths", "a.txt", "b.txt", "both"]);
     assert_eq!(output.status.code(), Some(1));
     assert_says(&stdout(&output), "a.txt (conflict markers)\n  b.txt\n  both (conflict markers)");
+    assert_eq!(
+        take(&editor, &job, json!({"on_conflict": "markers", "paths": ["binary"]}))["ok"],
+        false
+    );
     let marked = "<<<<<<< yours\nmine\n=======\ncodex\n>>>>>>> codex\n";
     assert_eq!(world.sh("cat a.txt both b.txt"), format!("one\ntwo\n{marked}{marked}new\n"));
 }
@@ -258,4 +262,24 @@ fn a_file_that_was_taken_is_the_users_when_the_rest_follows() {
     world.sh("echo mine > a.txt");
     assert_eq!(take(&editor, &job, json!({"paths": ["b.txt"]}))["files"], json!(["b.txt"]));
     assert_eq!((&*world.sh("cat a.txt"), listed(&world)), ("mine\n", json!([false, true])));
+}
+
+#[test]
+fn a_follow_ups_branch_has_all_the_work_and_no_branch_takes_the_place_of_an_unborn_one() {
+    let world = world();
+    let editor = world.editor();
+    let first = delegate(&editor, "echo 1 > x");
+    take(&editor, &first, json!({}));
+    let reply = |command| {
+        editor.call("codex_job_reply", json!({"job_id": first, "message": run(command)}))["meta"]["job_id"].take()
+    };
+    take(&editor, &reply("echo z > z"), json!({"branch": "whole"}));
+    assert_eq!(world.sh("git show whole:x whole:z"), "1\nz\n");
+    world.sh("git add x && git commit -qm x");
+    take(&editor, &reply("echo 2 > x"), json!({"branch": "later"}));
+    assert_eq!(world.sh("git show later:x later:z later~:x"), "2\nz\n1\n");
+
+    world.sh("git checkout -q --orphan unborn");
+    let job = delegate(&editor, "touch b");
+    editor.refused("codex_job_apply", json!({"job_id": job, "branch": "unborn"}), "branch_exists");
 }

@@ -74,7 +74,11 @@ impl Repository {
                 .error("branch is not a name that git takes.")
                 .detail("field", "branch"));
         }
-        if !self.is_branch_free(name).await? {
+        // The branch that is checked out does not exist before its first commit.
+        let current = self.git.command("symbolic-ref --quiet HEAD").run().await.unwrap_or_default();
+        if current == format!("refs/heads/{name}\n").as_bytes()
+            || !self.is_branch_free(name).await?
+        {
             return Err(Code::BranchExists
                 .error("That branch exists, or one with such a prefix. Choose another name."));
         }
@@ -88,7 +92,10 @@ impl Repository {
             .arg(format!("refs/heads/{name}"))
             .attempt()
             .await?;
-        Ok(checked.is_ok() && !name.starts_with('-') && !matches!(name, "HEAD" | "@"))
+        Ok(checked.is_ok()
+            && !name.starts_with('-')
+            && !name.starts_with("refs/")
+            && !matches!(name, "HEAD" | "@"))
     }
 
     /// Whether neither that branch exists, nor one above or below it.

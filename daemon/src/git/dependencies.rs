@@ -99,8 +99,12 @@ impl<'a> Search<'a> {
         let top = &*repository.top;
         let mut search =
             Self { top, entries: Vec::new(), found: BTreeSet::new(), warnings: Vec::new() };
-        match fs::read_to_string(top.join(INCLUDE_FILE)) {
-            Ok(lines) => {
+        match fs::read(top.join(INCLUDE_FILE)) {
+            Ok(bytes) if bytes.contains(&0) => {
+                search.warnings.push(format!("{INCLUDE_FILE} was not used. Save it as UTF-8."));
+            }
+            Ok(bytes) => {
+                let lines = String::from_utf8_lossy(&bytes);
                 let lines = lines.trim_start_matches('\u{feff}').lines().map(str::trim_end);
                 for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
                     search.add(format!("`{line}` in {INCLUDE_FILE}"), line, true);
@@ -109,6 +113,9 @@ impl<'a> Search<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => search.warnings.push(format!("{INCLUDE_FILE} was not used: {error}.")),
         }
+        search.warnings.extend(settings.misplaced_keys(top).map(|key| {
+            format!("The key {key:?} in config.toml was not used. A key is the whole path of a repository's top.")
+        }));
         for Keyed { value: entries, is_for_all } in settings.dependencies.of(&repository.tops()) {
             for entry in entries {
                 let label = format!("`{entry}` in [dependencies]");

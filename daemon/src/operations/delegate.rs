@@ -34,7 +34,7 @@ struct Delegate {
     #[schemars(length(min = 1))]
     task: String,
     /// A shell command, such as the tests, that codexd runs on the patch. Failures go back to Codex.
-    #[schemars(length(max = 4000), regex(pattern = "^[^\\x00]*[^\\x00-\\x20][^\\x00]*$"))]
+    #[schemars(length(max = 4000), regex(pattern = "^[^\\x00]*$"))]
     check: Option<String>,
     /// Codex's turns in all. Default 3.
     #[schemars(range(min = 1, max = 10))]
@@ -71,6 +71,9 @@ struct DelegatePreview {
 impl Delegate {
     /// The check that the caller gives, or else that of the settings.
     fn terms(&self, call: &Call, repository: &Repository) -> Result<Option<Terms>> {
+        if let Some(check) = &self.check {
+            start::check_text(call, "check", check)?;
+        }
         let tops = repository.tops();
         let configured = call.services.settings.checks.of(&tops).last().map(|it| it.value.clone());
         let command = self.check.clone().or(configured).filter(|it| !it.trim().is_empty());

@@ -7,6 +7,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use codexd_proto::ids::{self, Oid};
 use codexd_proto::replies::Code;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -154,7 +155,7 @@ impl Patch {
             OnConflict::Refuse => Err(conflict(merged.conflicts)),
             OnConflict::Markers => Err(conflict_because(
                 merged.conflicts,
-                "markers can't show the conflict, since a file is binary, deleted or in the way, in",
+                "markers can't show the conflict, since a file is binary, deleted, in the way or marked already, in",
             )),
         }
     }
@@ -313,14 +314,20 @@ impl Patch {
         let has_markers =
             base != result && merge.args([&merged, base, result]).attempt().await?.is_err();
         let is_unchanged = read(&merged)? == before;
-        // Git leaves a binary file as it is.
-        Ok(if has_markers && (is_unchanged || on_conflict == OnConflict::Refuse) {
-            Need::Conflict
-        } else if is_unchanged && is_same_mode {
-            Need::Nothing
-        } else {
-            Need::Content { name, mode, has_markers }
-        })
+        // Git leaves a binary file as it is, and would put new markers inside earlier ones.
+        Ok(
+            if has_markers
+                && (is_unchanged
+                    || before.contains_str("<<<<<<< yours")
+                    || on_conflict == OnConflict::Refuse)
+            {
+                Need::Conflict
+            } else if is_unchanged && is_same_mode {
+                Need::Nothing
+            } else {
+                Need::Content { name, mode, has_markers }
+            },
+        )
     }
 }
 

@@ -1,12 +1,14 @@
 //! Taking a patch as a commit on a new branch.
 
-use codexd_proto::replies::{AppliedCheck, AppliedPatch};
+use codexd_proto::replies::{AppliedCheck, AppliedPatch, Code};
 
+use super::lineage::Lineage;
 use super::take::{Selection, names};
 use crate::calls::Call;
 use crate::error::Result;
 use crate::fault;
 use crate::git::Repository;
+use crate::git::merge::Patch;
 
 pub(super) async fn commit(
     call: &Call,
@@ -15,9 +17,22 @@ pub(super) async fn commit(
     branch: &str,
     check_only: bool,
 ) -> Result<AppliedPatch> {
-    let Selection { job, delegation, delivery, patch, result, check, taken_before } = selection;
-    let new =
-        repository.commit_for(&patch, delegation.head.as_ref(), &call.caller.environment).await?;
+    let Selection { job, delegation, delivery, mut patch, result, check, taken_before } = selection;
+    let (began_at, environment) = (delegation.head.as_ref(), &call.caller.environment);
+    let new = match repository.commit_for(&patch, began_at, environment).await {
+        // The user may have committed an earlier job's patch, whose lines this one changes again.
+        Err(error)
+            if error.code == Code::PatchConflict
+                && taken_before.is_none()
+                && repository.head != delegation.head =>
+        {
+            let lineage = Lineage::load(&call.services.store, &delegation.id)?;
+            let shadow = delegation.shadow(&call.services, environment).await?;
+            patch = Patch::between(shadow, lineage.start_of(delivery.step), &result).await?;
+            repository.commit_for(&patch, began_at, environment).await
+        }
+        new => new,
+    }?;
     // The daemon may have gone down between making the branch and storing that.
     let mut commit = repository.branch_like(branch, &new).await?.filter(|_| !delivery.is_applied);
     if commit.is_none() {

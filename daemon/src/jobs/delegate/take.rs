@@ -47,7 +47,7 @@ pub struct Wanted {
     #[schemars(length(min = 1))]
     paths: Option<Vec<PathBuf>>,
     /// Commit it on this new branch instead, touching neither tree nor index.
-    #[schemars(regex(pattern = "^[^\\x00-\\x20]{1,200}$"))]
+    #[schemars(length(max = 200), regex(pattern = "^[^\\x00]*$"))]
     pub branch: Option<String>,
     /// markers writes conflict markers.
     on_conflict: Option<OnConflict>,
@@ -174,8 +174,9 @@ async fn select(call: &Call, id: &WorkId, wanted: &Wanted) -> Result<Selection> 
         let lineage = Lineage::load(&call.services.store, &delegation.id)?;
         let result = lineage.trees.get(delivery.step).cloned();
         let result = result.ok_or_else(|| Error::internal("The job's tree is not on record."))?;
+        // A branch gets all of the work, also what was applied before and is not committed.
         let start = match wanted.branch {
-            Some(_) => lineage.start_of(delivery.step),
+            Some(_) => &lineage.trees[0],
             None => lineage.taken_of(delivery.step),
         };
         Ok((Patch::between(shadow, start, &result).await?, result, start.clone()))

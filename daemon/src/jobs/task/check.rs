@@ -6,6 +6,7 @@
 use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{CheckReport, CheckStatus, Code};
 use futures_util::FutureExt;
+use serde_json::json;
 
 use super::JobTask;
 use crate::checks::{self, Check, Ran};
@@ -15,7 +16,7 @@ use crate::jobs::delegate::{Delegation, Terms};
 use crate::jobs::record::Job;
 use crate::jobs::round::{FailedCheck, Round};
 use crate::jobs::step::{Conclusion, Event, Trial};
-use crate::turns::Halt;
+use crate::turns::{Halt, events};
 use crate::{fault, text};
 
 impl JobTask {
@@ -44,6 +45,7 @@ impl JobTask {
     pub(super) async fn check(&mut self, trial: &Trial) -> Event {
         let ran = self.run_check(trial).await.unwrap_or_else(Ran::not_run);
         fault::point("check ended").await;
+        self.log_check(trial, &ran).await;
         match (self.checked(), &trial.failure) {
             (Err(error), _) => Event::Concluded(Conclusion::NotStarted(error)),
             (Ok((delegation, terms)), None) => {
@@ -55,6 +57,21 @@ impl JobTask {
                 checked(trial.clone(), CheckReport { passed_before, ..failure.clone() }, ran.halt)
             }
         }
+    }
+
+    /// For `codexctl logs`.
+    async fn log_check(&self, trial: &Trial, ran: &Ran) {
+        let of = match trial.failure {
+            None => format!("round {}", trial.round.tries()),
+            Some(_) => "without the patch".to_owned(),
+        };
+        let event =
+            events::new("check", &json!({"of": of, "summary": ran.summary, "output": ran.output}));
+        let id = self.job.id.clone();
+        let limits = events::Limits::from(&*self.services.settings);
+        self.log(
+            self.services.store.write(move |txn| events::append(txn, &id, &[event], limits)).await,
+        );
     }
 
     /// What follows from the check of a patch.

@@ -1,11 +1,14 @@
 //! The step `Concluding`: storing how a job has ended, and then saying so.
 
+use std::sync::Arc;
+
 use codexd_proto::replies::CheckReport;
 use serde_json::json;
 
 use super::{JobTask, compare};
 use crate::checks::Ran;
 use crate::error::Error;
+use crate::jobs::answer::Answer;
 use crate::jobs::delegate::{self, Product, terms};
 use crate::jobs::live::{self, Progress};
 use crate::jobs::outcome::Outcome;
@@ -81,6 +84,8 @@ impl JobTask {
         // A job that is stopped between turns, as in its check, has not come to its answer.
         if halt.is_some() && turn.end == Some(End::Completed) {
             turn.end = Some(End::Interrupted);
+            let summary = |text: Arc<str>| Answer::read(&text, &self.job.cwd()).summary.into();
+            turn.messages.answer = turn.messages.answer.take().map(summary);
         }
         round.fall_back(&mut turn);
         let fault = self.fault_of(&turn, round).await;
