@@ -54,6 +54,12 @@ impl Home {
         self.state.join("kept")
     }
 
+    /// While no daemon runs, a JSON list of the directories that have outstanding work. It is missing
+    /// after a crash.
+    pub fn outstanding(&self) -> PathBuf {
+        self.state.join("outstanding.json")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state.join("codexd.sock")
     }

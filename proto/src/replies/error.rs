@@ -46,6 +46,8 @@ pub enum Code {
     IdempotencyResultUnavailable,
     JobNotFound,
     JobRunning,
+    ApprovalPending,
+    TaskNotFound,
     JobFailed,
     JobCancelled,
     JobTimeout,

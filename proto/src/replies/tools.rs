@@ -11,6 +11,8 @@ pub struct ToolDefinition {
     pub description: String,
     pub input_schema: Value,
     pub annotations: ToolAnnotations,
+    #[serde(rename = "_meta", default, skip_serializing_if = "Option::is_none")]
+    pub meta: Option<Value>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
