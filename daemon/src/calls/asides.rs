@@ -18,7 +18,9 @@ impl Call {
     /// Returns a turn's asides and marks them as heard, so they end no later wait of this
     /// connection.
     pub fn hear_asides(&self, turn: &Turn) -> Vec<Aside> {
-        if let Some((thread, latest)) = turn.thread.clone().zip(turn.messages.asides.last()) {
+        if let Some((thread, latest)) = turn.thread.clone().zip(turn.messages.asides.last())
+            && self.task.get().is_none()
+        {
             self.caller.heard_until.lock().insert(thread, latest.sent_at);
         }
         turn.messages.asides.clone()

@@ -4,14 +4,16 @@ mod admission;
 pub mod asides;
 mod images;
 pub mod places;
+pub mod tasks;
 
+use codexd_proto::api::Start;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use codexd_proto::ids::{RequestId, Subject, WorkId};
-use codexd_proto::replies::{Code, PendingCleanup};
+use codexd_proto::replies::{Code, PendingCleanup, TaskView};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -19,7 +21,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::access::callers::Caller;
+use crate::access::callers::{Caller, Interruption};
 use crate::codex::Program;
 use crate::codex::catalog::Catalog;
 use crate::error::{Raise, Result};
@@ -33,15 +35,62 @@ use crate::turns::Activity;
 
 const STOP_WAIT: Duration = Duration::from_secs(3);
 
-pub struct Question {
-    pub id: String,
-    pub form: Value,
+/// The default of `wait_seconds` for an unknown client. Many give up on a call after a minute.
+const USUAL_WAIT: u64 = 50;
+const LONGEST_WAIT: u64 = 3600;
+
+pub enum Question {
+    Asked {
+        id: String,
+        form: Value,
+    },
+    /// It needs no answer any more.
+    Withdrawn {
+        id: String,
+    },
+}
+
+/// What is known of the MCP client that makes a call.
+pub struct Client {
+    pub takes_tasks: bool,
+    /// The default of `wait_seconds`.
+    pub default_wait: u64,
+    /// If set, a form shows only its first lines, each cut to this many columns.
+    pub form_columns: Option<usize>,
+}
+
+impl Client {
+    pub fn of(start: &Start) -> Self {
+        let patience = Some(start.patience_seconds).filter(|seconds| *seconds > 0);
+        Self {
+            takes_tasks: start.takes_tasks,
+            default_wait: patience.map_or(USUAL_WAIT, |seconds| seconds.min(LONGEST_WAIT)),
+            form_columns: Some(start.form_columns as usize).filter(|columns| *columns > 0),
+        }
+    }
+}
+
+/// Withdraws a question when its asker stops waiting.
+struct OpenQuestion<'a> {
+    id: &'a str,
+    questions: &'a mpsc::UnboundedSender<Question>,
+}
+
+impl Drop for OpenQuestion<'_> {
+    fn drop(&mut self) {
+        let _ = self.questions.send(Question::Withdrawn { id: self.id.to_owned() });
+    }
 }
 
 pub struct Call {
     pub services: Arc<Services>,
     pub caller: Arc<Caller>,
     pub request: RequestId,
+    pub client: Client,
+    /// What the client gets in place of the reply.
+    pub task: OnceLock<TaskView>,
+    /// What it would mean if the person interrupted the call now.
+    pub at_stake: OnceLock<Interruption>,
     pub editor_roots: Vec<PathBuf>,
     /// When the caller first sent the call, to this daemon or an earlier one.
     pub began: Instant,
@@ -101,9 +150,13 @@ impl Call {
     /// Asks the person. `None` if the client can't, or has gone.
     pub async fn ask(&self, id: &str, message: String, schema: Value) -> Option<Value> {
         let mut answers = self.answers.subscribe();
+        let mut _open = None;
         if !answers.borrow().contains_key(id) {
-            let form = json!({"mode": "form", "message": message, "requestedSchema": schema});
-            self.questions.as_ref()?.send(Question { id: id.to_owned(), form }).ok()?;
+            let questions = self.questions.as_ref()?;
+            questions
+                .send(Question::Asked { id: id.to_owned(), form: form(message, schema) })
+                .ok()?;
+            _open = Some(OpenQuestion { id, questions });
         }
         let answered = async {
             Some(answers.wait_for(|answers| answers.contains_key(id)).await.ok()?[id].clone())
@@ -194,4 +247,9 @@ impl Call {
             () = async { self.services.stopping.cancelled().await; sleep(STOP_WAIT).await } => None,
         }
     }
+}
+
+/// The parameters of an MCP elicitation.
+pub fn form(message: String, schema: Value) -> Value {
+    json!({"mode": "form", "message": message, "requestedSchema": schema})
 }

@@ -19,7 +19,7 @@ impl Call {
     /// The directories that the person gave this connection, as far as its subject may use them.
     pub fn roots(&self) -> (Vec<PathBuf>, WorkspaceSource) {
         let (roots, source) = match self.caller.root_source {
-            WorkspaceSource::Cwd if !self.editor_roots.is_empty() => {
+            WorkspaceSource::Cwd | WorkspaceSource::Roots if !self.editor_roots.is_empty() => {
                 (&self.editor_roots, WorkspaceSource::Roots)
             }
             source => (&self.caller.roots, source),
@@ -32,12 +32,18 @@ impl Call {
 
     pub fn workspace(&self, asked: Option<&Path>) -> Result<Workspace> {
         let (roots, source) = self.roots();
-        let Workspace { path, source } = match (asked, roots.first()) {
+        let Workspace { path, source, .. } = match (asked, roots.first()) {
             (Some(path), _) => Workspace::at(path, WorkspaceSource::Param),
             (None, Some(first)) => Workspace::at(first, source),
             (None, None) => Workspace::at(&self.services.home.empty(), WorkspaceSource::None),
         }?;
-        Ok(Workspace { path: self.granted(path)?, source })
+        // To a person in a terminal, the directory that they are in is no guess.
+        let is_guess = match source {
+            WorkspaceSource::Cwd => !self.caller.owner,
+            WorkspaceSource::Roots => roots.len() > 1 && self.granted_workspaces().is_none(),
+            WorkspaceSource::Param | WorkspaceSource::Flag | WorkspaceSource::None => false,
+        };
+        Ok(Workspace { path: self.granted(path)?, source, is_guess })
     }
 
     /// The workspace, for a call that an empty directory can't stand in for.

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::jobs::status;
 use codexd_proto::MAX_MESSAGE_BYTES;
 use codexd_proto::api::{Form, Input, Output, Reply, Start, input, output};
 use codexd_proto::ids::RequestId;
 use codexd_proto::replies::Code;
 use futures_util::FutureExt;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, Streaming};
 
 use crate::access::callers::Caller;
-use crate::calls::{Call, Question};
+use crate::calls::{Call, Client, Question};
 use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
 use crate::operations::{Response, Set, Tool};
@@ -42,6 +43,9 @@ pub fn prepare(
         services: daemon.services.clone(),
         caller,
         request: RequestId(start.request.clone()),
+        client: Client::of(start),
+        task: Default::default(),
+        at_stake: Default::default(),
         editor_roots: start.editor_roots.iter().map(Into::into).collect(),
         began: now.checked_sub(Duration::from_millis(start.elapsed_ms)).unwrap_or(now),
         cancelled: CancellationToken::new(),
@@ -62,7 +66,12 @@ pub async fn begin(
 ) -> Result<mpsc::Receiver<Result<Output, Status>>, Status> {
     let (call, questions) = prepare(daemon, caller, &start);
     let unknown = || Status::not_found(format!("unknown tool: {}", text::preview(&start.name, 64)));
-    let tool = Tool::named(&call, &start.name).await.transpose().ok_or_else(unknown)?;
+    let tool = if start.is_about_task {
+        Tool::about_task(&start.name).map(Ok)
+    } else {
+        Tool::named(&call, &start.name).await.transpose()
+    };
+    let tool = tool.ok_or_else(unknown)?;
     let set = tool.as_ref().ok().map(Tool::set);
     let busy = (set != Some(Set::Owner)).then(|| daemon.services.driver.busy());
     if busy.is_some() && daemon.services.stopping.is_cancelled() {
@@ -114,6 +123,12 @@ async fn invoke(daemon: &Daemon, call: &Call, tool: Result<Tool>, arguments: &[u
     if failed_reads() > failed_before && response.error != Some(Code::StoreDamaged) {
         response.json.insert("store_warning".to_owned(), STORE_WARNING.into());
     }
+    if let Some(task) = call.task.get() {
+        return Reply { task: json!(task).to_string().into_bytes(), ..Reply::default() };
+    }
+    if tool.set() != Set::Tasks && !call.abandoned.is_cancelled() {
+        response.add_notice(status::after_interruptions(call));
+    }
     let reply = encode(response);
     let bytes = reply.json.len() + reply.texts.iter().map(String::len).sum::<usize>();
     if bytes > MAX_MESSAGE_BYTES - 1024 {
@@ -124,7 +139,8 @@ async fn invoke(daemon: &Daemon, call: &Call, tool: Result<Tool>, arguments: &[u
 }
 
 fn encode(Response { json, error, texts }: Response) -> Reply {
-    Reply { json: Value::from(json).to_string().into_bytes(), failed: error.is_some(), texts }
+    let json = Value::from(json).to_string().into_bytes();
+    Reply { json, failed: error.is_some(), texts, task: Vec::new() }
 }
 
 async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
@@ -135,6 +151,7 @@ async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
                 call.answers.send_modify(|answers| answers.extend([read(&answer)]))
             }
             Some(input::Input::Cancel(_)) => {
+                call.caller.interruptions.lock().extend(call.at_stake.get().cloned());
                 call.cancelled.cancel();
                 break;
             }
@@ -146,10 +163,14 @@ async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
 }
 
 async fn ask<T>(mut questions: mpsc::UnboundedReceiver<Question>, outputs: &Outputs) -> T {
-    while let Some(Question { id, form }) = questions.recv().await {
-        let _ = outputs
-            .send(said(output::Output::Question(Form { id, json: form.to_string().into_bytes() })))
-            .await;
+    while let Some(question) = questions.recv().await {
+        let output = match question {
+            Question::Asked { id, form } => {
+                output::Output::Question(Form { id, json: form.to_string().into_bytes() })
+            }
+            Question::Withdrawn { id } => output::Output::Withdrawn(id),
+        };
+        let _ = outputs.send(said(output)).await;
     }
     std::future::pending().await
 }

@@ -72,6 +72,8 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     }
     Ok(Caller {
         heard_until: Default::default(),
+        told_of: Default::default(),
+        interruptions: Default::default(),
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
         refusal,
