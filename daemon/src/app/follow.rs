@@ -11,6 +11,7 @@ use tokio::sync::watch;
 
 use super::client::Client;
 use crate::calls::Call;
+use crate::calls::tasks::Awaited;
 use crate::codex::rpc;
 use crate::error::{Raise, Result};
 use crate::json::members;
@@ -46,7 +47,13 @@ impl Client {
         let mut wanted = turn_id.clone();
         let mut followed = None;
         if let Some(turn) = call.services.supervisor.turn(&work_id(&self.subject, thread))? {
-            call.wait_as_asked(seconds, news_of(call, turn.clone(), &mut wanted)).await;
+            let news = news_of(call, turn.clone(), &mut wanted);
+            if call.wait_as_asked(call.inline(seconds), news).await.is_none() {
+                call.defer(
+                    seconds,
+                    Awaited::Turn(thread.clone(), wanted.clone().unwrap_or_default()),
+                );
+            }
             let turn = turn.borrow().clone();
             let is_meant = turn.id().is_some_and(|id| wanted.as_ref().is_none_or(|it| it == id));
             followed = is_meant.then_some(turn);

@@ -3,6 +3,7 @@
 pub mod approvals;
 mod client;
 pub mod follow;
+pub mod forms;
 pub mod own_runtime;
 mod paths;
 pub mod person;

@@ -1,151 +1,89 @@
 //! Asking the person at the editor, by MCP elicitation.
 
 use codexd_proto::ids;
-use codexd_proto::replies::ApprovalKind;
-use serde_json::{Value, json};
+use codexd_proto::replies::Profile;
+use serde_json::Value;
 use tokio::sync::watch;
 
 use super::approvals;
+use super::forms::{Form, Screen};
 use crate::calls::Call;
-use crate::json::members;
 use crate::turns::Turn;
 use crate::turns::approval::Approval;
 
+/// How long a call goes on waiting after a form was dismissed or could not be shown. The person may
+/// be answering in `codexctl`.
+const GRACE_SECONDS: u64 = 10;
+
 /// Whether the person agrees to the response that a model wants to give.
 pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool {
-    let message = format!(
-        "{}\n\nThe answer would be {response}.",
-        describe(request.kind, &approvals::unredacted(call, request).await)
-    );
-    let question = ids::digest([request.id.as_ref(), &response.to_string()]);
+    let turn_of_it = || {
+        let mut turns = call.services.supervisor.turns().into_iter().map(|(_, turn)| turn);
+        turns.find(|turn| turn.pending().contains(request))
+    };
     let mut news = call.services.supervisor.news();
-    let is_pending = || {
-        call.services.supervisor.turns().iter().any(|(_, turn)| turn.pending().contains(request))
-    };
-    let asking = call.ask(&question[..20], message, no_fields());
+    let details = approvals::unredacted(call, request).await;
+    let form = turn_of_it()
+        .and_then(|turn| Form::confirming(request.kind, &details, response, screen(call, &turn)));
+    let Some(Form { message, schema }) = form else { return false };
+    let question = ids::digest([request.id.as_ref(), &response.to_string()]);
     tokio::select! {
-        answer = asking => answer.is_some_and(|answer| answer["action"] == "accept"),
-        _ = news.wait_for(|()| !is_pending()) => false,
+        answer = call.ask(&question[..20], message, schema) => answer.is_some_and(|it| it["action"] == "accept"),
+        _ = news.wait_for(|()| turn_of_it().is_none()) => false,
     }
 }
 
-/// Puts each of a turn's requests to the person, until the future is dropped.
-pub async fn attend<T>(call: &Call, mut turn: watch::Receiver<Turn>) -> T {
-    let mut asked = Vec::new();
+/// Puts each of a turn's requests to the person. Returns when one has stayed unanswered, with no
+/// form open for it.
+pub async fn attend(call: &Call, mut turn: watch::Receiver<Turn>) {
     loop {
-        let new = |turn: &Turn| {
-            turn.pending().iter().find(|request| !asked.contains(&request.id)).cloned()
-        };
-        let request =
-            turn.wait_for(|turn| new(turn).is_some()).await.ok().and_then(|turn| new(&turn));
-        let Some(request) = request else { return std::future::pending().await };
-        asked.push(request.id.clone());
-        let details = approvals::unredacted(call, &request).await;
-        // MCP forbids a form that asks for a secret.
-        if members(&details["questions"]).any(|question| question["isSecret"] == true) {
-            continue;
+        let waiting = turn.wait_for(|turn| !turn.pending().is_empty()).await.map(|it| it.clone());
+        let Ok(waiting) = waiting else { return std::future::pending().await };
+        let request = &waiting.pending()[0];
+        let is_settled = |turn: &Turn| !turn.pending().contains(request);
+        if let Some(Form { message, schema }) = form_for(call, &waiting, request).await {
+            let answer = tokio::select! {
+                answer = call.ask(request.id.as_ref(), message, schema) => answer.unwrap_or_default(),
+                _ = turn.wait_for(is_settled) => continue,
+            };
+            take_answer(call, request, &answer).await;
         }
-        let message = describe(request.kind, &details);
-        let asking = call.ask(request.id.as_ref(), message, form(request.kind, &details));
-        let answer = tokio::select! {
-            answer = asking => answer.unwrap_or_default(),
-            _ = turn.wait_for(|turn| !turn.pending().contains(&request)) => continue,
+        let patience = match call.questions {
+            Some(_) => GRACE_SECONDS,
+            None => call.seconds_left(call.client.default_wait),
         };
-        let response = match answer["action"].as_str() {
-            Some("accept") => request.consent(&details, &answer["content"]),
-            Some("decline") => request.refusal(),
-            // The request stays pending, and `codexctl` can answer it.
-            _ => continue,
-        };
-        let effect = approvals::effect_of(&request, answer["action"] == "accept");
-        let need = approvals::writes_of(call, &request, effect);
-        // If a lease forbids the writes, the request stays pending for `codexctl approve --lease`.
-        if let Ok(_writing) = call.admit_writes(need, None).await {
-            let _ = approvals::respond(call, &request, response).await;
+        let settled = async { turn.wait_for(is_settled).await.is_ok() };
+        if call.allow(patience, settled).await.is_none() {
+            return;
         }
     }
 }
 
-fn describe(kind: ApprovalKind, details: &Value) -> String {
-    let text = |name: &str| said(&details[name]);
-    let reason = details["reason"]
-        .as_str()
-        .map(|reason| format!("\n\nCodex's reason: {reason}"))
-        .unwrap_or_default();
-    let extra = ["additionalPermissions", "networkApprovalContext", "grantRoot"]
-        .iter()
-        .filter(|name| !details[name].is_null());
-    let extra: String = extra.map(|name| format!("\n{name}: {}", details[name])).collect();
-    codexd_proto::unhidden(&match kind {
-        ApprovalKind::Command => format!(
-            "Allow Codex to run this in {}?\n\n{}{extra}{reason}",
-            text("cwd"),
-            text("command")
-        ),
-        ApprovalKind::FileChange => {
-            let change = |change: &Value| {
-                format!(
-                    "\n\n{} {}\n{}",
-                    said(&change["kind"]["type"]),
-                    said(&change["path"]),
-                    said(&change["diff"])
-                )
-            };
-            format!(
-                "Allow Codex to change files?{}{extra}{reason}",
-                members(&details["changes"]).map(change).collect::<String>()
-            )
-        }
-        ApprovalKind::Permissions => {
-            format!("Give Codex these permissions?\n\n{}{reason}", details["permissions"])
-        }
-        ApprovalKind::UserInput => {
-            let option =
-                |it: &Value| format!("\n- {}: {}", said(&it["label"]), said(&it["description"]));
-            let question = |it: &Value| {
-                let options: String = members(&it["options"]).map(option).collect();
-                format!("\n{}{options}", said(&it["question"]))
-            };
-            format!(
-                "Codex asks:{}",
-                members(&details["questions"]).map(question).collect::<String>()
-            )
-        }
-        ApprovalKind::Elicitation => {
-            let arguments = details["_meta"].get("tool_params");
-            let arguments = arguments.map(|it| format!("\n\nArguments: {it}")).unwrap_or_default();
-            let server = text("serverName");
-            let message = text("message");
-            let url = text("url");
-            format!("Codex's MCP server {server} asks: {message} {url}{arguments}")
-        }
-    })
+/// `None` if this client can't be trusted with the request.
+pub async fn form_for(call: &Call, turn: &Turn, request: &Approval) -> Option<Form> {
+    call.questions
+        .as_ref()
+        .filter(|_| call.caller.profile != Profile::ReadOnly || !request.grants_something())?;
+    Form::of(request.kind, &approvals::unredacted(call, request).await, screen(call, turn))
 }
 
-fn form(kind: ApprovalKind, details: &Value) -> Value {
-    let field = |question: &Value| {
-        let mut field = json!({"type": "string", "description": question["question"]});
-        if question["isOther"] != true && members(&question["options"]).next().is_some() {
-            field["enum"] = members(&question["options"]).map(|it| it["label"].clone()).collect();
+/// Passes on what the person has said in a form. After a dismissal the request stays pending.
+pub async fn take_answer(call: &Call, request: &Approval, answer: &Value) {
+    let response = match answer["action"].as_str() {
+        Some("accept") => {
+            request.consent(&approvals::unredacted(call, request).await, &answer["content"])
         }
-        Some((question["id"].as_str()?.to_owned(), field))
+        Some("decline") => request.refusal(),
+        _ => return,
     };
-    match kind {
-        ApprovalKind::UserInput => {
-            let properties: Value = members(&details["questions"]).filter_map(field).collect();
-            json!({"type": "object", "properties": properties})
-        }
-        ApprovalKind::Elicitation if details["requestedSchema"].is_object() => {
-            details["requestedSchema"].clone()
-        }
-        _ => no_fields(),
+    let effect = approvals::effect_of(request, answer["action"] == "accept");
+    let need = approvals::writes_of(call, request, effect);
+    // If a lease forbids the writes, the request stays pending for `codexctl approve --lease`.
+    if let Ok(_writing) = call.admit_writes(need, None).await {
+        let _ = approvals::respond(call, request, response).await;
     }
 }
 
-fn said(text: &Value) -> &str {
-    text.as_str().unwrap_or_default()
-}
-
-fn no_fields() -> Value {
-    json!({"type": "object", "properties": {}})
+fn screen<'a>(call: &Call, turn: &'a Turn) -> Screen<'a> {
+    Screen { columns: call.client.form_columns, workspace: &turn.workspace }
 }
