@@ -31,6 +31,14 @@ const NOT_INHERITED: &[&str] = &[
     "GIT_PREFIX",
 ];
 
+/// What an MCP client tells its own children about one window. Some of it is that window's token.
+#[rustfmt::skip]
+const OF_THE_CLIENT: &[&str] = &[
+    "CLAUDECODE", "CLAUDE_CODE_*", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_*", "CLAUDE_PID",
+    "CLAUDE_ENV_FILE", "AI_AGENT", "GEMINI_CLI*", "OPENCODE", "OPENCODE_*", "CURSOR_TRACE_ID",
+    "WORKSPACE_FOLDER_PATHS", "VSCODE_*",
+];
+
 /// What differs between two terminals, editor windows or runs of a hook of one person.
 #[rustfmt::skip]
 const NOISE: &[&str] = &[
@@ -39,8 +47,7 @@ const NOISE: &[&str] = &[
     "WEZTERM_*", "ALACRITTY_*", "GHOSTTY_*", "KONSOLE_*", "GNOME_TERMINAL_*", "WT_SESSION",
     "SSH_TTY", "SSH_CLIENT", "SSH_CONNECTION", "XDG_SESSION_ID", "SECURITYSESSIONID",
     "INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_EXEC_PID", "STARSHIP_SESSION_KEY", "ATUIN_SESSION",
-    "ATUIN_HISTORY_ID", "VSCODE_*", "CURSOR_TRACE_ID", "WORKSPACE_FOLDER_PATHS", "CLAUDECODE",
-    "CLAUDE_PROJECT_DIR", "CLAUDE_CODE_*", "CLAUDE_PID", "CLAUDE_ENV_FILE", "GEMINI_CLI*",
+    "ATUIN_HISTORY_ID", 
     "NVIM", "NVIM_LISTEN_ADDRESS", "VIM_SERVERNAME", "INSIDE_EMACS", "ZED_*", "TERMINAL_EMULATOR",
     "IDEA_INITIAL_DIRECTORY", "INTELLIJ_*", "ELECTRON_RUN_AS_NODE", "CHROME_DESKTOP",
     "GIO_LAUNCHED_*", "DESKTOP_STARTUP_ID", "XDG_ACTIVATION_TOKEN", "XPC_*", "WARP_*", "TILIX_ID",
@@ -134,7 +141,8 @@ impl Environment {
 
 impl From<Vec<(Vec<u8>, Vec<u8>)>> for Environment {
     fn from(variables: Vec<(Vec<u8>, Vec<u8>)>) -> Self {
-        Self(variables.into_iter().filter(|(name, _)| !listed(NOT_INHERITED, name)).collect())
+        let is_kept = |name: &[u8]| !listed(NOT_INHERITED, name) && !listed(OF_THE_CLIENT, name);
+        Self(variables.into_iter().filter(|(name, _)| is_kept(name)).collect())
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use codexd_proto::ids::{self, ConnectionId, Subject, ThreadId};
+use codexd_proto::ids::{self, ApprovalId, ConnectionId, Subject, ThreadId, WorkId};
 use codexd_proto::replies::{Profile, WorkspaceSource};
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -42,6 +42,17 @@ pub struct Caller {
     pub connected_at: Instant,
     /// For each thread, the time of the latest aside that this caller has been given.
     pub heard_until: Mutex<HashMap<ThreadId, Timestamp>>,
+    /// The approvals for which a task of this caller has ended, since no form could show them.
+    pub told_of: Mutex<Vec<ApprovalId>>,
+    /// Those that the next reply is to tell of.
+    pub interruptions: Mutex<Vec<Interruption>>,
+}
+
+/// A job whose call the person has interrupted.
+#[derive(Clone)]
+pub struct Interruption {
+    pub job: WorkId,
+    pub cancels: bool,
 }
 
 /// What work remembers of the connection that started it.

@@ -12,6 +12,9 @@ use crate::real_path::RealPath;
 pub struct Workspace {
     pub path: RealPath,
     pub source: WorkspaceSource,
+    /// The client has not said which directory is meant.
+    #[serde(default)]
+    pub is_guess: bool,
 }
 
 impl Workspace {
@@ -21,7 +24,7 @@ impl Workspace {
         } else {
             "The connection's workspace"
         };
-        Ok(Self { path: RealPath::directory(path, name)?, source })
+        Ok(Self { path: RealPath::directory(path, name)?, source, is_guess: false })
     }
 
     pub fn require_known(&self) -> Result<()> {
@@ -34,8 +37,17 @@ impl Workspace {
     }
 
     pub fn warning(&self) -> Option<&'static str> {
-        (self.source == WorkspaceSource::None).then_some(
-            "No workspace is known, so Codex ran in an empty directory. Pass workspace_root.",
-        )
+        Some(match self.source {
+            WorkspaceSource::None => {
+                "No workspace is known, so Codex ran in an empty directory. Pass workspace_root."
+            }
+            WorkspaceSource::Cwd if self.is_guess => {
+                "The workspace is a guess: the directory that the server was started in. If cwd is not your project, pass workspace_root."
+            }
+            WorkspaceSource::Roots if self.is_guess => {
+                "The workspace is a guess: the first of the editor's folders. If cwd is not the one you mean, pass workspace_root."
+            }
+            _ => return None,
+        })
     }
 }
