@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::session::{self, Session};
 use crate::calls::Call;
+use crate::calls::tasks::Awaited;
 use crate::error::{Error, Raise, Result};
 use crate::turns::termination::Termination;
 use crate::turns::{Halt, Phase, Turn, events};
@@ -81,7 +82,11 @@ pub async fn read_events(
 /// Waits for up to `seconds` for the session to end.
 pub async fn result(call: &Call, id: &WorkId, seconds: u64) -> Result<SessionResult> {
     let (session, turn) =
-        wait_until(call, id, call.seconds_left(seconds), |turn| turn.end.is_some()).await?;
+        wait_until(call, id, call.seconds_left(call.inline(seconds)), |turn| turn.end.is_some())
+            .await?;
+    if turn.end.is_none() {
+        call.defer(seconds, Awaited::Session(id.clone()));
+    }
     let Termination { exit, capture } = turn.termination.clone().ok_or_else(|| not_finished(id))?;
     Ok(SessionResult {
         session: session.view(&turn),
@@ -130,7 +135,7 @@ pub async fn release(call: &Call, id: &WorkId) -> Result<ReleasedSession> {
     call.transact(move |txn| session.delete(txn).map(|()| reply)).await
 }
 
-fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
+pub fn load(call: &Call, id: &WorkId) -> Result<(Session, Turn)> {
     Session::load(&call.services.store.read()?, call.viewer(), id)
 }
 

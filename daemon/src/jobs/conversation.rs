@@ -18,6 +18,7 @@ use crate::access::workspace::Workspace;
 use crate::app::person;
 use crate::calls::Call;
 use crate::calls::asides::GRACE;
+use crate::calls::tasks::Awaited;
 use crate::codex::rpc;
 use crate::error::{Raise, Result};
 use crate::policy::setup::Setup;
@@ -39,32 +40,73 @@ impl Jobs {
         let id = call.work_id();
         self.services.check_prompt(&prompt)?;
         if matches!(store.get(JOBS, &id), Ok(None)) {
-            let workspace = Workspace { path: setup.cwd.clone(), source: WorkspaceSource::Param };
+            let workspace = Workspace {
+                path: setup.cwd.clone(),
+                source: WorkspaceSource::Param,
+                is_guess: false,
+            };
             let options = submit::default_options(call);
             let job = submit::new_job(call, kind, workspace, options, &prompt);
             let job = Job { thread, setup: Some(setup), ..job };
             self.accept(Offer::new(job, prompt), &call.caller.environment).await?;
         }
-        let questions = async {
-            let turn = wait::for_turn(call, &id).await;
-            tokio::select! {
-                never = person::attend(call, turn.clone()) => never,
-                never = relay(call, &id, turn) => never,
-            }
-        };
-        tokio::select! {
-            () = wait::until(call, &id, Progress::has_ended) => {}
-            () = call.abandoned.cancelled() => wait::cancel_if_asked(call, &id).await,
-            () = questions => {}
+        wait::stake(call, &id, true);
+        if call.client.takes_tasks {
+            let has_news = |it: &Progress| it.has_ended() || it.needs_answer;
+            call.wait_as_asked(call.inline(u64::MAX), wait::until(call, &id, has_news)).await;
+        } else {
+            attend(call, &id).await;
         }
-        let job = status::load(call, &id)?;
-        if job.state.ended().is_none() {
-            return Err(Code::JobRunning.error("The turn goes on as a job.").detail("job_id", &id));
+        wait::cancel_if_asked(call, &id).await;
+        if status::load(call, &id)?.state.ended().is_none() {
+            call.defer(u64::MAX, Awaited::Answer(id.clone()));
         }
-        let outcome = Outcome::load(store, &id)?;
-        result::mark_read(call, &job);
-        Ok(outcome)
+        answer(call, &id)
     }
+}
+
+/// Waits for the job's end. Meanwhile the person gets Codex's approvals and questions.
+async fn attend(call: &Call, id: &WorkId) {
+    let questions = async {
+        let turn = wait::for_turn(call, id).await;
+        tokio::select! {
+            () = person::attend(call, turn.clone()) => {}
+            never = relay(call, id, turn) => never,
+        }
+    };
+    tokio::select! {
+        () = wait::until(call, id, Progress::has_ended) => {}
+        () = call.abandoned.cancelled() => {}
+        () = questions => {}
+    }
+}
+
+/// The job's outcome, or the error that says why it has none yet.
+pub fn answer(call: &Call, id: &WorkId) -> Result<Outcome> {
+    let store = &call.services.store;
+    let job = status::load(call, id)?;
+    if job.state.ended().is_none() {
+        let pending =
+            call.services.supervisor.current_turn(id).map(|turn| turn.pending_with_replies());
+        let pending = pending.unwrap_or_default();
+        let error = match pending.first() {
+            None => Code::JobRunning.error(format_args!("The turn goes on as job {id}.")),
+            Some(first) => Code::ApprovalPending
+                .error(format_args!(
+                    "Codex waits for the user's answer, and the turn goes on as job {id}. Tell the user to read the request with `codexctl approvals` in a terminal, and to answer with `{}`. Then wait for the job.",
+                    first.command
+                ))
+                .detail("pending", &pending),
+        };
+        let wait = json!({"job_id": id, "wait_seconds": call.client.default_wait});
+        return Err(error
+            .detail("job_id", id)
+            .detail("thread_id", &job.thread)
+            .repair("codex_job_status", wait));
+    }
+    let outcome = Outcome::load(store, id)?;
+    result::mark_read(call, &job);
+    Ok(outcome)
 }
 
 /// Puts each question among the turn's asides to the person, and steers the job with the answer.

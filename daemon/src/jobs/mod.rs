@@ -2,7 +2,7 @@
 
 pub mod answer;
 mod backend;
-mod conversation;
+pub mod conversation;
 pub mod delegate;
 mod filters;
 pub mod live;

@@ -13,7 +13,7 @@ use super::outcome::Outcome;
 use super::record::{JOBS, Job};
 use super::review::MATERIALS;
 use super::submit::{self, Wait};
-use super::wait::{self, DEFAULT_WAIT};
+use super::wait;
 use super::{Jobs, answer, result, status};
 use crate::app::App;
 use crate::blocking;
@@ -124,7 +124,7 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
     if job.state.ended().is_some() {
         return Ok(job.steered_by.contains(&call.request.0));
     }
-    let later = json!({"job_id": id, "wait_seconds": DEFAULT_WAIT});
+    let later = json!({"job_id": id, "wait_seconds": call.client.default_wait});
     let turn = call.services.supervisor.current_turn(id);
     let runs_in_exec = job.options.isolation != Isolation::Inherit
         || turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
@@ -138,7 +138,7 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
             .error("The job can't take a message yet, so this one was not delivered.")
             .repair("codex_job_status", later.clone())
     };
-    let patience = call.seconds_left(wait.seconds.unwrap_or(DEFAULT_WAIT)).max(10);
+    let patience = call.seconds_left(wait.seconds.unwrap_or(call.client.default_wait)).max(10);
     let begun = wait::until(call, id, Progress::has_left_the_queue);
     call.allow(patience, begun).await.ok_or_else(undelivered)?;
     if steer(&call.services, id, &call.request, rpc::input_with(&message.text, &message.images))

@@ -13,8 +13,9 @@ use serde_json::json;
 use super::outcome::Outcome;
 use super::record::Job;
 use super::status;
-use super::wait::{self, DEFAULT_WAIT};
+use super::wait;
 use crate::calls::Call;
+use crate::calls::tasks::Awaited;
 use crate::error::{Raise, Result};
 use crate::policy::callers::Viewer;
 use crate::store::Txn;
@@ -39,8 +40,17 @@ pub async fn read(
     cursor: Option<&str>,
 ) -> Result<JobResult> {
     status::load(call, id)?;
-    call.wait_as_asked(seconds, wait::for_news(call, id)).await;
+    wait::as_asked(call, std::slice::from_ref(id), seconds, awaited(id, detail)).await;
     deliver(call, &status::load(call, id)?, detail, cursor)
+}
+
+/// What a task waits for that stands for a wait for the job's result.
+pub(super) fn awaited(id: &WorkId, detail: Option<Detail>) -> Awaited {
+    if detail == Some(Detail::Full) {
+        Awaited::FullResult(id.clone())
+    } else {
+        Awaited::Result(id.clone())
+    }
 }
 
 /// Returns the result, and deletes the job if the reply carries all that there is of it.
@@ -78,7 +88,7 @@ pub(super) fn deliver(
 }
 
 pub(super) fn mark_read(call: &Call, job: &Job) {
-    if job.read || call.abandoned.is_cancelled() {
+    if job.read || call.abandoned.is_cancelled() || call.task.get().is_some() {
         return;
     }
     let store = call.services.store.clone();
@@ -111,7 +121,10 @@ pub(super) fn require_ended(call: &Call, job: &Job) -> Result<()> {
         .error(message)
         .with_details(StillRunning { messages, status, pending })
         .retry_after(Some(Duration::from_secs(1)))
-        .repair("codex_job_result", json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT})))
+        .repair(
+            "codex_job_result",
+            json!({"job_id": job.id, "wait_seconds": call.client.default_wait}),
+        ))
 }
 
 fn page(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) -> Result<JobResult> {

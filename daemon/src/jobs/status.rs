@@ -6,14 +6,15 @@ use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{
     CleanupMethod, FollowUp, JobInBrief, JobList, JobStatus, JobView, NextCall,
 };
-use futures_util::future::select_all;
 use serde_json::json;
 use tokio::time::timeout;
 
 use super::live::{self, LiveJob, Progress};
 use super::record::{Filter, Job};
-use super::wait::{self, DEFAULT_WAIT};
+use super::wait;
+use crate::access::callers::Interruption;
 use crate::calls::Call;
+use crate::calls::tasks::Awaited;
 use crate::error::Result;
 use crate::turns::{Phase, Turn};
 use crate::{blocking, time};
@@ -31,8 +32,7 @@ pub async fn first_of(
     let load_all = || ids.iter().map(|id| load(call, id)).collect::<Result<Vec<_>>>();
     let mut jobs = load_all()?;
     if seconds > 0 {
-        let news = ids.iter().map(|id| Box::pin(wait::for_news(call, id)));
-        call.wait_as_asked(seconds, select_all(news)).await;
+        wait::as_asked(call, ids, seconds, Awaited::Status(ids.to_vec())).await;
         jobs = load_all()?;
     }
     let ended = jobs.iter().filter_map(|job| Some((job.state.ended()?.0, job)));
@@ -47,6 +47,26 @@ pub async fn first_of(
         status: refine(call, &job.id, job.state.status()),
     };
     Ok((view(call, first), jobs.iter().map(in_brief).collect()))
+}
+
+/// What has become of the jobs whose calls the person has interrupted since the last reply.
+pub fn after_interruptions(call: &Call) -> Option<String> {
+    let tell = |Interruption { job, cancels }| {
+        let fate = match load(call, &job).ok()?.state.status() {
+            JobStatus::Cancelled => "was cancelled",
+            JobStatus::Queued | JobStatus::Running | JobStatus::Waiting if cancels => {
+                "was cancelled"
+            }
+            JobStatus::Queued | JobStatus::Running | JobStatus::Waiting => "goes on",
+            JobStatus::Done | JobStatus::Failed | JobStatus::Timeout => {
+                "has ended, and has a result"
+            }
+        };
+        Some(format!("An earlier call was interrupted. Its job {job} {fate}."))
+    };
+    let interruptions = std::mem::take(&mut *call.caller.interruptions.lock());
+    let lines: Vec<_> = interruptions.into_iter().filter_map(tell).collect();
+    (!lines.is_empty()).then(|| lines.join(" "))
 }
 
 /// Stops a job, and waits a moment for its end and its cleanup.
@@ -87,11 +107,11 @@ pub fn unfinished(call: &Call) -> Vec<JobView> {
 
 /// The job's view, which includes the call to make in order to wait for the job.
 pub fn view(call: &Call, job: &Job) -> JobView {
-    let wait = json!({"job_id": job.id, "wait_seconds": DEFAULT_WAIT});
-    let follow_up = FollowUp {
-        call: NextCall::new("codex_job_result", wait),
-        command: format!("codexctl wait {}", job.id),
-    };
+    let wait = json!({"job_id": job.id, "wait_seconds": call.client.default_wait});
+    // To `codex_job_result`, a job that is still running is an error.
+    let tool = if job.state.ended().is_some() { "codex_job_result" } else { "codex_job_status" };
+    let follow_up =
+        FollowUp { call: NextCall::new(tool, wait), command: format!("codexctl wait {}", job.id) };
     JobView { follow_up: Some(follow_up), ..row(call, job) }
 }
 

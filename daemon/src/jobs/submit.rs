@@ -1,5 +1,6 @@
 //! Making a job from a call, and answering that call with the job's result or its status.
 
+use std::slice;
 use std::sync::Arc;
 
 use codexd_proto::ids::{self, WorkId};
@@ -12,7 +13,7 @@ use super::offer::Offer;
 use super::record::{Job, JobOptions};
 use super::result::{self, Detail};
 use super::state::State;
-use super::wait::{self, DEFAULT_WAIT};
+use super::wait;
 use super::{Accepted, Jobs, status};
 use crate::access::workspace::Workspace;
 use crate::calls::Call;
@@ -91,6 +92,7 @@ impl Jobs {
     ) -> Result<JobReply> {
         let id = job.id.clone();
         let is_keyed = job.keyed;
+        wait::stake(call, &id, !is_keyed);
         let accepted = if self.is_repeat(&job)? {
             Accepted::Again
         } else {
@@ -114,10 +116,10 @@ impl Jobs {
 
 /// The job's result if it ends within the wait, and otherwise its status.
 pub(super) async fn result_or_status(call: &Call, id: &WorkId, wait: Wait) -> Result<JobReply> {
-    let seconds = wait.seconds.unwrap_or(DEFAULT_WAIT);
-    call.wait_as_asked(seconds, wait::for_news(call, id)).await;
+    let seconds = wait.seconds.unwrap_or(call.client.default_wait);
+    wait::as_asked(call, slice::from_ref(id), seconds, result::awaited(id, wait.detail)).await;
     let job = status::load(call, id)?;
-    Ok(if seconds > 0 && job.state.ended().is_some() {
+    Ok(if seconds > 0 && job.state.ended().is_some() && call.task.get().is_none() {
         JobReply::Result(result::deliver(call, &job, wait.detail, None)?.into())
     } else {
         JobReply::Status(status::view(call, &job).into())

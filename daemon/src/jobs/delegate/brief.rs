@@ -48,7 +48,7 @@ impl Contents {
         Self { dependencies: dependencies.paths, omitted, hosts, warnings: dependencies.warnings }
     }
 
-    pub fn prompt(&self, task: &str, terms: Option<&Terms>) -> String {
+    pub fn prompt(&self, task: &str, context: Option<&str>, terms: Option<&Terms>) -> String {
         let mut prompt = format!("{TASK} {}\n\n", answer::form(""));
         prompt += &match &self.hosts[..] {
             [] => "There is no network. ".to_owned(),
@@ -66,6 +66,7 @@ impl Contents {
         if let Some(terms) = terms {
             prompt += &format!("{CHECK} {}", frame("check", &terms.command));
         }
+        prompt.extend(context.map(|context| frame("context", context)));
         prompt + "The task:\n" + task
     }
 }

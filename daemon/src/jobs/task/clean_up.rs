@@ -1,6 +1,10 @@
 //! The step `CleaningUp`.
 
-use codexd_proto::replies::CleanupMethod;
+use std::time::Duration;
+
+use codexd_proto::replies::{CleanupMethod, JobKind};
+use serde_json::json;
+use tokio::time::timeout;
 
 use super::{JobTask, check};
 use crate::error::Result;
@@ -10,10 +14,13 @@ use crate::jobs::record::{JOBS, Job, UNFINISHED};
 use crate::jobs::step::Event;
 use crate::store::{Read, Txn};
 use crate::turns::{TURNS, events};
-use crate::{checks, fault};
+use crate::{checks, fault, text};
+
+const NAMING_WAIT: Duration = Duration::from_secs(1);
 
 impl JobTask {
     pub(super) async fn clean_up(&mut self) -> Event {
+        let _ = timeout(NAMING_WAIT, self.name_thread()).await;
         let method = self.end_processes().await;
         if let Some(delegation) = self.job.delegation.as_ref().filter(|_| self.has_worktree) {
             let environment = self.git_environment();
@@ -26,6 +33,22 @@ impl JobTask {
         let job = self.job.clone();
         self.log(self.services.store.insist(move |txn| close(txn, &job, method)).await);
         Event::Done
+    }
+
+    /// Without a name, Codex lists a sealed job's thread by the start of our own instructions.
+    async fn name_thread(&self) -> Option<()> {
+        let Job { kind, preview, .. } = &self.job;
+        let turn =
+            self.launched.as_ref().filter(|_| self.job.thread.is_none())?.turn.borrow().clone();
+        let verb = match kind {
+            JobKind::Consult => "Ask",
+            JobKind::Review => "Review",
+            JobKind::Delegate => "Delegate",
+            JobKind::Codex | JobKind::CodexReply => return None,
+        };
+        let params = json!({"threadId": turn.thread.as_ref()?, "name": format!("{verb}: {}", text::preview(preview, 80))});
+        let runtime = self.runtime_for(&turn).await?;
+        runtime.process.request("thread/name/set", params).await.ok().map(drop)
     }
 
     async fn end_processes(&mut self) -> CleanupMethod {

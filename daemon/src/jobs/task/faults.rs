@@ -8,6 +8,7 @@ use crate::error::Error;
 use crate::jobs::backend;
 use crate::jobs::round::Round;
 use crate::pool::readiness;
+use crate::pool::runtime::Hold;
 use crate::services::Services;
 use crate::turns::{End, INTERRUPT_GRACE, Kind, Turn};
 
@@ -41,21 +42,23 @@ impl JobTask {
         readiness::require_sandbox(&runtime, &self.services.home.empty()).await.err()
     }
 
+    /// The runtime of a turn, or for a `codex exec` that of the job's caller.
+    pub(super) async fn runtime_for(&self, turn: &Turn) -> Option<Hold> {
+        let Services { pool, settings, .. } = &*self.services;
+        if let Some(runtime) = pool.hold_of(&turn.process) {
+            return Some(runtime);
+        }
+        let program = Program::locate(settings, self.environment.as_ref()?, &turn.workspace);
+        pool.hold(&turn.claimant.subject, &program.ok()?).await.ok()
+    }
+
     /// The error of a turn whose login was refused, with advice that fits that login.
     async fn login_fault(&self, turn: &Turn) -> Option<Error> {
         let End::Failed(failure) = turn.end.as_ref()? else { return None };
         if !failure.is_refused_login() {
             return None;
         }
-        let Services { pool, settings, .. } = &*self.services;
-        let runtime = match pool.hold_of(&turn.process) {
-            Some(runtime) => runtime,
-            None => {
-                let program =
-                    Program::locate(settings, self.environment.as_ref()?, &turn.workspace);
-                pool.hold(&turn.claimant.subject, &program.ok()?).await.ok()?
-            }
-        };
+        let runtime = self.runtime_for(turn).await?;
         // A running Codex keeps the login that it began with.
         runtime.drain();
         let user = runtime.user_settings(&turn.workspace).await.ok()?;
