@@ -25,6 +25,7 @@ use self::handover::Handover;
 use crate::daemon::{Beginning, Daemon, Successor};
 use crate::error::{Context, Error, Raise, Result};
 use crate::process::{self, Activation, Process, Removals, conditions, helper, peer};
+use crate::reports::outstanding;
 use crate::settings::Settings;
 use crate::supervisor::Handle;
 use crate::transport;
@@ -76,6 +77,7 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     let settings = Settings::load(&home.settings)?;
     logs::init(&home);
     process::adopt_orphans().context("becoming a subreaper")?;
+    let _ = fs::remove_file(home.outstanding());
     let (restarts, mut restart_requests) = mpsc::unbounded_channel();
     let is_autostarted = started_by == StartedBy::Launcher || handover.was_autostarted;
     let beginning = Beginning {
@@ -132,6 +134,11 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     let _ = timeout(Duration::from_secs(1), daemon.replies.wait()).await;
     daemon.audit.flush().await;
     std::mem::forget(services.store.pause().await);
+    if cause != STORE_GONE
+        && let Err(error) = outstanding::leave_note(services)
+    {
+        tracing::warn!("{error}");
+    }
     tracing::info!(clean, "stopped");
     Ok(if clean { ExitCode::SUCCESS } else { CLEANUP_PENDING.into() })
 }

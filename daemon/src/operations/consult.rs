@@ -14,7 +14,7 @@ use crate::jobs::{Offer, answer};
 use crate::policy::Need;
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Consult>(), entry::<Async<Consult>>()]
+    vec![entry::<Consult>().always_loaded(), entry::<Async<Consult>>()]
 }
 
 /// Ask OpenAI Codex for a second opinion. It can read the workspace and run commands there, and can

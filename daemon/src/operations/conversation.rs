@@ -1,6 +1,8 @@
 //! `codex` and `codex-reply`, the two tools of the MCP server that Codex itself once had.
 
-use codexd_proto::ids::ThreadId;
+use crate::jobs::conversation;
+use crate::json;
+use codexd_proto::ids::{ThreadId, WorkId};
 use codexd_proto::replies::{Aside, Code, ErrorBody, JobKind};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -69,11 +71,27 @@ struct Answer {
     content: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     messages: Vec<Aside>,
+    /// Says that Codex could change nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    note: Option<&'static str>,
+}
+
+const READ_ONLY: &str = "Codex ran in its read-only sandbox. For edits, pass sandbox workspace-write to codex, or use codex_delegate.";
+
+/// The reply of the call that has started this job.
+pub(super) fn answer_of(call: &Call, job: &WorkId) -> Response {
+    Answer::respond(conversation::answer(call, job).map(Answer::from))
 }
 
 impl Answer {
     fn failed(error: Error, thread_id: Option<ThreadId>, messages: Vec<Aside>) -> Self {
-        Self { content: error.message.clone(), error: Some(error.into()), thread_id, messages }
+        Self {
+            content: error.message.clone(),
+            error: Some(error.into()),
+            thread_id,
+            messages,
+            note: None,
+        }
     }
 
     fn respond(outcome: Result<Self>) -> Response {
@@ -84,6 +102,7 @@ impl Answer {
         }
         response.texts.push(answer.content);
         response.texts.extend(answer.thread_id.map(|id| format!("threadId: {id}")));
+        response.texts.extend(answer.note.map(str::to_owned));
         response
     }
 }
@@ -91,8 +110,9 @@ impl Answer {
 impl From<Outcome> for Answer {
     fn from(Outcome { text, answer, asides, meta, .. }: Outcome) -> Self {
         let thread_id = meta.session_id;
+        let note = (meta.sandbox == json::word(Sandbox::ReadOnly)).then_some(READ_ONLY);
         match answer {
-            Ok(_) => Self { error: None, thread_id, content: text, messages: asides },
+            Ok(_) => Self { error: None, thread_id, content: text, messages: asides, note },
             Err(error) => Self::failed(error, thread_id, asides),
         }
     }

@@ -22,7 +22,7 @@ use crate::policy::Need;
 const DEFAULT_ROUNDS: usize = 3;
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Delegate>(), entry::<Async<Delegate>>(), entry::<DryRun>()]
+    vec![entry::<Delegate>().always_loaded(), entry::<Async<Delegate>>(), entry::<DryRun>()]
 }
 
 /// Have OpenAI Codex do a coding task in a private copy of the git working tree, with its
@@ -33,6 +33,7 @@ struct Delegate {
     /// Codex sees nothing of your conversation, so make it self-contained.
     #[schemars(length(min = 1))]
     task: String,
+    extra_context: Option<String>,
     /// A shell command, such as the tests, that codexd runs on the patch. Failures go back to Codex.
     #[schemars(length(max = 4000), regex(pattern = "^[^\\x00]*$"))]
     check: Option<String>,
@@ -100,6 +101,10 @@ impl Operation for Delegate {
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
         start::check_text(call, "task", &self.task)?;
         let mut job = self.arguments.job(call, JobKind::Delegate, &self.task, &self.task)?;
+        if let Some(context) = &self.extra_context {
+            call.services.check_prompt(&[&self.task, &**context].concat())?;
+            job.depends_on(context);
+        }
         if self.check.is_some() || self.max_rounds.is_some() || self.attempts.is_some() {
             job.depends_on(&(&self.check, self.max_rounds, self.attempts));
         }
@@ -109,7 +114,11 @@ impl Operation for Delegate {
             let terms = self.terms(call, &repository)?;
             let (delegation, contents, shadow) =
                 Delegation::begin(call, &job, terms, &repository).await?;
-            let prompt = contents.prompt(&self.task, delegation.terms.as_ref());
+            let prompt = contents.prompt(
+                &self.task,
+                self.extra_context.as_deref(),
+                delegation.terms.as_ref(),
+            );
             let job = Job { delegation: Some(delegation), ..job };
             Ok(Offer::delegate(job, prompt, shadow, self.attempts.unwrap_or(1)))
         };
@@ -147,7 +156,7 @@ impl Operation for DryRun {
         let dependencies = repository.dependencies(settings).await?;
         let contents = Contents::new(dependencies, omitted, settings.hosts(&repository.tops()));
         let terms = self.delegate.terms(call, &repository)?;
-        let prompt = contents.prompt(task, terms.as_ref());
+        let prompt = contents.prompt(task, self.delegate.extra_context.as_deref(), terms.as_ref());
         Ok(DelegatePreview {
             tool: Self::NAME,
             cwd: workspace.to_path_buf(),

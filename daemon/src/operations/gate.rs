@@ -35,14 +35,18 @@ pub async fn pass<O: Operation>(
             daemon.runs.admit(call.viewer(), thread)?;
         }
         let _writing = call.admit_writes(need, lease.as_ref()).await?;
-        daemon.audit.write(&mut row);
+        if O::IS_AUDITED {
+            daemon.audit.write(&mut row);
+        }
         Ok(O::respond(operation.run(call, daemon).await))
     };
     let response = response.await.unwrap_or_else(|error| O::respond(Err(error)));
     if matches!(response.error, Some(Code::PermissionDenied | Code::NestedCall)) {
         row.decision = Decision::Denied;
     }
-    daemon.audit.finish(row, response.error);
+    if O::IS_AUDITED || row.decision == Decision::Denied {
+        daemon.audit.finish(row, response.error);
+    }
     response
 }
 

@@ -24,6 +24,7 @@ mod run;
 mod schema;
 mod set;
 mod status;
+mod tasks;
 mod tool;
 mod tools;
 mod transfer;
@@ -59,6 +60,8 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     const PROFILE: Profile = Profile::Full;
     /// Whether it has the argument `worktree_lease_id`, which the gate reads.
     const TAKES_LEASE: bool = matches!(Self::RISK, Risk::FullShell);
+    /// False for what a client repeats every second. A refusal is audited in any case.
+    const IS_AUDITED: bool = true;
     type Output: Serialize + JsonSchema;
 
     /// In place of `PROFILE`, for an operation whose need depends on its arguments. It must change
@@ -126,6 +129,7 @@ pub struct Entry {
     pub name: String,
     dotted: &'static str,
     address: Option<&'static str>,
+    is_always_loaded: bool,
     set: Set,
     risk: Risk,
     describe: fn() -> Schema,
@@ -148,6 +152,7 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         app::entries,
         status::entries,
         tools::entries,
+        tasks::entries,
         exec::entries,
         worktree::entries,
         run::entries,
@@ -165,6 +170,7 @@ fn entry<O: Operation>() -> Entry {
         name: O::NAME.replace('.', "_"),
         dotted: O::NAME,
         address: None,
+        is_always_loaded: false,
         set: O::SET,
         risk: O::RISK,
         describe: || Schema::of::<O>().with_lease(O::TAKES_LEASE),
@@ -181,6 +187,11 @@ impl Entry {
     /// Also offers the operation as a resource.
     fn at(self, address: &'static str) -> Self {
         Self { address: Some(address), ..self }
+    }
+
+    /// Claude Code hides any other tool behind a search, which costs its model a turn.
+    fn always_loaded(self) -> Self {
+        Self { is_always_loaded: true, ..self }
     }
 
     /// The operation with those arguments, and the lease that they show.

@@ -1,7 +1,7 @@
 //! All work across all editors, for the person: once, as a stream, or event by event.
 
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::{CompletedId, IdKind, Overview, WorkEvents};
+use codexd_proto::replies::{CompletedId, IdKind, OutstandingList, Overview, WorkEvents};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,10 +9,16 @@ use super::{Entry, Operation, Risk, Set, entry};
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::reports::{completion, logs, overview};
+use crate::reports::{completion, logs, outstanding, overview};
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<GetOverview>(), entry::<Watch>(), entry::<Events>(), entry::<Complete>()]
+    vec![
+        entry::<ListOutstanding>(),
+        entry::<GetOverview>(),
+        entry::<Watch>(),
+        entry::<Events>(),
+        entry::<Complete>(),
+    ]
 }
 
 /// The daemon, its runtimes, the work under way and pending cleanup. Starts no Codex.
@@ -83,5 +89,23 @@ impl Operation for Complete {
 
     async fn run(self, _: &Call, daemon: &Daemon) -> Result<CompletedId> {
         completion::complete(&daemon.services, self.kind, self.prefix.as_ref())
+    }
+}
+
+/// The unread results, unapplied patches and open approvals in a directory and below it.
+#[derive(Deserialize, JsonSchema)]
+struct ListOutstanding {
+    workspace_root: std::path::PathBuf,
+}
+
+impl Operation for ListOutstanding {
+    const NAME: &str = "codexd.outstanding";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = OutstandingList;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<OutstandingList> {
+        let within = call.project(Some(&self.workspace_root))?;
+        Ok(OutstandingList { items: outstanding::list(&call.services, Some(within))? })
     }
 }

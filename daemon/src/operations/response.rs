@@ -43,6 +43,15 @@ impl Response {
         }
     }
 
+    /// Adds words on something that has happened beside the call.
+    pub fn add_notice(&mut self, notice: Option<String>) {
+        let Some(notice) = notice else { return };
+        if !self.texts.is_empty() {
+            self.texts.push(notice.clone());
+        }
+        self.json.insert("notice".to_owned(), notice.into());
+    }
+
     /// Puts `ok` first among the members.
     pub fn say_ok(&mut self) {
         self.json.shift_insert(0, "ok".to_owned(), self.error.is_none().into());

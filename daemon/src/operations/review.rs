@@ -17,7 +17,7 @@ use crate::jobs::review::brief::Brief;
 use crate::policy::Need;
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Review>(), entry::<Async<Review>>(), entry::<DryRun>()]
+    vec![entry::<Review>().always_loaded(), entry::<Async<Review>>(), entry::<DryRun>()]
 }
 
 /// Have OpenAI Codex review git changes: uncommitted ones, a branch or a commit, of any size. It

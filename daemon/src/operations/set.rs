@@ -5,7 +5,7 @@ use serde::Serialize;
 use crate::access::callers::Caller;
 use crate::settings::Provider;
 
-/// When an operation is listed. Any but `Owner` can be called without being listed.
+/// When an operation is listed. Any but `Owner` and `Tasks` can be called without being listed.
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Set {
@@ -24,6 +24,8 @@ pub enum Set {
     Diagnostics,
     /// For `codexctl` alone.
     Owner,
+    /// The methods of MCP's tasks extension. They come from the client itself, and no model can call them.
+    Tasks,
 }
 
 impl Set {
@@ -38,14 +40,17 @@ impl Set {
             Self::Runs => &["runs", "all"],
             Self::Worktrees => &["worktrees", "all"],
             Self::Diagnostics => &["app", "runs", "worktrees", "all"],
-            Self::Owner => &[],
+            Self::Owner | Self::Tasks => &[],
         };
         caller.tool_sets.iter().any(|set| names.contains(&set.as_str()))
     }
 
     /// Whether the set's replies are under `result`.
     pub fn wraps_results(self) -> bool {
-        !matches!(self, Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner)
+        !matches!(
+            self,
+            Self::Jobs | Self::MoreJobs | Self::Conversation | Self::Owner | Self::Tasks
+        )
     }
 
     /// The setting that can switch the set off.

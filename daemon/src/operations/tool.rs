@@ -1,7 +1,7 @@
 //! Finding operations by name, and listing them as MCP tools and resources.
 
 use codexd_proto::replies::{ResourceDefinition, ToolDefinition};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::app::methods;
 use super::app::native::Native;
@@ -29,6 +29,13 @@ impl Tool {
             Some(entry) => Ok(Some(Self::Own(entry))),
             None => Ok(Native::named(call, name).await?.map(Self::Native)),
         }
+    }
+
+    pub fn about_task(method: &str) -> Option<Self> {
+        REGISTRY
+            .iter()
+            .find(|entry| entry.set == Set::Tasks && entry.dotted == method)
+            .map(Self::Own)
     }
 
     /// The tools that are switched on. Codex supplies the native tools, so they are missing if
@@ -100,12 +107,15 @@ impl Tool {
             description: entry.schema().description.clone(),
             input_schema: entry.schema().arguments.clone(),
             annotations: entry.risk.annotations(),
+            meta: entry.is_always_loaded.then(|| json!({"anthropic/alwaysLoad": true})),
         }
     }
 }
 
 fn own(caller: &Caller) -> impl Iterator<Item = &'static Entry> {
-    REGISTRY.iter().filter(|entry| entry.set != Set::Owner || caller.owner)
+    REGISTRY
+        .iter()
+        .filter(|entry| entry.set != Set::Tasks && (entry.set != Set::Owner || caller.owner))
 }
 
 /// The MCP definitions of the tools that the caller asked to have listed.

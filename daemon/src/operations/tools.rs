@@ -40,7 +40,7 @@ struct CallTool {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum ToolsReply {
-    One(DescribedTool),
+    One(Box<DescribedTool>),
     Found(FoundTools),
 }
 
@@ -55,11 +55,11 @@ impl Operation for Tools {
         let caller = &call.caller;
         if let Some(name) = self.name {
             let tool = named(call, &name).await?;
-            return Ok(ToolsReply::One(DescribedTool {
+            return Ok(ToolsReply::One(Box::new(DescribedTool {
                 tool: tool.definition(caller),
                 listed: tool.set().is_listed_for(caller),
                 output_schema: caller.owner.then(|| tool.output_schema()),
-            }));
+            })));
         }
         let query = self.query.unwrap_or_default().to_lowercase().replace(['.', '/'], "_");
         let mut found = Vec::new();

@@ -2,5 +2,7 @@
 pub mod completion;
 pub mod diagnostics;
 pub mod logs;
+pub mod outstanding;
 pub mod overview;
 pub mod readiness;
+pub mod tasks;

@@ -11,7 +11,6 @@ use crate::app::follow::{self, AwaitedTurn};
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::jobs::wait::DEFAULT_WAIT;
 use crate::operations::{Entry, Operation, Paging, Risk, Set, entry};
 use crate::threads::record::work_id;
 
@@ -25,7 +24,7 @@ struct Wait {
     thread_id: ThreadId,
     /// Default: the latest.
     turn_id: Option<String>,
-    /// Default 50.
+    /// Default: what your client allows.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
     workspace_root: Option<PathBuf>,
@@ -55,7 +54,7 @@ impl Operation for Wait {
                 call,
                 &self.thread_id,
                 self.turn_id,
-                self.wait_seconds.unwrap_or(DEFAULT_WAIT),
+                self.wait_seconds.unwrap_or(call.client.default_wait),
             )
             .await
     }

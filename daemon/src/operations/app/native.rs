@@ -78,6 +78,7 @@ impl Native {
             description: self.description(),
             input_schema: requests.arguments_schema(&requests.by_name[&self.method.name]),
             annotations: risk.annotations(),
+            meta: None,
         }
     }
 

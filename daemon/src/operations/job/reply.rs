@@ -31,7 +31,7 @@ pub struct Reply {
     #[serde(default)]
     #[schemars(length(max = 20))]
     images: Vec<PathBuf>,
-    /// Default 50.
+    /// Default: what your client allows.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
     detail: Option<Detail>,

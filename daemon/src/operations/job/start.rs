@@ -37,7 +37,7 @@ pub struct JobArguments {
     /// The job is stopped after this long. Default 1800.
     #[schemars(range(min = 1, max = 86_400))]
     timeout_seconds: Option<u64>,
-    /// How long this call waits. Default 50.
+    /// How long this call waits. Default: what your client allows.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
     /// full adds the model's raw text.

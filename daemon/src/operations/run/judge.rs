@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::Which;
 use crate::calls::Call;
+use crate::calls::tasks::Awaited;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::jobs::wait::DEFAULT_WAIT;
 use crate::operations::{Operation, Risk, Set};
 use crate::policy::Need;
 use crate::runs::calls::load;
@@ -22,7 +22,7 @@ pub struct Verify {
     which: Which,
     /// Default: all that have a check.
     criterion_id: Option<Label>,
-    /// Default 50.
+    /// Default: what your client allows.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
 }
@@ -60,8 +60,11 @@ impl Operation for Verify {
         let id = &self.which.run.run_id;
         let criterion = self.criterion_id.as_ref();
         daemon.runs.verify(call, id, self.which.expected_revision, criterion).await?;
-        let seconds = self.wait_seconds.unwrap_or(DEFAULT_WAIT);
-        call.wait_as_asked(seconds, daemon.runs.verified(call, id)).await;
+        let seconds = self.wait_seconds.unwrap_or(call.client.default_wait);
+        if call.wait_as_asked(call.inline(seconds), daemon.runs.verified(call, id)).await.is_none()
+        {
+            call.defer(seconds, Awaited::Checks(id.clone()));
+        }
         daemon.runs.view(call, &load(call, id)?).await
     }
 }
