@@ -2,34 +2,14 @@
 //! the call with the question, and the client calls again with the answer.
 
 use codexd_proto::api::Form;
-use rmcp::model::{
-    CallToolRequestParams, ElicitRequest, ElicitRequestParams, InputRequest, InputRequiredResult,
-    ProtocolVersion,
-};
-use rmcp::service::{RequestContext, RequestHandle};
+use rmcp::model::{CallToolRequestParams, ElicitRequest, ElicitRequestParams, InputRequest};
+use rmcp::service::RequestHandle;
 use rmcp::{Peer, RoleServer};
 use serde_json::{Value, json};
 
-pub fn can_ask(context: &RequestContext<RoleServer>) -> bool {
-    let capabilities = context.client_capabilities();
-    capabilities.is_some_and(|all| all.elicitation.as_ref().is_some_and(|it| it.supports_form()))
-}
-
-/// The result that ends the call with the question. Returns `None` on an MCP revision that asks
-/// during the call.
-pub fn as_result(
-    context: &RequestContext<RoleServer>,
-    question: &Form,
-    request: &str,
-) -> Option<InputRequiredResult> {
-    context
-        .protocol_version()
-        .filter(|version| version.as_str() >= ProtocolVersion::V_2026_07_28.as_str())?;
-    let asking = InputRequest::Elicitation(ElicitRequest::new(params(question)?));
-    Some(InputRequiredResult::new(
-        Some([(question.id.clone(), asking)].into()),
-        Some(request.to_owned()),
-    ))
+/// The form as an entry of `inputRequests`.
+pub fn as_request(question: &Form) -> Option<(String, InputRequest)> {
+    Some((question.id.clone(), InputRequest::Elicitation(ElicitRequest::new(params(question)?))))
 }
 
 /// The answers that a repeated call brings.

@@ -1,10 +1,12 @@
 //! `codexd-mcp`: an MCP server on standard input and output that forwards to the daemon.
 //! It knows no tool by name.
 
+mod clients;
 mod forms;
 mod roots;
 mod server;
 mod stdio;
+mod tasks;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -1,12 +1,16 @@
 //! The directories that the person, and never the model, gave this connection.
 
+#![expect(deprecated, reason = "the newest revision deprecates roots, but editors still use them")]
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, io};
 
 use codexd_proto::api::RootSource;
 use rmcp::RoleServer;
+use rmcp::model::{InputRequest, ListRootsRequest};
 use rmcp::service::RequestContext;
+use serde_json::{Value, json};
 
 pub fn at_launch(flags: &[PathBuf]) -> io::Result<(Vec<String>, RootSource)> {
     if !flags.is_empty() {
@@ -32,16 +36,32 @@ pub fn at_launch(flags: &[PathBuf]) -> io::Result<(Vec<String>, RootSource)> {
     Ok((here.as_deref().map(text).into_iter().collect(), RootSource::Directory))
 }
 
-/// The client's MCP roots. Returns `None` if the client supports roots but did not list them in
-/// time.
-#[expect(deprecated, reason = "the newest revision drops roots, but most editors still use them")]
-pub async fn of_client(context: &RequestContext<RoleServer>) -> Option<Vec<String>> {
-    if context.client_capabilities().is_none_or(|capabilities| capabilities.roots.is_none()) {
-        return Some(Vec::new());
-    }
+/// The key of the request for roots among `inputRequests`.
+pub const KEY: &str = "roots";
+
+pub fn are_offered(context: &RequestContext<RoleServer>) -> bool {
+    context.client_capabilities().is_some_and(|capabilities| capabilities.roots.is_some())
+}
+
+/// Asks during the call. Returns `None` if the client does not list them in time.
+pub async fn ask(context: &RequestContext<RoleServer>) -> Option<Vec<String>> {
     let listed = tokio::time::timeout(Duration::from_secs(2), context.peer.list_roots()).await;
-    let path = |uri: &str| url::Url::parse(uri).ok()?.to_file_path().ok();
-    Some(listed.ok()?.ok()?.roots.iter().filter_map(|root| Some(text(&path(&root.uri)?))).collect())
+    Some(read(&json!(listed.ok()?.ok()?)))
+}
+
+pub fn as_request() -> (String, InputRequest) {
+    (KEY.to_owned(), InputRequest::ListRoots(ListRootsRequest::default()))
+}
+
+/// The directories in the result of a `roots/list`.
+pub fn read(listed: &Value) -> Vec<String> {
+    let path = |root: &Value| url::Url::parse(root["uri"].as_str()?).ok()?.to_file_path().ok();
+    listed["roots"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|root| Some(text(&path(root)?)))
+        .collect()
 }
 
 fn text(path: &Path) -> String {
