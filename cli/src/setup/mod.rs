@@ -1,6 +1,8 @@
 //! `setup`: registering `codexd-mcp` with an editor.
 
+mod plugin;
 mod settings;
+mod variables;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -12,13 +14,26 @@ use codexd_proto::program::output;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use self::plugin::Host;
 use self::settings::Settings;
+use self::variables::Variables;
 use crate::failure::{Failure, Result};
 use crate::install::{chosen, lasting_path, sibling, user_home};
 use crate::print;
 use crate::untyped::{items, text};
 
 const NAME: &str = "codexd";
+
+/// The tools of the default list that change nothing.
+const HARMLESS: [&str; 7] = [
+    "codex_consult",
+    "codex_review_changes",
+    "codex_job_status",
+    "codex_job_result",
+    "codex_job_list",
+    "codex_status",
+    "codex_tools",
+];
 
 #[derive(Args)]
 pub struct Setup {
@@ -29,6 +44,9 @@ pub struct Setup {
     /// Take codexd out of the client's settings.
     #[arg(long, conflicts_with_all = ["print", "flags"])]
     remove: bool,
+    /// Let Claude Code call the tools that change nothing without asking you.
+    #[arg(long, conflicts_with_all = ["print", "remove"])]
+    allow_read_only: bool,
     /// Flags for codexd-mcp, such as --tools jobs,app. Without any, those that are there stay.
     #[arg(last = true)]
     flags: Vec<String>,
@@ -46,6 +64,7 @@ enum Client {
     Windsurf,
     #[value(alias = "gemini-cli")]
     Gemini,
+    Opencode,
 }
 
 /// What `setup --json` prints.
@@ -60,14 +79,19 @@ struct Registration {
 impl Setup {
     pub fn run(mut self, home: &Home, shim: fn() -> clap::Command, json: bool) -> Result<()> {
         self.flags = checked(shim(), &self.flags)?;
+        if self.allow_read_only && self.client != Client::ClaudeCode {
+            return Err(Failure::Usage("--allow-read-only is only for claude-code".to_owned()));
+        }
         let (path, key) = self.client.place()?;
+        let variables = Variables::of_this_shell();
         let read = || {
             Settings::read(&path, key).map_err(|why| {
                 io::Error::other(format!("{} is left as it is: {why}", path.display()))
             })
         };
         let old = read()?.entry();
-        let new = if self.remove { None } else { Some(self.entry(home, old.clone())?) };
+        let new =
+            if self.remove { None } else { Some(self.entry(home, old.clone(), &variables)?) };
         let changed = !self.print && old != new;
         if changed {
             if let Some(mut command) = self.client.command(old.is_some(), new.as_ref()) {
@@ -79,11 +103,15 @@ impl Setup {
                 settings.write(new.as_ref())?;
             }
         }
+        let changed = self.set_up_plugin(home) | self.set_up_permissions()? | changed;
         let registration = Registration { file: path.display().to_string(), changed, entry: new };
         if json {
             print::json(&registration)?;
         } else {
             self.show(&registration, key)?;
+        }
+        if !self.remove {
+            self.name_variables(&variables);
         }
         if !self.remove && which::which("codex").is_err() {
             print::note(
@@ -92,6 +120,63 @@ impl Setup {
             );
         }
         Ok(())
+    }
+
+    /// Returns whether anything has changed. The tools work without the plugin, so a failure is only told.
+    fn set_up_plugin(&self, home: &Home) -> bool {
+        let host = match self.client {
+            Client::ClaudeCode if !self.print => Host::ClaudeCode,
+            Client::Gemini if !self.print => Host::Gemini,
+            _ => return false,
+        };
+        let changed = if self.remove { host.remove(home) } else { host.install(home) };
+        changed.unwrap_or_else(|error| {
+            print::note(&format!("The skills and the hook are left as they are: {error}."));
+            false
+        })
+    }
+
+    /// Adds the allow-list if that is asked for, and otherwise offers it.
+    fn set_up_permissions(&self) -> io::Result<bool> {
+        if self.client != Client::ClaudeCode || self.print || self.remove {
+            return Ok(false);
+        }
+        let path = chosen("CLAUDE_CONFIG_DIR")
+            .unwrap_or(user_home()?.join(".claude"))
+            .join("settings.json");
+        let rules = HARMLESS.map(|tool| format!("mcp__{NAME}__{tool}"));
+        let settings = Settings::read(&path, "permissions");
+        if self.allow_read_only {
+            let unchanged =
+                |why| io::Error::other(format!("{} is left as it is: {why}", path.display()));
+            return settings.map_err(unchanged)?.add_to_list("allow", &rules);
+        }
+        let allowed = settings.map(|settings| settings.list("allow")).unwrap_or_default();
+        if !allowed.contains(&format!("mcp__{NAME}"))
+            && !rules.iter().all(|it| allowed.contains(it))
+        {
+            print::note(&format!(
+                "Claude Code asks you before each call. Run this again with --allow-read-only to allow the tools that change nothing: {}.",
+                HARMLESS.join(", ")
+            ));
+        }
+        Ok(false)
+    }
+
+    fn name_variables(&self, Variables { plain, secret }: &Variables) {
+        let plain: Vec<_> = plain.iter().map(|(name, _)| *name).collect();
+        let mut left: Vec<_> = secret.iter().map(String::as_str).collect();
+        if self.client.starts_in_a_shell() {
+            left.extend(plain);
+        } else if !plain.is_empty() {
+            print::note(&format!("Carried over from this shell: {}.", plain.join(", ")));
+        }
+        if !left.is_empty() {
+            print::note(&format!(
+                "Codex needs {} from this shell, which are not written to the settings. Start the client from a shell that has them.",
+                left.join(", ")
+            ));
+        }
     }
 
     fn show(&self, registration: &Registration, key: &str) -> io::Result<()> {
@@ -108,31 +193,49 @@ impl Setup {
     }
 
     /// Makes the new entry, and keeps what the person has added to an earlier one.
-    fn entry(&self, home: &Home, old: Option<Value>) -> io::Result<Value> {
+    fn entry(&self, home: &Home, old: Option<Value>, variables: &Variables) -> io::Result<Value> {
         let object = |value: Option<Value>| value.filter(Value::is_object).unwrap_or(json!({}));
         let mut entry = object(old);
-        if matches!(self.client, Client::ClaudeCode | Client::VsCode) {
-            entry["type"] = "stdio".into();
+        let shim = sibling("codexd-mcp")?.to_string_lossy().into_owned();
+        if self.client == Client::Opencode {
+            let old_flags = items(&entry["command"]).iter().skip(1).map(text).collect();
+            let flags = if self.flags.is_empty() { old_flags } else { self.flags.clone() };
+            entry["type"] = "local".into();
+            entry["command"] = [shim].into_iter().chain(flags).collect();
+        } else {
+            if matches!(self.client, Client::ClaudeCode | Client::VsCode) {
+                entry["type"] = "stdio".into();
+            }
+            entry["command"] = shim.into();
+            if !self.flags.is_empty() || entry["args"].is_null() {
+                entry["args"] = json!(self.flags);
+            }
         }
-        entry["command"] = sibling("codexd-mcp")?.to_string_lossy().into();
-        if !self.flags.is_empty() || entry["args"].is_null() {
-            entry["args"] = json!(self.flags);
-        }
+        let key = if self.client == Client::Opencode { "environment" } else { "env" };
+        let mut environment = object(entry.get(key).cloned());
         // An editor that was started from a desktop has a bare PATH, with neither Codex nor Node.
-        entry["env"] = object(entry.get("env").cloned());
-        entry["env"]["PATH"] = lasting_path().to_string_lossy().into();
+        environment["PATH"] = lasting_path().to_string_lossy().into();
         let codex_home = env::var_os("CODEX_HOME").and_then(|path| std::path::absolute(path).ok());
         for (name, path) in [("CODEX_HOME", codex_home.as_deref()), ("CODEXD_HOME", home.chosen())]
         {
             if let Some(path) = path {
-                entry["env"][name] = path.to_string_lossy().into();
+                environment[name] = path.to_string_lossy().into();
             }
         }
+        for (name, value) in variables.plain.iter().filter(|_| !self.client.starts_in_a_shell()) {
+            environment[name] = json!(value);
+        }
+        entry[key] = environment;
         Ok(entry)
     }
 }
 
 impl Client {
+    /// Such a client has the shell's variables as they are then. A stored proxy would outlast its network.
+    fn starts_in_a_shell(self) -> bool {
+        matches!(self, Self::ClaudeCode | Self::Gemini | Self::Opencode)
+    }
+
     /// The client's settings file, and the key of its servers there.
     fn place(self) -> io::Result<(PathBuf, &'static str)> {
         let home = user_home()?;
@@ -152,10 +255,13 @@ impl Client {
             Self::VsCode => (applications.join("Code/User/mcp.json"), "servers"),
             Self::Zed => (config.join("zed/settings.json"), "context_servers"),
             Self::Windsurf => (home.join(".codeium/windsurf/mcp_config.json"), "mcpServers"),
-            Self::Gemini => (
-                chosen("GEMINI_CLI_HOME").unwrap_or(home).join(".gemini/settings.json"),
-                "mcpServers",
-            ),
+            Self::Gemini => (gemini_home()?.join("settings.json"), "mcpServers"),
+            Self::Opencode => {
+                let directory =
+                    chosen("XDG_CONFIG_HOME").unwrap_or(home.join(".config")).join("opencode");
+                let with_comments = Some(directory.join("opencode.jsonc")).filter(|it| it.exists());
+                (with_comments.unwrap_or(directory.join("opencode.json")), "mcp")
+            }
         })
     }
 
@@ -195,6 +301,10 @@ impl Client {
             _ => None,
         }
     }
+}
+
+fn gemini_home() -> io::Result<PathBuf> {
+    Ok(chosen("GEMINI_CLI_HOME").unwrap_or(user_home()?).join(".gemini"))
 }
 
 /// Returns the flags, if the shim takes them. A workspace gets its whole path, since an editor

@@ -9,13 +9,14 @@ use serde_json::{Map, Value};
 
 use super::NAME;
 use crate::install::save;
-use crate::untyped::text;
+use crate::untyped::{items, text};
 
 pub struct Settings {
     path: PathBuf,
     byte_order_mark: &'static str,
     root: CstRootNode,
-    servers: CstObject,
+    /// The object that has the servers, or the permissions.
+    section: CstObject,
 }
 
 impl Settings {
@@ -34,28 +35,54 @@ impl Settings {
         let root = CstRootNode::parse(&whole[byte_order_mark.len()..], &options)
             .map_err(|error| error.to_string())?;
         let top = root.object_value_or_create().ok_or("it is not a JSON object")?;
-        let servers =
+        let section =
             top.object_value_or_create(key).ok_or(format!("its {key} is not an object"))?;
-        for (object, name) in [(&top, key), (&servers, NAME)] {
+        for (object, name) in [(&top, key), (&section, NAME)] {
             let names =
                 object.properties().into_iter().filter_map(|it| it.name()?.decoded_value().ok());
             if names.filter(|other| other == name).count() > 1 {
                 return Err(format!("it has {name} twice"));
             }
         }
-        Ok(Self { path: path.to_owned(), byte_order_mark, root, servers })
+        Ok(Self { path: path.to_owned(), byte_order_mark, root, section })
     }
 
     pub fn entry(&self) -> Option<Value> {
-        self.servers.get(NAME)?.value()?.to_serde_value()
+        self.section.get(NAME)?.value()?.to_serde_value()
+    }
+
+    /// The texts in a list beside the entries.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let list = self.section.get(name).and_then(|it| it.value()?.to_serde_value());
+        items(&list.unwrap_or_default()).iter().map(text).collect()
+    }
+
+    /// Returns whether any of the texts was missing.
+    pub fn add_to_list(self, name: &str, texts: &[String]) -> io::Result<bool> {
+        let present = self.list(name);
+        let missing: Vec<_> = texts.iter().filter(|text| !present.contains(text)).collect();
+        if missing.is_empty() {
+            return Ok(false);
+        }
+        let no_list =
+            || io::Error::other(format!("{name} in {} is not a list", self.path.display()));
+        let list = self.section.array_value_or_create(name).ok_or_else(no_list)?;
+        for text in missing {
+            list.append(text.as_str().into());
+        }
+        self.save().map(|()| true)
     }
 
     pub fn write(self, entry: Option<&Value>) -> io::Result<()> {
-        match (entry.and_then(Value::as_object), self.servers.get(NAME)) {
-            (Some(entry), _) => merge(&self.servers.object_value_or_set(NAME), entry),
+        match (entry.and_then(Value::as_object), self.section.get(NAME)) {
+            (Some(entry), _) => merge(&self.section.object_value_or_set(NAME), entry),
             (None, Some(old)) => old.remove(),
             (None, None) => {}
         }
+        self.save()
+    }
+
+    fn save(&self) -> io::Result<()> {
         save(&self.path, &format!("{}{}", self.byte_order_mark, self.root))
     }
 }
