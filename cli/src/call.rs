@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use crate::daemon::Daemon;
 use crate::failure::{Failure, Result};
-use crate::{or_stdin, print, reply};
+use crate::input::or_stdin;
+use crate::{print, reply};
 
 /// Prints the reply without decoding it, so that a daemon of any version can be asked.
 pub async fn run(daemon: &Daemon, name: &str, arguments: String) -> Result<ExitCode> {

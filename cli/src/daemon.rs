@@ -69,7 +69,7 @@ impl Daemon {
                 Output::Reply(message) => return Reply::read(&message),
                 Output::Progress(activity) => tell(Progress::Activity(&activity)),
                 Output::Outage(activity) => tell(Progress::Outage(&activity)),
-                Output::Question(_) | Output::Update(_) => {}
+                Output::Question(_) | Output::Withdrawn(_) | Output::Update(_) => {}
             }
         }
     }

@@ -47,7 +47,7 @@ pub async fn job(daemon: &Daemon, named: Option<String>, wanted: Wanted) -> Resu
 }
 
 /// The top of the working tree that a directory is in, or else the directory itself.
-fn top_of(directory: &Path) -> &Path {
+pub fn top_of(directory: &Path) -> &Path {
     let is_top = |it: &&Path| it.join(".git").is_file() || it.join(".git/HEAD").exists();
     directory.ancestors().find(is_top).unwrap_or(directory)
 }

@@ -11,7 +11,9 @@ mod disk;
 mod doctor;
 mod failure;
 mod follow;
+mod hook;
 mod import;
+mod input;
 mod install;
 mod jobs;
 mod latest;
@@ -28,7 +30,6 @@ mod tools;
 mod top;
 mod untyped;
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -154,6 +155,8 @@ enum Command {
     Stop,
     /// Register codexd with an editor.
     Setup(setup::Setup),
+    /// Answer a hook of Claude Code or Gemini CLI, whose JSON comes on standard input.
+    Hook { event: hook::Event },
     /// Have systemd or launchd run the daemon.
     #[command(subcommand)]
     Service(service::Service),
@@ -211,6 +214,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,
         Command::Setup(setup) => setup.run(&daemon.home, others.shim, json)?,
+        Command::Hook { event } => hook::run(&daemon, event).await,
         Command::Service(service) => return service.run(&daemon, json).await,
         Command::Doctor => return doctor::run(&daemon, json).await,
         Command::Completions { shell } => {
@@ -246,15 +250,4 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Stop => return control::stop(&daemon, json).await,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// Reads standard input in place of `-`.
-fn or_stdin(argument: String) -> Result<String> {
-    if argument != "-" {
-        return Ok(argument);
-    }
-    if io::stdin().is_terminal() {
-        print::note("Reading from the terminal; end with Ctrl-D.");
-    }
-    Ok(io::read_to_string(io::stdin())?.trim_start_matches('\u{feff}').to_owned())
 }

@@ -17,16 +17,14 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::Daemon;
 use crate::failure::Result;
+use crate::input::{self, or_stdin};
 use crate::latest::{self, Wanted};
-use crate::{answer, follow, or_stdin, print};
+use crate::{answer, follow, print};
 
 #[derive(Args)]
 pub struct Ask {
     #[command(flatten)]
     prompt: Prompt,
-    /// Material to consider, or - to read it from standard input.
-    #[arg(long, value_name = "TEXT")]
-    context: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -52,9 +50,11 @@ pub struct Delegate {
 #[derive(Args)]
 struct Prompt {
     /// The text, in quotes. Without it, or with -, it is read from standard input.
-    #[arg(default_value = "-", hide_default_value = true)]
     #[arg(allow_hyphen_values = true, value_parser = prose)]
-    text: String,
+    text: Option<String>,
+    /// Material to consider, or - to wait for it on standard input. Piped input is added in any case.
+    #[arg(long, value_name = "TEXT")]
+    context: Option<String>,
 }
 
 /// A list or a diff may begin with a hyphen. A single such word is a mistyped flag.
@@ -148,18 +148,18 @@ struct Options {
 
 impl Ask {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let arguments = json!({
-            "question": or_stdin(self.prompt.text)?,
-            "extra_context": self.context.map(or_stdin).transpose()?,
-        });
+        let prompt = input::Prompt::read(self.prompt.text, self.prompt.context)?;
+        let arguments = json!({"question": prompt.text, "extra_context": prompt.context});
         self.options.start(daemon, "codex_consult_async", arguments, json).await
     }
 }
 
 impl Delegate {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
+        let prompt = input::Prompt::read(self.prompt.text, self.prompt.context)?;
         let arguments = json!({
-            "task": or_stdin(self.prompt.text)?,
+            "task": prompt.text,
+            "extra_context": prompt.context,
             "check": self.check,
             "max_rounds": self.max_rounds,
             "attempts": self.attempts,
@@ -203,7 +203,7 @@ impl Reply {
         let job = latest::job(daemon, job, wanted).await?;
         let arguments = json!({
             "job_id": job,
-            "message": or_stdin(text.unwrap_or("-".to_owned()))?,
+            "message": input::text_or_stdin(text)?,
             "rebase": self.rebase.then_some(true),
             "images": self.images.absolute()?,
             "wait_seconds": 0,

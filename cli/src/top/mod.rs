@@ -67,7 +67,10 @@ async fn update(watch: &mut Call) -> Result<Value> {
         match watch.next().await? {
             Output::Update(json) => return reply::parse(&json),
             Output::Reply(message) => return Ok(Reply::<IgnoredAny>::read(&message)?.json),
-            Output::Progress(_) | Output::Question(_) | Output::Outage(_) => {}
+            Output::Progress(_)
+            | Output::Question(_)
+            | Output::Withdrawn(_)
+            | Output::Outage(_) => {}
         }
     }
 }
