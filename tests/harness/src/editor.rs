@@ -19,6 +19,8 @@ pub struct Editor {
     input: Mutex<Option<ChildStdin>>,
     inbox: Arc<Mutex<Inbox>>,
     ids: AtomicU64,
+    /// What each request has as its `_meta`.
+    meta: Value,
 }
 
 #[derive(Default)]
@@ -40,12 +42,38 @@ impl Editor {
         Self::with_capabilities(server, json!({}))
     }
 
-    pub fn with_capabilities(mut server: Command, capabilities: Value) -> Self {
+    pub fn with_capabilities(server: Command, capabilities: Value) -> Self {
+        let editor = Self::start(server, Value::Null);
+        let client = json!({"name": "test", "version": "1"});
+        editor.request(
+            "initialize",
+            json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client}),
+        );
+        editor.notify("notifications/initialized", json!({}));
+        editor
+    }
+
+    /// A client of the revision 2026-07-28, which introduces itself with each request.
+    pub fn stateless(server: Command, name: &str, capabilities: Value) -> Self {
+        let meta = json!({
+            "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+            "io.modelcontextprotocol/clientInfo": {"name": name, "version": "1"},
+            "io.modelcontextprotocol/clientCapabilities": capabilities,
+        });
+        Self::start(server, meta)
+    }
+
+    fn start(mut server: Command, meta: Value) -> Self {
         let mut shim =
             server.stdin(Stdio::piped()).stdout(Stdio::piped()).process_group(0).spawn().unwrap();
         let (input, output) = (shim.stdin.take(), BufReader::new(shim.stdout.take().unwrap()));
-        let editor =
-            Self { shim, input: Mutex::new(input), inbox: Arc::default(), ids: AtomicU64::new(1) };
+        let editor = Self {
+            shim,
+            input: Mutex::new(input),
+            inbox: Arc::default(),
+            ids: AtomicU64::new(1),
+            meta,
+        };
         let inbox = editor.inbox.clone();
         thread::spawn(move || {
             for message in
@@ -68,16 +96,13 @@ impl Editor {
             let mut inbox = inbox.lock().unwrap();
             (inbox.closed, inbox.waiting) = (true, HashMap::new());
         });
-        let client = json!({"name": "test", "version": "1"});
-        editor.request(
-            "initialize",
-            json!({"protocolVersion": "2025-06-18", "capabilities": capabilities, "clientInfo": client}),
-        );
-        editor.notify("notifications/initialized", json!({}));
         editor
     }
 
-    pub fn request(&self, method: &str, params: Value) -> Pending {
+    pub fn request(&self, method: &str, mut params: Value) -> Pending {
+        if !self.meta.is_null() {
+            params["_meta"] = self.meta.clone();
+        }
         let (id, (sender, response)) = (self.ids.fetch_add(1, Relaxed), mpsc::channel());
         if let mut inbox = self.inbox.lock().unwrap()
             && !inbox.closed

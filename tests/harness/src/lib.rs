@@ -1,5 +1,6 @@
 //! A throw-away user for codexd's tests: a home, the real Codex, and a scripted model.
 
+pub mod caller;
 mod editor;
 mod model;
 pub mod points;

@@ -376,7 +376,7 @@ fn remaining_steps(request: &Value) -> Vec<(String, String)> {
     steps
 }
 
-fn read_request(stream: &TcpStream) -> io::Result<Value> {
+pub(crate) fn read_request(stream: &TcpStream) -> io::Result<Value> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
         reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
