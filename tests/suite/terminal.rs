@@ -5,12 +5,16 @@ use serde_json::json;
 
 use crate::{Steps, world};
 
-struct Terminal<'a>(&'a World);
+pub struct Terminal<'a>(&'a World);
 
 impl<'a> Terminal<'a> {
-    fn run(world: &'a World, (columns, rows): (u16, u16), line: &str) -> Self {
-        let (terminal, line) =
-            (Self(world), format!("{}/{line}; echo ended $?; cat", world.programs.display()));
+    fn run(world: &'a World, size: (u16, u16), line: &str) -> Self {
+        Self::open(world, size, &format!("{}/{line}", world.programs.display()))
+    }
+
+    pub fn open(world: &'a World, (columns, rows): (u16, u16), line: &str) -> Self {
+        let terminal = Self(world);
+        let line = format!("{line}; echo ended $?; cat");
         terminal.tmux(&[
             "new-session",
             "-d",
@@ -21,6 +25,13 @@ impl<'a> Terminal<'a> {
             &line,
         ]);
         terminal
+    }
+
+    /// Types a line, and sends it once it is on the screen.
+    pub fn enter(&self, line: &str) {
+        self.tmux(&["send-keys", "-l", line]);
+        self.shows(line);
+        self.press("Enter");
     }
 
     fn tmux(&self, arguments: &[&str]) -> String {
@@ -35,13 +46,13 @@ impl<'a> Terminal<'a> {
         )
     }
 
-    fn press(&self, key: &str) {
+    pub fn press(&self, key: &str) {
         self.tmux(&["send-keys", key]);
     }
 
     /// The screen, once it has `text` on it.
     #[track_caller]
-    fn shows(&self, text: &str) -> String {
+    pub fn shows(&self, text: &str) -> String {
         eventually(&format!("the screen shows {text:?}"), || {
             Some(self.tmux(&["capture-pane", "-p"])).filter(|screen| screen.contains(text))
         })
@@ -60,7 +71,9 @@ impl Drop for Terminal<'_> {
         }
         self.tmux(&["kill-server"]);
         until("the terminal has closed", || {
-            ["tmux", "codexctl", "cat"].iter().all(|name| self.0.running(name).is_empty())
+            ["tmux", "codexctl", "cat", "--permission-mode"]
+                .iter()
+                .all(|name| self.0.running(name).is_empty())
         });
     }
 }
