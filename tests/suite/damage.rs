@@ -61,7 +61,8 @@ fn a_changed_byte_in_a_patch_is_an_error_in_a_large_store_and_the_patch_still_ap
     let doctor = world.ctl(&["doctor"]);
     assert!(!doctor.status.success());
     assert_says(&stdout(&doctor), &format!("patches/{job}"));
-    assert_eq!(editor.apply(&delegate)["files"], json!(["f"]));
+    let applied = editor.apply(&delegate);
+    assert_eq!(applied["files"], json!(["f"]), "{applied}");
     assert_eq!(world.sh("cat f"), world.sh("seq 7000000 7000400"));
 }
 

@@ -101,6 +101,9 @@ pub struct Delivery {
     pub is_outstanding: bool,
     #[serde(default)]
     pub is_applied: bool,
+    /// The patch adds conflict markers that a rebase has left.
+    #[serde(default)]
+    has_markers: bool,
 }
 
 impl Delegation {
@@ -341,7 +344,13 @@ impl Delegation {
         lineage.trees.push(work.candidate.tree.clone());
         lineage.candidate = None;
         lineage.save(txn, settings, &self.id)?;
-        Ok(Delivery { step, is_outstanding: !work.patch.is_empty(), is_applied: false })
+        let has_markers = !diff::with_markers(&work.patch).is_empty();
+        Ok(Delivery {
+            step,
+            is_outstanding: !work.patch.is_empty(),
+            is_applied: false,
+            has_markers,
+        })
     }
 
     /// `part` is the tree that the user has taken, if that is not all of the job's patch.

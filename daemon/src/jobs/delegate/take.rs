@@ -109,7 +109,7 @@ async fn write(
     repository: &Repository,
     wanted: &Wanted,
 ) -> Result<AppliedPatch> {
-    let Selection { job, delegation, patch, result, check, taken_before, .. } = selection;
+    let Selection { job, delegation, delivery, patch, result, check, taken_before } = selection;
     let merged = patch.merge(repository, wanted.on_conflict.unwrap_or_default()).await?;
     let check = match check {
         Some(status) => {
@@ -120,12 +120,11 @@ async fn write(
         None => None,
     };
     let files = names(merged.edits.iter().map(|edit| &edit.path));
-    let mut marked = call
-        .services
-        .store
-        .with_bytes(PATCHES, &job, super::diff::with_markers)?
-        .unwrap_or_default();
-    marked.extend(names(&merged.marked));
+    let mut marked = names(&merged.marked);
+    if delivery.has_markers {
+        let stored = call.services.store.with_bytes(PATCHES, &job, super::diff::with_markers)?;
+        marked.extend(stored.unwrap_or_default());
+    }
     let reply = AppliedPatch {
         job_id: job.clone(),
         applied: !wanted.check_only,
