@@ -131,7 +131,8 @@ impl Setup {
         };
         let changed = if self.remove { host.remove(home) } else { host.install(home) };
         changed.unwrap_or_else(|error| {
-            print::note(&format!("The skills and the hook are left as they are: {error}."));
+            let done = if self.remove { "removed" } else { "installed" };
+            print::note(&format!("The skills and the hook could not be {done}. Mend this, and run setup again: {error}"));
             false
         })
     }
@@ -173,7 +174,7 @@ impl Setup {
         }
         if !left.is_empty() {
             print::note(&format!(
-                "Codex needs {} from this shell, which are not written to the settings. Start the client from a shell that has them.",
+                "Codex needs {} from this shell. No value is written to the settings, so start the client from such a shell.",
                 left.join(", ")
             ));
         }
@@ -224,6 +225,16 @@ impl Setup {
         }
         for (name, value) in variables.plain.iter().filter(|_| !self.client.starts_in_a_shell()) {
             environment[name] = json!(value);
+        }
+        for name in &variables.secret {
+            let stored = environment[name].as_str();
+            if self.client == Client::Gemini && stored.is_none() {
+                // Gemini CLI withholds a secret from a server whose entry doesn't refer to it.
+                environment[name] = format!("${name}").into();
+            } else if stored.is_some_and(|stored| Variables::is_plain(name, stored)) {
+                // An older value would hide the shell's.
+                environment.as_object_mut().and_then(|all| all.shift_remove(name));
+            }
         }
         entry[key] = environment;
         Ok(entry)

@@ -89,6 +89,12 @@ impl Settings {
 
 /// Touches only what differs, so that comments inside the entry stay too.
 fn merge(object: &CstObject, members: &Map<String, Value>) {
+    for old in object.properties() {
+        let name = old.name().and_then(|name| name.decoded_value().ok());
+        if name.is_some_and(|name| !members.contains_key(&name)) {
+            old.remove();
+        }
+    }
     for (name, value) in members {
         match (object.get(name), value) {
             (Some(old), _)

@@ -22,6 +22,11 @@ pub struct Variables {
 }
 
 impl Variables {
+    /// Whether `setup` would have written that into a settings file.
+    pub fn is_plain(name: &str, value: &str) -> bool {
+        PLAIN.contains(&name) && !may_hold_a_secret(name, value)
+    }
+
     pub fn of_this_shell() -> Self {
         let value = |name: &str| env::var(name).ok().filter(|value| !value.is_empty());
         let mut variables = Self::default();
@@ -37,10 +42,12 @@ impl Variables {
     }
 }
 
-/// A gateway's URL may have a token as its user, in its query, or as a long step of its path.
+/// A gateway's URL may have a token as its user, in its query, in its host, or as a step of its path.
 fn may_hold_a_secret(name: &str, value: &str) -> bool {
-    let has_long_step = || value.split('/').skip(3).any(|step| step.len() >= 20);
-    value.contains(['@', '?']) || name.ends_with("_URL") && has_long_step()
+    let is_usual = |step| matches!(step, "" | "api" | "openai" | "v1");
+    let mut parts = value.split('/').skip(2);
+    let has_long_label = parts.next().is_some_and(|host| host.split('.').any(|it| it.len() >= 20));
+    value.contains(['@', '?']) || name.ends_with("_URL") && (has_long_label || !parts.all(is_usual))
 }
 
 /// The variables from which the providers in Codex's settings take their keys and headers.
