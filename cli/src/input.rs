@@ -66,10 +66,12 @@ pub fn piped(mut patience: Duration) -> Result<Option<String>> {
             .map_err(io::Error::from)?
             == 0
         {
-            print::note(&format!(
-                "Standard input has been silent for {} s, and is read no further. Pass - to wait for its end, or close it with </dev/null.",
-                patience.as_secs()
-            ));
+            let silence = format!("Standard input has been silent for {} s", patience.as_secs());
+            let advice = "To wait for its end, pass - as the text, or --context -";
+            if !bytes.is_empty() {
+                return Err(Failure::Usage(format!("{silence}, and has not ended. {advice}.")));
+            }
+            print::note(&format!("{silence}, and is left out. {advice}."));
             break;
         }
         match rustix::io::read(stdin.as_fd(), &mut chunk) {
