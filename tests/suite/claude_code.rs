@@ -25,7 +25,7 @@ fn user_of(package: &str, client: &str) -> (World, Caller) {
     });
     world.write(".claude.json", &first_run.to_string());
     let done = world.ctl(&["setup", client]);
-    assert!(done.status.success() && !stderr(&done).contains("left as they are"), "{done:?}");
+    assert!(done.status.success() && !stderr(&done).contains("could not be"), "{done:?}");
     (world, Caller::start())
 }
 

@@ -155,6 +155,7 @@ fn a_request_that_a_form_would_cut_wakes_the_caller_once_and_no_accept_counts_fo
             defer(&editor, "codex", json!({"prompt": script, "approval-policy": "on-request"}));
         let error = outcome(&editor, &task)["error"].take();
         assert_eq!(error["code"], "approval_pending");
+        assert_eq!(ask(&editor, "tasks/get", &task)["result"]["status"], "completed");
         let approval = error["details"]["pending"][0]["id"].as_str().unwrap();
         editor
             .request(
@@ -172,6 +173,39 @@ fn a_request_that_a_form_would_cut_wakes_the_caller_once_and_no_accept_counts_fo
         assert_eq!(outcome(&editor, &again)["status"], "done");
     }
     assert_eq!(world.sh("ls"), "a.txt\n");
+}
+
+#[test]
+fn a_form_names_a_directory_that_the_model_chose_and_its_dismissal_wakes_the_caller() {
+    let world = world();
+    world.sh("mkdir other");
+    let editor = client(&world, "claude-code");
+    let cwd = world.repo.join("other");
+    let arguments =
+        json!({"prompt": "<<escalate touch made>>", "approval-policy": "on-request", "cwd": cwd});
+    let task = defer(&editor, "codex", arguments);
+    let asking = when(&editor, &task, "input_required");
+    let (id, form) = asking["inputRequests"].as_object().unwrap().iter().next().unwrap();
+    assert_says(&form["params"]["message"], "Run in other: ");
+    let dismissal = json!({"taskId": task, "inputResponses": {id: {"action": "cancel"}}});
+    editor.request("tasks/update", dismissal).response();
+    assert_eq!(outcome(&editor, &task)["error"]["code"], "approval_pending");
+}
+
+#[test]
+fn a_tasks_result_has_codexs_question_and_tells_of_an_interrupted_call() {
+    let world = world();
+    let editor = client(&world, "any");
+    let trap = world.points().trap("job committed");
+    let first = editor.begin("codex_consult", json!({"question": "<<hold never>>"}));
+    let held = trap.sprung();
+    editor.notify("notifications/cancelled", json!({"requestId": first.id, "reason": "user"}));
+    drop(held);
+    until("it is cancelled", || ctl_json(&world, &["jobs"])["jobs"][0]["status"] == "cancelled");
+    let task = defer(&editor, "codex", json!({"prompt": "<<ask Which colour?>> <<hold never>>"}));
+    let result = outcome(&editor, &task);
+    assert_says(&result["error"]["message"], "Which colour?");
+    assert_says(&result["notice"], "was cancelled");
 }
 
 #[test]
@@ -335,18 +369,26 @@ fn setup_carries_over_what_is_no_secret_and_allows_only_tools_that_change_nothin
     let world = world();
     world.codex_settings("model_providers.work = { name = \"w\", env_key = \"WORK_KEY\" }");
     let mut setup = world.program("codexctl", &["setup", "cursor"]);
+    setup.env("http_proxy", "http://stale:3128").output().unwrap();
+    setup.env("OPENAI_BASE_URL", "https://gateway/t/hunter4/v1");
     setup
         .env("http_proxy", "http://me:hunter2@proxy:3128")
         .env("SSL_CERT_FILE", "/ca.pem")
         .env("WORK_KEY", "hunter3");
-    assert_says(&stderr(&setup.output().unwrap()), "needs http_proxy, WORK_KEY from this shell");
+    assert_says(
+        &stderr(&setup.output().unwrap()),
+        "needs http_proxy, OPENAI_BASE_URL, WORK_KEY from this shell",
+    );
     let written = world.sh("cat ~/.cursor/mcp.json");
     assert!(
         written.contains("/ca.pem")
             && written.contains("HTTPS_PROXY")
-            && !written.contains("hunter"),
+            && !written.contains("hunter")
+            && !written.contains("stale"),
         "{written}"
     );
+    world.program("codexctl", &["setup", "gemini"]).env("WORK_KEY", "hunter3").output().unwrap();
+    assert_says(&world.sh("cat ~/.gemini/settings.json"), r#""WORK_KEY": "$WORK_KEY""#);
 
     world.write(
         ".claude/settings.json",

@@ -42,8 +42,11 @@ pub struct Caller {
     pub connected_at: Instant,
     /// For each thread, the time of the latest aside that this caller has been given.
     pub heard_until: Mutex<HashMap<ThreadId, Timestamp>>,
-    /// The approvals for which a task of this caller has ended, since no form could show them.
-    pub told_of: Mutex<Vec<ApprovalId>>,
+    /// The requests that no form could settle, and that a task's result has told the model of. Each has
+    /// that task's id, until a new wait takes the same id.
+    pub told_of: Mutex<HashMap<ApprovalId, Option<String>>>,
+    /// The requests that a task's form has left pending.
+    pub dismissed: Mutex<Vec<ApprovalId>>,
     /// Those that the next reply is to tell of.
     pub interruptions: Mutex<Vec<Interruption>>,
 }

@@ -1,7 +1,7 @@
 //! An approval or a question as a form for the person. A form is made only if it shows all that an
 //! Accept would allow.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use codexd_proto::replies::ApprovalKind;
 use serde_json::{Value, json};
@@ -18,12 +18,11 @@ pub struct Form {
 }
 
 /// Where a form is shown.
-#[derive(Clone, Copy)]
-pub struct Screen<'a> {
+pub struct Screen {
     /// If set, only the first line of a message is sure to be seen, up to this many columns.
     pub columns: Option<usize>,
-    /// The directory that needs no mention.
-    pub workspace: &'a Path,
+    /// The directory that the person has open, and that needs no mention. A model can't choose it.
+    pub root: Option<PathBuf>,
 }
 
 impl Form {
@@ -36,7 +35,7 @@ impl Form {
         let message = match screen.columns {
             // An answer to a question allows nothing.
             Some(columns) if kind != ApprovalKind::UserInput => {
-                brief(kind, details, screen.workspace, columns)?
+                brief(kind, details, screen.root.as_deref(), columns)?
             }
             _ => describe(kind, details),
         };
@@ -53,7 +52,7 @@ impl Form {
         let message = match screen.columns {
             None => format!("{}\n\nThe answer would be {response}.", describe(kind, details)),
             Some(columns) if *response == json!({"decision": "accept"}) => {
-                brief(kind, details, screen.workspace, columns)?
+                brief(kind, details, screen.root.as_deref(), columns)?
             }
             Some(_) => return None,
         };
@@ -62,10 +61,15 @@ impl Form {
 }
 
 /// A message whose first line has the whole request, if that fits.
-fn brief(kind: ApprovalKind, details: &Value, workspace: &Path, columns: usize) -> Option<String> {
+fn brief(
+    kind: ApprovalKind,
+    details: &Value,
+    root: Option<&Path>,
+    columns: usize,
+) -> Option<String> {
     let cwd = Path::new(said(&details["cwd"]));
-    let place = match cwd.strip_prefix(workspace) {
-        Ok(below) if below.as_os_str().is_empty() => String::new(),
+    let place = match root.and_then(|root| cwd.strip_prefix(root).ok()) {
+        Some(below) if below.as_os_str().is_empty() => String::new(),
         below => format!(" in {}", below.unwrap_or(cwd).display()),
     };
     let request = match kind {

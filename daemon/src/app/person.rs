@@ -23,8 +23,7 @@ pub async fn confirms(call: &Call, request: &Approval, response: &Value) -> bool
     };
     let mut news = call.services.supervisor.news();
     let details = approvals::unredacted(call, request).await;
-    let form = turn_of_it()
-        .and_then(|turn| Form::confirming(request.kind, &details, response, screen(call, &turn)));
+    let form = Form::confirming(request.kind, &details, response, screen(call));
     let Some(Form { message, schema }) = form else { return false };
     let question = ids::digest([request.id.as_ref(), &response.to_string()]);
     tokio::select! {
@@ -41,7 +40,7 @@ pub async fn attend(call: &Call, mut turn: watch::Receiver<Turn>) {
         let Ok(waiting) = waiting else { return std::future::pending().await };
         let request = &waiting.pending()[0];
         let is_settled = |turn: &Turn| !turn.pending().contains(request);
-        if let Some(Form { message, schema }) = form_for(call, &waiting, request).await {
+        if let Some(Form { message, schema }) = form_for(call, request).await {
             let answer = tokio::select! {
                 answer = call.ask(request.id.as_ref(), message, schema) => answer.unwrap_or_default(),
                 _ = turn.wait_for(is_settled) => continue,
@@ -60,30 +59,30 @@ pub async fn attend(call: &Call, mut turn: watch::Receiver<Turn>) {
 }
 
 /// `None` if this client can't be trusted with the request.
-pub async fn form_for(call: &Call, turn: &Turn, request: &Approval) -> Option<Form> {
+pub async fn form_for(call: &Call, request: &Approval) -> Option<Form> {
     call.questions
         .as_ref()
         .filter(|_| call.caller.profile != Profile::ReadOnly || !request.grants_something())?;
-    Form::of(request.kind, &approvals::unredacted(call, request).await, screen(call, turn))
+    Form::of(request.kind, &approvals::unredacted(call, request).await, screen(call))
 }
 
-/// Passes on what the person has said in a form. After a dismissal the request stays pending.
-pub async fn take_answer(call: &Call, request: &Approval, answer: &Value) {
+/// Passes on what the person has said in a form. False if the request stays pending, as after a
+/// dismissal.
+pub async fn take_answer(call: &Call, request: &Approval, answer: &Value) -> bool {
     let response = match answer["action"].as_str() {
         Some("accept") => {
             request.consent(&approvals::unredacted(call, request).await, &answer["content"])
         }
         Some("decline") => request.refusal(),
-        _ => return,
+        _ => return false,
     };
     let effect = approvals::effect_of(request, answer["action"] == "accept");
     let need = approvals::writes_of(call, request, effect);
     // If a lease forbids the writes, the request stays pending for `codexctl approve --lease`.
-    if let Ok(_writing) = call.admit_writes(need, None).await {
-        let _ = approvals::respond(call, request, response).await;
-    }
+    let Ok(_writing) = call.admit_writes(need, None).await else { return false };
+    approvals::respond(call, request, response).await.is_ok()
 }
 
-fn screen<'a>(call: &Call, turn: &'a Turn) -> Screen<'a> {
-    Screen { columns: call.client.form_columns, workspace: &turn.workspace }
+fn screen(call: &Call) -> Screen {
+    Screen { columns: call.client.form_columns, root: call.roots().0.into_iter().next() }
 }

@@ -108,6 +108,17 @@ pub struct Call {
 }
 
 impl Call {
+    /// Has the caller's next reply tell of the job at stake, if this call was interrupted. The
+    /// interruption may come before the job does.
+    pub fn note_interruption(&self) {
+        let mut noted = self.caller.interruptions.lock();
+        let at_stake = self.at_stake.get().filter(|_| self.cancelled.is_cancelled());
+        let is_new = |it: &&Interruption| noted.iter().all(|other| other.job != it.job);
+        if let Some(interruption) = at_stake.filter(is_new) {
+            noted.push(interruption.clone());
+        }
+    }
+
     pub fn subject(&self) -> &Subject {
         &self.caller.subject
     }

@@ -48,6 +48,10 @@ impl Call {
     /// place of this call's reply.
     pub fn defer(&self, seconds: u64, awaited: Awaited) {
         if self.defers(seconds) && !self.abandoned.is_cancelled() {
+            // The new task doesn't end again for a request that an earlier one has told of.
+            for teller in self.caller.told_of.lock().values_mut() {
+                teller.take_if(|task| *task == awaited.to_string());
+            }
             let _ = self
                 .task
                 .set(awaited.view(self.progress.borrow().text.clone(), TaskState::Working));

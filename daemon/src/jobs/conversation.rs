@@ -86,10 +86,16 @@ pub fn answer(call: &Call, id: &WorkId) -> Result<Outcome> {
     let store = &call.services.store;
     let job = status::load(call, id)?;
     if job.state.ended().is_none() {
-        let pending =
-            call.services.supervisor.current_turn(id).map(|turn| turn.pending_with_replies());
-        let pending = pending.unwrap_or_default();
+        let turn = call.services.supervisor.current_turn(id);
+        let pending = turn.as_ref().map(Turn::pending_with_replies).unwrap_or_default();
+        let asides = turn.map(|turn| call.hear_asides(&turn)).unwrap_or_default();
         let error = match pending.first() {
+            None if let Some(question) = asides.last().filter(|it| it.is_question) => {
+                Code::JobRunning.error(format_args!(
+                    "The turn goes on as job {id}, and codex_job_reply answers this question of Codex's: {}",
+                    question.text
+                ))
+            }
             None => Code::JobRunning.error(format_args!("The turn goes on as job {id}.")),
             Some(first) => Code::ApprovalPending
                 .error(format_args!(

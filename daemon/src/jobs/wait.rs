@@ -52,7 +52,9 @@ pub async fn as_asked(call: &Call, ids: &[WorkId], seconds: u64, awaited: Awaite
 
 /// Says whether the job is cancelled if the person interrupts the call. The first word stands.
 pub fn stake(call: &Call, id: &WorkId, cancels: bool) {
-    let _ = call.at_stake.set(Interruption { job: id.clone(), cancels });
+    if call.at_stake.set(Interruption { job: id.clone(), cancels }).is_ok() {
+        call.note_interruption();
+    }
 }
 
 /// Returns when the job has a turn, and never if it gets none.

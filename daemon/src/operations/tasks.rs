@@ -12,7 +12,8 @@ use super::{Entry, Operation, Response, Risk, Set, Tool, conversation, entry};
 use crate::calls::Call;
 use crate::calls::tasks::Awaited;
 use crate::daemon::Daemon;
-use crate::error::Result;
+use crate::error::{Raise, Result};
+use crate::jobs::status;
 use crate::reports::tasks::{self, Stage, Standing};
 
 pub fn entries() -> Vec<Entry> {
@@ -57,10 +58,11 @@ impl Operation for Get {
             Stage::Working => TaskState::Working,
             Stage::Asking(forms) => TaskState::InputRequired(forms),
             Stage::Cancelled => TaskState::Cancelled,
-            Stage::NeedsCaller | Stage::Ended => {
-                let Response { json, error, texts } =
-                    result(call, daemon, &awaited, stage == Stage::Ended).await?;
-                TaskState::Completed { json: json.into(), failed: error.is_some(), texts }
+            Stage::Ended => completed(call, result(call, daemon, &awaited, true).await?),
+            Stage::NeedsCaller(request) => {
+                let response = result(call, daemon, &awaited, false).await?;
+                request.into_iter().for_each(|request| tasks::note_told(call, &awaited, request));
+                completed(call, response)
             }
         };
         let view = awaited.view(message, state);
@@ -89,10 +91,10 @@ impl Operation for Cancel {
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<Done> {
         let awaited = parse(&self.task_id)?;
-        if matches!(tasks::standing(call, &awaited).await?.stage, Stage::Ended | Stage::Cancelled) {
+        if is_over(call, &awaited).await? {
             return Ok(Done {});
         }
-        let (tool, arguments) = match awaited {
+        let (tool, arguments) = match &awaited {
             Awaited::Result(job) | Awaited::FullResult(job) | Awaited::Answer(job) => {
                 ("codex_job_cancel", json!({"job_id": job}))
             }
@@ -104,8 +106,25 @@ impl Operation for Cancel {
             // A wait for the first of several jobs is no order to stop them all. A run's checks end with the run.
             Awaited::Status(_) | Awaited::Checks(_) => return Ok(Done {}),
         };
-        invoke(call, daemon, tool, arguments).await.map(|_| Done {})
+        let refusal = invoke(call, daemon, tool, arguments).await?.error;
+        // Work that has ended meanwhile refuses too.
+        match refusal {
+            Some(code) if !is_over(call, &awaited).await? => {
+                Err(code.error(format_args!("The work goes on: {tool} has refused to stop it.")))
+            }
+            _ => Ok(Done {}),
+        }
     }
+}
+
+async fn is_over(call: &Call, awaited: &Awaited) -> Result<bool> {
+    Ok(matches!(tasks::standing(call, awaited).await?.stage, Stage::Ended | Stage::Cancelled))
+}
+
+fn completed(call: &Call, mut response: Response) -> TaskState {
+    response.add_notice(status::after_interruptions(call));
+    let Response { json, error, texts } = response;
+    TaskState::Completed { json: json.into(), failed: error.is_some(), texts }
 }
 
 fn parse(id: &str) -> Result<Awaited> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use codexd_proto::ids::WorkId;
+use codexd_proto::ids::{ApprovalId, WorkId};
 use codexd_proto::replies::{Code, JobStatus};
 use jiff::Timestamp;
 use serde_json::Value;
@@ -29,7 +29,8 @@ pub enum Stage {
     /// Forms for the person, by the ids of their requests.
     Asking(BTreeMap<String, Value>),
     /// The work goes on, and only the calling model can tell the person or Codex what it needs.
-    NeedsCaller,
+    /// It has the request, unless the need is an answer to an aside.
+    NeedsCaller(Option<ApprovalId>),
     Ended,
     Cancelled,
 }
@@ -42,12 +43,12 @@ pub async fn standing(call: &Call, awaited: &Awaited) -> Result<Standing> {
     };
     match awaited {
         Awaited::Result(job) | Awaited::FullResult(job) | Awaited::Answer(job) => {
-            of_job(call, job).await
+            of_job(call, awaited, job).await
         }
         Awaited::Status(jobs) => {
             let mut all = Vec::new();
             for job in jobs {
-                all.push(of_job(call, job).await?);
+                all.push(of_job(call, awaited, job).await?);
             }
             let first = all.iter().position(|it| it.stage != Stage::Working).unwrap_or(0);
             let mut first = all.swap_remove(first);
@@ -62,7 +63,7 @@ pub async fn standing(call: &Call, awaited: &Awaited) -> Result<Standing> {
                 "" => !turn.has_turns_to_go(),
                 id => turn.id() != Some(id) || turn.end.is_some(),
             };
-            let stage = if has_ended { Stage::Ended } else { stage_of(call, &turn).await };
+            let stage = if has_ended { Stage::Ended } else { stage_of(call, awaited, &turn).await };
             Ok(Standing { stage, message: turn.activity.text, since: None })
         }
         Awaited::Session(id) => {
@@ -85,20 +86,26 @@ pub async fn answer(
     for turn in turns(call, awaited)? {
         for request in turn.pending() {
             if let Some(answer) = answers.get(request.id.as_ref())
-                && person::form_for(call, &turn, request).await.is_some()
+                && person::form_for(call, request).await.is_some()
+                && !person::take_answer(call, request, answer).await
             {
-                person::take_answer(call, request, answer).await;
+                call.caller.dismissed.lock().push(request.id.clone());
             }
         }
     }
     Ok(())
 }
 
+/// Notes that the task's result has told the model of the request.
+pub fn note_told(call: &Call, awaited: &Awaited, request: ApprovalId) {
+    call.caller.told_of.lock().insert(request, Some(awaited.to_string()));
+}
+
 pub fn unknown() -> Error {
     Code::TaskNotFound.error("There is no such task.")
 }
 
-async fn of_job(call: &Call, id: &WorkId) -> Result<Standing> {
+async fn of_job(call: &Call, awaited: &Awaited, id: &WorkId) -> Result<Standing> {
     let job = status::load(call, id).map_err(|_| unknown())?;
     let (stage, doing) = match (job.state.status(), call.services.supervisor.current_turn(id)) {
         (JobStatus::Cancelled, _) => (Stage::Cancelled, "cancelled".to_owned()),
@@ -107,7 +114,7 @@ async fn of_job(call: &Call, id: &WorkId) -> Result<Standing> {
         }
         (JobStatus::Queued | JobStatus::Running | JobStatus::Waiting, turn) => {
             let stage = match turn {
-                Some(turn) => stage_of(call, &turn).await,
+                Some(turn) => stage_of(call, awaited, &turn).await,
                 None => Stage::Working,
             };
             (stage, live::progress(&call.services, id).borrow().activity.text.clone())
@@ -116,17 +123,17 @@ async fn of_job(call: &Call, id: &WorkId) -> Result<Standing> {
     Ok(Standing { stage, message: format!("Job {id}: {doing}"), since: Some(job.created_at) })
 }
 
-async fn stage_of(call: &Call, turn: &Turn) -> Stage {
+async fn stage_of(call: &Call, awaited: &Awaited, turn: &Turn) -> Stage {
     let mut forms = BTreeMap::new();
     for request in turn.pending() {
-        if let Some(form) = person::form_for(call, turn, request).await {
+        let is_dismissed = call.caller.dismissed.lock().contains(&request.id);
+        if !is_dismissed && let Some(form) = person::form_for(call, request).await {
             forms.insert(request.id.to_string(), calls::form(form.message, form.schema));
             continue;
         }
-        let mut told_of = call.caller.told_of.lock();
-        if !told_of.contains(&request.id) {
-            told_of.push(request.id.clone());
-            return Stage::NeedsCaller;
+        let teller = call.caller.told_of.lock().get(&request.id).cloned();
+        if teller.is_none_or(|teller| teller == Some(awaited.to_string())) {
+            return Stage::NeedsCaller(Some(request.id.clone()));
         }
     }
     let has_asked = turn.messages.asides.last().is_some_and(|aside| aside.is_question);
@@ -137,7 +144,7 @@ async fn stage_of(call: &Call, turn: &Turn) -> Stage {
         && turn.kind.exchange().is_some()
         && call.has_unheard_aside(turn)
     {
-        Stage::NeedsCaller
+        Stage::NeedsCaller(None)
     } else {
         Stage::Working
     }

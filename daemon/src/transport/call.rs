@@ -151,8 +151,8 @@ async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
                 call.answers.send_modify(|answers| answers.extend([read(&answer)]))
             }
             Some(input::Input::Cancel(_)) => {
-                call.caller.interruptions.lock().extend(call.at_stake.get().cloned());
                 call.cancelled.cancel();
+                call.note_interruption();
                 break;
             }
             Some(input::Input::Start(_)) | None => {}

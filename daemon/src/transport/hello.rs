@@ -73,6 +73,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     Ok(Caller {
         heard_until: Default::default(),
         told_of: Default::default(),
+        dismissed: Default::default(),
         interruptions: Default::default(),
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
