@@ -42,11 +42,10 @@ fn the_typescript_clients_get_an_answer() {
 fn the_python_client_gets_an_answer_in_the_root_that_it_offers() {
     let world = world();
     let root = world.write("my project/file", "").parent().unwrap().to_owned();
-    // The newest revision has no roots, so there the shim's directory counts.
-    for (mode, revision, cwd) in [("legacy", OLD, &root), ("auto", NEWEST, &world.repo)] {
+    for (mode, revision) in [("legacy", OLD), ("auto", NEWEST)] {
         let mut python = world.command(tools::pip("mcp==2.4.1"));
         python.args([&script("python.py"), mode]).arg(world.programs.join("codexd-mcp")).arg(&root);
-        let expected = json!({"revision": revision, "tools": tool_count(&world), "answer": "42", "cwd": cwd, "asked": 2});
+        let expected = json!({"revision": revision, "tools": tool_count(&world), "answer": "42", "cwd": root, "asked": 2});
         assert_eq!(printed(&mut python), expected);
         world.sh(&format!("ls ~/{mode}-1 ~/{mode}-2"));
     }

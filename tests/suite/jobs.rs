@@ -47,10 +47,9 @@ fn a_call_that_outlasts_its_wait_says_how_to_go_on() {
     editor.refused("codex_job_consume_result", job, "job_running");
     world.model.open("work");
     let next = &status["follow_up"];
-    assert_eq!(
-        editor.call(next["tool"].as_str().unwrap(), next["arguments"].clone())["summary"],
-        "late"
-    );
+    let follow =
+        |next: &Value| editor.call(next["tool"].as_str().unwrap(), next["arguments"].clone());
+    assert_eq!(follow(&follow(next)["follow_up"])["summary"], "late");
     let command: Vec<_> = next["command"].as_str().unwrap().split(' ').collect();
     assert_eq!(world.ctl(&command[1..]).stdout, b"late\n");
 }
