@@ -227,4 +227,5 @@ fn a_dependency_that_cannot_be_read_or_does_not_fit_is_named() {
     assert_says(&error, "node_modules");
     fs::remove_file(world.repo.join("node_modules/large")).unwrap();
     assert_eq!(seen(&world, LIST).0, "node_modules/open\n");
+    world.ctl(&["stop"]);
 }
