@@ -60,6 +60,11 @@ impl Home {
         self.state.join("outstanding.json")
     }
 
+    /// How often each conversation's gates have blocked.
+    pub fn gates(&self) -> PathBuf {
+        self.state.join("gates")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state.join("codexd.sock")
     }

@@ -129,6 +129,13 @@ pub enum JobReply {
 }
 
 impl JobReply {
+    pub fn job_id(&self) -> &WorkId {
+        match self {
+            Self::Result(result) => &result.meta.job_id,
+            Self::Status(status) => &status.job_id,
+        }
+    }
+
     /// The job's own error, if it has ended with one.
     pub fn error(&self) -> Option<&ErrorBody> {
         match self {

@@ -128,14 +128,19 @@ impl JobResult {
             Some(patch) => (patch.diff.as_mut(), patch.diffstat.as_mut()),
             None => (None, None),
         };
+        let (omitted, resolved) = match &mut self.review {
+            Some(review) => (some(&mut review.coverage.omitted), some(&mut review.resolved)),
+            None => (None, None),
+        };
         members.extend([
-            self.review.as_mut().and_then(|review| some(&mut review.coverage.omitted)),
+            omitted,
             diff.and_then(some),
             diffstat.and_then(some),
             some(&mut self.meta.redacted_paths),
             self.partial_output.as_mut().and_then(some),
             raw_text.and_then(some),
             some(&mut self.messages),
+            resolved,
         ]);
         members
     }

@@ -56,6 +56,9 @@ pub struct RawResponse {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
+    /// Only in a review, where it lasts across rounds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub severity: Severity,
     pub title: String,
     pub file: Option<String>,
@@ -121,6 +124,9 @@ pub struct JobMeta {
     pub rate_limit: Option<RateLimit>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revisions: Option<ReviewedRange>,
+    /// Of a review, counted from 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context_summary: Option<DiffSummary>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

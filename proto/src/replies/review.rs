@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::ids::Oid;
+use crate::ids::{Oid, WorkId};
 
 /// What a review's result has beside the members of every answer.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -14,6 +14,32 @@ pub struct ReviewReport {
     pub confidence: Confidence,
     pub review_status: ReviewStatus,
     pub coverage: Coverage,
+    /// The findings of earlier rounds that are no longer open.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub resolved: Vec<Resolved>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Resolved {
+    pub id: String,
+    pub title: String,
+    pub state: Resolution,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Resolution {
+    Fixed,
+    Dismissed,
+}
+
+impl ReviewReport {
+    /// Also if there was nothing that needs a review.
+    pub fn has_passed(&self) -> bool {
+        self.verdict == Verdict::Pass
+            || self.review_status == ReviewStatus::NotRun
+                && self.coverage.status == CoverageStatus::Complete
+    }
 }
 
 /// From best to worst.
@@ -56,6 +82,7 @@ pub struct Coverage {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CoverageStatus {
+    /// Nothing is left out that needs a review.
     Complete,
     Partial,
 }
@@ -88,9 +115,21 @@ pub enum OmitReason {
     PartFailed,
     /// A follow-up continues the thread of the first part alone.
     OtherPart,
+    /// An image, a font, a sound or a film.
+    Asset,
+    /// By the base's attributes; or minified, a tool's cache, or a notebook's outputs.
+    Generated,
+    LockFile,
+    /// An untracked directory of packages.
+    Dependency,
 }
 
 impl OmitReason {
+    /// Whether no person would read such a file line by line, so that a review can pass without it.
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::Asset | Self::Generated | Self::LockFile | Self::Dependency)
+    }
+
     pub fn of(self, path: impl AsRef<Path>) -> Omitted {
         Omitted { path: path.as_ref().to_string_lossy().into_owned(), reason: self }
     }
@@ -100,8 +139,14 @@ impl OmitReason {
 pub struct ReviewedRange {
     /// Missing where the changes start from an empty tree.
     pub base: Option<Oid>,
-    /// Missing for the working tree.
+    /// The branch that the work has left at `base`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base_name: Option<String>,
+    /// Missing for the working tree and the index.
     pub head: Option<Oid>,
+    /// The changes lead to the index.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub staged: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -123,6 +168,12 @@ pub struct ReviewPreview {
     pub coverage: Coverage,
     pub redacted_paths: Vec<String>,
     pub parts: Vec<PartPreview>,
+    /// Missing for Codex's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    pub round: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -131,4 +182,10 @@ pub struct PartPreview {
     pub prompt_bytes: usize,
     /// Only with `detail: "full"`.
     pub prompt: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct GateReply {
+    /// The review that has been started. Missing if nothing has changed that needs one.
+    pub job_id: Option<WorkId>,
 }
