@@ -32,6 +32,8 @@ pub struct Caller {
     pub profile: Profile,
     pub owner: bool,
     pub environment: Arc<Environment>,
+    /// The index of the commit whose hook has started the client.
+    pub git_index: Option<PathBuf>,
     /// The `codexd` beside the client. Empty if the client is too old to say.
     pub daemon_program: PathBuf,
     pub roots: Vec<PathBuf>,

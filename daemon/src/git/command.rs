@@ -22,13 +22,20 @@ const MAX_OUTPUT_BYTES: u64 = 256 << 20;
 const PATIENCE: Duration = Duration::from_mins(10);
 
 /// All that git gets of a caller's environment. `GIT_DIR` and its like would redirect it.
-const INHERITED: [&str; 6] = [
+const INHERITED: [&str; 12] = [
     "PATH",
     "HOME",
     "XDG_CONFIG_HOME",
     "GIT_CONFIG_GLOBAL",
     "GIT_CONFIG_SYSTEM",
     "GIT_CONFIG_NOSYSTEM",
+    "GIT_ATTR_NOSYSTEM",
+    "GIT_DISCOVERY_ACROSS_FILESYSTEM",
+    "GIT_CEILING_DIRECTORIES",
+    // With it, git under sudo trusts the repositories of the user who has called sudo.
+    "SUDO_UID",
+    "LD_LIBRARY_PATH",
+    "DEVELOPER_DIR",
 ];
 const VARIABLES: [(&str, &str); 5] = [
     ("LC_ALL", "C"),
@@ -56,6 +63,8 @@ pub struct Git {
     wrapper: Vec<OsString>,
     directory: PathBuf,
     variables: Vec<(OsString, OsString)>,
+    /// Those from the caller's environment, such as a container's `safe.directory`. Ours win.
+    callers_settings: Vec<(OsString, OsString)>,
     settings: Vec<(OsString, OsString)>,
     umask: Option<u32>,
 }
@@ -83,6 +92,7 @@ impl Git {
             umask: None,
             directory: directory.to_owned(),
             variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            callers_settings: settings_in(environment),
             settings: SETTINGS.map(|(key, value)| (key.into(), value.into())).into(),
         })
     }
@@ -93,6 +103,11 @@ impl Git {
 
     pub fn at(&self, directory: &Path) -> Self {
         Self { directory: directory.to_owned(), ..self.clone() }
+    }
+
+    pub fn without_users_settings(self) -> Self {
+        let git = Self { callers_settings: Vec::new(), ..self };
+        git.variable("GIT_CONFIG_GLOBAL", "/dev/null").variable("GIT_CONFIG_NOSYSTEM", "1")
     }
 
     pub fn within(self, wrapper: Vec<OsString>) -> Self {
@@ -109,6 +124,11 @@ impl Git {
         self
     }
 
+    pub fn without(mut self, variable: &str) -> Self {
+        self.variables.retain(|(name, _)| name != variable);
+        self
+    }
+
     pub fn setting(mut self, key: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> Self {
         self.settings.push((key.as_ref().into(), value.as_ref().into()));
         self
@@ -122,8 +142,9 @@ impl Git {
         process.args(line).args(words.split_whitespace()).current_dir(&self.directory);
         process.env_clear().envs(self.variables.iter().cloned());
         // Unlike `-c`, these variables take any key, and reach the commands that git itself starts.
-        process.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
-        for (index, (key, value)) in self.settings.iter().enumerate() {
+        let settings = Vec::from_iter(self.callers_settings.iter().chain(&self.settings));
+        process.env("GIT_CONFIG_COUNT", settings.len().to_string());
+        for (index, (key, value)) in settings.into_iter().enumerate() {
             process.env(format!("GIT_CONFIG_KEY_{index}"), key);
             process.env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
@@ -133,6 +154,23 @@ impl Git {
         process.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         Command { name: words.split(' ').next().unwrap_or(words), process, input: Vec::new() }
     }
+}
+
+/// The settings in `GIT_CONFIG_KEY_0` and its like, and then those of a `git -c` that has started
+/// the caller.
+fn settings_in(environment: &Environment) -> Vec<(OsString, OsString)> {
+    let count = environment.get("GIT_CONFIG_COUNT").and_then(|it| it.to_str()?.parse().ok());
+    let numbered = (0..count.unwrap_or(0)).map_while(|index: usize| {
+        let key = environment.get(&format!("GIT_CONFIG_KEY_{index}"))?;
+        let value = environment.get(&format!("GIT_CONFIG_VALUE_{index}")).unwrap_or_default();
+        Some((key.into(), value.into()))
+    });
+    let flags = environment.get("GIT_CONFIG_PARAMETERS").and_then(|it| shlex::split(it.to_str()?));
+    let flags = flags.into_iter().flatten().map(|flag| {
+        let (key, value) = flag.split_once('=').unwrap_or((&flag, "true"));
+        (key.into(), value.into())
+    });
+    numbered.chain(flags).collect()
 }
 
 impl Command {
@@ -163,6 +201,16 @@ impl Command {
 
     /// Fails only if git could not be run to its end.
     pub async fn attempt(self) -> Result<Attempt> {
+        Ok(self.finish().await?.map(|(output, _)| output))
+    }
+
+    /// The output, and what git has warned of.
+    pub async fn run_with_warnings(self) -> Result<(Vec<u8>, Vec<u8>)> {
+        let name = self.name;
+        self.finish().await?.map_err(|complaint| failed(name, complaint))
+    }
+
+    async fn finish(self) -> Result<Result<(Vec<u8>, Vec<u8>), String>> {
         let Self { name, mut process, input } = self;
         let mut child = Helper::spawn(&mut process).map_err(|error| failed(name, error))?;
         let stdin = child.stdin.take();
@@ -183,16 +231,15 @@ impl Command {
         if status.code().is_none() {
             return Err(failed(name, status));
         }
-        let complaint = || match text::preview(&String::from_utf8_lossy(&complaint), 1000) {
-            silence if silence.is_empty() => status.to_string(),
-            complaint => complaint,
-        };
-        Ok(if status.success() { Ok(output) } else { Err(complaint()) })
+        Ok(match text::preview(&String::from_utf8_lossy(&complaint), 1000) {
+            _ if status.success() => Ok((output, complaint)),
+            silence if silence.is_empty() => Err(status.to_string()),
+            complaint => Err(complaint),
+        })
     }
 
     pub async fn run(self) -> Result<Vec<u8>> {
-        let name = self.name;
-        self.attempt().await?.map_err(|complaint| failed(name, complaint))
+        Ok(self.run_with_warnings().await?.0)
     }
 
     /// Runs the command, and reads its `-z` output as paths.

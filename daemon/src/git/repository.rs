@@ -4,6 +4,7 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use codexd_proto::ids::Oid;
 use codexd_proto::replies::{Code, OmitReason, Omitted};
 
@@ -24,6 +25,7 @@ pub struct Repository {
     pub(super) git_dir: PathBuf,
     /// What all worktrees of the repository share.
     pub(super) common_dir: PathBuf,
+    pub(super) index: PathBuf,
     pub(super) object_format: String,
     pub(super) config: Vec<u8>,
 }
@@ -36,13 +38,19 @@ pub struct Listing {
     pub submodules: Vec<(PathBuf, Oid)>,
     /// Tracked files that git has been told not to look at, as in a sparse checkout.
     pub unwatched: Vec<(PathBuf, Oid)>,
+    /// The directories that git could not look into.
+    pub unreadable: Vec<PathBuf>,
 }
 
 impl Listing {
     pub(super) async fn read(git: &Git, paths: &[PathBuf]) -> Result<Self> {
         let command = git.command("ls-files -z -v --stage --others --exclude-standard --");
-        let mut listing = Self::default();
-        for record in records(&command.args(paths).run().await?) {
+        let (output, warnings) = command.args(paths).run_with_warnings().await?;
+        let unreadable = warnings.split_str("warning: could not open directory '");
+        let unreadable = unreadable.filter_map(|it| it.split_once_str("/': Permission denied"));
+        let unreadable = unreadable.map(|(directory, _)| path(directory)).collect();
+        let mut listing = Self { unreadable, ..Self::default() };
+        for record in records(&output) {
             let (tag, rest) = split_once(record, b' ');
             let (entry, name) = split_once(rest, b'\t');
             match entry.strip_prefix(b"160000 ").and_then(|id| Oid::parse(split_once(id, b' ').0)) {
@@ -60,11 +68,12 @@ impl Listing {
         Ok(listing)
     }
 
-    /// What every snapshot leaves out, whatever state the files are in: submodules, and files
-    /// outside a sparse checkout.
+    /// What every snapshot leaves out, whatever state the files are in: submodules, unreadable
+    /// directories, and files outside a sparse checkout.
     pub(super) fn gaps(&self, top: &Path) -> Vec<Omitted> {
         let submodules = self.submodules.iter().map(|(path, _)| OmitReason::Submodule.of(path));
         submodules
+            .chain(self.unreadable.iter().map(|path| OmitReason::Unreadable.of(path)))
             .chain(self.absent(top).map(|path| OmitReason::OutsideSparseCheckout.of(path)))
             .collect()
     }
@@ -119,6 +128,7 @@ impl Repository {
             top,
             head,
             git_dir: path(git_dir),
+            index: path(git_dir).join("index"),
             common_dir: path(common_dir),
             object_format: String::from_utf8_lossy(format).into_owned(),
             config,
@@ -142,10 +152,26 @@ impl Repository {
         Ok(repository)
     }
 
+    /// Reads the index that git has made for a commit under way, as for `git commit --all`. A hook
+    /// gets its path. One of another repository is ignored.
+    pub fn with_index(self, index: Option<&Path>) -> Self {
+        let index = index.and_then(|index| self.top.join(index).canonicalize().ok());
+        match index.filter(|index| index.parent() == Some(&self.git_dir)) {
+            Some(index) => Self { git: self.git.variable("GIT_INDEX_FILE", &index), index, ..self },
+            None => self,
+        }
+    }
+
+    /// Differs between branches. Empty if `HEAD` is detached.
+    pub fn branch_mark(&self) -> String {
+        let head = std::fs::read_to_string(self.git_dir.join("HEAD")).unwrap_or_default();
+        head.strip_prefix("ref: ").unwrap_or_default().trim().to_owned()
+    }
+
     /// The repository that is checked out at one of this one's paths.
     pub async fn inner(&self, path: &Path) -> Option<Self> {
         let git = (files::look(&self.top, path) == Found::Repository)
-            .then(|| self.git.at(&self.top.join(path)))?;
+            .then(|| self.git.at(&self.top.join(path)).without("GIT_INDEX_FILE"))?;
         Self::with(git).await.ok().filter(|inner| inner.top != self.top)
     }
 
@@ -176,24 +202,6 @@ impl Repository {
         verify().arg(format!("{object}^{{commit}}")).find().await
     }
 
-    pub async fn default_branch(&self) -> Result<Option<Oid>> {
-        let own = self.setting("init.defaultbranch").and_then(OsStr::to_str);
-        let names = || own.into_iter().chain(["main", "master"]);
-        let local = names().map(|name| format!("refs/heads/{name}"));
-        let remote = names().map(|name| format!("refs/remotes/origin/{name}"));
-        let all: Vec<_> = ["refs/remotes/origin/HEAD".to_owned()]
-            .into_iter()
-            .chain(local)
-            .chain(remote)
-            .collect();
-        for name in all {
-            if let Some(commit) = self.commit(&name).await? {
-                return Ok(Some(commit));
-            }
-        }
-        Ok(None)
-    }
-
     pub async fn merge_base(&self, one: &Oid, other: &Oid) -> Result<Option<Oid>> {
         self.git.command("merge-base").args([one, other]).find().await
     }
@@ -209,11 +217,6 @@ impl Repository {
                 self.git.command("diff-tree -r -z --name-only").args([commit, head]).paths().await
             }
         }
-    }
-
-    /// A file as it is in a commit.
-    pub async fn file(&self, commit: &Oid, path: &str) -> Option<Vec<u8>> {
-        self.git.command("cat-file blob").arg(format!("{commit}:{path}")).run().await.ok()
     }
 
     /// The working tree that `directory` is in, or, if that is a linked worktree, its main working

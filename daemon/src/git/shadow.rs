@@ -49,9 +49,7 @@ pub(super) struct Draft {
 
 impl Shadow {
     pub(super) fn new(home: &Home, directory: PathBuf, git: Git, claim: Claim) -> Self {
-        let git = git.at(&directory).variable("GIT_DIR", &directory);
-        let git =
-            git.variable("GIT_CONFIG_GLOBAL", "/dev/null").variable("GIT_CONFIG_NOSYSTEM", "1");
+        let git = git.at(&directory).variable("GIT_DIR", &directory).without_users_settings();
         Self { directory, git, home: home.clone(), _claim: Arc::new(claim) }
     }
 

@@ -65,6 +65,8 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     };
     let profile = callers::profile_of(hello.owner, grant.as_ref().map(|it| it.profile), asked);
     let variables: Vec<_> = hello.environment.into_iter().map(|v| (v.name, v.value)).collect();
+    let git_index = variables.iter().find(|(name, _)| name == b"GIT_INDEX_FILE");
+    let git_index = git_index.map(|(_, path)| OsString::from_vec(path.clone()).into());
     let environment = Environment::from(variables);
     if hello.can_replace && refusal.is_none() && daemon.should_yield_to(&environment) {
         tracing::info!("a client with fewer limits is to start a daemon in place of this one");
@@ -83,6 +85,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
         profile,
         owner: hello.owner,
         environment: Arc::new(environment),
+        git_index,
         daemon_program: OsString::from_vec(hello.daemon_program).into(),
         roots: hello.roots.into_iter().map(Into::into).collect(),
         root_source,
