@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use bstr::ByteSlice;
+use codexd_proto::ids::Oid;
 use codexd_proto::replies::DiffSummary;
+
+use super::command::split_once;
 
 const HEAD: &[u8] = b"diff --git ";
 
@@ -13,6 +17,9 @@ pub struct Section<'a> {
     pub renamed_from: Option<String>,
     pub content: Content,
     pub is_deletion: bool,
+    /// The blobs before and after, where the file exists then and the patch has whole ids.
+    pub old: Option<Oid>,
+    pub new: Option<Oid>,
     pub added: usize,
     pub removed: usize,
     pub bytes: &'a [u8],
@@ -47,6 +54,8 @@ impl<'a> Section<'a> {
             renamed_from: None,
             content: Content::Text,
             is_deletion: false,
+            old: None,
+            new: None,
             added: 0,
             removed: 0,
             bytes,
@@ -71,6 +80,14 @@ impl<'a> Section<'a> {
             {
                 section.content = Content::Submodule;
             }
+            if let Some((old, new)) =
+                line.strip_prefix(b"index ").and_then(|it| it.split_once_str(".."))
+            {
+                let blob =
+                    |word: &[u8]| Oid::parse(word).filter(|oid| oid.0.bytes().any(|it| it != b'0'));
+                section.old = blob(old);
+                section.new = blob(split_once(new, b' ').0);
+            }
             section.is_deletion |= line.starts_with(b"deleted file mode ");
             section.body += whole.len();
         }
@@ -85,9 +102,17 @@ impl<'a> Section<'a> {
     pub fn paths(&self) -> impl Iterator<Item = &String> {
         self.renamed_from.iter().chain([&self.path])
     }
+
+    pub fn header(&self) -> &'a [u8] {
+        &self.bytes[..self.body]
+    }
+
+    pub fn hunks(&self) -> &'a [u8] {
+        &self.bytes[self.body..]
+    }
 }
 
-pub fn summary(sections: &[Section]) -> DiffSummary {
+pub fn summary<'a>(sections: impl IntoIterator<Item = &'a Section<'a>>) -> DiffSummary {
     let files = by_file(sections);
     DiffSummary {
         files_changed: files.len(),
@@ -109,7 +134,9 @@ pub fn diffstat(sections: &[Section]) -> String {
 
 /// The lines added and removed in each file. A file that became a link, or the reverse, has two
 /// sections.
-fn by_file<'a>(sections: &'a [Section]) -> BTreeMap<&'a str, (usize, usize)> {
+fn by_file<'a>(
+    sections: impl IntoIterator<Item = &'a Section<'a>>,
+) -> BTreeMap<&'a str, (usize, usize)> {
     let mut files = BTreeMap::<_, (usize, usize)>::new();
     for section in sections {
         let (added, removed) = files.entry(section.path.as_str()).or_default();
