@@ -20,14 +20,26 @@ const DIRECTORIES: [&str; 8] = [
     "Pods",
 ];
 
-/// Lock files, and the files that tell a tool where the packages are.
 #[rustfmt::skip]
-const FILES: [&str; 23] = [
+const LOCK_FILES: [&str; 24] = [
     "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", "bun.lock",
-    "bun.lockb", "deno.lock", ".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json",
-    "uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "pixi.lock",
-    ".python-version", "Cargo.lock", "Gemfile.lock", "composer.lock", "go.sum", "go.work.sum",
-    "mix.lock", "Podfile.lock",
+    "bun.lockb", "deno.lock", "uv.lock", "poetry.lock", "Pipfile.lock", "pdm.lock", "pixi.lock",
+    "Cargo.lock", "Gemfile.lock", "composer.lock", "go.sum", "go.work.sum", "mix.lock",
+    "Podfile.lock", "flake.lock", "pubspec.lock", "gradle.lockfile", "packages.lock.json",
+    "Package.resolved",
+];
+
+/// The files that tell a tool where the packages are.
+const MAPS: [&str; 4] = [".pnp.cjs", ".pnp.loader.mjs", ".pnp.data.json", ".python-version"];
+
+/// What a `vendor` has that a package manager has filled. A project may have its own of that name.
+const SIGNS_OF_VENDORING: [&str; 3] = ["modules.txt", "composer/installed.json", "bundle/ruby"];
+
+/// All that a virtual environment has at its top.
+#[rustfmt::skip]
+const OF_AN_ENVIRONMENT: [&str; 12] = [
+    "bin", "etc", "include", "lib", "lib64", "man", "share", "pyvenv.cfg", "CACHEDIR.TAG",
+    ".gitignore", ".lock", ".DS_Store",
 ];
 
 /// Files with which a project can be installed from its tree into an environment outside it.
@@ -42,8 +54,32 @@ pub fn is_installed(top: &Path, path: &Path) -> bool {
     let is_among_packages = directory.is_some_and(|it| holds_packages(&top.join(it)))
         && !is_secret(path.file_name().unwrap_or_default(), true);
     is_among_packages
-        || FILES.iter().any(|name| path.ends_with(name))
+        || LOCK_FILES.iter().chain(&MAPS).any(|name| path.ends_with(name))
         || full.is_dir() && holds_packages(&full)
+}
+
+pub fn is_lock_file(path: &Path) -> bool {
+    LOCK_FILES.iter().any(|name| path.ends_with(name))
+}
+
+/// Whether a step of the path has a name that directories of packages have.
+pub fn may_be_vendored(path: &Path) -> bool {
+    path.iter().any(|step| DIRECTORIES.iter().any(|name| step == *name))
+}
+
+/// Whether nothing in the directory is a person's own work.
+pub fn holds_only_packages(directory: &Path) -> bool {
+    let entries = || super::entries(directory).into_iter();
+    if directory.ends_with("vendor") {
+        SIGNS_OF_VENDORING.iter().any(|sign| directory.join(sign).exists())
+            || entries().all(|package| package.join(".cargo-checksum.json").is_file())
+    } else if directory.join("pyvenv.cfg").is_file() {
+        // `python -m venv .` puts an environment among a project's files.
+        entries().all(|entry| OF_AN_ENVIRONMENT.iter().any(|name| entry.ends_with(name)))
+    } else {
+        directory.ends_with("site-packages")
+            || holds_packages(directory) && !directory.join("patches").exists()
+    }
 }
 
 fn holds_packages(path: &Path) -> bool {

@@ -1,23 +1,26 @@
 //! The differences that a review is about. Reading them writes nothing to the repository.
 
-use std::collections::HashSet;
-use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io;
+use std::collections::{BTreeSet, HashSet};
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use codexd_proto::ids::Oid;
-use codexd_proto::replies::{Code, OmitReason, Omitted, ReviewedRange};
-use serde::{Deserialize, Serialize};
+use codexd_proto::replies::{Code, OmitReason, Omitted};
 
+use super::command::Command;
 use super::filters::{self, Sandboxed};
 use super::repository::Listing;
+use super::revisions::Revisions;
+use super::scratch_index::ScratchIndex;
 use super::{Git, Repository, files, patch};
-use crate::error::{Context, Raise, Result};
+use crate::blocking;
+use crate::disk::packages;
+use crate::error::Result;
 
-const AS_TEXT: [&str; 7] = [
+const AS_TEXT: [&str; 8] = [
     "-p",
     "-M",
+    "--full-index",
     "--no-ext-diff",
     "--no-textconv",
     "--ignore-submodules=dirty",
@@ -27,187 +30,185 @@ const AS_TEXT: [&str; 7] = [
 /// A larger file counts as binary, and so is not read.
 const TEXT_FILE_BYTES: &str = "16m";
 
-/// Two states of a repository, pinned.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Revisions {
-    /// `None` if the changes start from an empty tree.
-    pub base: Option<Oid>,
-    /// `None` stands for the working tree.
-    pub head: Option<Oid>,
-}
-
-impl From<Revisions> for ReviewedRange {
-    fn from(Revisions { base, head }: Revisions) -> Self {
-        Self { base, head }
-    }
-}
-
+#[derive(Default)]
 pub struct Changes {
     pub patch: Vec<u8>,
-    /// The patch from the base to the index, which is what a commit would take.
+    /// Beside a working tree's patch, the one to the index, which is what a commit would take.
     pub staged: Vec<u8>,
     pub omitted: Vec<Omitted>,
 }
 
-impl Revisions {
-    pub fn working_tree(repository: &Repository) -> Self {
-        Self { base: repository.head.clone(), head: None }
-    }
+/// Which changes are wanted, and the means to read them.
+pub struct Reader<'a, S> {
+    pub repository: &'a Repository,
+    /// All files if it is empty.
+    pub paths: &'a [PathBuf],
+    pub with_untracked: bool,
+    /// For temporary files.
+    pub scratch: &'a Path,
+    /// Called only if a filtered file may have changed.
+    pub sandboxed: S,
+}
 
-    /// What `HEAD` has added since it left `base`.
-    pub async fn branch(repository: &Repository, base: Option<&str>) -> Result<Self> {
-        let invalid = |why| Code::InvalidBase.error(why).detail("field", "base");
-        let base = match base {
-            Some(base) => repository.commit(base).await?.ok_or("base names no commit here."),
-            None => {
-                repository.default_branch().await?.ok_or("No default branch was found. Pass base.")
-            }
-        };
-        let base = base.map_err(invalid)?;
-        let head = repository.head.clone().ok_or_else(|| invalid("HEAD has no commit yet."))?;
-        let unrelated = "base and HEAD have no common ancestor. In a shallow clone, fetch more.";
-        let base = repository.merge_base(&base, &head).await?.ok_or_else(|| invalid(unrelated))?;
-        Ok(Self { base: Some(base), head: Some(head) })
-    }
-
-    /// A merge is compared with its first parent.
-    pub async fn commit(repository: &Repository, revision: &str) -> Result<Self> {
-        let head = repository.commit(revision).await?.ok_or_else(|| {
-            Code::InvalidCommit.error("commit names no commit here.").detail("field", "commit")
-        })?;
-        let base = repository.commit(&format!("{head}^")).await?;
-        let object = repository.git.command("cat-file commit").arg(&head).run().await?;
-        if base.is_none()
-            && object
-                .split(|byte| *byte == b'\n')
-                .nth(1)
-                .is_some_and(|line| line.starts_with(b"parent "))
-        {
-            return Err(Code::InvalidCommit.error(
-                "That commit's parent is not in this shallow clone. Run `git fetch --deepen=1`.",
-            ));
-        }
-        Ok(Self { base, head: Some(head) })
-    }
-
-    /// Returns a set that contains each of `paths` that is in the working tree or in either commit.
-    /// Every path in the set begins with `./`.
-    pub async fn seen_among(
-        &self,
-        repository: &Repository,
-        paths: &[PathBuf],
-    ) -> Result<HashSet<PathBuf>> {
-        let mut files = Vec::new();
-        if !paths.is_empty() {
-            let Listing { tracked, untracked, submodules, .. } = repository.list(paths).await?;
-            files.extend(tracked.into_iter().chain(untracked));
-            files.extend(submodules.into_iter().map(|(path, _)| path));
-            for commit in [&self.base, &self.head].into_iter().flatten() {
-                let list = repository.git.command("ls-tree -r -z --name-only").arg(commit);
-                files.extend(list.arg("--").args(paths).paths().await?);
-            }
-        }
-        let steps = files.iter().flat_map(|file| file.ancestors());
-        Ok(steps.map(|path| Path::new(".").join(path)).collect())
-    }
-
-    /// The changes to `paths`, or to all files if `paths` is empty. `scratch` is for temporary
-    /// files. `sandboxed` is called only if a filtered file may have changed.
-    pub async fn changes(
-        &self,
-        repository: &Repository,
-        paths: &[PathBuf],
-        with_untracked: bool,
-        scratch: &Path,
-        sandboxed: impl Fn() -> Option<Sandboxed>,
-    ) -> Result<Changes> {
-        let git = repository.git.clone().setting("core.bigFileThreshold", TEXT_FILE_BYTES);
-        let base = match &self.base {
+impl<S: Fn() -> Option<Sandboxed>> Reader<'_, S> {
+    pub async fn changes(&self, revisions: &Revisions) -> Result<Changes> {
+        let git = &self.repository.git;
+        let base = match &revisions.base {
             Some(base) => base.clone(),
             None => git.command("hash-object -t tree --stdin").oid().await?,
         };
-        if let Some(head) = &self.head {
-            let diff = git.command("diff-tree -r").args(AS_TEXT).args([&base, head]);
-            return Ok(Changes {
-                patch: diff.arg("--").args(paths).run().await?,
-                staged: Vec::new(),
-                omitted: Vec::new(),
-            });
-        }
-        let listing = repository.list(paths).await?;
-        let dirty = repository.dirty_submodules(&listing).await?;
-        let mut omitted: Vec<_> = dirty.iter().map(|path| OmitReason::Submodule.of(path)).collect();
-        let (mut new, unwanted): (Vec<_>, Vec<_>) =
-            listing.untracked.into_iter().partition(|_| with_untracked);
-        omitted.extend(unwanted.iter().map(|path| OmitReason::Untracked.of(path)));
-        let top = repository.top.clone();
-        let (new, unusable) = files::blocking("reading the working tree", move || {
-            let mut unusable = Vec::new();
-            new.retain(|path| {
-                let reason = files::look(&top, path).omission();
-                unusable.extend(reason.map(|reason| reason.of(path)));
-                reason.is_none()
-            });
-            Ok((new, unusable))
-        })
-        .await?;
-        omitted.extend(unusable);
-        let directory = tempfile::tempdir_in(scratch).context(scratch.display())?;
-        let staged = git
-            .command("diff-index --cached --diff-filter=u")
-            .args(AS_TEXT)
-            .arg(&base)
-            .arg("--")
-            .args(paths);
-        let git = if new.is_empty() {
-            git
-        } else {
-            announce(git, repository, &new, &base, directory.path()).await?
+        let diff = match &revisions.head {
+            Some(head) => self.diff(git, "diff-tree -r", &[&base, head]),
+            None if revisions.is_staged => self.staged(git, &base),
+            None => return self.of_working_tree(&base).await,
         };
-        let diff = git.command("diff-index").args(AS_TEXT).arg(&base).arg("--").args(paths);
-        let (patch, staged) = tokio::try_join!(diff.run(), staged.run())?;
-        let filtered = repository.filtered_in(&[&patch, &staged], &sandboxed).await?;
-        if filtered.is_empty() {
-            return Ok(Changes { patch, staged, omitted });
+        Ok(Changes { patch: diff.run().await?, ..Changes::default() })
+    }
+
+    async fn of_working_tree(&self, base: &Oid) -> Result<Changes> {
+        let repository = self.repository;
+        let on_disk = async {
+            let listing = repository.list(self.paths).await?;
+            let dirty = repository.dirty_submodules(&listing).await?;
+            let (new, mut omitted) = blocking::run(|| self.new_files(&listing));
+            omitted.extend(dirty.iter().map(|path| OmitReason::Submodule.of(path)));
+            let patch = match self.read_in_place(base, &new).await {
+                Ok(Some(patch)) => patch,
+                Err(error) if error.code != Code::WorktreeError => return Err(error),
+                Ok(None) | Err(_) => self.read_copies(base, &listing, &new, &mut omitted).await?,
+            };
+            Ok((patch, new, omitted))
+        };
+        let ((patch, new, omitted), staged) =
+            tokio::try_join!(on_disk, self.staged(&repository.git, base).run())?;
+        self.without_filtered(Changes { patch, staged, omitted }, new).await
+    }
+
+    /// The untracked files to compare, and what is left out.
+    fn new_files(&self, listing: &Listing) -> (Vec<PathBuf>, Vec<Omitted>) {
+        let top = &self.repository.top;
+        let mut omitted =
+            BTreeSet::from_iter(listing.unreadable.iter().map(|it| OmitReason::Unreadable.of(it)));
+        let mut new = Vec::new();
+        let bulk = self.bulk(listing);
+        for path in &listing.untracked {
+            let directory = bulk.iter().find(|it| path.starts_with(&it.path));
+            let omission = match directory {
+                Some(directory) => Some(directory.clone()),
+                None if !self.with_untracked => Some(OmitReason::Untracked.of(path)),
+                None => files::look(top, path).omission().map(|reason| reason.of(path)),
+            };
+            match omission {
+                Some(omission) => _ = omitted.insert(omission),
+                None => new.push(path.clone()),
+            }
         }
-        let modified = async { sandboxed()?.modified(paths).await }.await;
-        let in_index = patch::sections(&staged);
+        (new, omitted.into_iter().collect())
+    }
+
+    /// The untracked directories that a tool has filled. One that the caller has named a path in is
+    /// not among them.
+    fn bulk(&self, listing: &Listing) -> Vec<Omitted> {
+        let directories = |paths: &'_ [PathBuf]| -> BTreeSet<PathBuf> {
+            let parents = HashSet::<_>::from_iter(paths.iter().filter_map(|path| path.parent()));
+            parents.into_iter().flat_map(Path::ancestors).map(Path::to_owned).collect()
+        };
+        let mut bulk = Vec::<Omitted>::new();
+        for directory in directories(&listing.untracked) {
+            let is_wanted = || {
+                let named = self.paths.iter().filter_map(|path| path.strip_prefix(".").ok());
+                named
+                    .chain(listing.tracked.iter().map(PathBuf::as_path))
+                    .any(|it| it.starts_with(&directory))
+            };
+            if directory.file_name().is_some()
+                && bulk.last().is_none_or(|last| !directory.starts_with(&last.path))
+                && let Some(reason) = reason_for_bulk(&self.repository.top.join(&directory))
+                && !is_wanted()
+            {
+                bulk.push(reason.of(&directory));
+            }
+        }
+        bulk
+    }
+
+    /// `None` if git has passed over a file that it may not read.
+    async fn read_in_place(&self, base: &Oid, new: &[PathBuf]) -> Result<Option<Vec<u8>>> {
+        let index = match new {
+            [] => None,
+            _ => {
+                Some(ScratchIndex::new(self.repository, self.scratch)?.announcing(new, base).await?)
+            }
+        };
+        let git = index.as_ref().map_or(&self.repository.git, |index| &index.git);
+        let (patch, warnings) = self.diff(git, "diff-index", &[base]).run_with_warnings().await?;
+        Ok((!warnings.contains_str("Permission denied")).then_some(patch))
+    }
+
+    /// Git gives up on a file that it can't read, or that changes while it reads. Copies hold still.
+    async fn read_copies(
+        &self,
+        base: &Oid,
+        listing: &Listing,
+        new: &[PathBuf],
+        omitted: &mut Vec<Omitted>,
+    ) -> Result<Vec<u8>> {
+        let Repository { git, top, .. } = self.repository;
+        let touched = git.command("diff-files --name-only -z --ignore-submodules --");
+        let mut paths = touched.args(self.paths).paths().await?;
+        let is_hidden = |path: &&PathBuf| {
+            files::is_out_of_reach(&top.join(path))
+                && !listing.unreadable.iter().any(|it| path.starts_with(it))
+        };
+        paths.extend(blocking::run(|| {
+            Vec::from_iter(listing.tracked.iter().filter(is_hidden).cloned())
+        }));
+        paths.extend_from_slice(new);
+        let index = ScratchIndex::new(self.repository, self.scratch)?;
+        omitted.extend(index.add_copies(top, paths).await?);
+        self.staged(&index.git, base).run().await
+    }
+
+    /// Takes out the files that a filter alters, and lists those of them that have changed.
+    async fn without_filtered(&self, mut changes: Changes, new: Vec<PathBuf>) -> Result<Changes> {
+        let repository = self.repository;
+        let intact = repository.intact_lfs_files(&changes.patch).await?;
+        if !intact.is_empty() {
+            changes.patch = filters::without(&changes.patch, &intact);
+        }
+        let Changes { patch, staged, omitted } = &mut changes;
+        let filtered = repository.filtered_in(&[patch, staged], &self.sandboxed).await?;
+        if filtered.is_empty() {
+            return Ok(changes);
+        }
+        let modified = async { (self.sandboxed)()?.modified(self.paths).await }.await;
+        let in_index = patch::sections(staged);
         let surely = in_index.iter().flat_map(|it| it.paths().map(PathBuf::from)).chain(new);
         let changed = modified.map(|it| HashSet::<_>::from_iter(it.into_iter().chain(surely)));
         let has_changed =
             |path: &&String| changed.as_ref().is_none_or(|it| it.contains(Path::new(path)));
         omitted
             .extend(filtered.iter().filter(has_changed).map(|path| OmitReason::Filtered.of(path)));
-        let [patch, staged] = [&patch, &staged].map(|patch| filters::without(patch, &filtered));
-        Ok(Changes { patch, staged, omitted })
+        *patch = filters::without(patch, &filtered);
+        *staged = filters::without(staged, &filtered);
+        Ok(changes)
+    }
+
+    /// A file with an unresolved conflict has nothing staged.
+    fn staged(&self, git: &Git, base: &Oid) -> Command {
+        self.diff(git, "diff-index --cached --diff-filter=u --ita-invisible-in-index", &[base])
+    }
+
+    fn diff(&self, git: &Git, words: &'static str, trees: &[&Oid]) -> Command {
+        let git = git.clone().setting("core.bigFileThreshold", TEXT_FILE_BYTES);
+        git.command(words).args(AS_TEXT).args(trees).arg("--").args(self.paths)
     }
 }
 
-/// Puts new files into a copy of the index. Their entries match no file, so git reads the files
-/// themselves, and no object is written.
-async fn announce(
-    git: Git,
-    repository: &Repository,
-    new: &[PathBuf],
-    any: &Oid,
-    scratch: &Path,
-) -> Result<Git> {
-    let index = scratch.join("index");
-    let objects = scratch.join("objects");
-    copy_index(&repository.git_dir.join("index"), &index).context("copying git's index")?;
-    // Writing a sparse index makes trees.
-    repository.lend_objects(&objects).context(objects.display())?;
-    let git = git.variable("GIT_INDEX_FILE", index).variable("GIT_OBJECT_DIRECTORY", objects);
-    let entry = |path: &PathBuf| {
-        OsString::from_iter([format!("100644 {any}\t").as_ref(), path.as_os_str()])
-    };
-    git.command("update-index -z --index-info").records(new.iter().map(entry)).run().await?;
-    Ok(git)
-}
-
-/// Copies the index with its modification time, by which git knows which entries it can't trust.
-fn copy_index(from: &Path, to: &Path) -> io::Result<()> {
-    let Ok(modified) = fs::metadata(from).and_then(|index| index.modified()) else { return Ok(()) };
-    fs::copy(from, to)?;
-    File::open(to)?.set_modified(modified)
+fn reason_for_bulk(directory: &Path) -> Option<OmitReason> {
+    if packages::holds_only_packages(directory) {
+        return Some(OmitReason::Dependency);
+    }
+    let is_cache = directory.ends_with("__pycache__") || directory.join("CACHEDIR.TAG").is_file();
+    is_cache.then_some(OmitReason::Generated)
 }

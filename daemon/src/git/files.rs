@@ -5,6 +5,7 @@ use std::path::Path;
 
 use codexd_proto::replies::OmitReason;
 use rustix::fs::{Access, access};
+use rustix::io::Errno;
 
 use crate::disk::{self, obstacle};
 use crate::error::{Context, Raise, Result};
@@ -37,11 +38,20 @@ pub fn look(top: &Path, path: &Path) -> Found {
         _ if obstacle(top, path).is_some() => Found::Absent,
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Found::Absent,
         Ok(found) if found.is_symlink() => Found::Link,
-        Ok(found) if found.is_file() && access(&full, Access::READ_OK).is_ok() => Found::File,
+        Ok(found) if found.is_file() => match access(&full, Access::READ_OK) {
+            Ok(()) => Found::File,
+            Err(Errno::NOENT) => Found::Absent,
+            Err(_) => Found::Unreadable,
+        },
         Ok(found) if found.is_dir() && is_repository(&full) => Found::Repository,
         Ok(found) if found.is_dir() => Found::Directory,
         _ => Found::Unreadable,
     }
+}
+
+/// Whether a directory on the way to it may not be entered.
+pub fn is_out_of_reach(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied)
 }
 
 /// Codex's sandbox leaves an empty `.git` behind when it is killed.

@@ -5,9 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
+use codexd_proto::ids;
+
 use super::command::{records, split_once};
 use super::patch::{self, Section};
 use super::{Git, Repository};
+use crate::blocking;
 use crate::error::Result;
 
 /// A way to run git with the user's filters on, such that they can write only in a scratch
@@ -47,6 +51,26 @@ impl Repository {
         let unaltered = self.unaltered(&files, sandboxed).await.unwrap_or_default();
         filtered.extend(files.iter().filter(|file| !unaltered.contains(file)).cloned());
         Ok(filtered)
+    }
+
+    /// The files in the patch that are on disk just as their old pointers describe them. That can be
+    /// seen without LFS's filter, which may be unable to run in a sandbox.
+    pub async fn intact_lfs_files(&self, patch: &[u8]) -> Result<HashSet<String>> {
+        if !self.filters().any(|name| name == b"lfs") {
+            return Ok(HashSet::new());
+        }
+        let mut sections = patch::sections(patch);
+        sections.retain(|it| it.renamed_from.is_none() && !it.header().contains_str("\nold mode "));
+        let paths = sections.iter().map(|section| &section.path);
+        let filtered = self.with_filter("check-attr -z --stdin filter", paths).await?;
+        sections.retain(|section| filtered.contains(&section.path));
+        let old = Vec::from_iter(sections.iter().filter_map(|section| section.old.as_ref()));
+        let pointers = self.blobs(&old).await.unwrap_or_default();
+        let is_intact = |section: &&Section| {
+            let pointer = section.old.as_ref().and_then(|old| pointers.get(old));
+            pointer.is_some_and(|pointer| describes(pointer, &self.top.join(&section.path)))
+        };
+        Ok(blocking::run(|| sections.iter().filter(is_intact).map(|it| it.path.clone()).collect()))
     }
 
     /// Those of the paths that have a filter which the settings define. `check` is a `check-attr`.
@@ -112,6 +136,15 @@ impl Sandboxed {
         let diff = self.git.command("diff --name-only -z --no-renames --ignore-submodules --");
         Some(diff.args(paths).paths().await.ok()?.into_iter().collect())
     }
+}
+
+/// Whether an LFS pointer has the size and the hash of the file.
+fn describes(pointer: &[u8], file: &Path) -> bool {
+    let has_line = |line: String| pointer.lines().any(|other| other == line.as_bytes());
+    let found = file.symlink_metadata().ok().filter(|found| found.is_file());
+    pointer.starts_with(b"version https://git-lfs.github.com/spec/v1\n")
+        && found.is_some_and(|found| has_line(format!("size {}", found.len())))
+        && ids::sha256_of_file(file).is_ok_and(|hash| has_line(format!("oid sha256:{hash}")))
 }
 
 /// The patch, less the files at those paths.
