@@ -15,7 +15,7 @@ use crate::jobs::delegate::apply::INTENTS;
 use crate::jobs::delegate::lineage::LINEAGES;
 use crate::jobs::outcome::OUTCOMES;
 use crate::jobs::record::{JOBS, ORDER, UNFINISHED};
-use crate::jobs::review::MATERIALS;
+use crate::jobs::review::{MATERIALS, SNAPSHOTS};
 use crate::migration::TurnOfAnyFormat;
 use crate::records::expiry::{Due, EXPIRY, Kind};
 use crate::records::receipts::{RECEIPTS, TOMBSTONES};
@@ -37,6 +37,7 @@ pub fn all() -> Vec<AnyTable> {
         ORDER.any(),
         OUTCOMES.any(),
         MATERIALS.any(),
+        SNAPSHOTS.any(),
         PATCHES.any_bytes(),
         LINEAGES.any(),
         INTENTS.any(),

@@ -112,7 +112,12 @@ impl Answer {
 
     /// Makes an answer from the JSON object at `place` in the text. `None` if it has another form.
     pub fn found(text: &str, place: Range<usize>, members: Map<String, Value>) -> Option<Self> {
-        let mut answer = Self::deserialize(Value::from(members)).ok()?;
+        let mut members = Value::from(members);
+        // Ids are codexd's to give.
+        let findings =
+            members.get_mut("findings").and_then(Value::as_array_mut).into_iter().flatten();
+        findings.filter_map(Value::as_object_mut).for_each(|finding| _ = finding.remove("id"));
+        let mut answer = Self::deserialize(members).ok()?;
         if text.len() - place.len() > PREAMBLE_BYTES {
             let before = text[..place.start].trim_end().trim_end_matches("json");
             let parts = [before, &answer.summary, &text[place.end..]];

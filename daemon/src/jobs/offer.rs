@@ -1,7 +1,7 @@
 //! A new job with all that is stored along with it.
 
 use super::record::{Job, UNFINISHED, Unfinished};
-use super::review::{MATERIALS, Material};
+use super::review::{Gathered, MATERIALS, Material, SNAPSHOTS, Snapshot};
 use crate::error::Result;
 use crate::git::Shadow;
 use crate::settings::Settings;
@@ -11,14 +11,14 @@ use codexd_proto::ids::WorkId;
 pub struct Offer {
     /// The job, and then those of its further parts.
     pub(super) jobs: Vec<Unfinished>,
-    material: Option<Material>,
+    review: Option<(Material, Snapshot)>,
     /// Keeps a delegate's snapshot until that is on record.
     _shadow: Option<Shadow>,
 }
 
 impl Offer {
     pub fn new(job: Job, prompt: String) -> Self {
-        Self { jobs: vec![Unfinished::new(job, prompt)], material: None, _shadow: None }
+        Self { jobs: vec![Unfinished::new(job, prompt)], review: None, _shadow: None }
     }
 
     /// Each of several attempts is a part, and the job itself only compares them.
@@ -35,16 +35,20 @@ impl Offer {
         } else {
             vec![Unfinished::new(job, prompt)]
         };
-        Self { jobs, material: None, _shadow: Some(shadow) }
+        Self { jobs, review: None, _shadow: Some(shadow) }
     }
 
-    /// Makes a review's offer. `prompts` has one prompt for each part of the material.
-    pub fn review(job: Job, material: Material, prompts: Vec<String>) -> Self {
+    pub fn review(mut job: Job, Gathered { material, snapshot, prompts, model }: Gathered) -> Self {
+        job.options.model = model.or(job.options.model);
         let mut prompts = prompts.into_iter();
         let first = prompts.next().unwrap_or_default();
         let part = |(index, prompt)| Unfinished::new(part_of(&job, index), prompt);
         let parts = prompts.enumerate().map(part).collect();
-        Self { jobs: with_parts(job, first, parts), material: Some(material), _shadow: None }
+        Self {
+            jobs: with_parts(job, first, parts),
+            review: Some((material, snapshot)),
+            _shadow: None,
+        }
     }
 
     pub(super) fn job(&self) -> &Job {
@@ -52,7 +56,8 @@ impl Offer {
     }
 
     pub(super) fn save(&self, txn: &Txn, settings: &Settings) -> Result<()> {
-        if let Some(material) = &self.material {
+        if let Some((material, snapshot)) = &self.review {
+            txn.put(SNAPSHOTS, &self.job().id, snapshot)?;
             txn.put(MATERIALS, &self.job().id, material)?;
         }
         for unfinished @ Unfinished { job, .. } in &self.jobs {

@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::answer::Answer;
 use super::record::Job;
+use super::review::Standing;
 use crate::error::{Error, Raise, Result};
 use crate::store::{Read, Table, Txn};
 use crate::turns::{End, Ending, Halt, Kind, Turn, deltas, events};
@@ -36,6 +37,9 @@ pub struct Outcome {
     pub text: String,
     pub answer: Result<Answer>,
     pub review: Option<ReviewReport>,
+    /// What a review's next round starts from.
+    #[serde(default)]
+    pub standing: Option<Box<Standing>>,
     pub diff: Option<ShownPatch>,
     #[serde(default)]
     pub check: Option<CheckReport>,
@@ -141,6 +145,7 @@ impl Outcome {
             usage: turn.and_then(|turn| turn.tokens.usage).map(|usage| usage.since(earlier)),
             rate_limit: None,
             revisions: None,
+            round: None,
             context_summary: None,
             redacted_paths: Vec::new(),
             diff_exact: None,
@@ -157,6 +162,7 @@ impl Outcome {
             text,
             answer,
             review: None,
+            standing: None,
             diff: None,
             check: None,
             asides,

@@ -1,6 +1,6 @@
 //! A job as it is stored.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use codexd_proto::ids::{self, Subject, ThreadId, WorkId};
@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::delegate::{Delegation, Delivery, PATCHES, Terms};
 use super::outcome::OUTCOMES;
-use super::review::MATERIALS;
+use super::review::{MATERIALS, SNAPSHOTS};
 use super::state::State;
 use super::step::Step;
 use crate::access::callers::Origin;
@@ -187,6 +187,7 @@ impl Job {
         events::remove(txn, &self.id)?;
         txn.remove(OUTCOMES, &self.id)?;
         txn.remove(MATERIALS, &self.id)?;
+        txn.remove(SNAPSHOTS, &self.id)?;
         txn.remove(PATCHES, &self.id)?;
         if let Some(delegation) = &self.delegation {
             delegation.remove_job(txn, &self.id)?;
@@ -228,6 +229,22 @@ impl Job {
         let is_on_it =
             |listing: &Listing| job(listing).is_some_and(|it| it.thread.as_ref() == Some(thread));
         Ok(store.first(ORDER, Keys::all().backwards(), 1, is_on_it)?.first().and_then(job))
+    }
+
+    /// A subject's newest job in a directory or below it that `is_wanted`.
+    pub fn latest_in(
+        store: &impl Read,
+        subject: &Subject,
+        directory: &Path,
+        is_wanted: impl Fn(&Self) -> bool,
+    ) -> Result<Option<Self>> {
+        let job = |listing: &Listing| store.get(JOBS, &listing.id).ok()?;
+        let is_it = |it: &Listing| {
+            it.subject == *subject
+                && it.workspace.starts_with(directory)
+                && job(it).is_some_and(|job| is_wanted(&job))
+        };
+        Ok(store.first(ORDER, Keys::all().backwards(), 1, is_it)?.first().and_then(job))
     }
 
     /// Whether the job has no turn of its own, and takes the result of one of its parts.

@@ -11,7 +11,7 @@ use super::live::Progress;
 use super::offer::Offer;
 use super::outcome::Outcome;
 use super::record::{JOBS, Job};
-use super::review::MATERIALS;
+use super::review::{Gathered, MATERIALS, SNAPSHOTS};
 use super::submit::{self, Wait};
 use super::wait;
 use super::{Jobs, answer, result, status};
@@ -107,12 +107,18 @@ impl Jobs {
             let Some(material) = store.get(MATERIALS, &earlier.id)? else {
                 return Ok(Offer::new(job, message.text));
             };
+            let Outcome { text, standing, .. } = Outcome::load(store, &earlier.id)?;
             let mut prompt = message.text;
             if !earlier.parts.is_empty() {
-                let answers = Outcome::load(store, &earlier.id)?.text;
-                prompt = answer::frame("answers-of-all-parts", &answers) + &prompt;
+                prompt = answer::frame("answers-of-all-parts", &text) + &prompt;
             }
-            Ok(Offer::review(job, material.first_part(), vec![prompt]))
+            let gathered = Gathered {
+                material: material.for_follow_up(standing.map(|standing| *standing)),
+                snapshot: store.get(SNAPSHOTS, &earlier.id)?.unwrap_or_default(),
+                prompts: vec![prompt],
+                model: None,
+            };
+            Ok(Offer::review(job, gathered))
         };
         self.submit(call, job, offer, wait).await
     }

@@ -1,6 +1,9 @@
 //! Having Codex review changes.
 
-use codexd_proto::replies::{ErrorBody, JobKind, JobReply, PartPreview, Profile, ReviewPreview};
+use codexd_proto::replies::{
+    ErrorBody, GateReply, JobKind, JobReply, PartPreview, Profile, ReviewPreview,
+};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -12,16 +15,22 @@ use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::jobs::Offer;
 use crate::jobs::record::Job;
-use crate::jobs::review::Selection;
-use crate::jobs::review::brief::Brief;
+use crate::jobs::review::{self, Gathered, Selection};
+use crate::jobs::submit::Wait;
 use crate::policy::Need;
 
 pub fn entries() -> Vec<Entry> {
-    vec![entry::<Review>().always_loaded(), entry::<Async<Review>>(), entry::<DryRun>()]
+    vec![
+        entry::<Review>().always_loaded(),
+        entry::<Async<Review>>(),
+        entry::<DryRun>(),
+        entry::<Gate>(),
+    ]
 }
 
-/// Have OpenAI Codex review git changes: uncommitted ones, a branch or a commit, of any size. It
+/// Have OpenAI Codex review git changes: uncommitted ones, a branch or commits, of any size. It
 /// can change nothing. Returns a verdict, findings with file and line, and any files left out.
+/// After a fix, pass since.
 #[derive(Deserialize, JsonSchema)]
 struct Review {
     #[serde(flatten)]
@@ -36,6 +45,16 @@ struct Review {
 struct DryRun {
     #[serde(flatten)]
     review: Review,
+}
+
+/// Reviews what has changed in a working tree since its last review, for the hook `stop`.
+#[derive(Deserialize, JsonSchema)]
+struct Gate {
+    /// When the agent's conversation began. Its commits since then count as changes.
+    #[schemars(with = "Option<String>")]
+    began_at: Option<Timestamp>,
+    #[serde(flatten)]
+    arguments: JobArguments,
 }
 
 impl Operation for Review {
@@ -57,8 +76,8 @@ impl Operation for Review {
             &json!(selection).to_string(),
         )?;
         let offer = async |job: Job| {
-            let (brief, prompts) = selection.gather(call, &job.workspace.path).await?;
-            Ok(Offer::review(job, brief.material, prompts))
+            let gathered = review::gather(call, &job, &selection).await?;
+            Ok(Offer::review(job, gathered))
         };
         daemon.jobs.submit(call, job, offer, arguments.wait()).await
     }
@@ -85,8 +104,9 @@ impl Operation for DryRun {
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<ReviewPreview> {
         let Review { selection, arguments } = self.review;
-        let workspace = arguments.workspace(call)?.path;
-        let (Brief { material, .. }, prompts) = selection.gather(call, &workspace).await?;
+        let job = arguments.job(call, JobKind::Review, "", "")?;
+        let Gathered { material, prompts, model, .. } =
+            review::gather(call, &job, &selection).await?;
         let part = |(files, prompt): (&Vec<String>, &String)| PartPreview {
             files: files.clone(),
             prompt_bytes: prompt.len(),
@@ -94,7 +114,7 @@ impl Operation for DryRun {
         };
         Ok(ReviewPreview {
             tool: Self::NAME.to_owned(),
-            cwd: workspace.to_path_buf(),
+            cwd: job.workspace.path.to_path_buf(),
             sandbox: "read-only".to_owned(),
             would_call_model: !prompts.is_empty(),
             prompt_bytes: prompts.iter().map(String::len).sum(),
@@ -103,6 +123,34 @@ impl Operation for DryRun {
             revisions: material.revisions.into(),
             context_summary: material.summary,
             redacted_paths: material.redacted_paths,
+            model,
+            round: material.round.map_or(1, |round| round.number),
+            warnings: material.warnings,
         })
+    }
+}
+
+impl Operation for Gate {
+    const NAME: &str = "codexd.gate";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::ReadOnly;
+    type Output = GateReply;
+
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        self.arguments.need(call)
+    }
+
+    async fn run(self, call: &Call, daemon: &Daemon) -> Result<GateReply> {
+        let selection = Selection::for_gate(self.began_at);
+        let job = self.arguments.job(call, JobKind::Review, "review at the end of a turn", "")?;
+        let job_id = job.id.clone();
+        let gathered = review::gather(call, &job, &selection).await?;
+        // An agent ends many turns with no change, and a job for each would bury the others.
+        if gathered.prompts.is_empty() {
+            return Ok(GateReply { job_id: None });
+        }
+        let offer = async |job| Ok(Offer::review(job, gathered));
+        daemon.jobs.submit(call, job, offer, Wait { seconds: Some(0), detail: None }).await?;
+        Ok(GateReply { job_id: Some(job_id) })
     }
 }

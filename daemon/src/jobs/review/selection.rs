@@ -1,49 +1,71 @@
-//! Which changes a caller wants reviewed, and gathering them from git.
+//! What a caller asks of a review.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use codexd_proto::replies::Code;
+use codexd_proto::replies::{Code, Severity};
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::brief::Brief;
-use crate::calls::Call;
-use crate::error::{Context, Raise, Result};
-use crate::git::Repository;
-use crate::git::changes::Revisions;
-use crate::real_path::RealPath;
+use super::findings::Dismissal;
+use super::prompt::Remarks;
+use crate::error::{Raise, Result};
 
-#[derive(Serialize, Deserialize, JsonSchema)]
+/// A repeated call is known by this type's JSON, so a member that is added must be left out of it
+/// while it is unset.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct Selection {
-    /// Default working_tree: all that is not committed.
-    scope: Option<Scope>,
-    /// For branch: what HEAD is compared with. Default: the default branch.
-    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
-    base: Option<String>,
-    /// For commit: any revision. Default HEAD.
-    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
-    commit: Option<String>,
-    /// Only these files or directories.
-    #[serde(default)]
-    #[schemars(length(max = 10_000))]
-    paths: Vec<PathBuf>,
-    /// Default include. explicit_only takes those under paths.
-    untracked: Option<Untracked>,
+    #[serde(flatten)]
+    pub(super) target: Target,
     /// What to look at most, such as security.
     focus: Option<String>,
     /// Material to consider, such as the purpose of the change.
     extra_context: Option<String>,
+    /// An earlier review's job id, or last. Sends only what has changed since, and its open findings.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(regex(pattern = "^[0-9a-z]{1,64}$"))]
+    pub(super) since: Option<String>,
+    /// With since: findings to close unfixed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 200))]
+    pub(super) dismiss: Vec<Dismissal>,
+    /// The least severity that keeps it from passing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) fail_on: Option<Severity>,
+    /// The person's commits before this time are no part of the review.
+    #[serde(skip)]
+    pub(super) commits_after: Option<Timestamp>,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+/// Which changes are meant.
+#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Target {
+    /// Default working_tree: all that is not committed.
+    scope: Option<Scope>,
+    /// For branch: what HEAD is compared with. Default: the default branch.
+    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
+    pub base: Option<String>,
+    /// For commit: a revision, or a range A..B. Default HEAD.
+    #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
+    pub commit: Option<String>,
+    /// Only these files or directories.
+    #[serde(default)]
+    #[schemars(length(max = 10_000))]
+    pub paths: Vec<PathBuf>,
+    /// Default include. explicit_only takes those under paths.
+    untracked: Option<Untracked>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Scope {
+pub enum Scope {
     WorkingTree,
+    Staged,
     Branch,
     Commit,
 }
 
-#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Untracked {
     Include,
@@ -52,9 +74,37 @@ enum Untracked {
 }
 
 impl Selection {
-    fn scope(&self) -> Result<Scope> {
+    /// What a gate reviews at the end of an agent's turn, in a conversation that began then.
+    pub fn for_gate(began_at: Option<Timestamp>) -> Self {
+        let target = Target { scope: Some(Scope::WorkingTree), ..Target::default() };
+        Self { target, since: Some("last".to_owned()), commits_after: began_at, ..Self::default() }
+    }
+
+    pub fn title(&self) -> String {
+        let Target { base, commit, .. } = &self.target;
+        match self.target.scope() {
+            _ if self.since.is_some() && !self.target.names_a_scope() => {
+                "next round of a review".to_owned()
+            }
+            Ok(Scope::Branch) => {
+                format!("review since {}", base.as_deref().unwrap_or("the default branch"))
+            }
+            Ok(Scope::Commit) => format!("review of {}", commit.as_deref().unwrap_or("HEAD")),
+            Ok(Scope::Staged) => "review of what is staged".to_owned(),
+            Ok(Scope::WorkingTree) | Err(_) => "review of the working tree".to_owned(),
+        }
+    }
+
+    pub(super) fn remarks(&self) -> Remarks<'_> {
+        Remarks { focus: self.focus.as_deref(), context: self.extra_context.as_deref() }
+    }
+}
+
+impl Target {
+    pub fn scope(&self) -> Result<Scope> {
         match (self.scope, &self.base, &self.commit) {
             (None | Some(Scope::WorkingTree), None, None) => Ok(Scope::WorkingTree),
+            (Some(Scope::Staged), None, None) => Ok(Scope::Staged),
             (None | Some(Scope::Branch), _, None) => Ok(Scope::Branch),
             (None | Some(Scope::Commit), None, _) => Ok(Scope::Commit),
             _ => Err(Code::InvalidArguments
@@ -63,81 +113,29 @@ impl Selection {
         }
     }
 
-    pub fn title(&self) -> String {
-        match self.scope() {
-            Ok(Scope::Branch) => {
-                format!("review since {}", self.base.as_deref().unwrap_or("the default branch"))
-            }
-            Ok(Scope::Commit) => format!("review of {}", self.commit.as_deref().unwrap_or("HEAD")),
-            _ => "review of the working tree".to_owned(),
-        }
-    }
-
-    /// What the model is to review, and the prompt for each part of that.
-    pub async fn gather(&self, call: &Call, workspace: &Path) -> Result<(Brief, Vec<String>)> {
-        let services = &call.services;
-        let scope = self.scope()?;
-        let focus = self.focus.as_deref();
-        let context = self.extra_context.as_deref();
-        services.check_prompt(&[focus, context].map(Option::unwrap_or_default).concat())?;
-        let repository = Repository::open_for_work(&call.caller.environment, workspace).await?;
-        let revisions = match scope {
-            Scope::WorkingTree => Revisions::working_tree(&repository),
-            Scope::Branch => Revisions::branch(&repository, self.base.as_deref()).await?,
-            Scope::Commit => {
-                Revisions::commit(&repository, self.commit.as_deref().unwrap_or("HEAD")).await?
-            }
-        };
-        // A subject that is kept to a part of the repository gets that part reviewed.
-        let whole = call
-            .granted(RealPath::resolve(&repository.top, "The repository")?)
-            .is_err()
-            .then(|| PathBuf::from("."));
-        let named = if self.paths.is_empty() { whole.as_slice() } else { &self.paths };
-        let located = named.iter().map(|path| locate(call, &repository, &workspace.join(path)));
-        let located = located.collect::<Result<Vec<_>>>()?;
-        let paths: Vec<_> = located.iter().flatten().cloned().collect();
-        let seen = revisions.seen_among(&repository, &paths).await?;
-        let is_unseen = |path: &Option<PathBuf>| path.as_ref().is_none_or(|it| !seen.contains(it));
-        if let Some(index) = located.iter().position(is_unseen) {
-            let message = format!(
-                "paths[{index}], {:?}, is nothing that git sees in this repository: it is missing, \
-                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in \
-                 base or commit.",
-                named[index]
-            );
-            return Err(Code::InvalidPaths.error(message).detail("field", "paths"));
-        }
-        let untracked = match self.untracked {
+    pub fn takes_untracked(&self) -> bool {
+        match self.untracked {
             None | Some(Untracked::Include) => true,
             Some(Untracked::ExplicitOnly) => !self.paths.is_empty(),
             Some(Untracked::Exclude) => false,
-        };
-        let sandboxed = || services.sandboxed_git(&call.caller.environment, &repository);
-        let scratch = services.home.scratch();
-        let changes =
-            revisions.changes(&repository, &paths, untracked, &scratch, sandboxed).await?;
-        let settings = services.settings.clone();
-        let brief = tokio::task::spawn_blocking(move || {
-            Brief::new(repository.top, revisions, changes, &settings)
-        });
-        let brief = brief.await.context("preparing the review")?;
-        let prompts = brief.prompts(focus, context);
-        prompts.iter().try_for_each(|prompt| services.check_prompt(prompt))?;
-        Ok((brief, prompts))
+        }
     }
-}
 
-/// The path from the top of the repository. `None` if it is outside.
-fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<PathBuf>> {
-    // The last step may be a link that is itself under review.
-    let real = if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() {
-        RealPath::resolve_but_last(path, "paths")
-    } else {
-        RealPath::resolve(path, "paths")
-    };
-    let Ok(real) = real else { return Ok(None) };
-    let Ok(inner) = real.strip_prefix(&repository.top) else { return Ok(None) };
-    call.granted(real.clone())?;
-    Ok(Some(Path::new(".").join(inner)))
+    /// Whether a round with this target can follow one with the earlier target.
+    pub fn can_follow(&self, earlier: &Self) -> bool {
+        !self.names_a_scope() || self.scope().ok() == earlier.scope().ok()
+    }
+
+    /// A round that names no scope is about the same changes as the one before it.
+    pub fn after(self, earlier: &Self) -> Self {
+        if self.names_a_scope() {
+            return self;
+        }
+        let paths = if self.paths.is_empty() { earlier.paths.clone() } else { self.paths };
+        Self { paths, untracked: self.untracked.or(earlier.untracked), ..earlier.clone() }
+    }
+
+    fn names_a_scope(&self) -> bool {
+        self.scope.is_some() || self.base.is_some() || self.commit.is_some()
+    }
 }

@@ -1,0 +1,286 @@
+//! Gathering a round of a review from git and from the round before it.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use codexd_proto::ids;
+use codexd_proto::replies::Code;
+use serde_json::json;
+
+use super::brief::{Brief, FileChange, Sources};
+use super::parts::{Part, Parts};
+use super::reviewer::Reviewer;
+use super::rounds::{self, Earlier, Round, Since};
+use super::selection::{Scope, Selection, Target};
+use super::snapshot::SeenFile;
+use super::triage::{ATTRIBUTES, Triage};
+use super::{Material, Snapshot, prompt};
+use crate::calls::Call;
+use crate::error::{Raise, Result};
+use crate::git::Repository;
+use crate::git::changes::{Changes, Reader};
+use crate::git::revisions::Revisions;
+use crate::jobs::record::Job;
+use crate::real_path::RealPath;
+use crate::{blocking, text};
+
+/// A review that is ready to be offered.
+pub struct Gathered {
+    pub material: Material,
+    pub snapshot: Snapshot,
+    /// One for each part. None if there is nothing to ask the model.
+    pub prompts: Vec<String>,
+    /// `None` for Codex's default.
+    pub model: Option<String>,
+}
+
+struct Gathering<'a> {
+    call: &'a Call,
+    job: &'a Job,
+    selection: &'a Selection,
+    repository: Repository,
+    /// A first round goes on from an empty one.
+    earlier: Earlier,
+    warnings: Vec<String>,
+}
+
+pub async fn gather(call: &Call, job: &Job, selection: &Selection) -> Result<Gathered> {
+    let remarks = selection.remarks();
+    selection.target.scope()?;
+    call.services
+        .check_prompt(&[remarks.focus, remarks.context].map(Option::unwrap_or_default).concat())?;
+    let repository =
+        Repository::open_for_work(&call.caller.environment, &job.workspace.path).await?;
+    let repository = repository.with_index(call.caller.git_index.as_deref());
+    let (earlier, warnings) = match rounds::since(call, selection, &repository)? {
+        Since::Found(earlier) => (*earlier, Vec::new()),
+        Since::Unset | Since::Lost(_) if !selection.dismiss.is_empty() => {
+            let message = "dismiss needs since, and an earlier review that is still on record.";
+            return Err(Code::InvalidArguments.error(message).detail("field", "dismiss"));
+        }
+        Since::Unset => (Earlier::default(), Vec::new()),
+        Since::Lost(why) => (Earlier::default(), vec![format!("{why}, so this is a full review.")]),
+    };
+    Gathering { call, job, selection, repository, earlier, warnings }.finish().await
+}
+
+impl Gathering<'_> {
+    async fn finish(mut self) -> Result<Gathered> {
+        let Self { call, job, selection, .. } = self;
+        let mut before = std::mem::take(&mut self.earlier.standing);
+        let mut has_dismissed = false;
+        for dismissal in &selection.dismiss {
+            has_dismissed |= before.ledger.dismiss(dismissal)?;
+        }
+        let mut target = selection.target.clone().after(&self.earlier.round.target);
+        let revisions = self.revisions(&target).await?;
+        let paths = self.locate(&target.paths, &revisions).await?;
+        target.paths.iter_mut().for_each(|path| *path = job.workspace.path.join(&path));
+        let reader = Reader {
+            repository: &self.repository,
+            paths: &paths,
+            with_untracked: target.takes_untracked(),
+            scratch: &call.services.home.scratch(),
+            sandboxed: || call.services.sandboxed_git(&call.caller.environment, &self.repository),
+        };
+        let changes = reader.changes(&revisions).await?;
+        let files = blocking::run(|| FileChange::all(&changes));
+        let digest = ids::digest(
+            files.iter().map(|it| it.digest.clone()).chain([json!(changes.omitted).to_string()]),
+        );
+        let is_unchanged =
+            digest == self.earlier.round.digest && before.is_conclusive() && !has_dismissed;
+        let mut material = Material {
+            repository: self.repository.top.clone(),
+            revisions,
+            parts: Vec::new(),
+            omitted: Vec::new(),
+            redacted_paths: Vec::new(),
+            summary: FileChange::summary(&files),
+            warnings: std::mem::take(&mut self.warnings),
+            round: None,
+        };
+        let (mut parts, snapshot, model) = if is_unchanged {
+            material.omitted = self.earlier.omitted;
+            (Vec::new(), self.earlier.snapshot, None)
+        } else {
+            let (brief, model) =
+                self.brief(&changes, &files, &material.revisions, &paths, has_dismissed).await?;
+            if !brief.not_utf8.is_empty() {
+                let files = text::some_of(&Vec::from_iter(brief.not_utf8));
+                material
+                    .warnings
+                    .push(format!("Not UTF-8, and sent with some bytes as \\xNN: {files}."));
+            }
+            material.omitted = brief.omitted;
+            material.redacted_paths = brief.redacted_paths.into_iter().collect();
+            // A verdict that has no finding goes with the files that it was about.
+            if !before.unsettled.is_empty()
+                && brief.parts.all.is_empty()
+                && before.ledger.open.is_empty()
+            {
+                (before.judgement, before.unsettled) = Default::default();
+            }
+            (brief.parts.all, brief.snapshot, model)
+        };
+        if parts.is_empty() && has_dismissed {
+            parts.push(Part::default());
+        }
+        material.parts = parts.iter().map(|part| part.files.clone()).collect();
+        let is_new_round = !parts.is_empty() && before.judgement.is_some();
+        material.round = Some(Round {
+            number: self.earlier.round.number.max(1) + u32::from(is_new_round),
+            target,
+            fail_on: selection.fail_on,
+            before,
+            digest,
+            head: self.repository.head.clone(),
+            branch: self.repository.branch_mark(),
+        });
+        let prompts = prompt::prompts(&material, &parts, selection.remarks());
+        prompts.iter().try_for_each(|prompt| call.services.check_prompt(prompt))?;
+        Ok(Gathered { material, snapshot, prompts, model })
+    }
+
+    async fn revisions(&mut self, target: &Target) -> Result<Revisions> {
+        let repository = &self.repository;
+        let is_staged = match target.scope()? {
+            Scope::Branch => return Revisions::branch(repository, target.base.as_deref()).await,
+            Scope::Commit => {
+                return Revisions::commits(repository, target.commit.as_deref().unwrap_or("HEAD"))
+                    .await;
+            }
+            scope => scope == Scope::Staged,
+        };
+        let Round { number, head, .. } = &self.earlier.round;
+        let after = self.selection.commits_after;
+        let mut base = repository.head.clone();
+        // What has been committed since the last round has not been reviewed either.
+        if *number > 0 || after.is_some() {
+            let own = repository.own_commits(head.as_ref(), after).await?;
+            let warning = "A merge or somebody else's commit has come in since the last round. Commits up to that one were not reviewed.";
+            self.warnings.extend(own.has_met_others.then(|| warning.to_owned()));
+            base = own.start;
+        }
+        Ok(Revisions { base, is_staged, ..Revisions::default() })
+    }
+
+    /// The paths from the top of the repository. None stands for all.
+    async fn locate(&self, named: &[PathBuf], revisions: &Revisions) -> Result<Vec<PathBuf>> {
+        let Self { call, job, repository, .. } = self;
+        // A subject that is kept to a part of the repository gets that part reviewed.
+        let is_confined =
+            call.granted(RealPath::resolve(&repository.top, "The repository")?).is_err();
+        let whole = is_confined.then(|| PathBuf::from("."));
+        let named = if named.is_empty() { whole.as_slice() } else { named };
+        let located =
+            named.iter().map(|path| locate(call, repository, &job.workspace.path.join(path)));
+        let located = located.collect::<Result<Vec<_>>>()?;
+        let paths: Vec<_> = located.iter().flatten().cloned().collect();
+        let mut seen = revisions.seen_among(repository, &paths).await?;
+        // A new file that the last round saw may have been deleted since.
+        seen.extend(self.earlier.snapshot.files.keys().map(|path| Path::new(".").join(path)));
+        let is_unseen = |path: &Option<PathBuf>| path.as_ref().is_none_or(|it| !seen.contains(it));
+        if let Some(index) = located.iter().position(is_unseen) {
+            let message = format!(
+                "paths[{index}], {:?}, is nothing that git sees in this repository: it is missing, \
+                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in \
+                 base or commit.",
+                named[index]
+            );
+            return Err(Code::InvalidPaths.error(message).detail("field", "paths"));
+        }
+        Ok(paths)
+    }
+
+    /// The diff to send, and the model to send it to.
+    async fn brief(
+        &self,
+        changes: &Changes,
+        files: &[FileChange<'_>],
+        revisions: &Revisions,
+        paths: &[PathBuf],
+        has_dismissed: bool,
+    ) -> Result<(Brief, Option<String>)> {
+        let Self { call, job, selection, repository, earlier, .. } = self;
+        let names = files.iter().flat_map(|file| file.section.paths());
+        let names = Vec::from_iter(names.chain(changes.omitted.iter().map(|file| &file.path)));
+        let withdrawn = self.withdrawn(&names, revisions, paths).await?;
+        let old = Vec::from_iter(files.iter().filter_map(|file| file.needs_old(&earlier.snapshot)));
+        let scratch = call.services.home.scratch();
+        let may_ask = has_dismissed || !files.is_empty() || !withdrawn.is_empty();
+        let reviewer = async {
+            Ok(if may_ask {
+                Reviewer::of(call, &job.options, &job.workspace.path).await
+            } else {
+                Reviewer::default()
+            })
+        };
+        let (attributes, blobs, reviewer) = tokio::try_join!(
+            repository.attributes(revisions.base.as_ref(), &ATTRIBUTES, &names, &scratch),
+            repository.blobs(&old),
+            reviewer,
+        )?;
+        let settings = &call.services.settings;
+        let size = reviewer.part_bytes(
+            settings.review_part_bytes.get(),
+            selection.remarks().context.map_or(0, str::len),
+        );
+        let parts = Parts::new(size, settings.max_review_parts.get());
+        let sources = Sources { triage: Triage { attributes }, earlier: &earlier.snapshot, blobs };
+        let brief = blocking::run(|| {
+            Brief::new(files, &withdrawn, changes.omitted.clone(), parts, &sources)
+        });
+        Ok((brief, reviewer.model))
+    }
+
+    /// The files that the last round saw changed, and that are now neither changed nor committed so.
+    async fn withdrawn(
+        &self,
+        changed: &[&String],
+        revisions: &Revisions,
+        paths: &[PathBuf],
+    ) -> Result<Vec<&String>> {
+        let changed = HashSet::<_>::from_iter(changed.iter().copied());
+        let is_meant = |path: &str| {
+            paths.is_empty() || paths.iter().any(|it| Path::new(".").join(path).starts_with(it))
+        };
+        let gone = self
+            .earlier
+            .snapshot
+            .files
+            .iter()
+            .filter(|(path, _)| !changed.contains(path) && is_meant(path));
+        let gone =
+            Vec::from_iter(gone.filter_map(|(path, versions)| Some((path, versions.first()?))));
+        let committed = match &revisions.base {
+            Some(base) => {
+                self.repository
+                    .blobs_at(base, &Vec::from_iter(gone.iter().map(|(path, _)| path.into())))
+                    .await?
+            }
+            None => Default::default(),
+        };
+        let is_withdrawn = |(path, seen): &(&String, &SeenFile)| match (&seen.old, &seen.new) {
+            _ if seen.gap.is_some_and(|gap| gap.is_harmless()) => false,
+            // Only its name or its mode was changed.
+            (None, None) => !committed.contains_key(*path),
+            (_, new) => committed.get(*path) != new.as_ref(),
+        };
+        Ok(gone.into_iter().filter(is_withdrawn).map(|(path, _)| path).collect())
+    }
+}
+
+/// The path from the top of the repository. `None` if it is outside.
+fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<PathBuf>> {
+    // The last step may be a link that is itself under review.
+    let real = if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() {
+        RealPath::resolve_but_last(path, "paths")
+    } else {
+        RealPath::resolve(path, "paths")
+    };
+    let Ok(real) = real else { return Ok(None) };
+    let Ok(inner) = real.strip_prefix(&repository.top) else { return Ok(None) };
+    call.granted(real.clone())?;
+    Ok(Some(Path::new(".").join(inner)))
+}
