@@ -18,6 +18,7 @@ use self::plugin::Host;
 use self::settings::Settings;
 use self::variables::Variables;
 use crate::failure::{Failure, Result};
+use crate::hook::Gate;
 use crate::install::{chosen, lasting_path, sibling, user_home};
 use crate::print;
 use crate::untyped::{items, text};
@@ -47,6 +48,13 @@ pub struct Setup {
     /// Let Claude Code call the tools that change nothing without asking you.
     #[arg(long, conflicts_with_all = ["print", "remove"])]
     allow_read_only: bool,
+    /// Switch on just these gates of Claude Code or Gemini CLI, as in stop,plan. Without this flag
+    /// they stay as they are.
+    #[arg(long, alias = "gate", value_delimiter = ',', conflicts_with_all = ["print", "remove"])]
+    gates: Option<Vec<Gate>>,
+    /// Switch all gates off.
+    #[arg(long, conflicts_with_all = ["print", "remove", "gates"])]
+    no_gates: bool,
     /// Flags for codexd-mcp, such as --tools jobs,app. Without any, those that are there stay.
     #[arg(last = true)]
     flags: Vec<String>,
@@ -82,6 +90,10 @@ impl Setup {
         if self.allow_read_only && self.client != Client::ClaudeCode {
             return Err(Failure::Usage("--allow-read-only is only for claude-code".to_owned()));
         }
+        self.gates = self.gates.or(self.no_gates.then(Vec::new));
+        if self.gates.is_some() && !matches!(self.client, Client::ClaudeCode | Client::Gemini) {
+            return Err(Failure::Usage("gates are only for claude-code and gemini".to_owned()));
+        }
         let (path, key) = self.client.place()?;
         let variables = Variables::of_this_shell();
         let read = || {
@@ -103,7 +115,7 @@ impl Setup {
                 settings.write(new.as_ref())?;
             }
         }
-        let changed = self.set_up_plugin(home) | self.set_up_permissions()? | changed;
+        let changed = self.set_up_plugin(home)? | self.set_up_permissions()? | changed;
         let registration = Registration { file: path.display().to_string(), changed, entry: new };
         if json {
             print::json(&registration)?;
@@ -122,18 +134,24 @@ impl Setup {
         Ok(())
     }
 
-    /// Returns whether anything has changed. The tools work without the plugin, so a failure is only told.
-    fn set_up_plugin(&self, home: &Home) -> bool {
+    /// Returns whether anything has changed. The tools work without the plugin, so a failure is only told,
+    /// unless it has kept the gates from being as asked.
+    fn set_up_plugin(&self, home: &Home) -> io::Result<bool> {
         let host = match self.client {
             Client::ClaudeCode if !self.print => Host::ClaudeCode,
             Client::Gemini if !self.print => Host::Gemini,
-            _ => return false,
+            _ => return Ok(false),
         };
-        let changed = if self.remove { host.remove(home) } else { host.install(home) };
-        changed.unwrap_or_else(|error| {
+        let changed =
+            if self.remove { host.remove(home) } else { host.install(home, self.gates.as_deref()) };
+        changed.or_else(|error| {
             let done = if self.remove { "removed" } else { "installed" };
-            print::note(&format!("The skills and the hook could not be {done}. Mend this, and run setup again: {error}"));
-            false
+            let message = format!("The skills and the hooks could not be {done}. Mend this, and run setup again: {error}");
+            if self.gates.is_some() {
+                return Err(io::Error::other(message));
+            }
+            print::note(&message);
+            Ok(false)
         })
     }
 

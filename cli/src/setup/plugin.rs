@@ -1,4 +1,4 @@
-//! Installing the skills and the hook: a plugin to Claude Code, and an extension to Gemini CLI.
+//! Installing the skills and the hooks: a plugin to Claude Code, and an extension to Gemini CLI.
 //!
 //! The plugin has no MCP server. That is registered by itself, so that its tools keep their names.
 
@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{fs, io};
 
+use clap::ValueEnum;
 use codexd_proto::Home;
 use codexd_proto::program::output;
 use serde_json::json;
 
+use crate::hook::{Gate, TIME_LIMIT};
 use crate::install::{save, sibling};
 
 macro_rules! files {
@@ -18,11 +20,10 @@ macro_rules! files {
     };
 }
 
-const FILES: [(&str, &str); 12] = files![
+const FILES: [(&str, &str); 11] = files![
     ".claude-plugin/marketplace.json",
     "plugin/.claude-plugin/plugin.json",
     "plugin/gemini-extension.json",
-    "plugin/hooks/hooks.json",
     "plugin/skills/adversarial-review/SKILL.md",
     "plugin/skills/ask/SKILL.md",
     "plugin/skills/cancel/SKILL.md",
@@ -33,6 +34,7 @@ const FILES: [(&str, &str); 12] = files![
     "plugin/skills/transfer/SKILL.md",
 ];
 
+const HOOKS: &str = "plugin/hooks/hooks.json";
 const PLUGIN: &str = "codexd@codexd";
 
 #[derive(Clone, Copy)]
@@ -43,11 +45,18 @@ pub enum Host {
 
 impl Host {
     /// Returns whether anything has changed. Each host copies the files, so new ones are installed anew.
-    pub fn install(self, home: &Home) -> io::Result<bool> {
+    /// Without `gates`, those that are on stay on.
+    pub fn install(self, home: &Home, gates: Option<&[Gate]>) -> io::Result<bool> {
         let directory = self.directory(home);
-        let hook = hook_command(home)?;
-        let files = FILES
-            .map(|(path, text)| (directory.join(path), text.replace("\"codexctl hook ", &hook)));
+        let installed = fs::read_to_string(directory.join(HOOKS)).unwrap_or_default();
+        let is_on = |gate: &&Gate| match gates {
+            Some(gates) => gates.contains(gate),
+            None => installed.contains(&format!(" hook {}\"", gate.name())),
+        };
+        let hooks = self.hooks(Gate::value_variants().iter().filter(is_on), &hook_command(home)?);
+        let files =
+            FILES.map(|(path, text)| (path, text.to_owned())).into_iter().chain([(HOOKS, hooks)]);
+        let files = Vec::from_iter(files.map(|(path, text)| (directory.join(path), text)));
         let is_current =
             files.iter().all(|(path, text)| fs::read_to_string(path).is_ok_and(|it| it == *text));
         if is_current && self.has_it()? {
@@ -91,6 +100,31 @@ impl Host {
         Ok(was_there)
     }
 
+    /// The file of hooks. `command` lacks only the event.
+    fn hooks<'a>(self, gates: impl Iterator<Item = &'a Gate>, command: &str) -> String {
+        let hook =
+            |event: &str| json!({"type": "command", "command": format!("{command} {event}")});
+        let mut hooks = json!({"SessionStart": [{"hooks": [hook("session-start")]}]});
+        for gate in gates {
+            let (event, tool) = match (self, gate) {
+                (Self::ClaudeCode, Gate::Stop) => ("Stop", None),
+                (Self::ClaudeCode, Gate::Plan) => ("PreToolUse", Some("ExitPlanMode")),
+                (Self::Gemini, Gate::Stop) => ("AfterAgent", None),
+                (Self::Gemini, Gate::Plan) => ("BeforeTool", Some("exit_plan_mode")),
+            };
+            let mut hook = hook(gate.name());
+            hook["timeout"] = match self {
+                Self::ClaudeCode => json!(TIME_LIMIT.as_secs()),
+                Self::Gemini => json!(TIME_LIMIT.as_millis()),
+            };
+            hooks[event] = match tool {
+                Some(tool) => json!([{"matcher": tool, "hooks": [hook]}]),
+                None => json!([{"hooks": [hook]}]),
+            };
+        }
+        format!("{:#}\n", json!({"hooks": hooks}))
+    }
+
     fn has_it(self) -> io::Result<bool> {
         match self {
             Self::ClaudeCode => {
@@ -122,15 +156,11 @@ impl Host {
     }
 }
 
-/// The start of a JSON string with the command of a hook. A client's `PATH` may lack codexctl.
+/// The command of a hook, without its event. A client's `PATH` may lack codexctl.
 fn hook_command(home: &Home) -> io::Result<String> {
     let quoted = |path: &Path| {
         shlex::try_quote(&path.to_string_lossy()).map(String::from).map_err(io::Error::other)
     };
     let chosen = home.chosen().map(quoted).transpose()?.map(|it| format!("CODEXD_HOME={it} "));
-    let mut command =
-        json!(format!("{}{} hook ", chosen.unwrap_or_default(), quoted(&sibling("codexctl")?)?))
-            .to_string();
-    command.pop();
-    Ok(command)
+    Ok(format!("{}{} hook", chosen.unwrap_or_default(), quoted(&sibling("codexctl")?)?))
 }
