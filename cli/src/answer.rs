@@ -4,14 +4,18 @@ use std::io;
 use std::process::ExitCode;
 
 use anstream::adapter::strip_str;
+use codexd_proto::ids::Oid;
 use codexd_proto::replies::{
-    Aside, CheckReport, CheckStatus, Coverage, CoverageStatus, Finding, JobAnswer, JobResult,
-    JobStatus, Omitted, ReviewReport, ReviewStatus, Verdict,
+    Aside, CheckReport, CheckStatus, Coverage, Finding, JobAnswer, JobMeta, JobResult, JobStatus,
+    Omitted, Resolved, ReviewReport, ReviewStatus, ReviewedRange,
 };
 
 use crate::failure::{Failure, Result};
 use crate::print::{self, name};
 use crate::reply::Reply;
+
+/// How many of the files that need no review are named.
+const HARMLESS_LINES: usize = 10;
 
 /// A review or a check that has not passed is a failure, so that it can guard a commit.
 pub fn show(result: Reply<JobResult>, json: bool) -> Result<ExitCode> {
@@ -24,15 +28,9 @@ pub fn show(result: Reply<JobResult>, json: bool) -> Result<ExitCode> {
     if json {
         print::json(&result.json)?;
     }
-    let is_well = result.body.review.as_ref().is_none_or(has_passed)
+    let is_well = result.body.review.as_ref().is_none_or(ReviewReport::has_passed)
         && result.body.check.as_ref().is_none_or(|check| check.status == CheckStatus::Passed);
     Ok(if is_well { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn has_passed(review: &ReviewReport) -> bool {
-    let had_nothing_to_review = review.review_status == ReviewStatus::NotRun
-        && review.coverage.status == CoverageStatus::Complete;
-    review.verdict == Verdict::Pass || had_nothing_to_review
 }
 
 pub fn aside(message: &Aside) -> String {
@@ -46,7 +44,7 @@ fn describe(result: &JobResult) -> io::Result<()> {
     }
     let mut paragraphs = result.answer.as_ref().map(answer_paragraphs).unwrap_or_default();
     paragraphs.extend(result.partial_output.clone());
-    paragraphs.extend(result.review.as_ref().and_then(verdict));
+    paragraphs.extend(result.review.as_ref().and_then(|review| verdict(review, &result.meta)));
     paragraphs.extend(result.patch.as_ref().and_then(|patch| patch.diffstat.clone()));
     paragraphs.extend(result.check.as_ref().map(check));
     if !paragraphs.is_empty() {
@@ -73,16 +71,24 @@ fn answer_paragraphs(answer: &JobAnswer) -> Vec<String> {
 }
 
 /// A review that was not run and left nothing out has no verdict to show.
-fn verdict(review: &ReviewReport) -> Option<String> {
-    if review.review_status == ReviewStatus::NotRun && review.coverage.omitted.is_empty() {
-        return None;
+fn verdict(review: &ReviewReport, meta: &JobMeta) -> Option<String> {
+    let mut text = match review.review_status {
+        ReviewStatus::NotRun if review.has_passed() => String::new(),
+        _ => format!("Verdict: {} (confidence {})", name(review.verdict), name(review.confidence)),
+    };
+    text.extend(meta.round.filter(|round| *round > 1).map(|round| format!(", round {round}")));
+    text.extend(meta.revisions.as_ref().map(starting_point));
+    for Resolved { id, title, state } in &review.resolved {
+        text += &format!("\n{id} is {}: {title}", name(state));
     }
-    Some(format!(
-        "Verdict: {} (confidence {}){}",
-        name(review.verdict),
-        name(review.confidence),
-        omissions(&review.coverage)
-    ))
+    text += &omissions(&review.coverage);
+    Some(text.trim_start().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// A line on where a branch has left its base. Empty for any other scope.
+pub fn starting_point(range: &ReviewedRange) -> String {
+    let line = |(name, commit): (_, &Oid)| format!("\nFrom: {name} at {:.12}", commit.0);
+    range.base_name.as_ref().zip(range.base.as_ref()).map(line).unwrap_or_default()
 }
 
 fn check(report: &CheckReport) -> String {
@@ -148,10 +154,20 @@ pub fn omissions(coverage: &Coverage) -> String {
     let line = |file: &Omitted| {
         format!("\nNot reviewed: {} ({})", file.path, name(file.reason).replace('_', " "))
     };
-    coverage.omitted.iter().map(line).collect()
+    let (harmless, missed): (Vec<_>, Vec<_>) =
+        coverage.omitted.iter().partition(|file| file.reason.is_harmless());
+    let mut lines: String =
+        missed.into_iter().chain(harmless.iter().copied().take(HARMLESS_LINES)).map(line).collect();
+    if harmless.len() > HARMLESS_LINES {
+        lines += &format!(
+            "\nAnd {} more that need no review. --json lists them.",
+            harmless.len() - HARMLESS_LINES
+        );
+    }
+    lines
 }
 
-fn finding(finding: &Finding) -> String {
+pub fn finding(finding: &Finding) -> String {
     let place = match (&finding.file, finding.line) {
         (Some(file), Some(line)) => format!("{file}:{line}: "),
         (Some(file), None) => format!("{file}: "),
@@ -168,5 +184,6 @@ fn finding(finding: &Finding) -> String {
     .filter(|(_, text)| !text.is_empty())
     .map(|(label, text)| format!("\n  {label}: {}", text.replace('\n', "\n    ")))
     .collect();
-    format!("{place}{}: {}{doubt}{details}", name(finding.severity), finding.title)
+    let id = finding.id.as_ref().map(|id| format!(" [{id}]")).unwrap_or_default();
+    format!("{place}{}: {}{doubt}{id}{details}", name(finding.severity), finding.title)
 }

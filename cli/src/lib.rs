@@ -22,6 +22,7 @@ mod pages;
 mod patch;
 mod print;
 mod reply;
+mod review;
 mod service;
 mod setup;
 mod start;
@@ -60,7 +61,7 @@ enum Command {
     /// Ask Codex a question about this directory. It can change nothing. Ctrl-C cancels.
     Ask(start::Ask),
     /// Have Codex review changes, by default the uncommitted ones. Fails unless they pass.
-    Review(start::Review),
+    Review(review::Review),
     /// Have Codex do a task in a copy of this working tree. Fails unless its check passes.
     /// Ctrl-C cancels.
     Delegate(start::Delegate),

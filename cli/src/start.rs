@@ -1,4 +1,4 @@
-//! `ask`, `review`, `delegate` and `reply`.
+//! `ask`, `delegate` and `reply`, and starting any job.
 
 use std::io;
 use std::path::{self, PathBuf};
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::Args;
-use codexd_proto::replies::{JobReply, JobView, ReviewPreview};
+use codexd_proto::replies::{JobReply, JobView};
 use serde_json::{Value, json};
 use signal_hook::consts::SIGINT;
 use signal_hook::flag;
@@ -17,9 +17,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::daemon::Daemon;
 use crate::failure::Result;
-use crate::input::{self, or_stdin};
+use crate::input;
 use crate::latest::{self, Wanted};
-use crate::{answer, follow, print};
+use crate::{follow, print};
 
 #[derive(Args)]
 pub struct Ask {
@@ -64,35 +64,6 @@ fn prose(text: &str) -> std::result::Result<String, &'static str> {
 }
 
 #[derive(Args)]
-pub struct Review {
-    /// Only these files or directories.
-    paths: Vec<String>,
-    /// Review what the current branch adds to the default branch.
-    #[arg(long, conflicts_with = "commit")]
-    branch: bool,
-    /// Review what the current branch adds to this revision.
-    #[arg(long, value_name = "REV", conflicts_with = "commit")]
-    base: Option<String>,
-    /// Review one commit.
-    #[arg(long, value_name = "REV")]
-    commit: Option<String>,
-    /// Which files that git does not track are reviewed. Default: include.
-    #[arg(long, value_parser = ["include", "explicit_only", "exclude"])]
-    untracked: Option<String>,
-    /// What to look at most, such as security.
-    #[arg(long, value_name = "TEXT")]
-    focus: Option<String>,
-    /// Material to consider, or - to read it from standard input.
-    #[arg(long, value_name = "TEXT")]
-    context: Option<String>,
-    /// Show what would be sent, and call no model.
-    #[arg(long)]
-    dry_run: bool,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Args)]
 pub struct Reply {
     /// Default: this working tree's latest job.
     #[arg(allow_hyphen_values = true, value_parser = prose)]
@@ -129,7 +100,7 @@ impl Images {
 }
 
 #[derive(Args)]
-struct Options {
+pub struct Options {
     #[command(flatten)]
     images: Images,
     /// Default: that of Codex's own settings.
@@ -168,30 +139,6 @@ impl Delegate {
     }
 }
 
-impl Review {
-    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        let arguments = json!({
-            "scope": self.branch.then_some("branch"), "base": self.base, "commit": self.commit,
-            "paths": self.paths, "untracked": self.untracked, "focus": self.focus,
-            "extra_context": self.context.map(or_stdin).transpose()?,
-        });
-        if !self.dry_run {
-            return self.options.start(daemon, "codex_review_changes_async", arguments, json).await;
-        }
-        let preview = daemon.call::<ReviewPreview>("codex_dry_run", arguments).await?;
-        print::reply(&preview, json, |preview| {
-            print::line(&format!(
-                "files: {}, parts: {}, bytes: {}{}",
-                preview.coverage.files_reviewed,
-                preview.parts.len(),
-                preview.prompt_bytes,
-                answer::omissions(&preview.coverage)
-            ))
-        })?;
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
 impl Reply {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
         // A single argument is the text, unless it could be the start of an id.
@@ -214,18 +161,22 @@ impl Reply {
 }
 
 impl Options {
-    async fn start(
+    pub async fn start(
         self,
         daemon: &Daemon,
         tool: &str,
-        mut arguments: Value,
+        arguments: Value,
         json: bool,
     ) -> Result<ExitCode> {
+        attend(daemon, tool, self.added_to(arguments)?, self.detach, json).await
+    }
+
+    pub fn added_to(&self, mut arguments: Value) -> io::Result<Value> {
         arguments["images"] = json!(self.images.absolute()?);
         arguments["model"] = json!(self.model);
         arguments["reasoning_effort"] = json!(self.effort);
         arguments["timeout_seconds"] = json!(self.timeout.map(|timeout| timeout.as_secs()));
-        attend(daemon, tool, arguments, self.detach, json).await
+        Ok(arguments)
     }
 }
 
@@ -243,10 +194,7 @@ async fn attend(
     flag::register(SIGINT, was_pressed.clone())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let started = daemon.call::<JobReply>(tool, arguments).await?;
-    let job = match &started.body {
-        JobReply::Result(result) => &result.meta.job_id,
-        JobReply::Status(status) => &status.job_id,
-    };
+    let job = started.body.job_id();
     if detach && !was_pressed.load(Ordering::SeqCst) {
         print::reply(&started, json, |_| print::line(job.as_ref()))?;
         return Ok(ExitCode::SUCCESS);
