@@ -8,23 +8,23 @@ use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, ctl_json, items, tree, world};
 
-const REVIEW: &str = "codex_review_changes";
+pub const REVIEW: &str = "codex_review_changes";
 
-fn omitted(result: &Value) -> Vec<(&str, &str)> {
+pub fn omitted(result: &Value) -> Vec<(&str, &str)> {
     let all = items(&result["coverage"]["omitted"]).iter();
     all.map(|file| (file["path"].as_str().unwrap(), file["reason"].as_str().unwrap())).collect()
 }
 
 /// All that the model has been sent since the last look.
-fn sent(world: &World) -> String {
+pub fn sent(world: &World) -> String {
     json!(world.model.take_requests()).to_string()
 }
 
-fn review(editor: &Editor) -> Value {
+pub fn review(editor: &Editor) -> Value {
     editor.call(REVIEW, json!({}))
 }
 
-fn says(verdict: &str, findings: Value) -> String {
+pub fn says(verdict: &str, findings: Value) -> String {
     format!(
         "<<say {}>>",
         json!({"summary": "s", "verdict": verdict, "confidence": "medium", "findings": findings})
@@ -235,7 +235,7 @@ fn a_verdict_never_says_more_than_the_answer_supports() {
     let printed = world.ctl(&["review", "--commit", "HEAD~", "--focus", &script]);
     assert_says(
         &stdout(&printed),
-        "long:9: high: t\n\nlong:10: low: t (no such place)\n\nVerdict: concerns",
+        "long:9: high: t [F1]\n\nlong:10: low: t (no such place) [F2]\n\nVerdict: concerns",
     );
     assert_eq!(printed.status.code(), Some(1));
     assert!(world.ctl(&["review", "--commit", "HEAD~"]).status.success());
