@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use crate::terminal::Terminal;
 use crate::{Steps, assert_says, ctl_json, items, world};
 
-const CLAUDE_CODE: &str = "@anthropic-ai/claude-code@2.1.358";
-const GEMINI: &str = "@google/gemini-cli@0.72.0";
+pub const CLAUDE_CODE: &str = "@anthropic-ai/claude-code@2.1.358";
+pub const GEMINI: &str = "@google/gemini-cli@0.72.0";
 const OPENCODE: &str = "opencode-ai@1.19.5";
 
 /// A user who has set codexd up in that client.
-fn user_of(package: &str, client: &str) -> (World, Caller) {
+pub fn user_of(package: &str, client: &str) -> (World, Caller) {
     let mut world = world();
     let programs = tools::npm(package).join(".bin");
     world.path = env::join_paths(env::split_paths(&world.path).chain([programs])).unwrap();
@@ -29,18 +29,24 @@ fn user_of(package: &str, client: &str) -> (World, Caller) {
     (world, Caller::start())
 }
 
-fn claude(caller: &Caller, flags: &str) -> String {
+pub fn claude(caller: &Caller, flags: &str) -> String {
     format!(
         "ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY={API_KEY} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 DISABLE_AUTOUPDATER=1 claude {flags} --permission-mode default --allowedTools mcp__codexd EnterWorktree",
         caller.url
     )
 }
 
-fn window<'a>(world: &'a World, caller: &Caller, flags: &str) -> Terminal<'a> {
+pub fn window<'a>(world: &'a World, caller: &Caller, flags: &str) -> Terminal<'a> {
     let terminal = Terminal::open(world, (80, 40), &claude(caller, flags));
     terminal.shows("❯");
     until("it has started the shim", || !world.running("codexd-mcp").is_empty());
     terminal
+}
+
+/// Runs Gemini CLI for one prompt, and returns what it prints.
+pub fn gemini(world: &World, caller: &Caller, flags: &str) -> String {
+    world.sh("jq '.security.auth.selectedType = \"gemini-api-key\"' ~/.gemini/settings.json > ~/new && mv ~/new ~/.gemini/settings.json");
+    world.sh(&format!("GEMINI_API_KEY=x GOOGLE_GEMINI_BASE_URL={} GEMINI_CLI_TRUST_WORKSPACE=true gemini {flags} -m gemini-2.5-pro -p go 2>&1", caller.url))
 }
 
 fn job(world: &World) -> Value {
@@ -172,11 +178,9 @@ fn stopping_a_task_cancels_its_job_and_after_an_esc_the_next_reply_says_what_bec
 fn gemini_cli_completes_a_consult_and_has_the_skills() {
     let (world, caller) = user_of(GEMINI, "gemini");
     world.sh(&format!("gemini extensions validate '{}/plugin' 2>&1", env!("CARGO_MANIFEST_DIR")));
-    let settings = "jq '.security.auth.selectedType = \"gemini-api-key\"' ~/.gemini/settings.json > ~/new && mv ~/new ~/.gemini/settings.json";
-    world.sh(settings);
     world.editor().delegate("touch made");
     caller.will_call("mcp_codexd_codex_consult", json!({"question": "<<repeat 2 fine>>"}));
-    world.sh(&format!("GEMINI_API_KEY=x GOOGLE_GEMINI_BASE_URL={} GEMINI_CLI_TRUST_WORKSPACE=true gemini --yolo -m gemini-2.5-pro -p go 2>&1", caller.url));
+    gemini(&world, &caller, "--yolo");
     for part in ["finefine", "adversarial-review", "Unapplied patch of job"] {
         assert_says(&caller.knows(), part);
     }

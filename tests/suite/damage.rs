@@ -34,7 +34,7 @@ fn between_daemons(world: &World) -> Held {
 }
 
 /// As if a later release had changed the type of a field. Returns the record as it was.
-fn garble(world: &World, table: &str, key: &str) -> Value {
+pub fn garble(world: &World, table: &str, key: &str) -> Value {
     let mut whole = Value::Null;
     tamper(world, table, key, |record| {
         whole = record;

@@ -22,7 +22,8 @@ pub struct Caller {
 
 #[derive(Default)]
 struct State {
-    calls: VecDeque<(String, Value)>,
+    /// `None` ends a turn.
+    calls: VecDeque<Option<(String, Value)>>,
     requests: Vec<Value>,
 }
 
@@ -44,9 +45,19 @@ impl Caller {
     }
 
     /// `$JOB` in the arguments stands for the latest job's id in the conversation, and `$TASK` for
-    /// Claude Code's own id of its latest task.
+    /// Claude Code's own id of its latest task. `$PLAN` is its file for a plan, and `$PLANS` Gemini
+    /// CLI's directory for those.
     pub fn will_call(&self, tool: &str, arguments: Value) {
-        self.state.lock().unwrap().calls.push_back((tool.to_owned(), arguments));
+        self.state.lock().unwrap().calls.push_back(Some((tool.to_owned(), arguments)));
+    }
+
+    /// Ends its turn here, and keeps the further calls for a later one.
+    pub fn will_pause(&self) {
+        self.state.lock().unwrap().calls.push_back(None);
+    }
+
+    pub fn forget_calls(&self) {
+        self.state.lock().unwrap().calls.clear();
     }
 
     /// The latest request of the conversation, as text.
@@ -84,8 +95,8 @@ impl Caller {
         request["tools"].as_array().filter(|tools| is_a_turn && !tools.is_empty())?;
         let mut state = self.state.lock().unwrap();
         state.requests.push(request.clone());
-        let (tool, arguments) = state.calls.pop_front()?;
-        let conversation = request["messages"].to_string();
+        let (tool, arguments) = state.calls.pop_front()??;
+        let conversation = request.to_string();
         let latest = |pattern: &str| {
             let pattern = Regex::new(pattern).unwrap();
             pattern
@@ -97,6 +108,8 @@ impl Caller {
         let arguments =
             arguments.to_string().replace("$JOB", &latest(r#"job_id\\":\\"([0-9a-f]+)"#));
         let arguments = arguments.replace("$TASK", &latest("background as task ([0-9a-z]+)"));
+        let arguments = arguments.replace("$PLANS", &latest(r"(/[\w./-]+/plans)\b"));
+        let arguments = arguments.replace("$PLAN", &latest(r"(/[\w./-]+/plans/[\w-]+\.md)"));
         Some((tool, serde_json::from_str(&arguments).unwrap()))
     }
 }
