@@ -14,6 +14,8 @@ pub struct ForkPoint {
     pub commit: Oid,
     /// The branch that it has left there, such as `origin/main`.
     pub from: String,
+    /// A copy with more authority, which lacks some of the commits up to here.
+    pub ahead_of: Option<String>,
 }
 
 /// A branch as this repository has it, or as one of its remotes does.
@@ -40,8 +42,13 @@ enum Authority {
 pub struct OwnCommits {
     /// The commit below them.
     pub start: Option<Oid>,
-    /// The search has ended at a merge, or at somebody else's commit.
-    pub has_met_others: bool,
+    /// Further ones lie below somebody else's commit, and so are not above `start`.
+    pub has_more_below: bool,
+}
+
+struct Commit {
+    parents: Vec<Oid>,
+    is_own: bool,
 }
 
 impl Repository {
@@ -93,7 +100,8 @@ impl Repository {
                 }
             };
             if is_later {
-                latest = Some(ForkPoint { commit, from: copy.name.clone() });
+                let ahead_of = latest.map(|so_far| so_far.ahead_of.unwrap_or(so_far.from));
+                latest = Some(ForkPoint { commit, from: copy.name.clone(), ahead_of });
             }
         }
         Ok(latest)
@@ -106,10 +114,33 @@ impl Repository {
         beyond: Option<&Oid>,
         after: Option<Timestamp>,
     ) -> Result<OwnCommits> {
-        let mut own = OwnCommits { start: self.head.clone(), has_met_others: false };
+        let mut own = OwnCommits { start: self.head.clone(), has_more_below: false };
         let Some(head) = self.head.as_ref().filter(|head| beyond != Some(head)) else {
             return Ok(own);
         };
+        let commits = self.main_line(head, beyond, after).await?;
+        for (index, commit) in commits.iter().enumerate() {
+            let has_more_below = commits[index + 1..].iter().any(|it| it.is_own);
+            match &commit.parents[..] {
+                _ if !commit.is_own => return Ok(OwnCommits { has_more_below, ..own }),
+                // As after a pull. The person's work is all that the merged side lacks.
+                [first, merged, ..] if self.has_published(merged, first).await? => {
+                    own.start = has_more_below.then(|| merged.clone()).or(own.start);
+                    break;
+                }
+                parents => own.start = parents.first().cloned(),
+            }
+        }
+        Ok(own)
+    }
+
+    /// From `head` back along first parents.
+    async fn main_line(
+        &self,
+        head: &Oid,
+        beyond: Option<&Oid>,
+        after: Option<Timestamp>,
+    ) -> Result<Vec<Commit>> {
         let list = |words| {
             let list = self.git.command(words).args([
                 "--first-parent",
@@ -126,16 +157,25 @@ impl Repository {
         )?;
         let unpublished = HashSet::<_>::from_iter(unpublished.lines());
         let identity = identity.unwrap_or_default();
-        for line in commits.lines() {
-            let [commit, email, parents] = Vec::from_iter(line.split_str("\0"))[..] else { break };
-            let is_theirs = identity.contains_str([b"<", email, b">"].concat());
-            if parents.contains(&b' ') || !is_theirs && !unpublished.contains(commit) {
-                own.has_met_others = true;
-                break;
-            }
-            own.start = Oid::parse(parents);
-        }
-        Ok(own)
+        let commit = |line: &[u8]| {
+            let [id, email, parents] = Vec::from_iter(line.split_str("\0"))[..] else {
+                return None;
+            };
+            Some(Commit {
+                parents: parents.split_str(" ").filter_map(Oid::parse).collect(),
+                is_own: unpublished.contains(id)
+                    || identity.contains_str([b"<", email, b">"].concat()),
+            })
+        };
+        Ok(commits.lines().filter_map(commit).collect())
+    }
+
+    /// Whether a remote has any of the commits that `tip` adds to `base`.
+    async fn has_published(&self, tip: &Oid, base: &Oid) -> Result<bool> {
+        let count = || self.git.command("rev-list --count").arg(tip).arg(format!("^{base}"));
+        let (all, unpublished) =
+            tokio::try_join!(count().run(), count().args(["--not", "--remotes"]).run())?;
+        Ok(all != unpublished)
     }
 
     /// The merge base. If `tip` has merged `head` already, as it was just before that merge.
@@ -197,6 +237,10 @@ impl Repository {
             Some(BranchCopy { name: name.to_owned(), tip: Oid::parse(tip.as_bytes())?, authority })
         };
         let mut copies = Vec::from_iter(listed.to_str_lossy().lines().filter_map(copy));
+        // Beside the project's own remotes, another is for deployments, or is a colleague's.
+        if copies.iter().any(|copy| copy.authority > Authority::OtherRemote) {
+            copies.retain(|copy| copy.authority != Authority::OtherRemote);
+        }
         copies.sort_by_key(|copy| std::cmp::Reverse(copy.authority));
         Ok(copies)
     }

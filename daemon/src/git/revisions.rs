@@ -34,8 +34,11 @@ impl From<Revisions> for ReviewedRange {
 }
 
 impl Revisions {
-    /// What `HEAD` has added since it left `base`.
-    pub async fn branch(repository: &Repository, base: Option<&str>) -> Result<Self> {
+    /// What `HEAD` has added since it left `base`, and a warning if that may be too little.
+    pub async fn branch(
+        repository: &Repository,
+        base: Option<&str>,
+    ) -> Result<(Self, Option<String>)> {
         let invalid = |why| Code::InvalidBase.error(why).detail("field", "base");
         let copies = repository.copies_of(base).await?;
         if copies.is_empty() {
@@ -47,8 +50,14 @@ impl Revisions {
         let head = repository.head.clone().ok_or_else(|| invalid("HEAD has no commit yet."))?;
         let unrelated = "base and HEAD have no common ancestor. In a shallow clone, fetch more.";
         let fork = repository.fork_point(&copies, &head).await?;
-        let ForkPoint { commit, from } = fork.ok_or_else(|| invalid(unrelated))?;
-        Ok(Self { base: Some(commit), base_name: Some(from), head: Some(head), is_staged: false })
+        let ForkPoint { commit, from, ahead_of } = fork.ok_or_else(|| invalid(unrelated))?;
+        let warning = ahead_of.map(|other| {
+            format!("The review starts on {from}, after commits that {other} lacks. To review those too, pass {other} as base.")
+        });
+        Ok((
+            Self { base: Some(commit), base_name: Some(from), head: Some(head), is_staged: false },
+            warning,
+        ))
     }
 
     /// One commit, or a range such as `A..B`. A merge is compared with its first parent.

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use codexd_proto::ids;
-use codexd_proto::replies::Code;
+use codexd_proto::ids::{self, Oid};
+use codexd_proto::replies::{Code, OmitReason};
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::brief::{Brief, FileChange, Sources};
@@ -67,7 +68,7 @@ pub async fn gather(call: &Call, job: &Job, selection: &Selection) -> Result<Gat
 impl Gathering<'_> {
     async fn finish(mut self) -> Result<Gathered> {
         let Self { call, job, selection, .. } = self;
-        let mut before = std::mem::take(&mut self.earlier.standing);
+        let mut before = self.earlier.standing.clone();
         let mut has_dismissed = false;
         for dismissal in &selection.dismiss {
             has_dismissed |= before.ledger.dismiss(dismissal)?;
@@ -128,14 +129,17 @@ impl Gathering<'_> {
         }
         material.parts = parts.iter().map(|part| part.files.clone()).collect();
         let is_new_round = !parts.is_empty() && before.judgement.is_some();
+        let Round { number, commits_after, .. } = self.earlier.round;
+        let began_at = if number > 0 { commits_after } else { job.created_at };
         material.round = Some(Round {
-            number: self.earlier.round.number.max(1) + u32::from(is_new_round),
+            number: number.max(1) + u32::from(is_new_round),
             target,
             fail_on: selection.fail_on,
             before,
             digest,
             head: self.repository.head.clone(),
             branch: self.repository.branch_mark(),
+            commits_after: selection.commits_after.into_iter().fold(began_at, Timestamp::min),
         });
         let prompts = prompt::prompts(&material, &parts, selection.remarks());
         prompts.iter().try_for_each(|prompt| call.services.check_prompt(prompt))?;
@@ -145,24 +149,50 @@ impl Gathering<'_> {
     async fn revisions(&mut self, target: &Target) -> Result<Revisions> {
         let repository = &self.repository;
         let is_staged = match target.scope()? {
-            Scope::Branch => return Revisions::branch(repository, target.base.as_deref()).await,
-            Scope::Commit => {
-                return Revisions::commits(repository, target.commit.as_deref().unwrap_or("HEAD"))
-                    .await;
+            Scope::Branch => {
+                let (revisions, warning) =
+                    Revisions::branch(repository, target.base.as_deref()).await?;
+                self.warnings.extend(warning);
+                return Ok(revisions);
             }
+            Scope::Commit => return self.commits(target.commit.as_deref().unwrap_or("HEAD")).await,
             scope => scope == Scope::Staged,
         };
-        let Round { number, head, .. } = &self.earlier.round;
-        let after = self.selection.commits_after;
-        let mut base = repository.head.clone();
-        // What has been committed since the last round has not been reviewed either.
-        if *number > 0 || after.is_some() {
-            let own = repository.own_commits(head.as_ref(), after).await?;
-            let warning = "A merge or somebody else's commit has come in since the last round. Commits up to that one were not reviewed.";
-            self.warnings.extend(own.has_met_others.then(|| warning.to_owned()));
-            base = own.start;
+        Ok(Revisions { base: self.base_of_uncommitted().await?, is_staged, ..Revisions::default() })
+    }
+
+    /// A later round on commits also has those that were put on top since, and not just the last.
+    async fn commits(&self, revision: &str) -> Result<Revisions> {
+        let now = Revisions::commits(&self.repository, revision).await?;
+        let earlier = &self.earlier.revisions;
+        match earlier.head.as_ref().zip(now.head.as_ref()) {
+            Some((then, head))
+                if !self.selection.target.names_a_scope()
+                    && self.repository.merge_base(then, head).await?.as_ref() == Some(then) =>
+            {
+                Ok(Revisions { base: earlier.base.clone(), ..now })
+            }
+            _ => Ok(now),
         }
-        Ok(Revisions { base, is_staged, ..Revisions::default() })
+    }
+
+    /// `HEAD`, or the commit below those of the person's own that no round has settled.
+    async fn base_of_uncommitted(&mut self) -> Result<Option<Oid>> {
+        let Earlier { round, revisions, .. } = &self.earlier;
+        let after = self.selection.commits_after;
+        // A review that began within a gate's conversation has not seen its earlier commits.
+        let goes_on = round.number > 0 && after.is_none_or(|after| round.commits_after <= after);
+        let own = match (goes_on, after) {
+            (false, None) => return Ok(self.repository.head.clone()),
+            (false, Some(_)) => self.repository.own_commits(None, after).await?,
+            (true, _) if round.head == self.repository.head && revisions.head.is_none() => {
+                return Ok(revisions.base.clone());
+            }
+            (true, _) => self.repository.own_commits(self.earlier.settled_commit(), after).await?,
+        };
+        let warning = "Some of your new commits lie below somebody else's, and were not reviewed.";
+        self.warnings.extend(own.has_more_below.then(|| warning.to_owned()));
+        Ok(own.start)
     }
 
     /// The paths from the top of the repository. None stands for all.
@@ -262,7 +292,7 @@ impl Gathering<'_> {
             None => Default::default(),
         };
         let is_withdrawn = |(path, seen): &(&String, &SeenFile)| match (&seen.old, &seen.new) {
-            _ if seen.gap.is_some_and(|gap| gap.is_harmless()) => false,
+            _ if seen.gap == Some(OmitReason::LockFile) => false,
             // Only its name or its mode was changed.
             (None, None) => !committed.contains_key(*path),
             (_, new) => committed.get(*path) != new.as_ref(),

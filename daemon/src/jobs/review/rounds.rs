@@ -2,6 +2,7 @@
 
 use codexd_proto::ids::{Oid, WorkId};
 use codexd_proto::replies::{Code, JobKind, OmitReason, Omitted, Severity};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::selection::{Selection, Target};
@@ -10,6 +11,7 @@ use crate::blocking;
 use crate::calls::Call;
 use crate::error::{Error, Raise, Result};
 use crate::git::Repository;
+use crate::git::revisions::Revisions;
 use crate::jobs::outcome::Outcome;
 use crate::jobs::record::Job;
 use crate::jobs::{result, status};
@@ -30,6 +32,8 @@ pub struct Round {
     /// The repository's `HEAD` and its branch at the time.
     pub head: Option<Oid>,
     pub branch: String,
+    /// The rounds have taken in the person's commits from this time on.
+    pub commits_after: Timestamp,
 }
 
 /// A finished review, as far as the next round needs it.
@@ -40,6 +44,7 @@ pub struct Earlier {
     /// Less the files that the model has to see whole again.
     pub snapshot: Snapshot,
     pub omitted: Vec<Omitted>,
+    pub revisions: Revisions,
 }
 
 /// What `since` has led to.
@@ -65,12 +70,15 @@ pub fn since(call: &Call, selection: &Selection, repository: &Repository) -> Res
     })
 }
 
-/// The latest review of this branch that has come to a verdict.
+/// The latest review that has come to a verdict, of this branch or of the one that it has just left.
 fn last(call: &Call, target: &Target, repository: &Repository) -> Result<Option<Job>> {
     let store = call.services.store.read()?;
     let branch = repository.branch_mark();
     let is_of_this_change = |material: Material| {
-        let fits = |round: Round| round.branch == branch && target.can_follow(&round.target);
+        let fits = |round: Round| {
+            (round.branch == branch || round.head == repository.head)
+                && target.can_follow(&round.target)
+        };
         material.repository == repository.top && material.round.is_some_and(fits)
     };
     Job::latest_in(&store, call.subject(), &repository.top, |job| {
@@ -111,8 +119,19 @@ fn named(call: &Call, id: &WorkId, repository: &Repository) -> Result<Job> {
 }
 
 impl Earlier {
+    /// The commit up to which no later round has to look again.
+    pub fn settled_commit(&self) -> Option<&Oid> {
+        use OmitReason::{OtherPart, PartFailed, TooManyParts};
+        let has_gaps = !self.standing.unsettled.is_empty()
+            || self
+                .omitted
+                .iter()
+                .any(|it| matches!(it.reason, TooManyParts | PartFailed | OtherPart));
+        if has_gaps { self.revisions.base.as_ref() } else { self.round.head.as_ref() }
+    }
+
     fn load(store: &impl Read, id: &WorkId) -> Option<Self> {
-        let Material { round, omitted, .. } = store.get(MATERIALS, id).ok()??;
+        let Material { round, omitted, revisions, .. } = store.get(MATERIALS, id).ok()??;
         let standing = *Outcome::load(store, id).ok()?.standing?;
         let mut snapshot = store.get(SNAPSHOTS, id).ok()??;
         let unseen =
@@ -120,6 +139,6 @@ impl Earlier {
         for path in unseen.chain(&standing.unsettled) {
             snapshot.files.remove(path);
         }
-        Some(Self { round: round?, standing, snapshot, omitted })
+        Some(Self { round: round?, standing, snapshot, omitted, revisions })
     }
 }

@@ -135,7 +135,7 @@ impl Target {
         Self { paths, untracked: self.untracked.or(earlier.untracked), ..earlier.clone() }
     }
 
-    fn names_a_scope(&self) -> bool {
+    pub fn names_a_scope(&self) -> bool {
         self.scope.is_some() || self.base.is_some() || self.commit.is_some()
     }
 }
