@@ -90,6 +90,11 @@ fn a_file_that_a_filter_encrypts_is_never_sent_and_is_a_change_only_if_git_says_
     assert_eq!(review()["coverage"]["omitted"], json!([{"path": "vault", "reason": "filtered"}]));
     world.sh("git mv vault moved");
     assert_eq!(review()["verdict"], "unknown");
+    world.sh("git add .");
+    assert_eq!(
+        editor.call("codex_review_changes", json!({"scope": "staged"}))["verdict"],
+        "unknown"
+    );
     world.sh("git mv moved vault");
     let delegate = editor.delegate("echo more | tee -a vault > /dev/null");
     let seen = json!([world.model.requests(), delegate]).to_string();

@@ -57,12 +57,25 @@ impl<S: Fn() -> Option<Sandboxed>> Reader<'_, S> {
             Some(base) => base.clone(),
             None => git.command("hash-object -t tree --stdin").oid().await?,
         };
-        let diff = match &revisions.head {
-            Some(head) => self.diff(git, "diff-tree -r", &[&base, head]),
-            None if revisions.is_staged => self.staged(git, &base),
-            None => return self.of_working_tree(&base).await,
-        };
-        Ok(Changes { patch: diff.run().await?, ..Changes::default() })
+        match &revisions.head {
+            Some(head) => {
+                let patch = self.diff(git, "diff-tree -r", &[&base, head]).run().await?;
+                Ok(Changes { patch, ..Changes::default() })
+            }
+            None if revisions.is_staged => self.of_index(&base).await,
+            None => self.of_working_tree(&base).await,
+        }
+    }
+
+    async fn of_index(&self, base: &Oid) -> Result<Changes> {
+        let patch = self.staged(&self.repository.git, base).run().await?;
+        let exposed = self.repository.exposed_in(&patch).await?;
+        let omitted = BTreeSet::from_iter(exposed.iter().map(|path| OmitReason::Filtered.of(path)));
+        Ok(Changes {
+            patch: filters::without(&patch, &exposed),
+            staged: Vec::new(),
+            omitted: omitted.into_iter().collect(),
+        })
     }
 
     async fn of_working_tree(&self, base: &Oid) -> Result<Changes> {
@@ -189,6 +202,7 @@ impl<S: Fn() -> Option<Sandboxed>> Reader<'_, S> {
             |path: &&String| changed.as_ref().is_none_or(|it| it.contains(Path::new(path)));
         omitted
             .extend(filtered.iter().filter(has_changed).map(|path| OmitReason::Filtered.of(path)));
+        omitted.sort();
         *patch = filters::without(patch, &filtered);
         *staged = filters::without(staged, &filtered);
         Ok(changes)

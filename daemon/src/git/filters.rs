@@ -28,29 +28,50 @@ impl Repository {
         patches: &[&[u8]],
         sandboxed: impl FnOnce() -> Option<Sandboxed>,
     ) -> Result<HashSet<String>> {
-        if self.filters().next().is_none() {
-            return Ok(HashSet::new());
-        }
         let sections = Vec::from_iter(patches.iter().flat_map(|patch| patch::sections(patch)));
-        let with_filter = |check| self.with_filter(check, sections.iter().flat_map(Section::paths));
-        let now = with_filter("check-attr -z --stdin filter").await?;
-        let before = with_filter("check-attr -z --cached --stdin filter").await?;
-        // Git can't match a file that has moved out of its pattern with its filtered self.
-        let name = |path: &str| Path::new(path).file_name().map(OsString::from);
-        let gone = sections.iter().filter(|it| it.is_deletion && before.contains(&it.path));
-        let gone: HashSet<_> = gone.map(|section| name(&section.path)).collect();
-        let has_lost_its_filter = |it: &&Section| {
-            let had_one = it.paths().any(|path| now.contains(path) || before.contains(path));
-            !now.contains(&it.path) && (had_one || gone.contains(&name(&it.path)))
-        };
-        let mut filtered: HashSet<_> =
-            sections.iter().filter(has_lost_its_filter).map(|it| it.path.clone()).collect();
+        let (now, mut filtered) = self.with_and_without_filter(&sections).await?;
         let is_file =
             |path: &String| self.top.join(path).symlink_metadata().is_ok_and(|it| it.is_file());
         let files = Vec::from_iter(now.into_iter().filter(is_file));
         let unaltered = self.unaltered(&files, sandboxed).await.unwrap_or_default();
         filtered.extend(files.iter().filter(|file| !unaltered.contains(file)).cloned());
         Ok(filtered)
+    }
+
+    /// The files in a patch to the index that have lost their filter, and so are staged in the clear.
+    pub async fn exposed_in(&self, patch: &[u8]) -> Result<HashSet<String>> {
+        Ok(self.with_and_without_filter(&patch::sections(patch)).await?.1)
+    }
+
+    /// The files that have a filter now, and those that have just lost theirs.
+    async fn with_and_without_filter(
+        &self,
+        sections: &[Section<'_>],
+    ) -> Result<(HashSet<String>, HashSet<String>)> {
+        if self.filters().next().is_none() || sections.is_empty() {
+            return Ok(Default::default());
+        }
+        let with_filter = |check| self.with_filter(check, sections.iter().flat_map(Section::paths));
+        let (now, before) = tokio::try_join!(
+            with_filter("check-attr -z --stdin filter"),
+            with_filter("check-attr -z --cached --stdin filter"),
+        )?;
+        let gone = sections.iter().filter(|it| it.is_deletion && before.contains(&it.path));
+        let gone = Vec::from_iter(gone.map(|section| Path::new(&section.path)));
+        // Git can't match a file that has moved out of its pattern with its filtered self.
+        let may_have_moved = |it: &Section| {
+            let (path, is_new) = (Path::new(&it.path), it.old.is_none());
+            gone.iter().any(|gone| {
+                gone.file_name() == path.file_name()
+                    || is_new && gone.extension() == path.extension()
+            })
+        };
+        let has_lost_its_filter = |it: &&Section| {
+            let had_one = it.paths().any(|path| now.contains(path) || before.contains(path));
+            !now.contains(&it.path) && (had_one || may_have_moved(it))
+        };
+        let lost = sections.iter().filter(has_lost_its_filter).map(|it| it.path.clone()).collect();
+        Ok((now, lost))
     }
 
     /// The files in the patch that are on disk just as their old pointers describe them. That can be
