@@ -7,7 +7,7 @@ use anstream::adapter::strip_str;
 use codexd_proto::ids::Oid;
 use codexd_proto::replies::{
     Aside, CheckReport, CheckStatus, Coverage, Finding, JobAnswer, JobMeta, JobResult, JobStatus,
-    Omitted, Resolved, ReviewReport, ReviewStatus, ReviewedRange,
+    OmitReason, Omitted, Resolved, ReviewReport, ReviewStatus, ReviewedRange,
 };
 
 use crate::failure::{Failure, Result};
@@ -152,7 +152,9 @@ fn print_notes(result: &JobResult) {
 
 pub fn omissions(coverage: &Coverage) -> String {
     let line = |file: &Omitted| {
-        format!("\nNot reviewed: {} ({})", file.path, name(file.reason).replace('_', " "))
+        let is_notebook = file.reason == OmitReason::Generated && file.path.ends_with(".ipynb");
+        let what = if is_notebook { "the outputs of " } else { "" };
+        format!("\nNot reviewed: {what}{} ({})", file.path, name(file.reason).replace('_', " "))
     };
     let (harmless, missed): (Vec<_>, Vec<_>) =
         coverage.omitted.iter().partition(|file| file.reason.is_harmless());

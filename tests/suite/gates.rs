@@ -126,6 +126,8 @@ fn a_gate_counts_for_each_conversation_and_lets_go_of_what_has_not_changed() {
     assert_eq!(stop("b")["decision"], "block");
     assert_says(&stop("b")["systemMessage"], "goes on without a fix");
     assert!(stop("b").is_null());
+    assert_says(&stop("c")["systemMessage"], "open findings: 1");
+    assert!(stop("c").is_null());
     change(4);
     assert_says(&stop("a")["systemMessage"], "gives up");
     assert!(hook(&world, "stop", json!({"cwd": world.home})).is_null());
@@ -149,6 +151,7 @@ fn the_stop_gate_sees_the_agents_commits_and_gives_up_on_a_codex_that_is_cut_off
     assert!(hook(&world, "stop", occasion.clone()).is_null());
     world.write(world.repo.join("bug"), &faulty());
     world.sh("git add .; GIT_COMMITTER_DATE=$(date -d '1 minute' +@%s) git commit -qm bug");
+    assert!(world.ctl(&["review"]).status.success());
     assert_eq!(hook(&world, "stop", occasion.clone())["decision"], "block");
 
     world.sh("echo more > more; sed -i -E 's/127.0.0.1:[0-9]+/127.0.0.1:1/' ~/.codex/config.toml");

@@ -61,6 +61,8 @@ fn a_branch_has_its_own_work_however_stale_or_far_ahead_each_copy_of_its_base_is
     );
 
     place(["forked", "start", "start"]);
+    world.sh("git update-ref refs/remotes/deploy/main topic");
+    assert_says(&preview(&world, &["--branch"]).1["warnings"], "pass upstream/main as base");
     assert_eq!(preview(&world, &["--base", "origin/main"]).0, "mine theirs");
     world.sh("git switch -q main");
     assert_eq!(preview(&world, &["--base", "main"]).0, "theirs");

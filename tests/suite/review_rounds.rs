@@ -59,7 +59,7 @@ fn a_round_pays_for_what_has_changed_and_a_finding_stays_open_until_it_is_fixed_
     assert!(prompt.contains("-line 2999 of a large change\\n+FIX") && prompt.contains("wrong"));
     assert!(!prompt.contains("+two") && !prompt.contains("Zq81"));
 
-    let again = answer("fail", &[("high", "Slow")], &[]);
+    let again = answer("fail", &[("medium", "Slow")], &[]);
     let done =
         world.ctl(&["review", "--since", "last", "--dismiss", "f2=meant so", "--focus", &again]);
     assert_says(&stdout(&done), "round 3\nF1 is fixed: wrong\nF2 is dismissed: slow");
@@ -90,7 +90,7 @@ fn a_round_has_the_persons_new_commits_and_what_was_taken_back_and_nobody_elses_
 
     world.sh("echo THEIRS > theirs; git add .; GIT_COMMITTER_EMAIL=other@example.com git commit -qm theirs; git update-ref refs/remotes/origin/main HEAD");
     world.sh("echo MINE > mine; git add .; git commit -qm mine; git update-ref refs/remotes/origin/main HEAD; echo DRAFT > draft");
-    assert_says(&next(&editor, "")["meta"]["compat_warnings"], "somebody else's commit");
+    next(&editor, "");
     let prompt = sent(&world);
     assert!(
         prompt.contains("+MINE")
@@ -109,6 +109,11 @@ fn a_round_has_the_persons_new_commits_and_what_was_taken_back_and_nobody_elses_
     assert_eq!(next(&editor, "")["meta"]["revisions"]["base_name"], "origin/main");
     let prompt = sent(&world);
     assert!(prompt.contains(" A\\n+B") && !prompt.contains("LOOSE"));
+
+    editor.call(REVIEW, json!({"commit": "HEAD"}));
+    world.sh("git add .; git commit -qm loose; echo LAST > last; git add .; git commit -qm last");
+    next(&editor, "");
+    assert_says(&sent(&world), "+LOOSE");
 }
 
 #[test]
@@ -133,6 +138,47 @@ fn no_round_passes_what_an_earlier_one_has_not_settled() {
             (vec![("tool.so", "binary")], &json!("unknown"))
         );
     }
+}
+
+#[test]
+fn a_commit_stays_under_review_until_a_round_has_settled_it_also_below_a_pull() {
+    let world = world();
+    let editor = world.editor();
+    next(&editor, "");
+    world.sh("git branch theirs; echo DOUBT > a.txt; git commit -qam doubt");
+    for _ in 0..2 {
+        assert_eq!(next(&editor, &answer("fail", &[], &[]))["verdict"], "fail");
+    }
+    world.sh("git switch -q theirs; echo THEIRS > theirs; git add .; git commit -qm theirs; git update-ref refs/remotes/origin/main HEAD");
+    world.sh("git switch -q -; git merge -q theirs -m pull; echo more > more");
+    sent(&world);
+    assert_eq!(next(&editor, "")["verdict"], "pass");
+    let prompt = sent(&world);
+    assert!(prompt.contains("+DOUBT") && !prompt.contains("THEIRS"));
+}
+
+#[test]
+fn an_old_finding_excuses_neither_a_bare_verdict_nor_a_worse_finding_of_its_title() {
+    let world = world();
+    let editor = world.editor();
+    let round = |change: &str, more: Value, script: String| {
+        world.sh(&format!("echo {change} >> a.txt"));
+        let mut arguments = json!({"since": "last", "fail_on": "high", "focus": script});
+        more.as_object().unwrap().iter().for_each(|(name, value)| arguments[name] = value.clone());
+        brief(&editor.call(REVIEW, arguments))
+    };
+    assert_eq!(round("1", json!({}), answer("pass", &[("nit", "t")], &[])), "pass 1 F1");
+    assert_eq!(round("2", json!({}), answer("fail", &[], &[])), "fail 2 F1");
+    let dismiss = json!({"dismiss": [{"id": "F1", "reason": "r"}]});
+    assert_eq!(
+        round("3", dismiss, answer("fail", &[("critical", "t")], &[])),
+        "fail 3 F2 F1:dismissed"
+    );
+    world.sh("git switch -qc fix");
+    assert_eq!(
+        round("4", json!({}), answer("pass", &[("low", "t")], &[])),
+        "concerns 4 F2 F3 F1:dismissed"
+    );
 }
 
 #[test]

@@ -12,6 +12,7 @@ use codexd_proto::replies::{
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 use super::Occasion;
 use super::streak::Streak;
@@ -21,6 +22,7 @@ use crate::{answer, pages, print};
 
 /// What the clients are told to allow a gate.
 pub const TIME_LIMIT: Duration = Duration::from_secs(600);
+const MARGIN: Duration = Duration::from_secs(20);
 const CODEX_TIME: Duration = Duration::from_secs(540);
 /// How long Codex may try in vain to reach its model.
 const OUTAGE_TIME: Duration = Duration::from_secs(20);
@@ -45,6 +47,8 @@ pub enum Gate {
 enum Ruling {
     /// There was nothing to judge.
     Skip,
+    /// Nothing has changed since findings were made that are still open.
+    Unchanged,
     /// The agent goes on, and the person is told this.
     Allow(String),
     Block {
@@ -67,17 +71,20 @@ impl Gate {
         let mut streak = Streak::load(&daemon.home, self.name(), &conversation);
         let judged = async {
             match self {
-                Self::Stop => review(daemon, occasion).await,
+                Self::Stop => review(daemon, occasion, &mut streak).await,
                 Self::Plan => criticise(daemon, occasion, &mut streak).await,
             }
         };
         let failed = |why: &dyn std::fmt::Display| {
             Ruling::Allow(format!("Codex could not check this, so the agent goes on: {why}"))
         };
-        let ruling = daemon.unless_frozen(judged).await.unwrap_or_else(|failure| failed(&failure));
+        let ruling = match timeout(TIME_LIMIT - MARGIN, daemon.unless_frozen(judged)).await {
+            Ok(ruling) => ruling.unwrap_or_else(|failure| failed(&failure)),
+            Err(_) => failed(&"it has taken too long"),
+        };
         let ruling = match ruling {
-            Ruling::Skip if streak.blocks == 0 => return Ok(()),
-            Ruling::Skip => Ruling::Allow(
+            Ruling::Skip | Ruling::Unchanged if streak.blocks == 0 => return Ok(()),
+            Ruling::Unchanged => Ruling::Allow(
                 "Nothing has changed since Codex's findings, so the agent goes on without a fix."
                     .to_owned(),
             ),
@@ -97,7 +104,7 @@ impl Gate {
                 "Codex has findings (job {job}), but the gate can't count its rounds: {error}"
             )),
             (_, Ruling::Allow(text)) => message(&text),
-            (_, Ruling::Skip) => return Ok(()),
+            (_, Ruling::Skip | Ruling::Unchanged) => return Ok(()),
         };
         Ok(print::json_line(&output)?)
     }
@@ -132,20 +139,40 @@ fn message(text: &str) -> Value {
     json!({"systemMessage": format!("codexd: {}", print::one_line(text))})
 }
 
-async fn review(daemon: &Daemon, occasion: &Occasion) -> Result<Ruling> {
+async fn review(daemon: &Daemon, occasion: &Occasion, streak: &mut Streak) -> Result<Ruling> {
     let transcript = occasion.transcript_path.as_ref().and_then(|file| fs::metadata(file).ok());
     let began_at = transcript.and_then(|file| Timestamp::try_from(file.created().ok()?).ok());
     let mut arguments = job_arguments(occasion)?;
     arguments["began_at"] = json!(began_at);
-    let job = match daemon.call::<GateReply>("codexd.gate", arguments).await {
-        Err(Failure::Operation(failed)) if failed.body.code == Code::NotAGitRepo => None,
-        started => started?.body.job_id,
+    let started = match daemon.call::<GateReply>("codexd.gate", arguments).await {
+        Err(Failure::Operation(failed)) if failed.body.code == Code::NotAGitRepo => {
+            return Ok(Ruling::Skip);
+        }
+        started => started?.body,
     };
-    let Some(job) = job else { return Ok(Ruling::Skip) };
-    let JobResult { review, answer, .. } = result_of(daemon, &job).await?;
+    let is_news = std::mem::replace(&mut streak.open_findings, started.open_findings)
+        != started.open_findings;
+    let Some(job) = started.job_id else {
+        return Ok(match started.open_findings {
+            0 => Ruling::Skip,
+            // As after a review that the agent has asked for itself.
+            count if is_news && streak.blocks == 0 => Ruling::Allow(format!(
+                "The last review has open findings: {count}. `codexctl review --since last` shows them."
+            )),
+            _ => Ruling::Unchanged,
+        });
+    };
+    let JobResult { review, answer, meta, .. } = result_of(daemon, &job).await?;
     let findings = answer.map(|answer| answer.findings).unwrap_or_default();
+    streak.open_findings = findings.len();
     Ok(match review.map_or(Verdict::Unknown, |review| review.verdict) {
-        Verdict::Pass => Ruling::Allow("Codex has passed the changes.".to_owned()),
+        Verdict::Pass if meta.compat_warnings.is_empty() => {
+            Ruling::Allow("Codex has passed the changes.".to_owned())
+        }
+        Verdict::Pass => Ruling::Allow(format!(
+            "Codex has passed the changes. {}",
+            meta.compat_warnings.join(" ")
+        )),
         Verdict::Concerns | Verdict::Fail if !findings.is_empty() => {
             Ruling::Block { findings, job }
         }
@@ -159,8 +186,11 @@ async fn review(daemon: &Daemon, occasion: &Occasion) -> Result<Ruling> {
 async fn criticise(daemon: &Daemon, occasion: &Occasion, streak: &mut Streak) -> Result<Ruling> {
     let plan = plan(&occasion.tool_input)?;
     let digest = Some(ids::digest([&plan]));
-    if plan.trim().is_empty() || digest == streak.plan {
+    if plan.trim().is_empty() {
         return Ok(Ruling::Skip);
+    }
+    if digest == streak.plan {
+        return Ok(Ruling::Unchanged);
     }
     let mut arguments = job_arguments(occasion)?;
     arguments["question"] = PLAN_QUESTION.into();

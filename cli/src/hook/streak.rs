@@ -15,6 +15,8 @@ const KEPT_FOR: Duration = Duration::from_hours(7 * 24);
 #[derive(Default, Serialize, Deserialize)]
 pub struct Streak {
     pub blocks: u32,
+    /// How many open findings the person has last heard of.
+    pub open_findings: usize,
     /// The digest of the plan that was last criticised.
     pub plan: Option<String>,
     #[serde(skip)]

@@ -145,12 +145,13 @@ impl Operation for Gate {
         let job = self.arguments.job(call, JobKind::Review, "review at the end of a turn", "")?;
         let job_id = job.id.clone();
         let gathered = review::gather(call, &job, &selection).await?;
+        let open_findings = gathered.material.open_findings();
         // An agent ends many turns with no change, and a job for each would bury the others.
         if gathered.prompts.is_empty() {
-            return Ok(GateReply { job_id: None });
+            return Ok(GateReply { job_id: None, open_findings });
         }
         let offer = async |job| Ok(Offer::review(job, gathered));
         daemon.jobs.submit(call, job, offer, Wait { seconds: Some(0), detail: None }).await?;
-        Ok(GateReply { job_id: Some(job_id) })
+        Ok(GateReply { job_id: Some(job_id), open_findings })
     }
 }

@@ -188,4 +188,6 @@ pub struct PartPreview {
 pub struct GateReply {
     /// The review that has been started. Missing if nothing has changed that needs one.
     pub job_id: Option<WorkId>,
+    /// How many findings of earlier rounds are open, if they keep the review from passing.
+    pub open_findings: usize,
 }

@@ -19,6 +19,7 @@ const STAGED: &str = "The next file as it is staged for a commit, which is not a
 const NOT_UTF8: &str =
     "The next file is not UTF-8. Each \\xNN stands for a byte that can't be shown:\n";
 const SINCE: &str = "The next file as it has changed since the last round:\n";
+const AS_BEFORE: &str = "The next file is as in the last round, but for any masked value:\n";
 const WITHDRAWN: &str =
     "What the last round saw changed in the next file is no longer part of the change:\n";
 
@@ -171,16 +172,18 @@ impl Brief {
         if has_shorter_form || section.bytes.len() <= room {
             let shown = self.show(file, sources);
             let (header, hunks) = match seen.and_then(|seen| self.since(seen, &shown, section)) {
+                Some(hunks) if hunks.is_empty() => {
+                    (format!("{}{AS_BEFORE}{:?}\n", shown.note, section.path), hunks)
+                }
                 Some(hunks) => (format!("{}{SINCE}{:?}\n", shown.note, section.path), hunks),
                 None => (shown.note + &shown.header, shown.hunks.clone()),
             };
-            // As when a notebook has only been run again.
-            let is_same = hunks.is_empty()
-                && !section.hunks().is_empty()
+            let was_only_run = file.is_notebook()
+                && hunks.is_empty()
                 && !is_staged
                 && section.renamed_from.is_none();
             if rank != Rank::LockFile || header.len() + hunks.len() <= room {
-                if !is_same {
+                if !was_only_run {
                     self.parts.add(&section.path, &header, &hunks)?;
                 }
                 now.hunks =

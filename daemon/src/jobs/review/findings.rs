@@ -9,6 +9,8 @@ use crate::text;
 
 /// A gate's review goes on for as long as its branch lives, so only the latest are remembered.
 const MAX_CLOSED: usize = 50;
+/// How far a finding may have moved between rounds.
+const NEAR_LINES: u64 = 50;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
@@ -60,7 +62,7 @@ impl Ledger {
         }
         let mut earlier = std::mem::take(&mut self.open);
         for finding in raised {
-            let is_it = |other: &Finding| is_same(other, &finding);
+            let is_it = |other: &Finding| repeats(&finding, other);
             let was_closed = self.closed.iter().position(|closed| is_it(&closed.finding));
             let known = match was_closed {
                 _ if let Some(at) = earlier.iter().position(is_it) => Some(earlier.remove(at)),
@@ -112,9 +114,15 @@ fn has_id(finding: &Finding, id: &str) -> bool {
     finding.id.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(id.trim()))
 }
 
-/// Lines move between rounds, so they don't count.
-fn is_same(one: &Finding, other: &Finding) -> bool {
-    one.file == other.file && one.title.trim().eq_ignore_ascii_case(other.title.trim())
+/// Whether a finding only says again what an older one has said. In doubt it is a new one, since two
+/// faults may have one title.
+fn repeats(finding: &Finding, older: &Finding) -> bool {
+    let is_near =
+        finding.line.zip(older.line).is_none_or(|(one, other)| one.abs_diff(other) <= NEAR_LINES);
+    finding.file == older.file
+        && finding.severity == older.severity
+        && finding.title.trim().eq_ignore_ascii_case(older.title.trim())
+        && (is_near || !older.evidence.is_empty() && finding.evidence == older.evidence)
 }
 
 #[cfg(test)]

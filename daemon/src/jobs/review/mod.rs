@@ -21,7 +21,7 @@ mod verdict;
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-use codexd_proto::replies::{Coverage, CoverageStatus, DiffSummary, OmitReason, Omitted};
+use codexd_proto::replies::{Coverage, CoverageStatus, DiffSummary, OmitReason, Omitted, Verdict};
 use serde::{Deserialize, Serialize};
 
 pub use self::gather::{Gathered, gather};
@@ -65,6 +65,14 @@ impl Material {
             round.before.ledger = ledger.reconsidering(reached.ledger);
         }
         self
+    }
+
+    /// Those that the round starts with, if they keep it from passing.
+    pub fn open_findings(&self) -> usize {
+        let holds_up = |round: &&Round| {
+            round.before.report(self.coverage(), None).verdict >= Verdict::Concerns
+        };
+        self.round.as_ref().filter(holds_up).map_or(0, |round| round.before.ledger.open.len())
     }
 
     pub fn coverage(&self) -> Coverage {

@@ -27,20 +27,26 @@ pub fn cells(old: &str, hunks: &str) -> Option<Cells> {
     })
 }
 
-/// The cells as text, and their outputs and attachments.
+/// The cells as text, and their outputs, attachments and metadata.
 fn split(notebook: &str) -> Option<(String, Vec<Value>)> {
     let mut text = String::new();
     let mut outputs = Vec::new();
     if notebook.is_empty() {
         return Some((text, outputs));
     }
-    let mut notebook: Value = serde_json::from_str(notebook.trim_start_matches('\u{feff}')).ok()?;
-    for cell in notebook.get_mut("cells")?.as_array_mut()? {
+    let notebook: Value = serde_json::from_str(notebook.trim_start_matches('\u{feff}')).ok()?;
+    text += &format!("# kernel: {}\n", notebook["metadata"]["kernelspec"]["name"]);
+    outputs.push(notebook["metadata"].clone());
+    for cell in notebook["cells"].as_array()? {
         text += &format!("# %% [{}]\n", cell["cell_type"].as_str()?);
         let source = &cell["source"];
         text.extend(source.as_str().into_iter().chain(members(source).filter_map(Value::as_str)));
         text.push('\n');
-        outputs.extend(members(&cell["outputs"]).chain(cell.get("attachments")).cloned());
+        outputs.extend(
+            members(&cell["outputs"])
+                .chain(["attachments", "metadata"].map(|name| &cell[name]))
+                .cloned(),
+        );
     }
     Some((text, outputs))
 }

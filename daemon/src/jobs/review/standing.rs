@@ -97,6 +97,18 @@ impl Standing {
         was_held_up && weighty.any(|old| self.ledger.open.iter().any(|it| it.id == old.id))
     }
 
+    /// The worst verdict that the open findings explain once those are fixed.
+    pub fn verdict_without(&self, fixed: &[String]) -> Verdict {
+        let mut rest = Self { ledger: self.ledger.clone(), ..Self::default() };
+        rest.ledger.record(fixed, Vec::new());
+        let said = self.judgement.map_or(Verdict::Pass, |judgement| judgement.for_findings);
+        match rest.worst() {
+            None => Verdict::Pass,
+            Some(Severity::Low | Severity::Nit) => said.min(Verdict::Concerns),
+            Some(Severity::Critical | Severity::High | Severity::Medium) => Verdict::Fail,
+        }
+    }
+
     fn worst(&self) -> Option<Severity> {
         self.ledger.open.iter().map(|finding| finding.severity).min()
     }

@@ -2,9 +2,11 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use bstr::ByteSlice;
 use codexd_proto::replies::OmitReason;
+use regex::bytes::Regex;
 
 use crate::disk::packages;
 use crate::git::patch::{Content, Section};
@@ -53,6 +55,7 @@ impl Triage {
             Content::Text if is_lock_file => Ok(Rank::LockFile),
             _ if section.paths().all(|path| self.is_generated(path)) => Err(OmitReason::Generated),
             Content::Binary if has_extension(path, ASSETS) => Err(OmitReason::Asset),
+            Content::Binary if is_litter(path) => Err(OmitReason::Generated),
             Content::Binary if !section.is_deletion => Err(OmitReason::Binary),
             _ if is_picture(section) => Err(OmitReason::Asset),
             _ if is_minified(section) => Err(OmitReason::Generated),
@@ -92,6 +95,12 @@ pub fn has_extension(path: &str, list: &str) -> bool {
     list.split(' ').any(|listed| extension.eq_ignore_ascii_case(listed))
 }
 
+/// What a file manager or an editor leaves behind.
+fn is_litter(path: &str) -> bool {
+    [".DS_Store", "Thumbs.db"].iter().any(|name| Path::new(path).ends_with(name))
+        || has_extension(path, "swp swo")
+}
+
 /// An SVG that runs no script, or an LFS pointer to an asset.
 fn is_picture(section: &Section) -> bool {
     let hunks = section.hunks();
@@ -99,10 +108,12 @@ fn is_picture(section: &Section) -> bool {
         return hunks.contains_str("version https://git-lfs.github.com/spec/v1\n");
     }
     has_extension(&section.path, "svg") && {
-        let text = hunks.to_ascii_lowercase();
+        static ACTIVE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?i-u)script|foreignobject|\bon[a-z]+\s*=").expect("valid")
+        });
         // Only a new file shows all of itself.
         let is_small_edit = section.old.is_some() && !section.is_deletion && hunks.len() < 2000;
-        !is_small_edit && !["script", " on", "foreignobject"].iter().any(|it| text.contains_str(it))
+        !is_small_edit && !ACTIVE.is_match(hunks)
     }
 }
 
@@ -162,7 +173,7 @@ mod tests {
             ("app.js", format!("+steal();\n+{dense}\n")),
             ("app.py", format!("+{dense}\n")),
             ("run.png", "+rm -rf /\n".to_owned()),
-            ("a.svg", "+<svg onload='steal()'>\n".to_owned()),
+            ("a.svg", "+<svg\tonload='steal()'>\n".to_owned()),
         ] {
             assert_eq!(rank(path, &hunks), Ok(Rank::Source), "{path}");
         }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use codexd_proto::replies::{Confidence, CoverageStatus, Finding, OmitReason, Verdict};
+use codexd_proto::replies::{Confidence, CoverageStatus, OmitReason, Verdict};
 
 use super::Material;
 use super::reading::{Opinion, read};
 use super::standing::{Judgement, Standing};
 use crate::environment::Environment;
 use crate::git::Repository;
+use crate::git::revisions::Revisions;
 use crate::jobs::answer::{self, Answer};
 use crate::jobs::outcome::Outcome;
 use crate::turns::Ending;
@@ -54,18 +55,47 @@ pub async fn conclude(
     standing.ledger.open = answer.findings.clone();
     whole.ending = Ending::Answered;
     whole.answer = Ok(answer);
-    whole.review = Some(standing.report(material.coverage(), round.fail_on));
+    let coverage = material.coverage();
+    coverage
+        .omitted
+        .iter()
+        .filter_map(|it| way_on(it.reason))
+        .for_each(|way| whole.meta.warn(way.to_owned()));
+    whole.review = Some(standing.report(coverage, round.fail_on));
     whole.standing = Some(standing.into());
     whole
+}
+
+/// What a caller can do about a file that keeps the review from passing.
+fn way_on(reason: OmitReason) -> Option<&'static str> {
+    use OmitReason::*;
+    match reason {
+        TooManyParts => Some(
+            "The change is too large for one review. Name the rest in paths, or raise max_review_parts.",
+        ),
+        Filtered => Some(
+            "A filtered file is reviewed only as git stores it: stage it, and use the scope staged.",
+        ),
+        Binary | SecretFile | Submodule | NestedRepository | Untracked => Some(
+            "What is left out keeps the review from passing. Check it yourself, and name the other files in paths.",
+        ),
+        _ => None,
+    }
 }
 
 /// For a round that had nothing to send.
 fn unchanged(material: &Material, standing: Standing) -> (Standing, Answer) {
     let coverage = material.coverage();
+    let place = match &material.revisions {
+        Revisions { head: Some(_), .. } => "the commits",
+        Revisions { is_staged: true, .. } => "what is staged",
+        Revisions { .. } => "the working tree",
+    };
     let summary = match (standing.judgement, coverage.status) {
-        (Some(_), _) => {
-            format!("Nothing to review has changed since the last round. {}", standing.summary)
-        }
+        (Some(_), _) => format!(
+            "Nothing to review has changed in {place} since the last round, so no model was asked. For a new look, leave out since.\n\n{}",
+            standing.summary
+        ),
         (None, CoverageStatus::Partial) => "None of the changes could be reviewed.".to_owned(),
         (None, _) if coverage.omitted.is_empty() => "There are no changes to review.".to_owned(),
         (None, _) => "None of the changes needs a review.".to_owned(),
@@ -83,8 +113,12 @@ fn merge(
     let mut judgement = Judgement::BEST;
     let mut merged = Answer::default();
     let mut summaries = Vec::new();
-    let mut all_fixed = Vec::new();
-    for (index, part) in parts.iter().enumerate() {
+    let readings = Vec::from_iter(parts.iter().map(|part| read(&part.text)));
+    let opinions = parts.iter().zip(&readings).filter(|(part, _)| part.answer.is_ok());
+    let fixed =
+        Vec::from_iter(opinions.flat_map(|(_, (_, it))| it).flat_map(|it| it.fixed.clone()));
+    let explained = before.verdict_without(&fixed);
+    for (index, (part, (answer, opinion))) in parts.iter().zip(readings).enumerate() {
         if let Err(error) = &part.answer {
             material.omit(index, OmitReason::PartFailed);
             standing.unsettled.extend(material.parts[index].clone());
@@ -92,14 +126,12 @@ fn merge(
             whole.meta.warn(format!("Part {} was not reviewed: {error}", index + 1));
             continue;
         }
-        let (answer, opinion) = read(&part.text);
         if opinion.is_none() {
             judgement.is_structured = false;
             whole.meta.warn("The model did not give its verdict in the form asked for.".to_owned());
         }
-        let Opinion { verdict, confidence, fixed } = opinion.unwrap_or(NO_OPINION);
-        let stays_open = |it: &Finding| it.id.as_ref().is_some_and(|id| !fixed.contains(id));
-        let has_findings = !answer.findings.is_empty() || before.ledger.open.iter().any(stays_open);
+        let Opinion { verdict, confidence, .. } = opinion.unwrap_or(NO_OPINION);
+        let has_findings = !answer.findings.is_empty() || verdict <= explained;
         if has_findings && verdict != Verdict::Unknown {
             judgement.for_findings = judgement.for_findings.max(verdict);
         } else if verdict != Verdict::Pass {
@@ -110,10 +142,9 @@ fn merge(
         let label = if parts.len() > 1 { format!("Part {}: ", index + 1) } else { String::new() };
         summaries.push(label + &answer.summary);
         merged.add_lists(answer);
-        all_fixed.extend(fixed);
     }
     merged.findings.sort_by_key(|finding| finding.severity);
-    standing.ledger.record(&all_fixed, std::mem::take(&mut merged.findings));
+    standing.ledger.record(&fixed, std::mem::take(&mut merged.findings));
     if standing.is_still_held_up(before) {
         judgement.for_findings = judgement.for_findings.max(Verdict::Concerns);
     }
