@@ -185,6 +185,9 @@ impl<S: Fn() -> Option<Sandboxed>> Reader<'_, S> {
     /// Takes out the files that a filter alters, and lists those of them that have changed.
     async fn without_filtered(&self, mut changes: Changes, new: Vec<PathBuf>) -> Result<Changes> {
         let repository = self.repository;
+        if !repository.has_filtered(&[&changes.patch, &changes.staged]).await? {
+            return Ok(changes);
+        }
         let intact = repository.intact_lfs_files(&changes.patch).await?;
         if !intact.is_empty() {
             changes.patch = filters::without(&changes.patch, &intact);

@@ -38,6 +38,13 @@ impl Repository {
         Ok(filtered)
     }
 
+    /// Whether a filter has to do with any file of the patches.
+    pub async fn has_filtered(&self, patches: &[&[u8]]) -> Result<bool> {
+        let sections = Vec::from_iter(patches.iter().flat_map(|patch| patch::sections(patch)));
+        let (now, lost) = self.with_and_without_filter(&sections).await?;
+        Ok(!now.is_empty() || !lost.is_empty())
+    }
+
     /// The files in a patch to the index that have lost their filter, and so are staged in the clear.
     pub async fn exposed_in(&self, patch: &[u8]) -> Result<HashSet<String>> {
         Ok(self.with_and_without_filter(&patch::sections(patch)).await?.1)
