@@ -30,6 +30,7 @@ mod status;
 mod tools;
 mod top;
 mod untyped;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -102,6 +103,8 @@ enum Command {
     },
     /// Show runtimes, work, the disk in use and pending cleanup. Starts no daemon.
     Status,
+    /// Show the quota's windows, and the tokens used by day, project and kind of job.
+    Usage,
     /// Show what Codex is waiting to have approved or answered.
     Approvals,
     /// Let Codex do what it has asked for.
@@ -212,6 +215,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Cancel { job } => follow::cancel(&daemon, &job, json).await?,
         Command::Call { name, arguments } => return call::run(&daemon, &name, arguments).await,
         Command::Logs { job, follow } => logs::show(&daemon, job, follow, json).await?,
+        Command::Usage => usage::show(&daemon, json).await?,
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,
         Command::Setup(setup) => setup.run(&daemon.home, others.shim, json)?,

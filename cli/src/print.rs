@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use serde::Serialize;
 
 use crate::reply::Reply;
@@ -74,6 +75,11 @@ pub fn name(variant: impl Serialize) -> String {
 
 pub fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".to_owned(), |value| value.to_string())
+}
+
+/// A moment in the person's time zone, in a format of `strftime`.
+pub fn local(moment: Timestamp, format: &str) -> String {
+    moment.to_zoned_datetime(TimeZone::system()).strftime(format).to_string()
 }
 
 /// The time since a moment.

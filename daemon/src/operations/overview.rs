@@ -1,7 +1,10 @@
 //! All work across all editors, for the person: once, as a stream, or event by event.
 
 use codexd_proto::ids::WorkId;
-use codexd_proto::replies::{CompletedId, IdKind, OutstandingList, Overview, WorkEvents};
+use codexd_proto::replies::{
+    CompletedId, IdKind, OutstandingList, Overview, UsageReport, WorkEvents,
+};
+use jiff::tz::Offset;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +12,7 @@ use super::{Entry, Operation, Risk, Set, entry};
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::reports::{completion, logs, outstanding, overview};
+use crate::reports::{completion, logs, outstanding, overview, usage};
 
 pub fn entries() -> Vec<Entry> {
     vec![
@@ -18,6 +21,7 @@ pub fn entries() -> Vec<Entry> {
         entry::<Watch>(),
         entry::<Events>(),
         entry::<Complete>(),
+        entry::<GetUsage>(),
     ]
 }
 
@@ -107,5 +111,26 @@ impl Operation for ListOutstanding {
     async fn run(self, call: &Call, _: &Daemon) -> Result<OutstandingList> {
         let within = call.project(Some(&self.workspace_root))?;
         Ok(OutstandingList { items: outstanding::list(&call.services, Some(within))? })
+    }
+}
+
+/// The account's limits, and the tokens used by day, project and kind of work.
+#[derive(Deserialize, JsonSchema)]
+struct GetUsage {
+    /// Of the time zone whose days are meant.
+    #[serde(default)]
+    #[schemars(range(min = -86_400, max = 86_400))]
+    utc_offset_seconds: i32,
+}
+
+impl Operation for GetUsage {
+    const NAME: &str = "codexd.usage";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Inspect;
+    type Output = UsageReport;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<UsageReport> {
+        usage::report(call, Offset::from_seconds(self.utc_offset_seconds).unwrap_or(Offset::UTC))
+            .await
     }
 }

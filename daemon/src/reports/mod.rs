@@ -6,3 +6,4 @@ pub mod outstanding;
 pub mod overview;
 pub mod readiness;
 pub mod tasks;
+pub mod usage;

@@ -1,16 +1,13 @@
 //! Whether codexd and Codex are ready for work. No model is called.
 
 use std::path::Path;
-use std::time::Duration;
 
 use codexd_proto::replies::{
     Code, ErrorBody, InstalledCodex, RateLimit, Readiness, ReadinessCheck, Requirement,
 };
-use serde_json::Value;
-use tokio::time::timeout;
 
+use super::usage;
 use crate::calls::Call;
-use crate::codex::quota;
 use crate::error::Result;
 use crate::jobs::live;
 use crate::policy::seal::Seal;
@@ -55,20 +52,15 @@ impl Examination {
         self.codex.codex_found = true;
         self.codex.codex_path = Some(program.path.clone());
         let runtime = services.pool.hold(call.subject(), &program).await?;
-        // Only an account that has limits answers, and only after a look at the network.
-        let limits = runtime.process.request("account/rateLimits/read", Value::Null);
         let directory = services.home.empty();
         let (login, user, sandbox, limits) = tokio::join!(
             runtime.require_login(),
             runtime.user_settings(workspace),
             readiness::require_sandbox(&runtime, &directory),
-            timeout(Duration::from_secs(3), limits),
+            usage::rate_limit(services, &runtime),
         );
         let record = runtime.process.record.borrow().clone();
-        if let Some(quota) = limits.ok().and_then(|it| quota::read(&it.ok()?["rateLimits"])) {
-            services.supervisor.note_quota(&record.claimant, quota);
-        }
-        self.rate_limit = services.supervisor.quota(&record.claimant).unwrap_or_default();
+        self.rate_limit = limits;
         self.codex.codex_version = record.version.clone();
         record.version.as_deref().map_or(Ok(()), readiness::require_version)?;
         let has_key = |user| readiness::require_provider_key(user, &call.caller.environment);

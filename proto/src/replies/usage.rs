@@ -1,5 +1,7 @@
 //! Tokens used, and the account's rate limits.
 
+use std::path::PathBuf;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -72,4 +74,23 @@ pub struct RateWindow {
     pub window_minutes: Option<i64>,
     #[schemars(with = "Option<String>")]
     pub resets_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct UsageReport {
+    pub rate_limit: RateLimit,
+    /// The latest day comes first.
+    pub rows: Vec<UsageRow>,
+}
+
+/// The tokens of one kind of work, in one project, on one day.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct UsageRow {
+    /// As in 2027-01-31.
+    pub day: String,
+    pub project: PathBuf,
+    /// A kind of job, `exec`, or `thread` for a live thread's turns that were no jobs.
+    pub kind: String,
+    pub count: u64,
+    pub total_tokens: u64,
 }
