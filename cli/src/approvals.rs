@@ -1,14 +1,12 @@
 //! `approvals`, `approve`, `deny` and `release`.
 
-use codexd_proto::replies::{
-    ApprovalList, ApprovalView, IdKind, JobView, QuestionList, ReleasedThread,
-};
+use codexd_proto::replies::{ApprovalList, ApprovalView, IdKind, QuestionList, ReleasedThread};
 use codexd_proto::unhidden;
 use serde::Serialize;
 use serde_json::json;
 
 use crate::daemon::Daemon;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::print::{self, age, name};
 use crate::untyped::text;
 
@@ -90,13 +88,7 @@ pub async fn decide(
 }
 
 pub async fn release(daemon: &Daemon, thread: &str, interrupt: bool, json: bool) -> Result<()> {
-    let named = daemon.complete(IdKind::Work, thread).await?;
-    let thread = if named.kind == IdKind::Job {
-        let job: JobView = daemon.call("codex_job_status", json!({"job_id": named.id})).await?.body;
-        job.session_id.ok_or(Failure::Usage("that job has no thread".to_owned()))?.0
-    } else {
-        named.id
-    };
+    let thread = daemon.complete(IdKind::Thread, thread).await?.id;
     let arguments = json!({"thread_id": thread, "interrupt_active_turn": interrupt});
     let released =
         daemon.call_wrapped::<ReleasedThread>("codex.app.thread.release", arguments).await?;

@@ -93,7 +93,10 @@ pub async fn result(daemon: &Daemon, job: &WorkId, json: bool) -> Result<ExitCod
 }
 
 pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
-    let work = daemon.complete(IdKind::Work, prefix).await?;
+    let mut work = daemon.complete(IdKind::Work, prefix).await?;
+    if work.kind == IdKind::Thread {
+        work = daemon.complete(IdKind::Job, &work.id).await?;
+    }
     let show = |state: String| print::line(&format!("{}: {state}", work.id));
     if work.kind == IdKind::Session {
         let arguments = json!({"session_id": work.id});
