@@ -119,6 +119,7 @@ fn row(job: &JobView) -> [String; 6] {
 
 fn notes(job: &JobView) -> String {
     let notes = [
+        job.resumes_at.map(|until| print::local(until, "until-%H:%M")),
         job.unread.then(|| "unread".to_owned()),
         job.check_status.map(|status| format!("check-{}", print::name(status))),
         job.applied.map(|applied| if applied { "applied" } else { "unapplied" }.to_owned()),

@@ -112,6 +112,9 @@ pub struct Options {
     /// Stop the job after a time such as 90s or 2h.
     #[arg(long, value_name = "TIME", value_parser = codexd_proto::parse_duration)]
     timeout: Option<Duration>,
+    /// With wait, a job that meets a usage limit is held until that resets. Default: the setting.
+    #[arg(long, value_parser = ["fail", "wait"])]
+    on_rate_limit: Option<String>,
     /// Print the job's id, and don't wait.
     #[arg(long, short)]
     detach: bool,
@@ -173,6 +176,7 @@ impl Options {
 
     pub fn added_to(&self, mut arguments: Value) -> io::Result<Value> {
         arguments["images"] = json!(self.images.absolute()?);
+        arguments["on_rate_limit"] = json!(self.on_rate_limit);
         arguments["model"] = json!(self.model);
         arguments["reasoning_effort"] = json!(self.effort);
         arguments["timeout_seconds"] = json!(self.timeout.map(|timeout| timeout.as_secs()));

@@ -35,6 +35,8 @@ pub struct Settings {
     /// The check of a delegate that is given none.
     pub checks: ByRepository<String>,
 
+    pub on_rate_limit: OnRateLimit,
+
     pub max_running_jobs: NonZeroUsize,
     pub max_queued_jobs: NonZeroUsize,
     pub max_exec_sessions: NonZeroUsize,
@@ -70,6 +72,8 @@ pub struct Settings {
     pub stop_grace: Duration,
     #[serde(deserialize_with = "duration")]
     pub abandon_after: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub max_rate_limit_wait: Duration,
 }
 
 /// A table whose keys are the tops of repositories, or `*` for all.
@@ -117,6 +121,15 @@ impl TryFrom<String> for Host {
     }
 }
 
+// What a job does that meets a usage limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnRateLimit {
+    #[default]
+    Fail,
+    Wait,
+}
+
 /// A family of operations that can be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -139,6 +152,7 @@ impl Default for Settings {
             dependencies: ByRepository::default(),
             network: ByRepository::default(),
             checks: ByRepository::default(),
+            on_rate_limit: OnRateLimit::Fail,
             max_running_jobs: count(16),
             max_queued_jobs: count(1000),
             max_exec_sessions: count(64),
@@ -164,6 +178,7 @@ impl Default for Settings {
             idle_exit: 30 * MINUTE,
             stop_grace: Duration::from_secs(2),
             abandon_after: 10 * MINUTE,
+            max_rate_limit_wait: 6 * 60 * MINUTE,
         }
     }
 }

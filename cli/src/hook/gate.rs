@@ -228,7 +228,9 @@ fn plan(input: &Value) -> io::Result<String> {
 }
 
 fn job_arguments(occasion: &Occasion) -> io::Result<Value> {
-    Ok(json!({"workspace_root": occasion.directory()?, "timeout_seconds": CODEX_TIME.as_secs()}))
+    Ok(
+        json!({"workspace_root": occasion.directory()?, "timeout_seconds": CODEX_TIME.as_secs(), "on_rate_limit": "fail"}),
+    )
 }
 
 /// Cancels a job that takes too long, in the queue or for want of a network.

@@ -49,6 +49,7 @@ pub enum Time {
     /// A queued job or an idle thread has no time to show.
     NotRunning,
     RunningSince(Timestamp),
+    HeldUntil(Timestamp),
     Took {
         millis: u64,
     },
@@ -83,7 +84,9 @@ impl Row {
     fn of_job(job: &JobView, requests: &[ApprovalView]) -> Self {
         // A request on the thread of a job that has ended belongs to later work.
         let active_thread = job.session_id.as_ref().filter(|_| job.activity.is_some());
-        let time = if is_live(job) {
+        let time = if let Some(until) = job.resumes_at {
+            Time::HeldUntil(until)
+        } else if is_live(job) {
             Time::since(job.started_at)
         } else {
             Time::Took { millis: job.elapsed_ms }
@@ -170,6 +173,7 @@ impl Time {
         match self {
             Self::NotRunning => "-".to_owned(),
             Self::RunningSince(start) => print::age(start),
+            Self::HeldUntil(until) => print::local(until, "%H:%M"),
             Self::Took { millis } => print::span(millis / 1000),
         }
     }

@@ -52,16 +52,13 @@ impl Failure {
         let kind = self.kind();
         let status = self.http_status();
         let said = self.message.trim_end_matches('.');
-        let error = match (kind, status) {
-            // Codex gives a lack of credit the type of a limit that resets.
-            ("usageLimitExceeded", _) if NO_CREDIT.iter().any(|words| said.contains(words)) => {
-                Code::CodexRateLimited
-                    .error(format_args!(
-                        "The account has no credit for Codex: {said}. Waiting will not help."
-                    ))
-                    .temporary(false)
-            }
-            ("usageLimitExceeded" | "rateLimitExceeded", _) | (_, Some(429)) => {
+        let error = match kind {
+            _ if self.is_lack_of_credit() => Code::CodexRateLimited
+                .error(format_args!(
+                    "The account has no credit for Codex: {said}. Waiting will not help."
+                ))
+                .temporary(false),
+            _ if self.is_passing_limit() => {
                 let reset = quota.and_then(quota::blocked_until);
                 let when = reset.map_or("later".to_owned(), |reset| format!("after {reset}"));
                 Code::CodexRateLimited
@@ -77,6 +74,17 @@ impl Failure {
                 .temporary(PASSING.contains(&kind) && status.is_none_or(|status| status >= 500)),
         };
         error.detail("codex_error_info", &self.codex_error_info)
+    }
+
+    /// Whether the turn has met a usage limit or a rate limit that will reset.
+    pub fn is_passing_limit(&self) -> bool {
+        let is_limit = matches!(self.kind(), "usageLimitExceeded" | "rateLimitExceeded");
+        (is_limit || self.http_status() == Some(429)) && !self.is_lack_of_credit()
+    }
+
+    /// Codex gives that the type of a limit that resets.
+    fn is_lack_of_credit(&self) -> bool {
+        self.kind() == "usageLimitExceeded" && NO_CREDIT.iter().any(|it| self.message.contains(it))
     }
 
     pub fn is_refused_login(&self) -> bool {

@@ -15,20 +15,26 @@ const NEARLY_SPENT: f64 = 80.0;
 /// `None` for a snapshot without windows, as providers without limits send, or for one of a
 /// further limit beside the account's own.
 pub fn read(snapshot: &Value) -> Option<RateLimit> {
-    if snapshot["limitId"].as_str().is_some_and(|limit| limit != "codex") {
+    // A history file has the same in snake_case.
+    let either = |object: &Value, names: [&str; 2]| {
+        names.iter().find_map(|name| object.get(name)).cloned().unwrap_or_default()
+    };
+    if either(snapshot, ["limitId", "limit_id"]).as_str().is_some_and(|limit| limit != "codex") {
         return None;
     }
     let window = |window: &Value| {
-        let used_percent = window["usedPercent"].as_f64()?;
+        let used_percent = either(window, ["usedPercent", "used_percent"]).as_f64()?;
         Some(RateWindow {
             used_percent,
             remaining_percent: (100.0 - used_percent).max(0.0),
-            window_minutes: window["windowDurationMins"].as_i64(),
-            resets_at: window["resetsAt"].as_i64().and_then(|s| Timestamp::from_second(s).ok()),
+            window_minutes: either(window, ["windowDurationMins", "window_minutes"]).as_i64(),
+            resets_at: either(window, ["resetsAt", "resets_at"])
+                .as_i64()
+                .and_then(|s| Timestamp::from_second(s).ok()),
         })
     };
     let quota = RateLimit {
-        plan_type: snapshot["planType"].as_str().map(str::to_owned),
+        plan_type: either(snapshot, ["planType", "plan_type"]).as_str().map(str::to_owned),
         as_of: Some(time::now()),
         primary: window(&snapshot["primary"]),
         secondary: window(&snapshot["secondary"]),
@@ -56,10 +62,15 @@ pub fn judged(mut quota: RateLimit) -> RateLimit {
     quota
 }
 
-/// When the last of the spent windows resets.
+/// When the last of the spent windows resets, if that is still to come.
 pub fn blocked_until(quota: &RateLimit) -> Option<Timestamp> {
-    let spent = open_windows(quota).filter(|(_, window)| window.used_percent >= 100.0);
-    spent.filter_map(|(_, window)| window.resets_at).max()
+    spent_until(quota).filter(|reset| *reset > time::now())
+}
+
+/// When the last of the windows resets that Codex has reported as spent.
+pub fn spent_until(quota: &RateLimit) -> Option<Timestamp> {
+    let windows = [quota.primary, quota.secondary].into_iter().flatten();
+    windows.filter(|window| window.used_percent >= 100.0).filter_map(|it| it.resets_at).max()
 }
 
 /// The windows that have not reset since Codex reported them.

@@ -22,6 +22,7 @@ use crate::calls::tasks::Awaited;
 use crate::codex::rpc;
 use crate::error::{Raise, Result};
 use crate::policy::setup::Setup;
+use crate::settings::OnRateLimit;
 use crate::store::Read;
 use crate::turns::Turn;
 
@@ -35,6 +36,7 @@ impl Jobs {
         prompt: String,
         thread: Option<ThreadId>,
         setup: Setup,
+        on_rate_limit: Option<OnRateLimit>,
     ) -> Result<Outcome> {
         let store = &self.services.store;
         let id = call.work_id();
@@ -45,7 +47,8 @@ impl Jobs {
                 source: WorkspaceSource::Param,
                 is_guess: false,
             };
-            let options = submit::default_options(call);
+            let mut options = submit::default_options(call);
+            options.on_rate_limit = on_rate_limit.unwrap_or(options.on_rate_limit);
             let job = submit::new_job(call, kind, workspace, options, &prompt);
             let job = Job { thread, setup: Some(setup), ..job };
             self.accept(Offer::new(job, prompt), &call.caller.environment).await?;

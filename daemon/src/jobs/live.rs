@@ -3,6 +3,7 @@
 use codexd_proto::ids::{ConnectionId, WorkId};
 use codexd_proto::replies::QueueView;
 use futures_util::FutureExt;
+use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -49,7 +50,7 @@ impl Progress {
 
     pub fn has_left_the_queue(&self) -> bool {
         match self.state {
-            State::Queued => self.is_closed,
+            State::Queued | State::Held { .. } => self.is_closed,
             State::Running { .. } | State::Ended { .. } => true,
         }
     }
@@ -89,7 +90,7 @@ pub fn queue(services: &Services, viewer: Viewer) -> QueueView {
     let all = services.driver.registry.all::<LiveJob>();
     for live in all.iter().filter(|live| viewer.sees(&live.origin.subject) && !live.is_comparing) {
         match live.progress.borrow().state {
-            State::Queued => queue.queued += 1,
+            State::Queued | State::Held { .. } => queue.queued += 1,
             State::Running { .. } => queue.running += 1,
             State::Ended { .. } => {}
         }
@@ -138,6 +139,13 @@ impl LiveJob {
     /// Says what the job is doing between turns.
     pub(super) fn tell(&self, activity: &str) {
         self.show(Activity::new(activity), false);
+    }
+
+    /// Codex can't get through to its model meanwhile, which a person who waits is told at once.
+    pub(super) fn tell_of_limit(&self, until: Timestamp) {
+        let text = format!("waiting until {until:.0} for a usage limit to reset");
+        self.show(Activity { text, is_outage: true }, false);
+        self.progress.send_modify(|progress| progress.has_waited = true);
     }
 
     /// Says what the turn is doing, with its latest aside for clients that show only progress.

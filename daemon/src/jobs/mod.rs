@@ -5,6 +5,7 @@ mod backend;
 pub mod conversation;
 pub mod delegate;
 mod filters;
+mod limits;
 pub mod live;
 mod offer;
 pub mod outcome;
@@ -29,6 +30,7 @@ use codexd_proto::replies::Code;
 use parking_lot::Mutex;
 use serde_json::json;
 
+use self::limits::Limits;
 pub use self::offer::Offer;
 use self::queue::Queue;
 use self::record::{JOBS, Job, UNFINISHED, Unfinished};
@@ -52,6 +54,7 @@ pub struct Jobs {
     services: Arc<Services>,
     threads: Arc<Threads>,
     queue: Queue,
+    limits: Limits,
     /// Held from the look for an earlier job with an id to the commit of a new one.
     accepting: Locks<WorkId>,
     /// Held from a count of the jobs until new ones are part of it.
@@ -90,7 +93,14 @@ impl Jobs {
     pub fn new(services: Arc<Services>, threads: Arc<Threads>) -> Arc<Self> {
         let queue = Queue::new(services.settings.max_running_jobs.get());
         let accepting = Locks::default();
-        Arc::new(Self { services, threads, queue, accepting, counting: Mutex::default() })
+        Arc::new(Self {
+            services,
+            threads,
+            queue,
+            limits: Limits::default(),
+            accepting,
+            counting: Mutex::default(),
+        })
     }
 
     /// Returns once the job is on disk.

@@ -24,6 +24,7 @@ use crate::policy::setup::Setup;
 use crate::real_path::RealPath;
 use crate::records::expiry::{Due, Kind as Expiring};
 use crate::records::receipts::{self, RESEND_WINDOW};
+use crate::settings::OnRateLimit;
 use crate::store::{Keys, Read, Table, Txn};
 use crate::turns::claims::Claimant;
 use crate::turns::events;
@@ -88,6 +89,8 @@ pub struct JobOptions {
     pub reasoning_effort: Option<String>,
     pub isolation: Isolation,
     pub timeout_seconds: u64,
+    #[serde(default)]
+    pub on_rate_limit: OnRateLimit,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,8 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use codexd_proto::replies::{CheckReport, JobKind};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,6 +13,7 @@ use super::answer::Answer;
 use super::delegate::{Candidate, brief};
 use super::record::Job;
 use super::review;
+use crate::time;
 use crate::turns::{End, Turn};
 
 /// Which turn of its job a turn is, and what the job remembers of those before it.
@@ -23,6 +26,12 @@ pub struct Round {
     /// The check before this round, which has failed.
     #[serde(default)]
     pub failed_check: Option<Box<FailedCheck>>,
+    /// When the job was first held for a usage limit before this round.
+    #[serde(default)]
+    pub held_at: Option<Timestamp>,
+    /// For how long the job has been held in all.
+    #[serde(default)]
+    pub held_for: Duration,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -40,6 +49,8 @@ pub enum Retry {
     ForVerdict,
     /// A delegate's check has failed.
     AfterCheck,
+    /// The turn has met a usage limit.
+    AfterLimit,
 }
 
 impl Round {
@@ -51,7 +62,7 @@ impl Round {
     /// The prompt of a further turn. `None` for the first, which has the caller's.
     pub fn prompt(&self) -> Option<String> {
         Some(match self.retries.last()? {
-            Retry::WithoutSchema => "Go on with the request above.".to_owned(),
+            Retry::WithoutSchema | Retry::AfterLimit => "Go on with the request above.".to_owned(),
             Retry::ForVerdict => {
                 "That was not the JSON object that was asked for. Give the same review again, as \
                  that object and nothing else."
@@ -75,11 +86,37 @@ impl Round {
     /// The round that must follow this one, if any. Each reason is tried once.
     pub fn next(&self, kind: JobKind, ended: &Turn) -> Option<Self> {
         let retry = Retry::due(kind, ended).filter(|retry| !self.retries.contains(retry))?;
-        Some(Self {
+        Some(self.after(retry, ended))
+    }
+
+    pub fn after_limit(&self, ended: &Turn) -> Self {
+        self.after(Retry::AfterLimit, ended)
+    }
+
+    /// This round, once it has waited until then.
+    pub fn held_until(self, until: Timestamp) -> Self {
+        let now = time::now();
+        Self {
+            held_at: self.held_at.or(Some(now)),
+            held_for: self.held_for + time::between(now, until),
+            ..self
+        }
+    }
+
+    /// How many of the job's turns have met a usage limit.
+    pub fn limits_met(&self) -> u32 {
+        self.retries.iter().filter(|retry| **retry == Retry::AfterLimit).count() as u32
+    }
+
+    fn after(&self, retry: Retry, ended: &Turn) -> Self {
+        // What the model had said when a limit cut it off is no answer.
+        let answer = ended.messages.answer.clone().filter(|_| retry != Retry::AfterLimit);
+        Self {
             retries: [&self.retries[..], &[retry]].concat(),
-            earlier_answer: ended.messages.answer.clone().or(self.earlier_answer.clone()),
-            failed_check: self.failed_check.clone(),
-        })
+            earlier_answer: answer.or(self.earlier_answer.clone()),
+            held_at: None,
+            ..self.clone()
+        }
     }
 
     /// How many turns Codex has had at the task, this one included.
@@ -92,6 +129,8 @@ impl Round {
             retries: [&self.retries[..], &[Retry::AfterCheck]].concat(),
             earlier_answer: None,
             failed_check: Some(failed.into()),
+            held_at: None,
+            held_for: self.held_for,
         }
     }
 

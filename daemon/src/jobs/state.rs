@@ -14,6 +14,11 @@ pub enum State {
     Running {
         since: Timestamp,
     },
+    /// It waits for a usage limit to reset.
+    Held {
+        since: Option<Timestamp>,
+        until: Timestamp,
+    },
     Ended {
         since: Option<Timestamp>,
         at: Timestamp,
@@ -24,6 +29,8 @@ pub enum State {
 #[derive(Clone, Copy, Debug)]
 pub enum Transition {
     Began(Timestamp),
+    HeldUntil(Timestamp),
+    Released,
     Ended(Timestamp, Ending),
 }
 
@@ -31,20 +38,23 @@ impl State {
     /// A transition may come again after a crash, and then changes nothing.
     pub fn after(self, event: Transition) -> Self {
         match (self, event) {
-            (Self::Queued, Transition::Began(since)) => Self::Running { since },
-            (Self::Queued, Transition::Ended(at, ending)) => {
-                Self::Ended { since: None, at, ending }
+            (Self::Ended { .. }, _) => self,
+            (_, Transition::Began(now)) => {
+                Self::Running { since: self.started_at().unwrap_or(now) }
             }
-            (Self::Running { since }, Transition::Ended(at, ending)) => {
-                Self::Ended { since: Some(since), at, ending }
+            (_, Transition::HeldUntil(until)) => Self::Held { since: self.started_at(), until },
+            (_, Transition::Released) => {
+                self.started_at().map_or(Self::Queued, |since| Self::Running { since })
             }
-            (Self::Running { .. }, Transition::Began(_)) | (Self::Ended { .. }, _) => self,
+            (_, Transition::Ended(at, ending)) => {
+                Self::Ended { since: self.started_at(), at, ending }
+            }
         }
     }
 
     pub fn status(self) -> JobStatus {
         match self {
-            Self::Queued => JobStatus::Queued,
+            Self::Queued | Self::Held { .. } => JobStatus::Queued,
             Self::Running { .. } => JobStatus::Running,
             Self::Ended { ending, .. } => match ending {
                 Ending::Answered | Ending::Refused => JobStatus::Done,
@@ -63,14 +73,18 @@ impl State {
         match self {
             Self::Queued => None,
             Self::Running { since } => Some(since),
-            Self::Ended { since, .. } => since,
+            Self::Held { since, .. } | Self::Ended { since, .. } => since,
         }
+    }
+
+    pub fn resumes_at(self) -> Option<Timestamp> {
+        if let Self::Held { until, .. } = self { Some(until) } else { None }
     }
 
     pub fn ended(self) -> Option<(Timestamp, Ending)> {
         match self {
             Self::Ended { at, ending, .. } => Some((at, ending)),
-            Self::Queued | Self::Running { .. } => None,
+            Self::Queued | Self::Running { .. } | Self::Held { .. } => None,
         }
     }
 }
@@ -88,7 +102,8 @@ mod tests {
             option::of(sample::select(vec![Answered, Refused, Failed, Cancelled, TimedOut]));
         let event = (0..100i64, ending).prop_map(|(second, ending)| {
             let at = Timestamp::from_second(second).unwrap();
-            ending.map_or(Transition::Began(at), |ending| Transition::Ended(at, ending))
+            let other = [Transition::Began(at), Transition::HeldUntil(at), Transition::Released];
+            ending.map_or(other[second as usize % 3], |ending| Transition::Ended(at, ending))
         });
         collection::vec(event, 0..8)
     }
@@ -101,12 +116,13 @@ mod tests {
             let state = events.iter().copied().fold(State::Queued, State::after);
             let first_ending = events.iter().find_map(|event| match *event {
                 Transition::Ended(at, ending) => Some((at, ending)),
-                Transition::Began(_) => None,
-            });
-            let start = match events.first() {
-                Some(Transition::Began(at)) => Some(*at),
                 _ => None,
-            };
+            });
+            let mut before_end = events.iter().take_while(|it| !matches!(it, Transition::Ended(..)));
+            let start = before_end.find_map(|event| match *event {
+                Transition::Began(at) => Some(at),
+                _ => None,
+            });
             prop_assert_eq!((state.started_at(), state.ended()), (start, first_ending));
         }
     }

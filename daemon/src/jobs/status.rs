@@ -6,6 +6,7 @@ use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{
     CleanupMethod, FollowUp, JobInBrief, JobList, JobStatus, JobView, NextCall,
 };
+use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::timeout;
 
@@ -134,6 +135,7 @@ fn row(call: &Call, job: &Job) -> JobView {
         elapsed_ms: started_at.map_or(0, |at| time::millis_between(at, ended_at.unwrap_or(now))),
         deadline_seconds: job.options.timeout_seconds,
         expires_at: job.expires_at,
+        resumes_at: resumes_at(call, job),
         poll_after_ms: is_live.then_some(1000),
         result_available: job.state.status() == JobStatus::Done,
         result_ok: job.state.result_ok(),
@@ -158,6 +160,12 @@ fn row(call: &Call, job: &Job) -> JobView {
         jobs: Vec::new(),
         meta: None,
     }
+}
+
+/// When the job, or the first of its parts that are held, goes on.
+fn resumes_at(call: &Call, job: &Job) -> Option<Timestamp> {
+    let of_part = |part| live::progress(&call.services, part).borrow().state.resumes_at();
+    job.state.resumes_at().or_else(|| job.parts.iter().filter_map(of_part).min())
 }
 
 /// A running job that needs an answer is `waiting`, which is not stored with the job.

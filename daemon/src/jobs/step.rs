@@ -3,10 +3,12 @@
 //! A step is stored with the job before it begins, so that a new daemon goes on with it. The steps
 //! of an ordinary job need no commit of their own, because other records imply them.
 
+use codexd_proto::ids::ProcessId;
 use codexd_proto::replies::CheckReport;
 use serde::{Deserialize, Serialize};
 
 use super::delegate::Candidate;
+use super::limits::Limit;
 use super::round::Round;
 use crate::error::Error;
 use crate::turns::Halt;
@@ -20,6 +22,8 @@ pub enum Step {
     Starting(Round),
     /// Gives Codex the prompt, and follows the turn to its end.
     Working(Round),
+    /// Waits for a usage limit to reset.
+    Held(Box<Held>),
     /// Runs a delegate's check, unless that is on record, and waits for its end.
     Checking(Box<Trial>),
     /// Waits until one of a delegate's attempts has passed, and all have ended.
@@ -29,6 +33,15 @@ pub enum Step {
     /// Waits until no process of the job is left, and stores that.
     CleaningUp,
     Closed,
+}
+
+/// A round that waits for a usage limit to reset.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Held {
+    pub round: Round,
+    pub limit: Limit,
+    /// It is kept running, since after a crash only it may still have the caller's environment.
+    pub runtime: ProcessId,
 }
 
 /// One run of a delegate's check.
@@ -73,6 +86,7 @@ pub enum Event {
     /// The turn has ended, and the job needs another.
     AnotherRound(Round),
     ToCheck(Box<Trial>),
+    ToHold(Box<Held>),
     ToCompare,
     Concluded(Conclusion),
 }
@@ -85,26 +99,29 @@ impl Default for Step {
 
 impl Step {
     pub fn after(self, event: Event) -> Self {
-        use {Event::*, Step::*};
+        use Event::*;
+        use Step::{
+            Checking, CleaningUp, Closed, Comparing, Concluding, Held, Queued, Starting, Working,
+        };
         match (self, event) {
             (Queued(round), Done) => Starting(round),
             (Starting(round), Done) => Working(round),
             (Working(round), Done) => Concluding(Conclusion::TurnEnded { round, halt: None }),
             (Working(_) | Checking(_), AnotherRound(next)) => Starting(next),
             (Working(_) | Checking(_), ToCheck(trial)) => Checking(trial),
+            (Starting(_) | Working(_), ToHold(held)) => Held(held),
+            (Held(held), Done) => Queued(held.round),
             (Queued(_), ToCompare) => Comparing,
             (Comparing, Done) => Concluding(Conclusion::Compared),
-            (Queued(_) | Starting(_) | Working(_) | Checking(_), Concluded(why)) => Concluding(why),
+            (Queued(_) | Starting(_) | Working(_) | Held(_) | Checking(_), Concluded(why)) => {
+                Concluding(why)
+            }
             (Concluding(_), Done) => CleaningUp,
             (CleaningUp | Closed, Done) => Closed,
             // These events can't happen in these steps.
-            (step @ Queued(_), AnotherRound(_) | ToCheck(_)) => step,
-            (step @ Starting(_), AnotherRound(_) | ToCheck(_) | ToCompare) => step,
-            (step @ (Working(_) | Checking(_)), ToCompare) | (step @ Checking(_), Done) => step,
-            (
-                step @ (Comparing | Concluding(_) | CleaningUp | Closed),
-                AnotherRound(_) | ToCheck(_) | ToCompare | Concluded(_),
-            ) => step,
+            (step, Done | AnotherRound(_) | ToCheck(_) | ToHold(_) | ToCompare | Concluded(_)) => {
+                step
+            }
         }
     }
 
@@ -112,15 +129,17 @@ impl Step {
     pub fn holds_place(&self) -> bool {
         match self {
             Self::Starting(_) | Self::Working(_) | Self::Checking(_) | Self::Concluding(_) => true,
-            Self::Queued(_) | Self::Comparing | Self::CleaningUp | Self::Closed => false,
+            Self::Queued(_) | Self::Held(_) | Self::Comparing | Self::CleaningUp | Self::Closed => {
+                false
+            }
         }
     }
 
     /// False if `resume` finds the step without its being stored.
     pub fn must_be_stored(&self) -> bool {
         match self {
-            Self::Queued(round) | Self::Starting(round) => round.number() > 0,
-            Self::Checking(_) => true,
+            Self::Queued(round) | Self::Starting(round) => *round != Round::default(),
+            Self::Held(_) | Self::Checking(_) => true,
             Self::Working(_)
             | Self::Comparing
             | Self::Concluding(_)
@@ -150,6 +169,12 @@ mod tests {
 
     use super::*;
 
+    fn hold(round: Round) -> Event {
+        let limit = Limit { account: String::new(), until: jiff::Timestamp::UNIX_EPOCH };
+        let round = round.held_until(limit.until);
+        Event::ToHold(Held { round, limit, runtime: ProcessId::random() }.into())
+    }
+
     /// What survives a crash.
     #[derive(Default)]
     struct Stored {
@@ -163,19 +188,21 @@ mod tests {
 
         #[test]
         fn whenever_the_daemon_crashes_a_round_starts_once_and_the_job_ends_once(
-            choices in vec((0..5u8, any::<bool>()), 0..30),
+            choices in vec((0..6u8, any::<bool>()), 0..30),
         ) {
             let mut stored = Stored::default();
             let mut step = Step::default();
-            for (choice, crashes) in choices.into_iter().chain([(0, false); 5]) {
+            for (choice, crashes) in choices.into_iter().chain([(0, false); 6]) {
                 let event = match (&step, choice) {
                     (Step::Working(round), 1 | 2) => Event::AnotherRound(round.following()),
                     (Step::Working(round), 3) => {
                         let candidate = Candidate { tree: codexd_proto::ids::Oid("0".into()), warnings: Vec::new() };
                         Event::ToCheck(Trial { round: round.clone(), candidate, failure: None }.into())
                     }
+                    (Step::Starting(round), 5) => hold(round.clone()),
+                    (Step::Working(round), 5) => hold(round.following()),
                     (Step::Checking(trial), 1 | 2) => Event::AnotherRound(trial.round.following()),
-                    (Step::Checking(_), _) | (Step::Queued(_) | Step::Starting(_) | Step::Working(_), 4) => {
+                    (Step::Checking(_), _) | (Step::Queued(_) | Step::Starting(_) | Step::Working(_) | Step::Held(_), 4) => {
                         Event::Concluded(Conclusion::Halted(Halt::Cancel))
                     }
                     (Step::Starting(round), _) => {

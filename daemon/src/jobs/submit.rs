@@ -78,6 +78,7 @@ pub fn default_options(call: &Call) -> JobOptions {
         reasoning_effort: None,
         isolation: Isolation::Inherit,
         timeout_seconds,
+        on_rate_limit: call.services.settings.on_rate_limit,
     }
 }
 

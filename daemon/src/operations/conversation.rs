@@ -1,7 +1,5 @@
 //! `codex` and `codex-reply`, the two tools of the MCP server that Codex itself once had.
 
-use crate::jobs::conversation;
-use crate::json;
 use codexd_proto::ids::{ThreadId, WorkId};
 use codexd_proto::replies::{Aside, Code, ErrorBody, JobKind};
 use schemars::JsonSchema;
@@ -15,9 +13,12 @@ use crate::calls::Call;
 use crate::codex::exec::{ApprovalPolicy, Sandbox};
 use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
+use crate::jobs::conversation;
 use crate::jobs::outcome::Outcome;
+use crate::json;
 use crate::policy::Need;
 use crate::policy::setup::{Amended, Setup};
+use crate::settings::OnRateLimit;
 use crate::threads::record;
 
 pub fn entries() -> Vec<Entry> {
@@ -43,6 +44,8 @@ struct Codex {
     base_instructions: Option<String>,
     developer_instructions: Option<String>,
     compact_prompt: Option<String>,
+    #[serde(rename = "on_rate_limit")]
+    on_rate_limit: Option<OnRateLimit>,
     #[serde(skip)]
     setup: Option<Setup>,
 }
@@ -144,7 +147,14 @@ impl Operation for Codex {
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<Answer> {
         let setup = self.setup.ok_or_else(not_checked)?;
-        let outcome = daemon.jobs.converse(call, JobKind::Codex, self.prompt, None, setup);
+        let outcome = daemon.jobs.converse(
+            call,
+            JobKind::Codex,
+            self.prompt,
+            None,
+            setup,
+            self.on_rate_limit,
+        );
         Ok(outcome.await?.into())
     }
 
@@ -173,7 +183,11 @@ impl Operation for Reply {
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<Answer> {
         let Self { prompt, thread_id, setup, .. } = self;
         let setup = setup.ok_or_else(not_checked)?;
-        Ok(daemon.jobs.converse(call, JobKind::CodexReply, prompt, thread_id, setup).await?.into())
+        Ok(daemon
+            .jobs
+            .converse(call, JobKind::CodexReply, prompt, thread_id, setup, None)
+            .await?
+            .into())
     }
 
     fn respond(outcome: Result<Answer>) -> Response {

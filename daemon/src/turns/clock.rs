@@ -23,11 +23,16 @@ impl Clock {
         self.busy_since = time::now();
     }
 
+    /// Takes back the time from `since` until now.
+    pub fn leave_out(&mut self, since: Timestamp) {
+        self.busy_since += time::between(since, time::now());
+    }
+
     pub fn set_waiting(&mut self, is_waiting: bool) {
         match (self.waiting_since, is_waiting) {
             (None, true) => self.waiting_since = Some(time::now()),
             (Some(since), false) => {
-                self.busy_since += time::between(since, time::now());
+                self.leave_out(since);
                 self.waiting_since = None;
             }
             (None, false) | (Some(_), true) => {}

@@ -26,6 +26,8 @@ pub enum Kind {
     /// The turn of a job on a live thread. That thread has a record of its own as well.
     ThreadJob {
         exchange: Exchange,
+        #[serde(default)]
+        round: usize,
         /// A copy of the thread's pending requests.
         pending: Vec<Approval>,
     },
@@ -107,7 +109,9 @@ impl Kind {
 
     pub fn round(&self) -> usize {
         match self {
-            Self::SealedJob { round, .. } | Self::ExecJob { round, .. } => *round,
+            Self::SealedJob { round, .. }
+            | Self::ThreadJob { round, .. }
+            | Self::ExecJob { round, .. } => *round,
             _ => 0,
         }
     }

@@ -122,7 +122,9 @@ impl Turn {
 
     /// The record of a further turn of the same job, which goes on counting its time and tokens.
     pub fn in_round(mut self, number: usize) -> Self {
-        if let Kind::SealedJob { exchange, round, .. } = &mut self.kind {
+        if let Kind::SealedJob { exchange, round, .. } | Kind::ThreadJob { exchange, round, .. } =
+            &mut self.kind
+        {
             exchange.id = None;
             exchange.running_id = None;
             *round = number;

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
-use codexd_proto::replies::Usage;
+use codexd_proto::replies::{RateLimit, Usage};
 use serde_json::Value;
 use walkdir::WalkDir;
 
 use super::{End, Turn, tokens};
-use crate::codex::{Failure, failure};
+use crate::codex::{Failure, failure, quota};
 
 /// How the output of a command begins that the sandbox could not start.
 const SANDBOX_FAULTS: [&str; 2] = ["bwrap: ", "sandbox-exec: "];
@@ -28,15 +28,17 @@ struct Rollout {
     has_declared: bool,
     /// The model's first final answer after its last call of a tool.
     declared: Option<String>,
+    quota: Option<RateLimit>,
 }
 
 /// Completes the turn of a `codex exec` that has exited. Adds the tokens of its sub-agents, and
-/// fails the turn if the sandbox could not start its commands or the model gave no answer.
-pub fn complete(turn: &mut Turn) {
-    let Some(thread) = turn.thread.clone() else { return };
+/// fails the turn if the sandbox could not start its commands or the model gave no answer. Returns the
+/// account's limits, if the turn has heard of them.
+pub fn complete(turn: &mut Turn) -> Option<RateLimit> {
+    let thread = turn.thread.clone()?;
     let files = files(&turn.claimant.codex_home);
     let read = |thread: &str| file_of(&files, thread).and_then(Rollout::read).unwrap_or_default();
-    let Rollout { tokens, mut sub_agents, sandbox_fault, lacks_answer, declared, .. } =
+    let Rollout { tokens, mut sub_agents, sandbox_fault, lacks_answer, declared, quota, .. } =
         read(&thread.0);
     if let Some(answer) = declared {
         turn.messages.reinstate(answer);
@@ -61,6 +63,7 @@ pub fn complete(turn: &mut Turn) {
             turn.tokens.usage = Some(usage);
         }
     }
+    quota
 }
 
 /// The history files of a Codex home.
@@ -85,6 +88,7 @@ impl Rollout {
     }
 
     fn take_in(&mut self, entry: &Value) {
+        self.quota = quota::read(&entry["rate_limits"]).or(self.quota.take());
         match entry["type"].as_str().unwrap_or_default() {
             "task_started" => {
                 let tokens = self.tokens;

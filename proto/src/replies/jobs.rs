@@ -57,6 +57,10 @@ pub struct JobView {
     pub deadline_seconds: u64,
     #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
+    /// When a job that is held for a usage limit goes on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub resumes_at: Option<Timestamp>,
     pub poll_after_ms: Option<u64>,
     pub result_available: bool,
     /// Missing until the job has ended.

@@ -117,7 +117,8 @@ impl Backend {
         round: &Round,
         environment: impl Future<Output = Option<Arc<Environment>>>,
     ) -> Option<watch::Receiver<Turn>> {
-        let earlier = ended.borrow().clone();
+        let mut earlier = ended.borrow().clone();
+        round.held_at.into_iter().for_each(|since| earlier.clock.leave_out(since));
         match self {
             Self::Sealed { runtime, .. } => {
                 runtime.process.follow(&job.id, earlier.in_round(round.number())).await.ok()
@@ -129,7 +130,10 @@ impl Backend {
                 turns::cleaned(&mut ended).await.confirms().then_some(())?;
                 exec.launch(services, job, round, &round.prompt()?).await.ok()
             }
-            Self::Thread(_) | Self::Detached => None,
+            Self::Thread(thread) => {
+                thread.process.follow(&job.id, earlier.in_round(round.number())).await.ok()
+            }
+            Self::Detached => None,
         }
     }
 

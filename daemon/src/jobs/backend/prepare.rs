@@ -132,7 +132,7 @@ impl Prepared {
             Some(id) => threads.open(id, request, json!({"excludeTurns": true})).await?.0,
             None => threads.start(request, json!({})).await?.0,
         };
-        let kind = Kind::ThreadJob { exchange: Exchange::default(), pending: Vec::new() };
+        let kind = Kind::ThreadJob { exchange: Exchange::default(), round: 0, pending: Vec::new() };
         let mut turn = Turn::new(kind, thread.process.id(), claimant, job.workspace.path.clone());
         turn.thread = Some(thread.id.clone());
         turn.model = thread.turn.borrow().model.clone();

@@ -126,7 +126,7 @@ impl JobTask {
     }
 
     async fn run_check(&mut self, trial: &Trial) -> Result<Ran> {
-        let work = work_of(&self.job, trial.failure.is_none().then(|| trial.round.number()));
+        let work = work_of(&self.job, trial.failure.is_none().then(|| trial.round.tries() - 1));
         let services = self.services.clone();
         let live = self.live.clone();
         live.tell(match trial.failure {
@@ -179,11 +179,10 @@ impl JobTask {
 /// All the work that a job's checks can have been.
 pub(super) fn works_of(job: &Job) -> Vec<WorkId> {
     let Some(terms) = job.terms() else { return Vec::new() };
-    // One turn more can have been spent on a refused schema.
-    (0..=terms.max_rounds).map(Some).chain([None]).map(|round| work_of(job, round)).collect()
+    (0..terms.max_rounds).map(Some).chain([None]).map(|round| work_of(job, round)).collect()
 }
 
-/// The check after that round, or else that of the untouched tree.
+/// The check after that try, counted from 0, or else that of the untouched tree.
 fn work_of(job: &Job, round: Option<usize>) -> WorkId {
     WorkId::derive(&job.origin.subject, job.id.as_ref(), &format!("check {round:?}"))
 }

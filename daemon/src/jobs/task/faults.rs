@@ -31,7 +31,7 @@ impl JobTask {
     /// The error of a turn that has answered, though none of its commands could run. In code mode
     /// Codex reports no such command, so the sandbox is tried whenever the model has called a tool.
     async fn sandbox_fault(&self, turn: &Turn, round: &Round) -> Option<Error> {
-        let turns = round.number() as u64 + 1;
+        let turns = round.number() as u64 + 1 - u64::from(round.limits_met());
         let has_called_a_tool = turn.messages.responses > turns || turn.commands.any_started;
         let is_sandboxed = self.job.setup.as_ref().is_none_or(|it| !it.policy.is_unconfined());
         let is_in_doubt = has_called_a_tool && !turn.commands.any_succeeded && is_sandboxed;

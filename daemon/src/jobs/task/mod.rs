@@ -5,6 +5,7 @@ mod clean_up;
 mod compare;
 mod conclude;
 mod faults;
+mod hold;
 mod start;
 mod work;
 
@@ -27,6 +28,7 @@ use crate::environment::Environment;
 use crate::error::{Error, Result};
 use crate::fault;
 use crate::services::Services;
+use crate::settings::OnRateLimit;
 use crate::turns::Halt;
 
 /// What the task holds while it goes from step to step. None of this survives a crash.
@@ -117,13 +119,20 @@ impl JobTask {
         let has_ended = task.job.state.ended().is_some();
         let turn = task.launched.as_ref().map(|launched| launched.turn.borrow().clone());
         let step = stored.resume(has_ended, turn.as_ref().map(|turn| turn.kind.round()));
+        let mut process = turn.as_ref().map(|turn| &turn.process);
+        if let Step::Held(held) = &step {
+            jobs.limits.note(&held.limit);
+            process = Some(&held.runtime);
+        }
+        // A check or a later round needs an environment, and the job's caller may never come back.
+        let may_go_on =
+            task.job.terms().is_some() || task.job.options.on_rate_limit == OnRateLimit::Wait;
+        if task.environment.is_none() && may_go_on && !has_ended {
+            let codex = process.and_then(|id| jobs.services.supervisor.process(id));
+            task.environment = codex.and_then(|codex| codex.environment()).map(Arc::new);
+        }
         if let Some(turn) = &turn {
             task.has_worktree = true;
-            if task.environment.is_none() && task.job.terms().is_some() && !has_ended {
-                // A check needs an environment, and the job's caller may never come back.
-                let codex = jobs.services.supervisor.process(&turn.process);
-                task.environment = codex.and_then(|codex| codex.environment()).map(Arc::new);
-            }
             task.place = step.holds_place().then(|| jobs.queue.occupy());
             task.writer = turn.thread.as_ref().and_then(|id| task.writers().take(id));
         }
@@ -154,6 +163,7 @@ impl JobTask {
                 Step::Queued(round) => self.wait_in_line(round).await,
                 Step::Starting(round) => Box::pin(self.start(round)).await,
                 Step::Working(round) => Box::pin(self.work(round)).await,
+                Step::Held(held) => Box::pin(self.hold(held)).await,
                 Step::Checking(trial) => Box::pin(self.check(trial)).await,
                 Step::Comparing => Box::pin(self.compare()).await,
                 Step::Concluding(why) => Box::pin(self.conclude(why)).await,

@@ -37,6 +37,9 @@ impl JobTask {
     }
 
     pub(super) async fn start(&mut self, round: &Round) -> Event {
+        if let Some(hold) = self.hold_before(round).await {
+            return hold;
+        }
         let Some(Launched { turn, backend }) = &self.launched else {
             return self.launch(round).await.map_or_else(Event::Concluded, |()| Event::Done);
         };

@@ -57,6 +57,11 @@ impl JobTask {
             return Event::Concluded(Conclusion::TurnEnded { round: round.clone(), halt });
         }
         let turn = self.with_typed_failure(turn).await;
+        if turn.halt.or(halt).is_none()
+            && let Some(hold) = self.hold_after(round, &turn).await
+        {
+            return hold;
+        }
         if let Some(next) = round.next(self.job.kind, &turn) {
             return Event::AnotherRound(next);
         }
@@ -114,7 +119,7 @@ impl JobTask {
         }
     }
 
-    async fn record_start(&self, turn: &Turn) {
+    pub(super) async fn record_start(&self, turn: &Turn) {
         let thread = turn.thread.clone();
         let keep_thread = move |job: &mut Job| job.thread = thread.clone().or(job.thread.take());
         self.transition(Transition::Began(turn.began_at), keep_thread).await;

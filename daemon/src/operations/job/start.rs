@@ -17,6 +17,7 @@ use crate::jobs::result::Detail;
 use crate::jobs::submit::{self, PREVIEW_CHARS, Wait};
 use crate::operations::{Operation, Risk, Set};
 use crate::policy::Need;
+use crate::settings::OnRateLimit;
 use crate::text;
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,6 +38,8 @@ pub struct JobArguments {
     /// The job is stopped after this long. Default 1800.
     #[schemars(range(min = 1, max = 86_400))]
     timeout_seconds: Option<u64>,
+    /// wait holds the job until a usage limit resets.
+    on_rate_limit: Option<OnRateLimit>,
     /// How long this call waits. Default: what your client allows.
     #[schemars(range(max = 3600))]
     wait_seconds: Option<u64>,
@@ -110,13 +113,13 @@ impl JobArguments {
 
     /// `title` is for lists. `asked` is all that the caller has said, to know a repeat by.
     pub fn job(&self, call: &Call, kind: JobKind, title: &str, asked: &str) -> Result<Job> {
+        let usual = submit::default_options(call);
         let options = JobOptions {
             model: self.model.clone(),
             reasoning_effort: self.reasoning_effort.clone(),
             isolation: self.isolation.unwrap_or_default(),
-            timeout_seconds: self
-                .timeout_seconds
-                .unwrap_or(submit::default_options(call).timeout_seconds),
+            timeout_seconds: self.timeout_seconds.unwrap_or(usual.timeout_seconds),
+            on_rate_limit: self.on_rate_limit.unwrap_or(usual.on_rate_limit),
         };
         let mut job = submit::new_job(call, kind, self.workspace(call)?, options, asked);
         job.images = call.images(&self.images)?;

@@ -43,7 +43,7 @@ fn listener(role: Role) -> Listener {
     let exchange = Exchange::default();
     let job = match role {
         Role::Exec => Kind::ExecJob { round: 0, reported: None },
-        Role::Runtime { .. } => Kind::ThreadJob { exchange, pending: Vec::new() },
+        Role::Runtime { .. } => Kind::ThreadJob { exchange, round: 0, pending: Vec::new() },
     };
     let turns =
         [("job", job), ("thread", Kind::thread(Exchange::default()))].map(|(work, kind)| {

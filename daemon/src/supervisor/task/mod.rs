@@ -214,7 +214,9 @@ impl ProcessTask {
     fn read_rollouts(&mut self) {
         if self.listener.record.role == Role::Exec {
             let turns = self.listener.tracks.values_mut().map(|track| &mut track.turn);
-            blocking::run(|| turns.for_each(rollout::complete));
+            if let Some(quota) = blocking::run(|| turns.filter_map(rollout::complete).last()) {
+                self.shared.note_quota(&self.listener.record.claimant, quota);
+            }
         }
     }
 
