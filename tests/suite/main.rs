@@ -27,6 +27,7 @@ mod jobs;
 mod layers;
 mod leaks;
 mod leases;
+mod limits;
 mod logins;
 mod managed;
 mod native;

@@ -25,7 +25,7 @@
 //! | `repeat N TEXT` | answers TEXT, N times over |
 //! | `stall TEXT` | begins to answer, and never finishes |
 //! | `fail STATUS` | gives that HTTP error |
-//! | `limit TIME` | says that the usage limit is reached until that Unix time |
+//! | `limit TIME` | until that Unix time, says that the usage limit is reached |
 //!
 //! Without an answering step it says `ok`, and passes a review.
 //!
@@ -38,7 +38,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, LazyLock, Mutex};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use regex::bytes::Regex;
 use serde_json::{Value, json};
@@ -194,6 +194,7 @@ impl Model {
                         r#"{"error":{"message":"scripted"}}"#,
                     );
                 }
+                "limit" if UNIX_EPOCH.elapsed().unwrap().as_secs() >= number() as u64 => continue,
                 "limit" => {
                     let headers = format!(
                         "x-codex-primary-used-percent: 100\r\nx-codex-primary-window-minutes: 300\r\nx-codex-primary-reset-at: {first}\r\n"
