@@ -6,6 +6,7 @@ mod listener;
 pub mod record;
 mod shared;
 pub mod strays;
+mod taps;
 mod task;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use self::cleanup::Cleanup;
 pub use self::handle::Handle;
 use self::record::{PROCESSES, ProcessRecord, Role};
 use self::shared::Shared;
+pub use self::taps::Taps;
 use self::task::ProcessTask;
 use crate::codex::quota;
 use crate::error::{Context, Error, Raise, Result};
@@ -140,6 +142,10 @@ impl Supervisor {
 
     pub fn cleanup(&self) -> &Cleanup {
         &self.shared.cleanup
+    }
+
+    pub fn taps(&self) -> &Taps {
+        &self.shared.taps
     }
 
     /// Changes after each commit of any process's output.

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 
 use super::cleanup::Cleanup;
 use super::handle::Handle;
+use super::taps::Taps;
 use crate::codex::quota;
 use crate::settings::Settings;
 use crate::store::Store;
@@ -26,6 +27,7 @@ pub struct Shared {
     /// Changes after each commit of output.
     pub news: watch::Sender<()>,
     pub processes: watch::Sender<BTreeMap<ProcessId, Handle>>,
+    pub taps: Arc<Taps>,
     /// The turns that are being followed.
     pub turns: Mutex<HashMap<WorkId, watch::Receiver<Turn>>>,
     /// The latest rate limit of each Codex home.
@@ -41,6 +43,7 @@ impl Shared {
             cleanup: Cleanup::default(),
             news: watch::Sender::default(),
             processes: watch::Sender::default(),
+            taps: Arc::default(),
             turns: Mutex::default(),
             quotas: Mutex::default(),
         }

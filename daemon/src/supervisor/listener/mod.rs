@@ -4,6 +4,7 @@ mod asking;
 mod window;
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,6 +17,7 @@ use tokio::sync::{oneshot, watch};
 
 use self::window::Window;
 use super::record::{ProcessRecord, Role};
+use super::taps::Taps;
 use crate::codex::{Failure, quota, rpc};
 use crate::error::{Raise, Result};
 use crate::text;
@@ -35,6 +37,7 @@ pub struct Listener {
     /// The keys of the writes that `enforce` has made already.
     enforced: HashSet<String>,
     pub quota: Option<RateLimit>,
+    pub taps: Arc<Taps>,
     requests: HashMap<String, oneshot::Sender<Result<Value>>>,
     unloading: HashMap<ThreadId, oneshot::Sender<()>>,
     /// The tokens of each loaded thread so far. Codex repeats its last count when a turn fails.
@@ -55,6 +58,7 @@ impl Listener {
             answer_time,
             enforced: HashSet::new(),
             quota: None,
+            taps: Arc::default(),
             requests: HashMap::new(),
             unloading: HashMap::new(),
             totals: HashMap::new(),
@@ -305,6 +309,7 @@ impl Listener {
         };
         let mut event: Value =
             [("method", Value::from(&*method)), ("params", params)].into_iter().collect();
+        self.taps.feed(&thread, &event);
         for track in self.tracks.values_mut() {
             if track.turn.sub_agents.threads.iter().any(|id| id.0 == thread) {
                 track.turn.sub_agent_notified(&thread, &method, &event["params"]);

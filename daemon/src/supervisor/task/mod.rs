@@ -65,7 +65,8 @@ impl ProcessTask {
         let (sender, messages) = mpsc::unbounded_channel();
         let published = watch::Sender::new(record.clone());
         let handle = Handle { messages: sender, record: published.subscribe() };
-        let listener = Listener::new(record, turns, shared.settings.answer_time);
+        let mut listener = Listener::new(record, turns, shared.settings.answer_time);
+        listener.taps = shared.taps.clone();
         let turns =
             listener.tracks.iter().map(|(work, track)| (work.clone(), track.stored.subscribe()));
         shared.turns.lock().extend(turns);
