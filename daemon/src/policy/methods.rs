@@ -59,14 +59,14 @@ const TABLE: &[(Effect, &[Trait], &str)] = {
             account/workspaceMessages/read config/read configRequirements/read
             externalAgentConfig/detect externalAgentConfig/import/readHistories fuzzyFileSearch
             collaborationMode/list thread/backgroundTerminals/list thread/items/read
-            thread/queue/list"),
+            thread/queue/list account/bedrock/checkGovCloudRequirements"),
         (ReadOnly, &[OnLink("path")], "fs/getMetadata"),
         (ReadOnly, &[PerDirectory], "skills/list hooks/list"),
         (ReadOnly, &[ReadsHistory], "thread/read thread/turns/list thread/items/list"),
         (ReadOnly, &[Watches], "fs/watch fs/unwatch"),
         (WorkspaceWrite, &[], "
             thread/name/set thread/metadata/update thread/attachment/add thread/attachment/remove
-            thread/section/move thread/unarchive"),
+            thread/section/move thread/unarchive thread/readState/update"),
         (WorkspaceWrite, &[Opens], "thread/start thread/fork"),
         (WorkspaceWrite, &[Opens, Works], "thread/resume"),
         (WorkspaceWrite, &[Stops], "thread/unsubscribe thread/goal/clear turn/interrupt"),

@@ -24,6 +24,7 @@ pub mod places;
 pub mod requests;
 pub mod seal;
 pub mod setup;
+pub mod terminal;
 
 pub use self::need::Need;
 pub use self::permissions::Permissions;

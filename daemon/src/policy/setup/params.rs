@@ -16,7 +16,7 @@ const OF_THE_THREAD: &str =
 /// Parameters of one call that change nothing about what the thread may touch.
 const OF_THE_CALL: &str = "threadId excludeTurns lastTurnId beforeTurnId serviceName threadSource \
     sessionStartSource input effort summary outputSchema clientUserMessageId expectedTurnId target \
-    delivery objective status tokenBudget items";
+    delivery objective status tokenBudget items collaborationMode";
 
 /// The parameters of a request that opens a thread or sets it to work, with their types checked.
 pub struct ThreadParams(Map<String, Value>);
