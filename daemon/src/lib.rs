@@ -39,6 +39,7 @@ mod settings;
 mod store;
 mod supervisor;
 mod tables;
+mod terminal;
 mod text;
 mod threads;
 mod time;

@@ -65,6 +65,11 @@ impl Home {
         self.state.join("gates")
     }
 
+    /// The sockets at which Codex's terminals are attached.
+    pub fn terminals(&self) -> PathBuf {
+        self.state.join("terminals")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state.join("codexd.sock")
     }

@@ -34,7 +34,7 @@ pub fn is_absent(error: &io::Error) -> bool {
 }
 
 /// A short way to `path`, if need be through a link that lasts as long as the returned directory.
-fn shorten(path: &Path) -> io::Result<(PathBuf, Option<TempDir>)> {
+pub fn shorten(path: &Path) -> io::Result<(PathBuf, Option<TempDir>)> {
     let long = path.as_os_str().len() > MAX_PATH_BYTES;
     let Some((directory, name)) = path.parent().zip(path.file_name()).filter(|_| long) else {
         return Ok((path.to_owned(), None));

@@ -1,7 +1,7 @@
 //! Callers' requests to the App Server: threads, turns, approvals, and every native method.
 
 pub mod approvals;
-mod client;
+pub mod client;
 pub mod follow;
 pub mod forms;
 pub mod own_runtime;
@@ -10,7 +10,7 @@ pub mod person;
 pub mod recent;
 pub mod release;
 mod reply;
-mod request;
+pub mod request;
 mod route;
 pub mod runtimes;
 mod transfer;

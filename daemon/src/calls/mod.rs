@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use codexd_proto::ids::{RequestId, Subject, WorkId};
+use codexd_proto::ids::{self, RequestId, Subject, WorkId};
 use codexd_proto::replies::{Code, PendingCleanup, TaskView};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -116,6 +116,26 @@ impl Call {
         let is_new = |it: &&Interruption| noted.iter().all(|other| other.job != it.job);
         if let Some(interruption) = at_stake.filter(is_new) {
             noted.push(interruption.clone());
+        }
+    }
+
+    /// A call of its own, which the same caller makes in the course of this one.
+    pub fn inner(&self) -> Self {
+        Self {
+            services: self.services.clone(),
+            caller: self.caller.clone(),
+            request: RequestId(ids::random()),
+            client: Client::of(&Start::default()),
+            task: OnceLock::new(),
+            at_stake: OnceLock::new(),
+            editor_roots: Vec::new(),
+            began: Instant::now(),
+            cancelled: CancellationToken::new(),
+            abandoned: self.abandoned.child_token(),
+            progress: watch::Sender::default(),
+            updates: watch::Sender::default(),
+            questions: None,
+            answers: watch::Sender::default(),
         }
     }
 

@@ -138,7 +138,13 @@ async fn relay<T>(call: &Call, job: &WorkId, mut turn: watch::Receiver<Turn>) ->
         let form = json!({"type": "object", "properties": {"answer": {"type": "string"}}});
         let answer = call.ask(&id, message, form).await.unwrap_or_default();
         if let Some(answer) = answer["content"]["answer"].as_str().filter(|it| !it.is_empty()) {
-            let _ = reply::steer(&call.services, job, &RequestId(id), rpc::input(answer)).await;
+            let _ = reply::steer(
+                &call.services,
+                job,
+                &RequestId(id),
+                json!({"input": rpc::input(answer)}),
+            )
+            .await;
         }
     }
 }

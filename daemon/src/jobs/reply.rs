@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::live::Progress;
 use super::offer::Offer;
 use super::outcome::Outcome;
-use super::record::{JOBS, Job};
+use super::record::{JOBS, Job, JobOptions};
 use super::review::{Gathered, MATERIALS, SNAPSHOTS};
 use super::submit::{self, Wait};
 use super::wait;
@@ -54,6 +54,9 @@ pub struct Message {
     pub images: Vec<PathBuf>,
     /// A delegate is to go on from the user's present tree.
     pub rebase: bool,
+    /// For a follow-up, in place of the earlier job's.
+    pub model: Option<String>,
+    pub effort: Option<String>,
 }
 
 impl Jobs {
@@ -92,13 +95,22 @@ impl Jobs {
         // After a rebase the thread works in another copy, whichever of its jobs is named.
         let latest =
             || blocking::run(|| Job::latest_on(store, call.viewer(), &thread)).ok()??.delegation;
+        let mut setup = setup.or(earlier.setup);
+        if let Some((setup, model)) = setup.as_mut().zip(message.model.clone()) {
+            setup.params.insert("model".to_owned(), model.into());
+        }
+        let options = JobOptions {
+            model: message.model.or(earlier.options.model),
+            reasoning_effort: message.effort.or(earlier.options.reasoning_effort),
+            ..earlier.options
+        };
         let job = Job {
-            setup: setup.or(earlier.setup),
+            setup,
             delegation: earlier.delegation.map(|own| latest().unwrap_or(own)),
             thread: Some(thread),
             images: message.images,
             thread_usage: earlier.thread_usage,
-            ..submit::new_job(call, earlier.kind, earlier.workspace, earlier.options, &message.text)
+            ..submit::new_job(call, earlier.kind, earlier.workspace, options, &message.text)
         };
         let offer = async |job: Job| {
             if let Some(delegation) = job.delegation.clone().filter(|_| message.rebase) {
@@ -147,9 +159,8 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
     let patience = call.seconds_left(wait.seconds.unwrap_or(call.client.default_wait)).max(10);
     let begun = wait::until(call, id, Progress::has_left_the_queue);
     call.allow(patience, begun).await.ok_or_else(undelivered)?;
-    if steer(&call.services, id, &call.request, rpc::input_with(&message.text, &message.images))
-        .await?
-    {
+    let input = json!({"input": rpc::input_with(&message.text, &message.images)});
+    if steer(&call.services, id, &call.request, input).await? {
         return Ok(true);
     }
     let ended = wait::until(call, id, Progress::has_ended);
@@ -157,12 +168,12 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
     Ok(status::load(call, id)?.steered_by.contains(&call.request.0))
 }
 
-/// Adds a message to a job's turn, once for each request. False if the turn ended first.
-pub(super) async fn steer(
+/// Adds the `input` of `params` to a job's turn, once for each request. False if the turn ended first.
+pub async fn steer(
     services: &Services,
     id: &WorkId,
     request: &RequestId,
-    input: Value,
+    mut params: Value,
 ) -> Result<bool> {
     let Some(mut turn) = services.supervisor.turn(id)? else { return Ok(false) };
     let key = request.as_ref();
@@ -172,8 +183,8 @@ pub(super) async fn steer(
         && now.halt.is_none()
         && let Some(process) = services.supervisor.process(&now.process)
     {
-        let params =
-            json!({"threadId": now.thread, "expectedTurnId": now.running_id(), "input": input});
+        params["threadId"] = json!(now.thread);
+        params["expectedTurnId"] = json!(now.running_id());
         process.request_once(id, key, "turn/steer", params);
         let _ = turn.wait_for(|turn| turn.reply(key).is_some() || turn.termination.is_some()).await;
     }

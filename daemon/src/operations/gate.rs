@@ -24,6 +24,7 @@ pub async fn pass<O: Operation>(
         call.admit_caller()?;
         let (mut operation, lease) =
             arguments().inspect_err(|_| row.decision = Decision::Invalid)?;
+        row.operation = operation.audited_as().unwrap_or_else(|| O::NAME.to_owned());
         if O::RISK == Risk::Record
             && let Some(reply) = call.earlier_reply::<Value>()?
         {

@@ -8,6 +8,7 @@ mod about;
 mod access;
 mod admin;
 mod app;
+mod attach;
 mod consult;
 mod conversation;
 mod delegate;
@@ -63,6 +64,11 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     /// False for what a client repeats every second. A refusal is audited in any case.
     const IS_AUDITED: bool = true;
     type Output: Serialize + JsonSchema;
+
+    /// A name for the audit trail that says more than `NAME`.
+    fn audited_as(&self) -> Option<String> {
+        None
+    }
 
     /// In place of `PROFILE`, for an operation whose need depends on its arguments. It must change
     /// nothing, but may keep in `self` what it has resolved, so that just that is run.
@@ -159,6 +165,7 @@ static REGISTRY: LazyLock<Vec<Entry>> = LazyLock::new(|| {
         diagnostics::entries,
         import::entries,
         overview::entries,
+        attach::entries,
         admin::entries,
         access::entries,
     ];

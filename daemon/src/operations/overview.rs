@@ -50,7 +50,7 @@ struct Complete {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct NoMembers {}
+pub(super) struct NoMembers {}
 
 impl Operation for GetOverview {
     const NAME: &str = "codexd.status";

@@ -27,9 +27,21 @@ pub fn screen(home: &Home, peer: Option<UCred>) -> Result<(), Refusal> {
     if process.is_sandboxed() { Err(Refusal::Sandboxed) } else { Ok(()) }
 }
 
+/// Whether the peer may connect at all, and was started by the process with that pid.
+pub fn is_started_by(home: &Home, peer: Option<UCred>, starter: Option<i32>) -> bool {
+    let process = peer.and_then(|peer| Process::find(peer.pid()?).ok()?);
+    screen(home, peer).is_ok()
+        && process.is_some_and(|process| line_of(&process).any(|elder| Some(elder.pid) == starter))
+}
+
 pub fn is_nested(home: &Home, process: &Process) -> bool {
+    line_of(process).any(|elder| Mark::is_from(home, &elder))
+}
+
+/// The process, and then its ancestors.
+fn line_of(process: &Process) -> impl Iterator<Item = Process> {
     let parent = |child: &Process| {
         Process::find(child.parent).ok()?.filter(|parent| parent.pid != child.pid)
     };
-    std::iter::successors(Some(process.clone()), parent).any(|elder| Mark::is_from(home, &elder))
+    std::iter::successors(Some(process.clone()), parent)
 }

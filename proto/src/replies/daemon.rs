@@ -213,3 +213,11 @@ pub enum Requirement {
     Policy,
     Sandbox,
 }
+
+/// How to start Codex's terminal on a thread that codexd keeps.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TerminalLaunch {
+    pub socket: PathBuf,
+    pub codex: PathBuf,
+    pub cwd: PathBuf,
+}

@@ -54,7 +54,13 @@ impl Operation for Reply {
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
         let wait = Wait { seconds: self.wait_seconds, detail: self.detail };
         let images = call.images(&self.images)?;
-        let message = reply::Message { text: self.message, images, rebase: self.rebase };
+        let message = reply::Message {
+            text: self.message,
+            images,
+            rebase: self.rebase,
+            model: None,
+            effort: None,
+        };
         daemon.jobs.reply(call, &self.which.job_id, message, self.setup, wait).await
     }
 
