@@ -3,6 +3,7 @@
 mod access;
 mod answer;
 mod approvals;
+mod attach;
 mod call;
 mod control;
 mod coordination;
@@ -90,7 +91,9 @@ enum Command {
         #[arg(long, short)]
         follow: bool,
     },
-    /// Watch all work live, and follow, approve, deny or cancel it.
+    /// Open Codex's own terminal on a job or a thread, to watch and steer it. Leaving stops nothing.
+    Attach { id: Option<String> },
+    /// Watch all work live, and follow, attach to, approve, deny or cancel it.
     Top,
     /// List the operations, or show one's arguments.
     Tools(tools::Tools),
@@ -216,6 +219,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Call { name, arguments } => return call::run(&daemon, &name, arguments).await,
         Command::Logs { job, follow } => logs::show(&daemon, job, follow, json).await?,
         Command::Usage => usage::show(&daemon, json).await?,
+        Command::Attach { id } => return attach::run(&daemon, id).await,
         Command::Top => top::run(&daemon, json).await?,
         Command::Tools(tools) => tools.run(&daemon, json).await?,
         Command::Setup(setup) => setup.run(&daemon.home, others.shim, json)?,

@@ -14,7 +14,7 @@ use crate::approvals;
 use crate::jobs::JobState;
 use crate::print::{self, one_line};
 
-const KEYS: &str = "↑↓ select   f follow   a approve   d deny   c cancel   q quit";
+const KEYS: &str = "↑↓ select   f follow   t attach   a approve   d deny   c cancel   q quit";
 const BEFORE_FIRST_UPDATE: &str = "- running, - queued, 0 waiting   memory 0 MB   quota unknown";
 
 impl Top {

@@ -10,20 +10,20 @@ use std::time::Duration;
 use codexd_proto::api::output::Output;
 use codexd_proto::client::Call;
 use codexd_proto::replies::{LiveOverview, WorkEvents};
+use crossterm::event::{Event, EventStream, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::DefaultTerminal;
-use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::mpsc;
+use tokio_stream::StreamExt;
 
 use self::action::Action;
 use self::rows::Row;
 use crate::daemon::Daemon;
 use crate::failure::{Failure, Result};
 use crate::logs::Log;
-use crate::print;
 use crate::reply::{self, Reply};
+use crate::{attach, print};
 
 const FOLLOWED_BYTES: usize = 64 << 10;
 
@@ -55,10 +55,17 @@ pub async fn run(daemon: &Daemon, json: bool) -> Result<()> {
             "top needs a terminal. Use `codexctl status`, or `codexctl top --json`.".to_owned(),
         ));
     }
-    let mut terminal = ratatui::try_init()?;
-    let outcome = Top::default().show(daemon, &mut terminal).await;
-    ratatui::restore();
-    outcome
+    let mut top = Top::default();
+    loop {
+        let mut terminal = ratatui::try_init()?;
+        let outcome = top.show(daemon, &mut terminal).await;
+        drop(terminal);
+        ratatui::restore();
+        let Some(id) = outcome? else { return Ok(()) };
+        if let Err(failure) = attach::run(daemon, Some(id)).await {
+            top.notice = failure.to_string();
+        }
+    }
 }
 
 /// Waits for the next overview, which `--json` prints without decoding it.
@@ -76,11 +83,13 @@ async fn update(watch: &mut Call) -> Result<Value> {
 }
 
 impl Top {
-    async fn show(mut self, daemon: &Daemon, terminal: &mut DefaultTerminal) -> Result<()> {
-        let (sender, mut events) = mpsc::unbounded_channel();
-        std::thread::spawn(
-            move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {},
-        );
+    /// Returns the id to attach to, or `None` if the person quits.
+    async fn show(
+        &mut self,
+        daemon: &Daemon,
+        terminal: &mut DefaultTerminal,
+    ) -> Result<Option<String>> {
+        let mut events = EventStream::new();
         let mut watch = daemon.begin("codexd.watch", json!({}));
         let mut terminate = signal(SignalKind::terminate())?;
         // The clock only keeps the times on the screen current.
@@ -104,17 +113,18 @@ impl Top {
                     acting = None;
                     self.notice = notice;
                 }
-                event = events.recv() => match event {
-                    Some(Event::Key(key)) if key.is_press() => match self.press(key) {
-                        Pressed::Quit => return Ok(()),
+                event = events.next() => match event {
+                    Some(Ok(Event::Key(key))) if key.is_press() => match self.press(key) {
+                        Pressed::Quit => return Ok(None),
+                        Pressed::Attach(id) => return Ok(Some(id)),
                         Pressed::Act(action) => acting = Some(Box::pin(action.perform(daemon))),
                         Pressed::Follow => reading = None,
                         Pressed::Nothing => {}
                     },
-                    Some(_) => {}
-                    None => return Ok(()),
+                    Some(Ok(_)) => {}
+                    Some(Err(_)) | None => return Ok(None),
                 },
-                _ = terminate.recv() => return Ok(()),
+                _ = terminate.recv() => return Ok(None),
                 _ = clock.tick() => {}
             }
         }
@@ -174,6 +184,9 @@ impl Top {
                 self.followed = row.map(|row| (Log::of(row.work.clone()), String::new()));
                 return Pressed::Follow;
             }
+            (KeyCode::Char('t'), _) if let Some(row) = self.row() => {
+                return Pressed::Attach(row.id.clone());
+            }
             (KeyCode::Char('a' | 'd'), _) if request.is_none() => {
                 self.notice = "That row waits for no answer.".to_owned()
             }
@@ -206,5 +219,6 @@ enum Pressed {
     /// The work that is followed has changed.
     Follow,
     Act(Action),
+    Attach(String),
     Quit,
 }

@@ -1,0 +1,73 @@
+//! `attach`: Codex's own terminal, on a thread that codexd keeps.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitCode;
+
+use codexd_proto::api::output::Output;
+use codexd_proto::client::Call;
+use codexd_proto::replies::{IdKind, TerminalLaunch};
+use codexd_proto::socket;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::process::Command;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::daemon::Daemon;
+use crate::failure::{Failure, Result};
+use crate::latest::{self, Wanted};
+use crate::print;
+use crate::reply::{self, Reply};
+
+pub async fn run(daemon: &Daemon, id: Option<String>) -> Result<ExitCode> {
+    let id = match id {
+        Some(id) => id,
+        None => latest::job(daemon, None, Wanted::AnyJob).await?.0,
+    };
+    let thread = daemon.complete(IdKind::Thread, &id).await?.id;
+    let mut call = daemon.begin("codexd.attach", json!({"thread_id": thread}));
+    let launch = next_launch(&mut call).await?;
+    if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+        return Err(Failure::Usage(format!(
+            "attach needs a terminal. Use `codexctl logs --follow {id}`."
+        )));
+    }
+    let (socket, _link) = socket::shorten(&launch.socket)?;
+    // Ctrl-C is the terminal's.
+    let _interrupts = signal(SignalKind::interrupt())?;
+    let mut terminal = Command::new(&launch.codex)
+        .args(["resume", "--remote", &format!("unix://{}", socket.display()), &thread])
+        .current_dir(&launch.cwd)
+        .spawn()?;
+    let served = async {
+        loop {
+            // A new daemon says it again.
+            next_launch(&mut call).await?;
+        }
+    };
+    let failure: Result<()> = tokio::select! {
+        _ = terminal.wait() => Ok(()),
+        failure = served => failure,
+    };
+    let status = terminal.wait().await?;
+    failure?;
+    print::note(&format!("codexd keeps the thread. To come back: codexctl attach {id}"));
+    let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    Ok(ExitCode::from(code as u8))
+}
+
+async fn next_launch(call: &mut Call) -> Result<TerminalLaunch> {
+    loop {
+        match call.next().await? {
+            Output::Update(json) => return reply::decode(&reply::parse(&json)?),
+            Output::Reply(message) => {
+                Reply::<IgnoredAny>::read(&message)?;
+                return Err(io::Error::other("codexd has let go of the terminal").into());
+            }
+            Output::Progress(_)
+            | Output::Question(_)
+            | Output::Withdrawn(_)
+            | Output::Outage(_) => {}
+        }
+    }
+}
