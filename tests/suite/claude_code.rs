@@ -134,10 +134,9 @@ fn a_short_command_is_approved_in_a_form_and_a_long_one_is_left_to_the_terminal(
     will_use_codex(&caller, "<<escalate touch short>> <<repeat 2 done>>");
     terminal.enter("first please");
     assert_says(&terminal.shows("Accept"), "Run: /bin/bash -c 'touch short'");
-    terminal.press("Left");
-    terminal.shows("❯ Accept");
-    terminal.press("Enter");
-    until("the model has the answer", || caller.knows().contains("donedone"));
+    terminal.press_until("Left", "Accept is selected", |screen| screen.contains("❯ Accept"));
+    terminal
+        .press_until("Enter", "the model has the answer", |_| caller.knows().contains("donedone"));
     assert!(world.repo.join("short").exists());
 
     terminal.shows("idle");

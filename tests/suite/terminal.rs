@@ -8,7 +8,7 @@ use crate::{Steps, world};
 pub struct Terminal<'a>(&'a World);
 
 impl<'a> Terminal<'a> {
-    fn run(world: &'a World, size: (u16, u16), line: &str) -> Self {
+    pub fn run(world: &'a World, size: (u16, u16), line: &str) -> Self {
         Self::open(world, size, &format!("{}/{line}", world.programs.display()))
     }
 
@@ -30,7 +30,10 @@ impl<'a> Terminal<'a> {
     /// Types a line, and sends it once it is on the screen.
     pub fn enter(&self, line: &str) {
         self.tmux(&["send-keys", "-l", line]);
-        self.shows(line);
+        self.shows(line.trim_start_matches('!'));
+        // Codex's terminal takes an Enter that follows the text at once for part of a paste.
+        self.press("End");
+        std::thread::sleep(std::time::Duration::from_millis(300));
         self.press("Enter");
     }
 
@@ -48,6 +51,18 @@ impl<'a> Terminal<'a> {
 
     pub fn press(&self, key: &str) {
         self.tmux(&["send-keys", key]);
+    }
+
+    /// A dialog ignores keys at first, so that none that was meant for something else answers it.
+    #[track_caller]
+    pub fn press_until(&self, key: &str, what: &str, holds: impl Fn(&str) -> bool) {
+        until(what, || {
+            self.press(key);
+            (0..10).any(|_| {
+                std::thread::sleep(std::time::Duration::from_millis(100));
+                holds(&self.tmux(&["capture-pane", "-p"]))
+            })
+        });
     }
 
     /// The screen, once it has `text` on it.
@@ -71,7 +86,7 @@ impl Drop for Terminal<'_> {
         }
         self.tmux(&["kill-server"]);
         until("the terminal has closed", || {
-            ["tmux", "codexctl", "cat", "--permission-mode"]
+            ["tmux", "codexctl", "cat", "--permission-mode", "--remote"]
                 .iter()
                 .all(|name| self.0.running(name).is_empty())
         });
