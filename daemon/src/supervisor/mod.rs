@@ -14,7 +14,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use codexd_proto::Home;
-use codexd_proto::ids::{ProcessId, WorkId};
+use codexd_proto::ids::{ProcessId, ThreadId, WorkId};
 use codexd_proto::keeper::{Empty, Launch, order};
 use codexd_proto::replies::{Code, RateLimit};
 use tokio::sync::{RwLock, watch};
@@ -194,6 +194,13 @@ impl Supervisor {
             .iter()
             .map(|(work, turn)| (work.clone(), turn.borrow().clone()))
             .collect()
+    }
+
+    /// The work that is being followed on a thread.
+    pub fn turns_on(&self, thread: &ThreadId) -> impl Iterator<Item = (WorkId, Turn)> {
+        let is_on_it =
+            move |turn: &Turn| turn.thread.as_ref() == Some(thread) && turn.termination.is_none();
+        self.turns().into_iter().filter(move |(_, turn)| is_on_it(turn))
     }
 
     pub fn note_quota(&self, claimant: &Claimant, quota: RateLimit) {

@@ -76,6 +76,9 @@ pub struct Turn {
     pub commands: Commands,
     pub sub_agents: SubAgents,
     pub tokens: Tokens,
+    /// When the usage limit resets that Codex has reported as spent during this turn.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub limit_resets_at: Option<Timestamp>,
     pub halt: Option<Halt>,
     pub end: Option<End>,
     /// How the turn's process has ended, if it has.
@@ -113,6 +116,7 @@ impl Turn {
             commands: Commands::default(),
             sub_agents: SubAgents::default(),
             tokens: Tokens::default(),
+            limit_resets_at: None,
             halt: None,
             end: is_idle.then_some(End::Completed),
             termination: None,
@@ -130,6 +134,7 @@ impl Turn {
             *round = number;
         }
         self.messages.forget_answer();
+        self.limit_resets_at = None;
         self.end = None;
         self
     }

@@ -40,6 +40,7 @@ pub fn complete(turn: &mut Turn) -> Option<RateLimit> {
     let read = |thread: &str| file_of(&files, thread).and_then(Rollout::read).unwrap_or_default();
     let Rollout { tokens, mut sub_agents, sandbox_fault, lacks_answer, declared, quota, .. } =
         read(&thread.0);
+    turn.limit_resets_at = quota.as_ref().and_then(quota::spent_until);
     if let Some(answer) = declared {
         turn.messages.reinstate(answer);
     }

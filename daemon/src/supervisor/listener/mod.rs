@@ -106,6 +106,10 @@ impl Listener {
         turn.tokens.thread_total =
             turn.thread.as_ref().and_then(|id| self.totals.get(id)).copied().unwrap_or(0);
         let mut track = Track::new(turn);
+        // Those who watch a job go on doing so in its next round.
+        if let Some(earlier) = self.tracks.remove(&work) {
+            track.stored = earlier.stored;
+        }
         track.record("session.started", json!({"thread_id": track.turn.thread}));
         let stored = track.stored.subscribe();
         self.record.works.insert(work.clone());
@@ -265,11 +269,24 @@ impl Listener {
         }
     }
 
+    /// Codex does not say which turn has heard of it, so it counts for all that run.
+    fn note_quota(&mut self, quota: RateLimit) {
+        if let Some(reset) = quota::spent_until(&quota) {
+            let turns = self.tracks.values_mut().map(|track| &mut track.turn);
+            turns
+                .filter(|turn| turn.end.is_none())
+                .for_each(|turn| turn.limit_resets_at = Some(reset));
+        }
+        self.quota = Some(quota);
+    }
+
     fn notification(&mut self, method: String, params: Value) {
         let thread = params["threadId"].as_str().unwrap_or_default().to_owned();
         match method.as_str() {
             "account/rateLimits/updated" => {
-                self.quota = quota::read(&params["rateLimits"]).or(self.quota.take())
+                if let Some(quota) = quota::read(&params["rateLimits"]) {
+                    self.note_quota(quota);
+                }
             }
             "thread/tokenUsage/updated" => {
                 self.totals.insert(ThreadId(thread.clone()), tokens::total(&params["tokenUsage"]));
