@@ -133,6 +133,9 @@ impl Client {
 
     fn require_idle(&self, id: &ThreadId, interrupt: bool) -> Result<()> {
         let Some(thread) = self.loaded(id) else { return Ok(()) };
+        if !interrupt {
+            thread.require_unreserved()?;
+        }
         let turn = thread.turn.borrow();
         if turn.phase() == Phase::Waiting {
             return Err(Code::RequestsPending

@@ -93,6 +93,9 @@ async fn on_thread(
     let name = method.name.as_str();
     let is_resume = name == "thread/resume";
     let setup = wanted.setup.clone();
+    if let Some(thread) = threads.peek(&wanted.origin.subject, id) {
+        thread.require_unreserved()?;
+    }
     let opening = if is_resume { params.clone() } else { json!({"excludeTurns": true}) };
     let (thread, response) = threads.open(id, wanted, opening).await?;
     if name != "turn/start" {

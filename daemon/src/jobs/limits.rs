@@ -1,6 +1,7 @@
 //! The usage limits that jobs have met, so that others can wait without meeting them too.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
 use codexd_proto::ids;
@@ -19,7 +20,7 @@ pub struct Limit {
 
 /// Only a refused turn counts. A window that shows as spent stops nobody who has credits.
 #[derive(Default)]
-pub struct Limits(Mutex<HashMap<String, Timestamp>>);
+pub struct Limits(Mutex<HashMap<String, Range<Timestamp>>>);
 
 impl Limit {
     pub fn new(program: &Program, until: Timestamp) -> Self {
@@ -30,19 +31,31 @@ impl Limit {
 impl Limits {
     pub fn note(&self, limit: &Limit) {
         let mut all = self.0.lock();
-        all.retain(|_, until| *until > time::now());
-        let until = all.entry(limit.account.clone()).or_insert(limit.until);
-        *until = limit.until.max(*until);
+        all.retain(|_, lasts| lasts.end > time::now());
+        let until = all.get(&limit.account).map_or(limit.until, |lasts| lasts.end.max(limit.until));
+        all.insert(limit.account.clone(), time::now()..until);
+    }
+
+    /// Forgets a limit that a turn has got through, as when the person has bought credits. One that
+    /// `began` before the limit was met shows nothing.
+    pub fn lift(&self, program: &Program, began: Timestamp) {
+        let account = account(program);
+        self.0.lock().retain(|of, lasts| *of != account || began < lasts.start);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.lock().values().all(|until| *until <= time::now())
+        self.0.lock().values().all(|lasts| lasts.end <= time::now())
     }
 
     /// The limit that a turn of that Codex would meet now.
     pub fn of(&self, program: &Program) -> Option<Limit> {
         let account = account(program);
-        let until = self.0.lock().get(&account).copied().filter(|until| *until > time::now())?;
+        let until = self
+            .0
+            .lock()
+            .get(&account)
+            .map(|lasts| lasts.end)
+            .filter(|until| *until > time::now())?;
         Some(Limit { account, until })
     }
 }

@@ -1,9 +1,12 @@
 //! What the task of an unfinished job shares with callers. The job's facts are in the store.
 
-use codexd_proto::ids::{ConnectionId, WorkId};
+use std::sync::Arc;
+
+use codexd_proto::ids::{ConnectionId, ThreadId, WorkId};
 use codexd_proto::replies::QueueView;
 use futures_util::FutureExt;
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -11,11 +14,12 @@ use super::record::{JOBS, Job};
 use super::state::State;
 use crate::access::callers::Origin;
 use crate::driver::{ActiveWork, Footprint};
+use crate::error::Result;
 use crate::policy::callers::Viewer;
 use crate::services::Services;
 use crate::store::{Read, Store};
-use crate::text;
 use crate::turns::{Activity, Halt, Phase, Turn};
+use crate::{blocking, text, time};
 
 pub struct LiveJob {
     pub id: WorkId,
@@ -23,6 +27,9 @@ pub struct LiveJob {
     store: Store,
     /// The job only compares attempts, and so counts as neither running nor queued.
     is_comparing: bool,
+    parts: Vec<WorkId>,
+    /// The end of the latest hold that the person has been told of.
+    announced_hold: Mutex<Option<Timestamp>>,
     pub(super) progress: watch::Sender<Progress>,
     pub(super) cancelled: CancellationToken,
     /// The disconnect policy has given up on the job's editor.
@@ -65,6 +72,26 @@ pub fn progress(services: &Services, id: &WorkId) -> watch::Receiver<Progress> {
     match services.driver.registry.find::<LiveJob>(id) {
         Some(live) => live.progress.subscribe(),
         None => watch::channel(Progress { is_closed: true, ..Progress::new(State::Queued) }).1,
+    }
+}
+
+/// The job that `part` is a part or an attempt of.
+pub(super) fn whole_of(services: &Services, part: &Job) -> Option<Arc<LiveJob>> {
+    services.driver.registry.all::<LiveJob>().into_iter().find(|it| it.parts.contains(&part.id))
+}
+
+/// The job whose turn is on the thread, and that has not ended. It may be a part, which no list has.
+pub fn working_on(services: &Services, thread: &ThreadId) -> Option<Job> {
+    let on_it = services.supervisor.turns_on(thread);
+    let mut jobs = on_it.filter_map(|(work, _)| services.store.get(JOBS, &work).ok()?);
+    jobs.find(|job| job.state.ended().is_none())
+}
+
+/// The job that is at work on the thread, or else its newest.
+pub fn current_on(services: &Services, viewer: Viewer, thread: &ThreadId) -> Result<Option<Job>> {
+    match working_on(services, thread) {
+        Some(job) => Ok(Some(job)),
+        None => blocking::run(|| Job::latest_on(&services.store, viewer, thread)),
     }
 }
 
@@ -121,6 +148,8 @@ impl LiveJob {
             origin: job.origin.clone(),
             store,
             is_comparing: job.compares_attempts(),
+            parts: job.parts.clone(),
+            announced_hold: Mutex::new(None),
             progress: watch::Sender::new(Progress::new(job.state)),
             cancelled: CancellationToken::new(),
             abandoned: CancellationToken::new(),
@@ -139,6 +168,11 @@ impl LiveJob {
     /// Says what the job is doing between turns.
     pub(super) fn tell(&self, activity: &str) {
         self.show(Activity::new(activity), false);
+    }
+
+    /// Notes a hold. False if one that was noted before still lasts.
+    pub(super) fn is_newly_held(&self, until: Timestamp) -> bool {
+        self.announced_hold.lock().replace(until).is_none_or(|earlier| earlier <= time::now())
     }
 
     /// Codex can't get through to its model meanwhile, which a person who waits is told at once.

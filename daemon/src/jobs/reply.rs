@@ -4,10 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use codexd_proto::ids::{RequestId, WorkId};
-use codexd_proto::replies::{Code, Isolation, JobReply, Profile};
+use codexd_proto::replies::{Code, Isolation, JobKind, JobReply, Profile};
 use serde_json::{Value, json};
 
-use super::live::Progress;
+use super::live::{self, Progress};
 use super::offer::Offer;
 use super::outcome::Outcome;
 use super::record::{JOBS, Job, JobOptions};
@@ -136,7 +136,8 @@ impl Jobs {
     }
 }
 
-/// Whether the message has reached the job's own turn. If not, the job has ended.
+/// Whether the message has reached the job's own turn. If not, it is for a follow-up, which waits
+/// for the job's end.
 async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Result<bool> {
     let job = status::load(call, id)?;
     if job.state.ended().is_some() {
@@ -152,10 +153,18 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
         return Err(Code::JobNotSteerable.error(message).repair("codex_job_status", later));
     }
     let undelivered = || {
+        let doing = live::progress(&call.services, id).borrow().activity.text.clone();
         Code::JobRunning
-            .error("The job can't take a message yet, so this one was not delivered.")
+            .error(format_args!(
+                "The job can't take a message yet, so this one was not delivered. It is {doing}."
+            ))
             .repair("codex_job_status", later.clone())
     };
+    // A review's follow-up is made from its result.
+    let can_be_followed = job.thread.is_some() && job.kind != JobKind::Review;
+    if job.state.resumes_at().is_some() {
+        return if can_be_followed { Ok(false) } else { Err(undelivered()) };
+    }
     let patience = call.seconds_left(wait.seconds.unwrap_or(call.client.default_wait)).max(10);
     let begun = wait::until(call, id, Progress::has_left_the_queue);
     call.allow(patience, begun).await.ok_or_else(undelivered)?;
@@ -164,7 +173,12 @@ async fn deliver(call: &Call, id: &WorkId, message: &Message, wait: Wait) -> Res
         return Ok(true);
     }
     let ended = wait::until(call, id, Progress::has_ended);
-    call.allow(patience, ended).await.ok_or_else(undelivered)?;
+    if can_be_followed {
+        // A check can take long.
+        call.allow(1, ended).await;
+    } else {
+        call.allow(patience, ended).await.ok_or_else(undelivered)?;
+    }
     Ok(status::load(call, id)?.steered_by.contains(&call.request.0))
 }
 

@@ -168,12 +168,23 @@ fn resumes_at(call: &Call, job: &Job) -> Option<Timestamp> {
     job.state.resumes_at().or_else(|| job.parts.iter().filter_map(of_part).min())
 }
 
-/// A running job that needs an answer is `waiting`, which is not stored with the job.
+/// Whether one of the job's parts is held, and nothing of the job is at work.
+fn is_held_in_parts(call: &Call, id: &WorkId) -> bool {
+    let state = |part: &WorkId| live::progress(&call.services, part).borrow().state;
+    let states = Vec::from_iter(load(call, id).iter().flat_map(|job| &job.parts).map(state));
+    states.iter().any(|state| state.resumes_at().is_some())
+        && states.iter().all(|state| state.status() != JobStatus::Running)
+}
+
+/// A running job that needs an answer is `waiting`, and one whose parts are held is `queued`.
+/// Neither is stored with the job.
 fn refine(call: &Call, id: &WorkId, stored: JobStatus) -> JobStatus {
-    let phase = || call.services.supervisor.current_turn(id).map(|turn| turn.phase());
-    if stored == JobStatus::Running && phase() == Some(Phase::Waiting) {
-        JobStatus::Waiting
-    } else {
-        stored
+    if stored != JobStatus::Running {
+        return stored;
+    }
+    match call.services.supervisor.current_turn(id).map(|turn| turn.phase()) {
+        Some(Phase::Waiting) => JobStatus::Waiting,
+        None | Some(Phase::Ended(_)) if is_held_in_parts(call, id) => JobStatus::Queued,
+        _ => stored,
     }
 }

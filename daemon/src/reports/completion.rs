@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 use crate::coordination::lease::Lease;
 use crate::error::{Raise, Result};
 use crate::exec::session::SESSIONS;
+use crate::jobs::live;
 use crate::jobs::record::{JOBS, Job};
 use crate::policy::callers::Viewer;
 use crate::records::revised::Revised;
@@ -65,7 +66,7 @@ fn thread_of(services: &Services, kind: IdKind, id: &str) -> Result<ThreadId> {
     };
     thread.ok_or_else(|| {
         Code::ThreadNotFound.error(
-            "That job has no thread: it has not started, or its attempts are still at work. `codexctl status` shows which.",
+            "That job has no thread: it is queued or held before its first turn, or its attempts are still at work. `codexctl jobs` shows which.",
         )
     })
 }
@@ -74,8 +75,8 @@ fn thread_of(services: &Services, kind: IdKind, id: &str) -> Result<ThreadId> {
 fn on_thread(services: &Services, wanted: IdKind, thread: ThreadId) -> Result<(IdKind, String)> {
     match wanted {
         IdKind::Job => {
-            let job = blocking::run(|| Job::latest_on(&services.store, Viewer::Owner, &thread))?;
-            let job = job.ok_or_else(|| Code::JobNotFound.error("That thread has no job."))?;
+            let job = live::current_on(services, Viewer::Owner, &thread)?;
+            let job = job.ok_or_else(|| Code::JobNotFound.error("That thread has no job. `codexctl attach` joins it, and `codexctl logs` shows it."))?;
             Ok((wanted, job.id.0))
         }
         IdKind::Approval => {

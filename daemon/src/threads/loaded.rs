@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::{Arc, OnceLock};
 
 use codexd_proto::ids::{ConnectionId, ThreadId, WorkId};
-use codexd_proto::replies::{CleanupMethod, ThreadState, ThreadView};
+use codexd_proto::replies::{CleanupMethod, Code, ThreadState, ThreadView};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, watch};
@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::record::{self, Thread};
 use crate::driver::{ActiveWork, Footprint};
+use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::policy::setup::Setup;
 use crate::real_path::RealPath;
@@ -35,6 +36,8 @@ pub struct LoadedThread {
     pub(super) private: bool,
     /// Whether Codex really has the thread loaded, which a crash can leave in doubt.
     verified: OnceCell<bool>,
+    /// The job that waits to go on with its request on the thread.
+    reserved_by: Mutex<Option<WorkId>>,
     pub(super) closing: CancellationToken,
     /// Why the thread is closing, if that is not a plain release.
     pub(super) reason: OnceLock<Halt>,
@@ -86,6 +89,7 @@ impl LoadedThread {
             users: watch::Sender::new(0),
             also_writes: Mutex::default(),
             verified: OnceCell::new(),
+            reserved_by: Mutex::default(),
             closing: CancellationToken::new(),
             reason: OnceLock::new(),
             closed: watch::Sender::new(None),
@@ -110,6 +114,7 @@ impl LoadedThread {
             loaded_at: turn.began_at,
             started_at: is_working.then_some(turn.clock.busy_since),
             activity: is_working.then(|| turn.activity.text.clone()),
+            turn_id: turn.running_id().filter(|_| turn.end.is_none()).map(str::to_owned),
             total_tokens: turn.tokens.usage.map(|usage| usage.total_tokens),
         }
     }
@@ -125,6 +130,16 @@ impl LoadedThread {
             setup.impose(&mut params);
         }
         self.process.request_once(work, key, "turn/start", params);
+    }
+
+    /// Another turn would come between a held job's request and its answer.
+    pub fn require_unreserved(&self) -> Result<()> {
+        let Some(job) = self.reserved_by.lock().clone() else { return Ok(()) };
+        Err(Code::TurnActive
+            .error(format_args!(
+                "Job {job} waits on this thread for a usage limit to reset. Wait for it, or cancel it."
+            ))
+            .repair("codex_job_status", json!({"job_id": job})))
     }
 
     /// To be called before any other request that could change the thread's permissions.
@@ -222,6 +237,11 @@ impl ThreadInUse {
         Self(thread)
     }
 
+    pub fn reserve(&self, job: &WorkId) -> Reservation {
+        *self.reserved_by.lock() = Some(job.clone());
+        Reservation(self.0.clone())
+    }
+
     /// Goes on following the thread without keeping it loaded.
     pub fn end(self) -> Arc<LoadedThread> {
         self.0.clone()
@@ -239,5 +259,14 @@ impl Deref for ThreadInUse {
 impl Drop for ThreadInUse {
     fn drop(&mut self) {
         self.0.users.send_modify(|users| *users -= 1);
+    }
+}
+
+/// Keeps a thread for one job's next turn.
+pub struct Reservation(Arc<LoadedThread>);
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        *self.0.reserved_by.lock() = None;
     }
 }

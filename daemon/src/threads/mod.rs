@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use self::loaded::{LoadedThread, ThreadInUse};
+pub use self::loaded::{LoadedThread, Reservation, ThreadInUse};
 use self::record::{THREADS, Thread, work_id};
 use crate::access::callers::Origin;
 use crate::codex::{Program, rpc};

@@ -64,6 +64,9 @@ pub struct ThreadView {
     #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
     pub activity: Option<String>,
+    /// The turn that runs.
+    #[serde(default)]
+    pub turn_id: Option<String>,
     pub total_tokens: Option<u64>,
 }
 

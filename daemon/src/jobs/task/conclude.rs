@@ -87,10 +87,20 @@ impl JobTask {
             let summary = |text: Arc<str>| Answer::read(&text, &self.job.cwd()).summary.into();
             turn.messages.answer = turn.messages.answer.take().map(summary);
         }
+        if round.held_at.is_some() && turn.kind.exchange().is_some() && self.has_lost_runtime(&turn)
+        {
+            turn.warnings
+                .push("The job's Codex process ended while it waited for the limit.".to_owned());
+        }
         round.fall_back(&mut turn);
         let fault = self.fault_of(&turn, round).await;
         let quota = self.services.supervisor.quota(&turn.claimant);
         Outcome::of_turn(&self.job, &turn, fault, quota, &self.services.store)
+    }
+
+    fn has_lost_runtime(&self, turn: &Turn) -> bool {
+        let process = self.services.supervisor.process(&turn.process);
+        process.is_none_or(|process| process.record.borrow().exit.is_some())
     }
 
     /// Waits for a review's further parts, and merges their outcomes into that of the first.

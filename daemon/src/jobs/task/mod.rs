@@ -29,6 +29,7 @@ use crate::error::{Error, Result};
 use crate::fault;
 use crate::services::Services;
 use crate::settings::OnRateLimit;
+use crate::threads::Reservation;
 use crate::turns::Halt;
 
 /// What the task holds while it goes from step to step. None of this survives a crash.
@@ -45,6 +46,8 @@ pub struct JobTask {
     place: Option<Place>,
     /// Keeps other work off the job's thread.
     writer: Option<Writer>,
+    /// Keeps other turns off the job's live thread, from a hold until the next round.
+    reservation: Option<Reservation>,
     launched: Option<Launched>,
     /// A backend that was still getting ready when the job was stopped.
     unwanted: Option<JoinHandle<Result<Prepared>>>,
@@ -97,6 +100,7 @@ impl JobTask {
             environment,
             place: None,
             writer: None,
+            reservation: None,
             launched: None,
             unwanted: None,
             has_worktree: false,
@@ -173,6 +177,9 @@ impl JobTask {
             step = step.after(event);
             if !step.holds_place() {
                 self.place = None;
+            }
+            if !matches!(step, Step::Queued(_) | Step::Starting(_)) {
+                self.reservation = None;
             }
             if step.must_be_stored() {
                 self.store(step.clone()).await;
