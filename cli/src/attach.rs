@@ -8,6 +8,14 @@ use codexd_proto::api::output::Output;
 use codexd_proto::client::Call;
 use codexd_proto::replies::{IdKind, TerminalLaunch};
 use codexd_proto::socket;
+use crossterm::cursor::Show;
+use crossterm::event::{
+    DisableBracketedPaste, DisableFocusChange, DisableMouseCapture, PopKeyboardEnhancementFlags,
+};
+use crossterm::execute;
+use crossterm::style::Print;
+use crossterm::terminal::LeaveAlternateScreen;
+use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::process::Command;
@@ -35,6 +43,7 @@ pub async fn run(daemon: &Daemon, id: Option<String>) -> Result<ExitCode> {
     let (socket, _link) = socket::shorten(&launch.socket)?;
     // Ctrl-C is the terminal's.
     let _interrupts = signal(SignalKind::interrupt())?;
+    let modes = tcgetattr(io::stdin()).map_err(io::Error::from)?;
     let mut terminal = Command::new(&launch.codex)
         .args(["resume", "--remote", &format!("unix://{}", socket.display()), &thread])
         .current_dir(&launch.cwd)
@@ -49,11 +58,35 @@ pub async fn run(daemon: &Daemon, id: Option<String>) -> Result<ExitCode> {
         _ = terminal.wait() => Ok(()),
         failure = served => failure,
     };
-    let status = terminal.wait().await?;
+    if failure.is_err() {
+        // It would try to reconnect for ever.
+        terminal.kill().await?;
+        restore(&modes)?;
+    }
     failure?;
-    print::note(&format!("codexd keeps the thread. To come back: codexctl attach {id}"));
+    let status = terminal.wait().await?;
+    if status.success() {
+        print::note(&format!(
+            "codexd keeps the thread. Codex's own commands above don't reach it. To come back: codexctl attach {id}"
+        ));
+    }
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     Ok(ExitCode::from(code as u8))
+}
+
+/// Undoes what Codex's terminal would have undone as it ends.
+fn restore(modes: &Termios) -> io::Result<()> {
+    tcsetattr(io::stdin(), OptionalActions::Flush, modes)?;
+    execute!(
+        io::stdout(),
+        PopKeyboardEnhancementFlags,
+        DisableFocusChange,
+        DisableBracketedPaste,
+        DisableMouseCapture,
+        LeaveAlternateScreen,
+        Show,
+        Print("\r\n")
+    )
 }
 
 async fn next_launch(call: &mut Call) -> Result<TerminalLaunch> {

@@ -4,11 +4,13 @@ use std::process::ExitCode;
 use std::sync::Once;
 use std::time::Duration;
 
-use codexd_proto::ids::WorkId;
+use codexd_proto::ids::{ThreadId, WorkId};
 use codexd_proto::replies::{
-    Code, Envelope, EventPage, IdKind, JobView, PendingApproval, SessionView, StillRunning, Wrapped,
+    Code, Envelope, EventPage, IdKind, JobView, Overview, PendingApproval, SessionView,
+    StillRunning, Wrapped,
 };
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use crate::daemon::{Daemon, Progress};
@@ -95,6 +97,13 @@ pub async fn result(daemon: &Daemon, job: &WorkId, json: bool) -> Result<ExitCod
 pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
     let mut work = daemon.complete(IdKind::Work, prefix).await?;
     if work.kind == IdKind::Thread {
+        if let Some(turn) = turn_without_job(daemon, &work.id).await? {
+            let arguments = json!({"thread_id": work.id, "turn_id": turn});
+            let reply = daemon.call::<IgnoredAny>("codex.app.turn.interrupt", arguments).await?;
+            return print::reply(&reply, json, |_| {
+                print::line(&format!("{}: interrupted", work.id))
+            });
+        }
         work = daemon.complete(IdKind::Job, &work.id).await?;
     }
     let show = |state: String| print::line(&format!("{}: {state}", work.id));
@@ -106,6 +115,16 @@ pub async fn cancel(daemon: &Daemon, prefix: &str, json: bool) -> Result<()> {
         let job = daemon.call::<JobView>("codex_job_cancel", json!({"job_id": work.id})).await?;
         print::reply(&job, json, |job| show(print::name(job.status)))
     }
+}
+
+/// The turn that runs on a live thread, unless it is a job's.
+async fn turn_without_job(daemon: &Daemon, thread: &str) -> Result<Option<String>> {
+    let Overview { jobs, threads, .. } = daemon.status().await?.body;
+    let is_it = |id: &ThreadId| id.0 == thread;
+    let has_job = jobs
+        .iter()
+        .any(|job| job.result_ok.is_none() && job.session_id.as_ref().is_some_and(is_it));
+    Ok(threads.into_iter().find(|it| is_it(&it.thread_id) && !has_job).and_then(|it| it.turn_id))
 }
 
 fn spinner() -> ProgressBar {

@@ -81,7 +81,9 @@ fn the_person_answers_an_approval_and_the_terminal_outlives_a_crash_of_the_daemo
     terminal.enter("<<repeat 2 more>>");
     terminal.shows("moremore");
     assert_eq!(world.sh("ls"), "a.txt\nfirst\nown\nthird\n");
-    assert_says(&stdout(&world.ctl(&["logs", thread.as_str().unwrap()])), "moremore");
+    until("it is in the log", || {
+        stdout(&world.ctl(&["logs", thread.as_str().unwrap()])).contains("moremore")
+    });
 }
 
 #[test]
@@ -165,4 +167,24 @@ fn the_oldest_codex_attaches_and_what_cannot_says_why() {
     let older = world_with_codex("0.148.0");
     let refusal = stderr(&older.ctl(&["attach", "01a2e217-80ae-7662-bb9e-22077888dc6e"]));
     assert_says(&refusal, "needs 0.153.4 or later");
+}
+
+#[test]
+fn the_terminal_tells_of_a_check_keeps_what_is_typed_meanwhile_and_ends_with_the_daemon() {
+    let world = world();
+    let editor = world.editor();
+    let fresh = editor.thread(json!({}));
+    assert_says(&stderr(&world.ctl(&["attach", fresh.as_str().unwrap()])), "no turn yet");
+    let check = "until test -e ~/go; do sleep 0.1; done";
+    let started = world.ctl(&["delegate", "--detach", "--check", check, "<<run touch made>>"]);
+    until("Codex has worked", || world.model.requests().len() == 2);
+    let terminal = attach(&world, &stdout(&started).trim().into());
+    terminal.shows("The job is running the check");
+    terminal.enter("<<repeat 2 typed>>");
+    terminal.shows("Your message is job");
+    world.sh("touch ~/go");
+    terminal.shows("Its check: passed");
+    terminal.shows("typedtyped");
+    world.ctl(&["stop"]);
+    terminal.shows("codexd was stopped");
 }

@@ -2,7 +2,7 @@
 
 use std::time::UNIX_EPOCH;
 
-use codexd_harness::{World, eventually, stdout, until};
+use codexd_harness::{World, eventually, stderr, stdout, until};
 use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, ctl_json, items, world};
@@ -141,4 +141,53 @@ fn usage_counts_each_token_once_by_project_and_kind() {
         json!([["codex", 1, 110], ["consult", 2, 220], ["exec", 1, 110], ["thread", 1, 110]])
     );
     assert_says(&stdout(&world.ctl(&["usage"])), "In all: 550 tokens");
+}
+
+#[test]
+fn a_held_job_keeps_its_live_thread_and_takes_a_follow_up_and_its_approvals_reach_the_editor() {
+    let world = world();
+    world.settings("on_rate_limit = \"wait\"");
+    let editor = crate::editor_with_forms(&world);
+    editor.ask("warm");
+    let prompt = format!("<<limit {}>> <<escalate touch made>> <<say mine>>", now() + 8);
+    let call = editor.begin("codex", json!({"prompt": prompt, "approval-policy": "on-request"}));
+    let job = eventually("there is a job", || {
+        items(&ctl_json(&world, &["jobs"])["jobs"]).iter().find(|it| it["kind"] == "codex").cloned()
+    });
+    let id = job["job_id"].as_str().unwrap();
+    let thread = held(&world, &job["job_id"])["session_id"].take();
+    editor.refused(
+        "codex_app_turn_start",
+        json!({"thread_id": thread, "prompt": "x"}),
+        "codex.app.turn_active",
+    );
+    assert_says(&stderr(&world.ctl(&["release", id])), "for a usage limit");
+    let follow_up = stdout(&world.ctl(&["reply", "--detach", id, "<<say later>>"]));
+    editor.fill_in(&editor.form(0), json!({"action": "accept", "content": {}}));
+    assert_eq!(call.ok()["content"], "mine");
+    assert!(world.repo.join("made").exists());
+    assert_says(&stdout(&world.ctl(&["wait", follow_up.trim()])), "later");
+}
+
+#[test]
+fn a_crash_before_the_hold_is_stored_loses_nothing_and_attempts_are_held_as_one_job() {
+    let world = world();
+    let notify = world.install("notify", "#!/bin/sh\necho \"$CODEXD_EVENT\" >> ~/events\n");
+    world.settings(&format!("notify = [{notify:?}]"));
+    let trap = world.points().trap("turn ended");
+    let limit = format!("<<limit {}>>", now() + 3600);
+    let job = detached(&world, &["ask", &limit]);
+    let sprung = trap.sprung();
+    world.daemon().kill();
+    drop(sprung);
+    held(&world, &job);
+    let attempts = detached(&world, &["delegate", "--attempts", "2", "--check", "true", "x"]);
+    held(&world, &attempts);
+    let told = format!("grep job_held ~/events | grep -c {} || true", attempts.as_str().unwrap());
+    until("the person has heard", || world.sh(&told) == "1\n");
+
+    // A turn that gets through shows that the limit is over.
+    world.editor().ask("through");
+    let later = detached(&world, &["ask", "<<say sent>>"]);
+    assert_eq!(world.editor().outcome(&later)["summary"], "sent");
 }

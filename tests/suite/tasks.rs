@@ -414,3 +414,27 @@ fn setup_carries_over_what_is_no_secret_and_allows_only_tools_that_change_nothin
     [&mut allowed, &mut expected].into_iter().for_each(|all| all.sort_by_key(Value::to_string));
     assert_eq!(allowed, expected);
 }
+
+#[test]
+fn a_turn_without_a_job_is_stopped_by_its_task_and_by_its_thread() {
+    let world = world();
+    let editor = client(&world, "any");
+    let thread = editor.thread(json!({}));
+    let begin = |marker: &str| {
+        editor.app(
+            "turn.start",
+            json!({"thread_id": thread, "prompt": format!("<<hold {marker}>>")}),
+        );
+        world.model.await_asked(&format!("hold {marker}"));
+    };
+    let is_idle = || world.status()["threads"][0]["state"] == "idle";
+    begin("first");
+    let task = defer(&editor, "codex_app_turn_wait", json!({"thread_id": thread}));
+    assert_eq!(ask(&editor, "tasks/cancel", &task)["error"], Value::Null);
+    until("the turn has stopped", is_idle);
+    begin("second");
+    until("it has begun", || world.status()["threads"][0]["turn_id"].is_string());
+    let cancelled = world.ctl(&["cancel", thread.as_str().unwrap()]);
+    assert!(stdout(&cancelled).contains("interrupted"), "{cancelled:?}");
+    until("the turn has stopped", is_idle);
+}

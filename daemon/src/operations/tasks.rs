@@ -101,7 +101,9 @@ impl Operation for Cancel {
             Awaited::Status(jobs) if jobs.len() == 1 => {
                 ("codex_job_cancel", json!({"job_id": jobs[0]}))
             }
-            Awaited::Turn(thread, _) => ("codex.app.turn.interrupt", json!({"thread_id": thread})),
+            Awaited::Turn(thread, turn) => {
+                ("codex.app.turn.interrupt", json!({"thread_id": thread, "turn_id": turn}))
+            }
             Awaited::Session(session) => ("codex.exec.cancel", json!({"session_id": session})),
             // A wait for the first of several jobs is no order to stop them all. A run's checks end with the run.
             Awaited::Status(_) | Awaited::Checks(_) => return Ok(Done {}),

@@ -4,6 +4,7 @@
 //! history from the runtime that has it, and gets copies of the notifications. What it says becomes
 //! a steer, a follow-up job or a turn, as if the person had used `codexctl`.
 
+mod interludes;
 mod messages;
 pub mod relay;
 mod requests;
@@ -11,7 +12,7 @@ mod turns;
 
 use std::path::PathBuf;
 
-use codexd_proto::ids::{ThreadId, WorkId};
+use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::{Code, Isolation};
 
 pub use self::requests::Prepared;
@@ -20,12 +21,14 @@ use crate::blocking;
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
-use crate::jobs::record::{JOBS, Job};
+use crate::jobs::live;
 use crate::policy::setup::Setup;
 use crate::pool::readiness;
 use crate::store::Read;
 use crate::threads::record::{THREADS, Thread};
+
 use crate::turns::{Kind, Turn};
+use serde_json::json;
 
 /// The thread that a terminal is attached to.
 pub struct Attached {
@@ -36,11 +39,11 @@ pub struct Attached {
 impl Attached {
     /// Fails for a thread that no terminal can join.
     pub async fn find(call: &Call, daemon: &Daemon, thread: ThreadId) -> Result<Self> {
-        let job = latest_job(call, &thread)?;
+        let job = live::current_on(&call.services, call.viewer(), &thread)?;
         let is_exec = |(_, turn): (_, Turn)| {
             turn.end.is_none() && matches!(turn.kind, Kind::Session { .. } | Kind::ExecJob { .. })
         };
-        if turns_on(call, &thread).any(is_exec)
+        if call.services.supervisor.turns_on(&thread).any(is_exec)
             || job.as_ref().is_some_and(|job| job.options.isolation != Isolation::Inherit)
         {
             return Err(Code::JobNotSteerable.error(
@@ -55,10 +58,25 @@ impl Attached {
         let runtime = call.services.pool.hold(&client.subject, &client.program).await?;
         let version = runtime.process.record.borrow().version.clone();
         version.as_deref().map_or(Ok(()), readiness::require_version)?;
-        if turns_on(call, &thread).next().is_none() {
+        if call.services.supervisor.turns_on(&thread).next().is_none() {
             client.thread(call, &thread).await?;
         }
-        Ok(Self { thread, client })
+        let attached = Self { thread, client };
+        attached.require_history(call).await.map(|()| attached)
+    }
+
+    /// Codex's terminal can't show a thread that has had no turn.
+    async fn require_history(&self, call: &Call) -> Result<()> {
+        if self.client.loaded(&self.thread).is_none_or(|it| it.turn.borrow().id().is_some()) {
+            return Ok(());
+        }
+        let turns =
+            self.ask(call, "thread/turns/list", json!({"threadId": self.thread, "limit": 1}));
+        match turns.await {
+            Ok(turns) if !turns["data"][0].is_null() => Ok(()),
+            _ => Err(Code::InvalidArguments
+                .error("That thread has had no turn yet. Attach when its first has begun.")),
+        }
     }
 
     /// How the thread is set up as a live thread, if it has ever been one.
@@ -68,7 +86,9 @@ impl Attached {
     }
 
     fn is_sealed(&self, call: &Call) -> Result<bool> {
-        if latest_job(call, &self.thread)?.is_some_and(|job| job.setup.is_none()) {
+        if live::current_on(&call.services, call.viewer(), &self.thread)?
+            .is_some_and(|job| job.setup.is_none())
+        {
             return Ok(true);
         }
         match self.setup(call)? {
@@ -79,29 +99,9 @@ impl Attached {
 
     /// Codex's id of the turn that runs on the thread.
     fn running_turn(&self, call: &Call) -> Option<String> {
-        let mut running = turns_on(call, &self.thread).filter(|(_, turn)| turn.end.is_none());
+        let mut running =
+            call.services.supervisor.turns_on(&self.thread).filter(|(_, turn)| turn.end.is_none());
         running.find_map(|(_, turn)| turn.running_id().map(str::to_owned))
-    }
-}
-
-/// The work that is being followed on a thread.
-fn turns_on(call: &Call, thread: &ThreadId) -> impl Iterator<Item = (WorkId, Turn)> {
-    let turns = call.services.supervisor.turns().into_iter();
-    turns
-        .filter(move |(_, turn)| turn.thread.as_ref() == Some(thread) && turn.termination.is_none())
-}
-
-/// The job whose turn is on the thread, and that has not ended. It may be a part, which no list has.
-fn working_job(call: &Call, thread: &ThreadId) -> Option<Job> {
-    let mut jobs =
-        turns_on(call, thread).filter_map(|(work, _)| call.services.store.get(JOBS, &work).ok()?);
-    jobs.find(|job| job.state.ended().is_none())
-}
-
-fn latest_job(call: &Call, thread: &ThreadId) -> Result<Option<Job>> {
-    match working_job(call, thread) {
-        Some(job) => Ok(Some(job)),
-        None => blocking::run(|| Job::latest_on(&call.services.store, call.viewer(), thread)),
     }
 }
 

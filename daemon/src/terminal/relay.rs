@@ -14,11 +14,12 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
 
+use super::interludes::{self, Interludes};
 use super::{Attached, messages};
 use crate::app::approvals;
 use crate::calls::Call;
@@ -126,6 +127,7 @@ async fn converse(call: &Call, attached: &Attached, gate: &impl Gate, stream: Un
     {
         let mut writing = Box::pin(connection.write(sink, outgoing));
         let mut asking = Box::pin(connection.ask());
+        let mut narrating = Box::pin(connection.narrate());
         loop {
             tokio::select! {
                 message = read(&mut source) => match message {
@@ -135,6 +137,7 @@ async fn converse(call: &Call, attached: &Attached, gate: &impl Gate, stream: Un
                 Some(()) = under_way.next() => {}
                 () = &mut writing => break,
                 never = &mut asking => never,
+                never = &mut narrating => never,
                 () = call.abandoned.cancelled() => break,
             }
         }
@@ -222,7 +225,7 @@ impl<G: Gate> Connection<'_, G> {
     async fn ask<T>(&self) -> T {
         let Attached { thread, client } = self.attached;
         let mut news = self.call.services.supervisor.news();
-        let _ = self.stage.subscribe().wait_for(|stage| *stage == Stage::Following).await.map(drop);
+        self.following().await;
         loop {
             let open = client
                 .loaded(thread)
@@ -244,6 +247,23 @@ impl<G: Gate> Connection<'_, G> {
                 return pending().await;
             }
         }
+    }
+
+    /// Says what a job does between its turns, when the terminal looks idle, and how its check ends.
+    async fn narrate<T>(&self) -> T {
+        let thread = &self.attached.thread;
+        self.following().await;
+        let mut interludes = Interludes::default();
+        loop {
+            if let Some(news) = interludes.news(self.call, thread) {
+                self.send([messages::notice(thread, "", &news)]);
+            }
+            sleep(interludes::EVERY).await;
+        }
+    }
+
+    async fn following(&self) {
+        let _ = self.stage.subscribe().wait_for(|stage| *stage == Stage::Following).await.map(drop);
     }
 
     fn running_turn(&self) -> Option<String> {

@@ -3,18 +3,18 @@
 use std::env::consts;
 
 use codexd_proto::ids::ApprovalId;
-use codexd_proto::replies::ApprovalState;
+use codexd_proto::replies::{ApprovalKind, ApprovalState};
 use serde_json::{Value, json};
 
+use super::Attached;
 use super::turns::{self, FollowUp};
-use super::{Attached, latest_job, turns_on, working_job};
 use crate::app::approvals;
 use crate::app::request::Request;
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::jobs::record::Job;
-use crate::jobs::status;
+use crate::jobs::{live, status};
 use crate::policy::Need;
 use crate::policy::methods::Method;
 use crate::policy::setup::SandboxPolicy;
@@ -49,7 +49,7 @@ impl Prepared {
         let method = Method::named(method);
         let route = terminal::route(thread, &method, &params)?;
         let narrowed = terminal::narrowed(route, &params);
-        let prepared = match (route, working_job(call, thread)) {
+        let prepared = match (route, live::working_on(&call.services, thread)) {
             (Route::Handshake, _) => Self::Handshake,
             (Route::Resume, _) => Self::Resume { with_turns: params["excludeTurns"] != true },
             (Route::Leave, _) => Self::Reply(json!({"status": "unsubscribed"})),
@@ -64,7 +64,9 @@ impl Prepared {
             (Route::Steer | Route::Interrupt, None) if client.loaded(thread).is_none() => {
                 return Err(turns::none_active(route));
             }
-            (Route::Start, _) if let Some(job) = latest_job(call, thread)? => {
+            (Route::Start, _)
+                if let Some(job) = live::current_on(&call.services, call.viewer(), thread)? =>
+            {
                 let (follow_up, need) = FollowUp::new(call, daemon, job, &narrowed).await?;
                 return Ok((Self::FollowUp(follow_up.into()), need));
             }
@@ -81,6 +83,13 @@ impl Prepared {
     /// The person's answer to a request of Codex's on the thread.
     pub fn answer(call: &Call, id: &ApprovalId, response: Value) -> Result<(Self, Need)> {
         let request = approvals::load(call, id)?;
+        // Codex would interrupt the turn, which for a job is a failure.
+        if request.meaning(&response) == ApprovalState::Cancelled
+            && request.kind != ApprovalKind::Elicitation
+            && let Some(job) = live::working_on(&call.services, &request.thread_id)
+        {
+            return Ok((Self::Cancel(job.into()), Need::none()));
+        }
         let effect =
             approvals::effect_of(&request, request.meaning(&response) == ApprovalState::Approved);
         let need = effect.need(id, true).with(approvals::writes_of(call, &request, effect));
@@ -113,7 +122,10 @@ impl Prepared {
 impl Attached {
     /// Asks the runtime that has the thread loaded, since only that knows of a turn under way.
     pub(super) async fn ask(&self, call: &Call, method: &str, params: Value) -> Result<Value> {
-        let mut holds = turns_on(call, &self.thread)
+        let mut holds = call
+            .services
+            .supervisor
+            .turns_on(&self.thread)
             .filter_map(|(_, turn)| call.services.pool.hold_of(&turn.process));
         match holds.next() {
             Some(runtime) => runtime.process.request(method, params).await,
@@ -139,7 +151,7 @@ impl Attached {
         if thread["status"]["type"] == "notLoaded" {
             thread["status"] = json!({"type": "idle"});
         }
-        let job = latest_job(call, &self.thread)?;
+        let job = live::current_on(&call.services, call.viewer(), &self.thread)?;
         let plain = |mode| SandboxPolicy::of_mode(mode, &Value::Null);
         let (cwd, policy, approvals) =
             match (job.as_ref().filter(|job| job.setup.is_none()), self.setup(call)?) {
@@ -157,9 +169,10 @@ impl Attached {
             }
             policy => (Value::Null, policy),
         };
-        let model = turns_on(call, &self.thread).find_map(|(_, turn)| turn.model);
+        let model =
+            call.services.supervisor.turns_on(&self.thread).find_map(|(_, turn)| turn.model);
         let mut reply = json!({
-            "model": model.as_deref().or(thread["model"].as_str()).unwrap_or_default(),
+            "model": thread["model"].as_str().or(model.as_deref()).unwrap_or_default(),
             "modelProvider": thread["modelProvider"],
             "reasoningEffort": thread["reasoningEffort"],
             "cwd": cwd,

@@ -75,6 +75,7 @@ impl FollowUp {
         attached: &Attached,
     ) -> Result<Value> {
         let Self { earlier, message, setup } = self;
+        let patience = if earlier.state.ended().is_some() { START_WAIT } else { 2 };
         let wait = Wait { seconds: Some(0), detail: None };
         let started: JobReply = daemon.jobs.reply(call, &earlier.id, message, setup, wait).await?;
         let id = started.job_id();
@@ -85,7 +86,7 @@ impl FollowUp {
                 turn.wait_for(|turn| turn.id().is_some() || turn.end.is_some()).await.ok()?;
             turn.id().map(str::to_owned)
         };
-        let turn = match call.allow(START_WAIT, begun).await {
+        let turn = match call.allow(patience, begun).await {
             Some(Some(turn)) => json!(turn),
             // The job has ended, and its cleanup has deleted the turn's record.
             Some(None) => {
