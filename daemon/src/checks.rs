@@ -83,6 +83,7 @@ impl Check<'_> {
         let claimant = Claimant::new(self.subject, &program);
         let mut turn =
             Turn::new(Kind::Check, ProcessId::random(), claimant, self.workspace.clone());
+        turn.copy = Some(self.site.tree.clone());
         turn.clock = self.clock;
         if user.is_stand_in {
             program = program.with_home(services.pool.spare_codex_home()?);

@@ -280,6 +280,11 @@ impl Job {
         self.delegation.as_ref().map_or_else(|| self.workspace.path.to_path_buf(), Delegation::cwd)
     }
 
+    /// The copy that a delegate works in.
+    pub fn copy(&self) -> Option<PathBuf> {
+        self.delegation.as_ref().map(|it| it.slot.tree())
+    }
+
     /// Where a delegate may write: its copy, and its temporary directory.
     pub fn writable_roots(&self) -> Option<[PathBuf; 2]> {
         self.delegation.as_ref().map(|it| [it.slot.tree(), it.slot.scratch()])

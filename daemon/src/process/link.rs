@@ -16,7 +16,8 @@ use tokio::process::ChildStdin;
 use tokio::sync::mpsc;
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
-use super::{Identity, Mark, sweep};
+use super::{Identity, Mark, program, sweep};
+use crate::blocking;
 use codexd_proto::ids::ProcessId;
 
 /// Raised only by a change that the other side can't ignore. A daemon must go on speaking the
@@ -38,10 +39,10 @@ pub async fn spawn(
     mark: Mark,
     launch: &Launch,
 ) -> io::Result<Identity> {
+    let mut command = blocking::run(|| program::same(home))?;
     // The socket is there before the keeper is, so that a later daemon can't overlook it.
     let path = socket_path(home, id);
     let listener = OwnedFd::from(socket::listen(&path)?.into_std()?);
-    let mut command = super::codexd();
     command.args(["keeper", id.as_ref()]).env(Mark::VARIABLE, mark.to_string());
     command.stdin(Stdio::piped()).stdout(listener).stderr(Stdio::null());
     let started = async {

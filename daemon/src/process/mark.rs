@@ -33,13 +33,17 @@ impl Mark {
         marks(process).any(|mark| mark.0 >> 32 == home)
     }
 
+    pub(super) fn in_variable(process: &Process) -> Option<Self> {
+        process.variable(Self::VARIABLE)?.parse().ok()
+    }
+
     pub fn is_on(self, process: &Process) -> bool {
         marks(process).any(|mark| mark == self)
     }
 }
 
 fn marks(process: &Process) -> impl Iterator<Item = Mark> {
-    let variable = std::iter::once_with(|| process.variable(Mark::VARIABLE)?.parse().ok());
+    let variable = std::iter::once_with(|| Mark::in_variable(process));
     process.kernel_mark().into_iter().chain(variable.flatten())
 }
 

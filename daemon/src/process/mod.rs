@@ -4,43 +4,33 @@ mod activation;
 pub mod conditions;
 pub mod helper;
 pub mod keeper;
+mod kin;
 pub mod link;
 mod mark;
 pub mod peer;
+pub mod program;
 pub mod sweep;
 mod table;
 
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(target_os = "macos", path = "macos.rs")]
+#[cfg(any(target_os = "macos", test))]
+#[path = "system/procargs.rs"]
+mod procargs;
+#[cfg_attr(target_os = "linux", path = "system/linux.rs")]
+#[cfg_attr(target_os = "macos", path = "system/darwin.rs")]
 mod system;
-
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::LazyLock;
+#[cfg_attr(any(target_os = "macos", feature = "portable"), path = "tracking/portable.rs")]
+#[cfg_attr(all(target_os = "linux", not(feature = "portable")), path = "tracking/kernel.rs")]
+mod tracking;
 
 pub use self::activation::Activation;
 pub use self::mark::Mark;
-pub use self::system::{
-    PRIVATE_LOOPBACK, Removals, SUBREAPING, return_free_pages, return_large_blocks,
-};
+pub use self::system::{PRIVATE_LOOPBACK, Removals, return_free_pages, return_large_blocks};
 pub use self::table::{Identity, Process, ProcessTable};
-
-/// Where this program was started from.
-pub fn program() -> &'static Path {
-    // Looked up once, at start: Linux renames the link when the file is replaced.
-    static PROGRAM: LazyLock<PathBuf> =
-        LazyLock::new(|| std::env::current_exe().unwrap_or_else(|_| "codexd".into()));
-    &PROGRAM
-}
-
-/// Another run of `codexd`: the one now installed where this one was started from.
-pub fn codexd() -> Command {
-    Command::new(program())
-}
+pub use self::tracking::SUBREAPING;
 
 /// Makes the daemon inherit the children of a dead keeper. Also marks the daemon, so that the
 /// orphans of its own helpers can be told from those children.
 pub fn adopt_orphans() -> std::io::Result<()> {
-    system::wear(Some(Mark::OF_DAEMON));
-    system::adopt_orphans()
+    tracking::wear(Some(Mark::OF_DAEMON));
+    tracking::adopt_orphans()
 }

@@ -3,10 +3,11 @@
 use std::io;
 use std::process::{ChildStdin, Command};
 
+use super::SUBREAPING;
 use codexd_proto::replies::CleanupMethod;
 use parking_lot::Mutex;
 
-use super::{Identity, Mark, Process, ProcessTable, SUBREAPING};
+use super::{Identity, Mark, Process, ProcessTable};
 use crate::time::Backoff;
 
 /// How a keeper shows on this system that no process is left.
@@ -91,11 +92,13 @@ impl Remains {
                 && !keepers.contains(&process.identity())
                 && process.kernel_mark() != Some(Mark::OF_DAEMON)
         };
-        let left = table.families(table.all().filter(|process| {
+        let heads = table.all().filter(|process| {
             process.identity() == self.keeper
                 || self.method == CleanupMethod::Subreaper && inherited(process)
                 || self.mark.is_on(process)
-        }));
+        });
+        // The keeper has gone, so its session counts like any other.
+        let left = table.clans(heads, daemon.session);
         let mut unfinished = Vec::new();
         for process in left {
             process.kill();

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use crate::process::{Identity, Process, ProcessTable};
+use crate::process::{Identity, Process, ProcessTable, SUBREAPING};
 use crate::turns::Turn;
 use crate::{blocking, time};
 
@@ -21,12 +21,18 @@ pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     blocking::run(|| search(keeper, turn))
 }
 
+/// The orphans that the turn may have left, where the system does not say whose they are.
+pub fn suspects(table: &ProcessTable, turn: &Turn) -> Vec<Process> {
+    let places = Vec::from_iter(turn.copy.as_deref().into_iter().chain([&*turn.workspace]));
+    table.suspects(&places, time::between(turn.began_at, time::now()))
+}
+
 fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let table = ProcessTable::read()?;
     // Check the keeper after reading the table. If it is alive now, the table shows all its
     // descendants under it.
-    keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
-    let descendants = table.descendants(keeper.pid);
+    let keeper = keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
+    let descendants = table.kin_of(&keeper);
     let mut ours = Vec::new();
     let mut theirs = Vec::new();
     for process in &descendants {
@@ -36,19 +42,26 @@ fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
             None => {}
         }
     }
-    let mut commands = table.families(ours);
-    let theirs = table.families(theirs);
+    let mut commands = table.clans(ours, keeper.pid);
+    let theirs = table.clans(theirs, keeper.pid);
     let attributed =
         |process: &Process| commands.iter().chain(&theirs).any(|p| p.pid == process.pid);
     let codex = descendants.first().map(|oldest| oldest.pid);
     let could_be_command = |process: &&Process| {
         let recent = process.age() <= time::between(turn.began_at, time::now());
-        // A sealed job's commands never leave their PID namespace. A thread's can be let out.
-        let is_orphan = process.parent == keeper.pid && Some(process.pid) != codex;
-        let fits = process.is_sandboxed() || turn.kind.can_leave_sandbox() && is_orphan;
+        let is_orphan =
+            Some(process.pid) != codex && !descendants.iter().any(|it| it.pid == process.parent);
+        let fits = if SUBREAPING {
+            // A sealed job's commands never leave their PID namespace. A thread's can be let out.
+            process.is_sandboxed() || turn.kind.can_leave_sandbox() && is_orphan
+        } else {
+            is_orphan || process.hides_its_variables()
+        };
         !process.dead && !attributed(process) && recent && fits
     };
-    let strays = descendants.iter().filter(could_be_command).cloned().collect();
+    let mut strays: Vec<_> = descendants.iter().filter(could_be_command).cloned().collect();
+    let is_kin = |process: &Process| descendants.iter().any(|it| it.pid == process.pid);
+    strays.extend(suspects(&table, turn).into_iter().filter(|it| !is_kin(it)));
     commands.retain(|process| !process.dead);
     Ok(Findings { commands, strays })
 }

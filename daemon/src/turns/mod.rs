@@ -21,6 +21,7 @@ pub mod termination;
 pub mod tokens;
 pub mod track;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use codexd_proto::ids::{ProcessId, ThreadId};
@@ -61,6 +62,9 @@ pub struct Turn {
     pub process: ProcessId,
     pub claimant: Claimant,
     pub workspace: RealPath,
+    /// The copy that a delegate works in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub copy: Option<PathBuf>,
     pub thread: Option<ThreadId>,
     pub model: Option<String>,
     /// What was left out or went wrong beside the turn itself, in words for the caller.
@@ -104,6 +108,7 @@ impl Turn {
             process,
             claimant,
             workspace,
+            copy: None,
             thread: None,
             model: None,
             warnings: Vec::new(),

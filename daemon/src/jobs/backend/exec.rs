@@ -54,6 +54,7 @@ impl PreparedExec {
         }
         let kind = Kind::ExecJob { round: 0, reported: None };
         let mut turn = Turn::new(kind, ProcessId::random(), claimant, job.workspace.path.clone());
+        turn.copy = job.copy();
         turn.model = job.options.model.clone();
         turn.warnings = runtime.seal_exec(seal, &user, &mut program, &mut options).await?;
         turn.warnings

@@ -174,6 +174,7 @@ impl Prepared {
         let kind =
             Kind::SealedJob { exchange: Exchange::default(), round: 0, must_ask: seal.must_ask() };
         let mut turn = Turn::new(kind, runtime.process.id(), claimant, job.workspace.path.clone());
+        turn.copy = job.copy();
         turn.thread = Some(thread.id);
         turn.model = thread.model;
         turn.warnings = seal.warnings();

@@ -127,7 +127,7 @@ async fn live(
     let exit = watch::Sender::new(None);
     let ended = CancellationToken::new();
     let closed = CancellationToken::new();
-    let mut family = Family { program: pid as i32, mark, deaths, exit: exit.clone() };
+    let mut family = Family { program: pid as i32, known: Vec::new(), deaths, exit: exit.clone() };
     let end_all = async {
         let mute = async {
             closed.cancelled().await;

@@ -8,18 +8,21 @@ use codexd_proto::keeper::exit::Exit;
 use rustix::process::{Pid, Signal, WaitOptions};
 use tokio::signal::unix as signals;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
-use crate::process::{Mark, Process, ProcessTable, SUBREAPING};
+use crate::process::{Identity, Process, ProcessTable, SUBREAPING};
 use crate::time::Backoff;
 
 /// How long the program's exit may take after KILL before it is reported as stuck.
 const STUCK: Duration = Duration::from_secs(2);
+/// How often the members are noted, where orphans don't come to the keeper.
+const CENSUS: Duration = Duration::from_secs(1);
 
 /// The program and all that descends from it.
 pub struct Family {
     pub program: i32,
-    pub mark: Mark,
+    /// The members at the last look. Without a subreaper, one that is orphaned may show no tie.
+    pub known: Vec<Identity>,
     /// SIGCHLD.
     pub deaths: signals::Signal,
     pub exit: watch::Sender<Option<Exit>>,
@@ -28,7 +31,10 @@ pub struct Family {
 impl Family {
     pub async fn program_exit(&mut self) {
         while self.reap() && self.exit.borrow().is_none() {
-            self.deaths.recv().await;
+            tokio::select! {
+                _ = self.deaths.recv() => {}
+                () = sleep(CENSUS), if !SUBREAPING => drop(self.members()),
+            }
         }
     }
 
@@ -64,23 +70,18 @@ impl Family {
         }
     }
 
-    fn is_gone(&self) -> bool {
+    fn is_gone(&mut self) -> bool {
         let none_alive = |members: Vec<Process>| members.iter().all(|process| process.dead);
         !self.reap() && (SUBREAPING || self.members().is_ok_and(none_alive))
     }
 
-    fn members(&self) -> io::Result<Vec<Process>> {
-        let table = ProcessTable::read()?;
-        let keeper = std::process::id() as i32;
-        if SUBREAPING {
-            return Ok(table.descendants(keeper));
-        }
-        // Without subreaping, the keeper can have a child that is not the program's: the start of a
-        // daemon.
-        Ok(table.families(table.all().filter(|process| {
-            process.pid == self.program && process.parent == keeper
-                || process.pid != keeper && self.mark.is_on(process)
-        })))
+    fn members(&mut self) -> io::Result<Vec<Process>> {
+        let (table, keeper) = (ProcessTable::read()?, Process::this()?);
+        let kin = table.kin_of(&keeper);
+        let known = table.all().filter(|process| self.known.contains(&process.identity()));
+        let members = table.clans(kin.iter().chain(known), keeper.pid);
+        self.known = members.iter().map(Process::identity).collect();
+        Ok(members)
     }
 
     /// Collects dead children, and returns whether any child is left.

@@ -15,6 +15,7 @@ use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use super::tracking;
 use bytes::Bytes;
 use codexd_proto::Home;
 use codexd_proto::ids::ProcessId;
@@ -29,18 +30,25 @@ use tokio_util::codec::{FramedRead, FramedWrite};
 
 use self::child::{Controls, Stop};
 use self::spool::Spool;
-use super::{Mark, link, peer, system};
+use super::{Mark, link, peer};
 
 /// How many keys of writes are remembered. A daemon repeats only those that were in flight.
 const KEYS: usize = 4096;
 
+/// Closes all descriptors but the standard three. Call this before anything is opened.
+#[allow(unsafe_code)]
+pub fn close_inherited() {
+    // SAFETY: nothing in this process owns one of them yet.
+    unsafe { close_fds::close_open_fds(3, &[]) }
+}
+
 /// Standard input is the launch, and standard output the socket to listen on.
 pub async fn run(home: Home, id: ProcessId) -> io::Result<()> {
     rustix::process::setsid()?;
-    system::adopt_orphans()?;
+    tracking::adopt_orphans()?;
     let mark: Option<Mark> = std::env::var(Mark::VARIABLE).ok().and_then(|mark| mark.parse().ok());
     let mark = mark.ok_or_else(|| io::Error::other("a keeper is started by the daemon"))?;
-    system::wear(Some(mark));
+    tracking::wear(Some(mark));
     let mut input = Vec::new();
     io::stdin().read_to_end(&mut input)?;
     let launch = Launch::decode_length_delimited(Bytes::from(input))?;
@@ -52,7 +60,7 @@ pub async fn run(home: Home, id: ProcessId) -> io::Result<()> {
     let patience = Duration::from_millis(launch.abandon_after_ms);
     let (controls, mut reports) = child::supervise(launch, mark);
     let stopper = controls.stopper.clone();
-    let revive = || Some(Box::pin(revive::until_hopeless(&path, patience, stopper.clone())));
+    let revive = || Some(Box::pin(revive::until_hopeless(&home, &path, patience, stopper.clone())));
     let mut keeper = Keeper {
         controls,
         spool: watch::Sender::new(Spool::default()),

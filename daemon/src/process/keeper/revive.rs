@@ -4,8 +4,10 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
+use codexd_proto::Home;
+
 use super::child::{Stop, Stopper};
-use crate::process::{self, Mark, system};
+use crate::process::{Mark, program, tracking};
 use crate::time::Backoff;
 
 /// How long a result is held for a daemon that does not come.
@@ -14,7 +16,7 @@ const HOLD: Duration = Duration::from_hours(24);
 /// Keeps starting a daemon, and stops the program if none has come within `patience`.
 ///
 /// Returns when there is no point in waiting any longer.
-pub async fn until_hopeless(socket: &Path, patience: Duration, stopper: Stopper) {
+pub async fn until_hopeless(home: &Home, socket: &Path, patience: Duration, stopper: Stopper) {
     // The first pause leaves the start to a service manager or a waiting client.
     let began = Instant::now();
     let mut backoff = Backoff::new(1000, 30_000);
@@ -27,8 +29,8 @@ pub async fn until_hopeless(socket: &Path, patience: Duration, stopper: Stopper)
         if began.elapsed() > patience {
             stopper.stop(Stop::Abandoned);
         }
-        let mut start = process::codexd();
+        let Ok(mut start) = program::installed(home) else { continue };
         start.arg("start").env_remove(Mark::VARIABLE).stdin(Stdio::null());
-        let _ = system::spawn_outside(start);
+        let _ = tracking::spawn_outside(start);
     }
 }

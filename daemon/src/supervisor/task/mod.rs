@@ -27,10 +27,11 @@ use super::handle::{Handle, Message};
 use super::listener::Listener;
 use super::record::{ProcessRecord, Role};
 use super::shared::Shared;
+use super::strays;
 use crate::codex::last_message;
-use crate::process::ProcessTable;
 use crate::process::link::{self, Link};
 use crate::process::sweep::{self, Remains};
+use crate::process::{Process, ProcessTable, SUBREAPING};
 use crate::time::{Backoff, if_some};
 use crate::turns::{Kind, Turn, rollout};
 use crate::{blocking, fault};
@@ -112,6 +113,7 @@ impl ProcessTask {
             }
             backoff.pause().await;
         };
+        let method = self.outwait_suspects(method, link.as_ref()).await;
         self.shared.cleanup.close_cases(&id);
         self.listener.cleaned(method);
         self.commit_now().await;
@@ -285,7 +287,7 @@ impl ProcessTask {
             let look = || {
                 let keeper = keeper.find()?.ok_or(io::ErrorKind::NotFound)?;
                 keeper.signal(Signal::CONT);
-                let left = ProcessTable::read()?.descendants(keeper.pid);
+                let left = ProcessTable::read()?.kin_of(&keeper);
                 // Never report an empty list: only the keeper's `Clean` report closes this case.
                 Ok(if left.is_empty() { vec![keeper] } else { left })
             };
@@ -300,11 +302,39 @@ impl ProcessTask {
         let rebooted = remains.method == CleanupMethod::Reboot;
         self.listener.exited(if rebooted { Exit::Reboot } else { Exit::KeeperLost });
         self.commit_now().await;
+        self.confirm(remains.method, || remains.sweep()).await
+    }
+
+    /// Keeps cleanup unconfirmed while an orphan lives that may be from one of the turns.
+    async fn outwait_suspects(
+        &mut self,
+        method: CleanupMethod,
+        link: Option<&Link>,
+    ) -> CleanupMethod {
+        if SUBREAPING || method != CleanupMethod::Mark {
+            return method;
+        }
+        self.commit_now().await;
+        // The keeper can do nothing about them, and must not start a daemon for their sake.
+        link.inspect(|link| link.order(Order::Dismiss(Empty {})));
+        let turns = Vec::from_iter(self.listener.tracks.values().map(|track| track.turn.clone()));
+        let look = || {
+            let table = ProcessTable::read()?;
+            Ok(turns.iter().flat_map(|turn| strays::suspects(&table, turn)).collect())
+        };
+        self.confirm(method, look).await
+    }
+
+    /// Takes messages until `look` finds no process, or a person has written them off.
+    async fn confirm(
+        &mut self,
+        method: CleanupMethod,
+        look: impl FnMut() -> io::Result<Vec<Process>>,
+    ) -> CleanupMethod {
         let shared = self.shared.clone();
         let patience = if self.listener.record.overdue { Duration::ZERO } else { PATIENCE };
         let overdue_at = Instant::now() + patience;
-        let confirmed =
-            shared.cleanup.confirm(self.case(remains.method), patience, || remains.sweep());
+        let confirmed = shared.cleanup.confirm(self.case(method), patience, look);
         tokio::pin!(confirmed);
         loop {
             tokio::select! {

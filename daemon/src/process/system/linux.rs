@@ -1,32 +1,22 @@
-//! Linux: `/proc`, pidfds and child subreapers.
+//! What Linux says of its processes, in `/proc`.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 use std::{fs, io};
 
-use nix::sched::{CloneFlags, clone};
-use procfs::process::{LimitValue, Stat};
+use procfs::process::Stat;
 use procfs::{Current, FromRead, ProcError, Uptime};
 use rustix::fs::inotify;
-use rustix::process::{self as sys, Pid, PidfdFlags, Resource, Rlimit, Signal};
 use tokio::io::unix::AsyncFd;
 
-use super::{Mark, Process};
+use super::Process;
 
-/// Whether orphans come to their keeper, so that "no children" proves "no descendants".
-pub const SUBREAPING: bool = true;
 /// Whether a sandbox can have a loopback that is not the machine's.
 pub const PRIVATE_LOOPBACK: bool = true;
-
-pub fn adopt_orphans() -> io::Result<()> {
-    Ok(sys::set_child_subreaper(Some(sys::getpid()))?)
-}
 
 /// Has glibc return large freed blocks to the system. Left to itself, glibc keeps as much memory as
 /// the largest message has ever needed.
@@ -35,9 +25,9 @@ pub fn return_large_blocks() {
     // SAFETY: it only sets numbers, under the allocator's own lock.
     #[cfg(target_env = "gnu")]
     unsafe {
-        nix::libc::mallopt(nix::libc::M_MMAP_THRESHOLD, 512 << 10);
-        nix::libc::mallopt(nix::libc::M_TRIM_THRESHOLD, 2 << 20);
-        nix::libc::mallopt(nix::libc::M_ARENA_MAX, 1);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 512 << 10);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_ARENA_MAX, 1);
     }
 }
 
@@ -47,7 +37,7 @@ pub fn return_free_pages() {
     // SAFETY: it touches only free memory, under the allocator's own lock.
     #[cfg(target_env = "gnu")]
     unsafe {
-        nix::libc::malloc_trim(0);
+        libc::malloc_trim(0);
     }
 }
 
@@ -65,31 +55,6 @@ pub fn processes() -> io::Result<Vec<Process>> {
         }
     }
     Ok(found)
-}
-
-/// Marks this process and all that it starts, or takes the mark off.
-pub fn wear(mark: Option<Mark>) {
-    let maximum = sys::getrlimit(Resource::Locks).maximum;
-    // Where the hard limit is lower than the mark this fails, and the variable has to do.
-    let _ =
-        sys::setrlimit(Resource::Locks, Rlimit { current: mark.map(|m| m.0).or(maximum), maximum });
-}
-
-/// Starts an unmarked process that is not our descendant, as a subreaper's grandchild would be.
-///
-/// Only for a process with one thread.
-#[allow(unsafe_code)]
-pub fn spawn_outside(mut command: Command) -> io::Result<()> {
-    let mut stack = vec![0; 256 << 10];
-    let child = Box::new(move || {
-        wear(None);
-        let _ = command.exec();
-        1
-    });
-    // SAFETY: without CLONE_VM the child has a copy of our memory, as after a fork, and there is no
-    // other thread that could hold a lock in it. The stack is far larger than `exec` needs.
-    unsafe { clone(child, &mut stack, CloneFlags::CLONE_PARENT, Some(Signal::CHILD.as_raw())) }?;
-    Ok(())
 }
 
 /// Tells when something may have left a directory.
@@ -129,26 +94,24 @@ impl Process {
                 // The first thread of a living process can be a zombie.
                 dead: matches!(stat.state, 'Z' | 'X') && stat.num_threads <= 1,
             })),
-            Err(ProcError::Io(error, _)) if error.raw_os_error() != Some(nix::libc::ESRCH) => {
-                Err(error)
-            }
+            Err(ProcError::Io(error, _)) if error.raw_os_error() != Some(libc::ESRCH) => Err(error),
             Err(_) => Ok(None),
         }
     }
 
-    /// Signals this very process, or none.
-    pub fn signal(&self, signal: Signal) {
-        // The descriptor is pinned to one process, and the check of the start time says which.
-        if let Some(pid) = Pid::from_raw(self.pid)
-            && let Ok(pidfd) = sys::pidfd_open(pid, PidfdFlags::empty())
-            && matches!(Self::find(self.pid), Ok(Some(now)) if now.started == self.started)
-        {
-            let _ = sys::pidfd_send_signal(pidfd, signal);
+    pub fn variables(&self) -> Option<HashMap<OsString, OsString>> {
+        let process = self.proc()?;
+        // The portable build is there to be tested, so it sees no more than macOS shows.
+        let is_systems =
+            |program: PathBuf| program.starts_with("/usr/bin") || program.starts_with("/bin");
+        if cfg!(feature = "portable") && process.exe().is_ok_and(is_systems) {
+            return None;
         }
+        process.environ().ok()
     }
 
-    pub fn variables(&self) -> Option<HashMap<OsString, OsString>> {
-        self.proc()?.environ().ok()
+    pub fn directory(&self) -> Option<PathBuf> {
+        self.proc()?.cwd().ok()
     }
 
     pub fn command(&self) -> String {
@@ -172,21 +135,7 @@ impl Process {
         Uptime::current().map(|up| up.uptime_duration().saturating_sub(started)).unwrap_or_default()
     }
 
-    /// Whether it lives in another PID namespace than ours, as Codex's sandboxed commands do.
-    pub fn is_sandboxed(&self) -> bool {
-        let depth = |process: procfs::process::Process| Some(process.status().ok()?.nspid?.len());
-        let ours = procfs::process::Process::myself().ok().and_then(depth);
-        self.proc().and_then(depth).zip(ours).is_some_and(|(theirs, ours)| theirs != ours)
-    }
-
-    pub(super) fn kernel_mark(&self) -> Option<Mark> {
-        match self.proc()?.limits().ok()?.max_file_locks.soft_limit {
-            LimitValue::Value(value) => Some(Mark(value)),
-            LimitValue::Unlimited => None,
-        }
-    }
-
-    fn proc(&self) -> Option<procfs::process::Process> {
+    pub(super) fn proc(&self) -> Option<procfs::process::Process> {
         procfs::process::Process::new(self.pid).ok()
     }
 }
