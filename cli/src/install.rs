@@ -7,7 +7,7 @@ use std::{env, fs};
 
 /// A program that lies beside this one.
 pub fn sibling(name: &str) -> io::Result<PathBuf> {
-    Ok(env::current_exe()?.with_file_name(name))
+    Ok(codexd_proto::program::daemon()?.with_file_name(name))
 }
 
 pub fn user_home() -> io::Result<PathBuf> {

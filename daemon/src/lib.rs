@@ -101,9 +101,14 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Result<ExitCode> {
+    if matches!(command, Command::Keeper { .. }) {
+        // macOS can't make a pipe that is closed on exec from the start, so a keeper may have
+        // inherited one of the daemon's, whose reader would then never see its end.
+        process::keeper::close_inherited();
+    }
     let home = Home::locate().context("finding codexd's files")?;
     // Remembers where this program lies, before an upgrade can replace it.
-    process::program();
+    process::program::path();
     process::return_large_blocks();
     let mut runtime = match command {
         Command::Run { .. } => Builder::new_multi_thread(),

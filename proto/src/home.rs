@@ -70,6 +70,11 @@ impl Home {
         self.state.join("terminals")
     }
 
+    /// A copy of a running daemon's program, made when an upgrade has taken its file away.
+    pub fn spare_program(&self) -> PathBuf {
+        self.state.join("codexd")
+    }
+
     pub fn socket(&self) -> PathBuf {
         self.state.join("codexd.sock")
     }

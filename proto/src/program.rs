@@ -2,12 +2,15 @@
 
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::sync::OnceLock;
 use std::{env, io};
 
-/// The `codexd` that lies beside this program.
+/// The `codexd` that lay beside this program at the first call. npm moves a package aside to replace
+/// it, and Linux then reports that place.
 pub fn daemon() -> io::Result<PathBuf> {
+    static DAEMON: OnceLock<PathBuf> = OnceLock::new();
     let this = env::current_exe()?;
-    Ok(this.canonicalize().unwrap_or(this).with_file_name("codexd"))
+    Ok(DAEMON.get_or_init(|| this.canonicalize().unwrap_or(this).with_file_name("codexd")).clone())
 }
 
 /// Runs the command, and returns what it printed. If it fails, its complaint is the error.

@@ -62,6 +62,8 @@ pub fn command() -> clap::Command {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
+    // Remembers where the daemon lies, before an upgrade can move this program.
+    let _ = codexd_proto::program::daemon();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(serve(arguments));

@@ -76,7 +76,7 @@ fn spawn(home: &Home) -> Result<()> {
     // An editor's stray descriptors would stay open for as long as the daemon lives.
     close_fds::set_fds_cloexec(3, &[]);
     let inherited = INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    let mut command = process::codexd();
+    let mut command = process::program::installed(home).context("finding the daemon's program")?;
     command.args(["run", "--origin=launcher"]).current_dir("/").env_clear().envs(inherited);
     command
         .envs(home.chosen().map(|path| ("CODEXD_HOME", path)))

@@ -78,6 +78,9 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     logs::init(&home);
     process::adopt_orphans().context("becoming a subreaper")?;
     let _ = fs::remove_file(home.outstanding());
+    if process::program::path() != home.spare_program() {
+        let _ = fs::remove_file(home.spare_program());
+    }
     let (restarts, mut restart_requests) = mpsc::unbounded_channel();
     let is_autostarted = started_by == StartedBy::Launcher || handover.was_autostarted;
     let beginning = Beginning {
@@ -111,7 +114,7 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
             () = services.driver.idle_for(idle_exit), if !idle_exit.is_zero() => break "idle",
             () = &mut store_gone => break STORE_GONE,
             _ = hangup.recv() => {
-                (Successor { program: process::program().to_owned(), request: None }, None)
+                (Successor { program: process::program::path().to_owned(), request: None }, None)
             }
             Some((successor, reply)) = restart_requests.recv() => (successor, Some(reply)),
         };

@@ -94,7 +94,7 @@ impl Operation for Restart {
         // The new daemon replies, when the client sends the call again.
         if daemon.restarted_by.as_ref() != Some(&call.request) {
             let beside = Some(&*call.caller.daemon_program).filter(|path| path.is_absolute());
-            let program = beside.unwrap_or(process::program()).to_owned();
+            let program = beside.unwrap_or(process::program::path()).to_owned();
             let successor = Successor { program, request: Some(call.request.clone()) };
             return Err(daemon.restart(successor).await);
         }

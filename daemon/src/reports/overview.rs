@@ -95,7 +95,7 @@ fn describe(daemon: &Daemon) -> DaemonView {
     DaemonView {
         pid: std::process::id(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
-        program: Some(process::program().to_string_lossy().into_owned()),
+        program: Some(process::program::path().to_string_lossy().into_owned()),
         open_files_limit: Some(conditions::open_files_limit()),
         is_short_of_files: conditions::is_short_of_files(),
         max_idle_runtimes: services.settings.max_idle_runtimes.get(),
