@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, ExitCode};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use codexd_proto::program;
 use codexd_proto::replies::{
@@ -12,6 +12,7 @@ use codexd_proto::replies::{
 };
 use codexd_proto::service::Manager;
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::daemon::Daemon;
@@ -95,6 +96,7 @@ async fn daemon_checks(daemon: &Daemon, status: &Overview) -> Result<Vec<Check>>
         Check::new("socket", privacy.map(|()| home.socket().display().to_string())),
         Check::new("program", program(running)),
         Check::new("files", open_files(running)),
+        Check::new("workspace", workspace(daemon).await),
         Check::new("store", store(daemon).await),
         Check::new("disk", disk(&status.disk.clone().unwrap_or_default())),
         Check::new("runtimes", runtimes(status)),
@@ -144,9 +146,9 @@ fn program(daemon: &DaemonView) -> Finding {
     let running = or_dash(daemon.program.as_ref());
     let fix = "Run `codexctl restart`.";
     match program::daemon() {
-        _ if !Path::new(&running).exists() => Err(format!(
-            "The daemon runs {running}, which is gone, so it can start no Codex. {fix}"
-        )),
+        _ if !Path::new(&running).exists() => {
+            Err(format!("The daemon runs {running}, which is gone. {fix}"))
+        }
         Ok(beside) if beside != Path::new(&running) => {
             Err(format!("The daemon runs {running}, and not {}. {fix}", beside.display()))
         }
@@ -163,6 +165,14 @@ fn open_files(daemon: &DaemonView) -> Finding {
         ));
     }
     Ok(format!("{limit} can be open"))
+}
+
+/// On macOS the daemon may be refused a folder that this terminal can read.
+async fn workspace(daemon: &Daemon) -> Finding {
+    let here = env::current_dir().map_err(|error| error.to_string())?;
+    let list =
+        daemon.call::<IgnoredAny>("codex_job_list", json!({"workspace_root": here, "limit": 1}));
+    list.await.map(|_| here.display().to_string()).map_err(|failure| failure.to_string())
 }
 
 async fn store(daemon: &Daemon) -> Finding {
@@ -197,10 +207,9 @@ fn runtimes(status: &Overview) -> Finding {
 }
 
 fn service(daemon: &Daemon) -> Finding {
-    let Some(manager) = Manager::installed(&daemon.home) else {
-        return Ok(
-            "none was installed by codexctl; clients start the daemon when they need it".to_owned()
-        );
+    let packaged = || service::is_packaged(&daemon.home).then_some(Manager::Systemd);
+    let Some(manager) = Manager::installed(&daemon.home).or_else(packaged) else {
+        return Ok("none is installed; clients start the daemon when they need it".to_owned());
     };
     let fix = |error: io::Error| {
         format!("{error}\nRun `codexctl service install` again, or `codexctl service uninstall`.")

@@ -1,7 +1,7 @@
 //! Paths whose links are resolved. Only these are compared with roots, grants and leases.
 
 use std::fmt::Display;
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Deref;
 use std::path::{Component, Path, PathBuf};
 
@@ -59,6 +59,9 @@ impl RealPath {
 
     /// A directory that exists. `name` says in an error which argument the path was.
     pub fn directory(path: &Path, name: &str) -> Result<Self> {
+        if let Err(error) = path.read_dir() {
+            refuse_if_private(path, name, &error)?;
+        }
         let fault = match path.canonicalize() {
             _ if !path.is_absolute() => "is not an absolute path".to_owned(),
             Err(error) => format!("can't be opened: {error}"),
@@ -107,5 +110,32 @@ impl Deref for RealPath {
 impl AsRef<Path> for RealPath {
     fn as_ref(&self) -> &Path {
         &self.0
+    }
+}
+
+/// A file's mode gives `EACCES`. `EPERM` is how macOS guards Documents, Desktop and their like.
+fn refuse_if_private(path: &Path, name: &str, error: &io::Error) -> Result<()> {
+    if error.raw_os_error() != Some(libc::EPERM) {
+        return Ok(());
+    }
+    Err(Code::InvalidWorkspaceRoot.error(format_args!(
+        "{name} can't be read: the system's privacy settings keep codexd out of {}. On macOS, give \
+         codexd Full Disk Access in System Settings > Privacy & Security, and run `codexctl stop`. \
+         Or move the project out of Documents, Desktop, Downloads and iCloud Drive.",
+        path.display()
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_by_the_system_is_blamed_on_privacy() {
+        let judge = |code| {
+            refuse_if_private(Path::new("/Documents"), "cwd", &io::Error::from_raw_os_error(code))
+        };
+        assert!(judge(libc::EPERM).unwrap_err().message.contains("Full Disk Access"));
+        assert!(judge(libc::EACCES).is_ok());
     }
 }

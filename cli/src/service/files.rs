@@ -76,7 +76,9 @@ fn agent(variables: &BTreeMap<&str, String>) -> io::Result<String> {
         "ProgramArguments": [plain(sibling("codexd")?.as_ref())?, "run"],
         "EnvironmentVariables": variables,
         "RunAtLoad": true,
-        "KeepAlive": {"SuccessfulExit": false},
+        // Any failure would count for `SuccessfulExit`, so bad settings would be tried for ever.
+        // After a KILL, a keeper or the next client asks for a start.
+        "KeepAlive": {"Crashed": true},
         // Keepers must outlive a crash.
         "AbandonProcessGroup": true,
         "ExitTimeOut": 60,

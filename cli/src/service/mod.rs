@@ -3,18 +3,22 @@
 mod files;
 
 use std::os::unix::fs::DirBuilderExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
 use clap::{Subcommand, ValueEnum};
-use codexd_proto::client;
 use codexd_proto::service::{Manager, launchd_domain, launchd_target};
+use codexd_proto::{Home, client};
 use serde::Serialize;
+use tokio::time::sleep;
 
 use crate::daemon::Daemon;
 use crate::failure::{Failure, NOT_RUNNING, Result};
 use crate::{control, install, print};
+
+const BOOTOUT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Subcommand)]
 pub enum Service {
@@ -63,7 +67,14 @@ struct ServiceView {
 
 impl Service {
     pub async fn run(self, daemon: &Daemon, json: bool) -> Result<ExitCode> {
-        match (self, Manager::installed(&daemon.home)) {
+        let installed = Manager::installed(&daemon.home);
+        match (self, installed) {
+            (Self::Status, None) if is_packaged(&daemon.home) => status(Manager::Systemd, json)?,
+            (Self::Uninstall, None) if is_packaged(&daemon.home) => {
+                let why = "the service is the Debian package's. \
+                           Run `systemctl --user disable --now codexd.socket codexd.service`";
+                return Err(io::Error::other(why).into());
+            }
             (Self::Install { print, manager }, _) => {
                 let manager = match (manager, env::consts::OS) {
                     (Some(Choice::Launchd), _) | (None, "macos") => Manager::Launchd,
@@ -82,7 +93,7 @@ impl Service {
                 report(&FileList { files }, message.trim_end(), json)?;
             }
             (Self::Uninstall | Self::Status, None) => {
-                report(&ServiceView::default(), "No service was installed by codexctl.", json)?;
+                report(&ServiceView::default(), "No service is installed.", json)?;
                 return Ok(NOT_RUNNING.into());
             }
             (Self::Uninstall, Some(manager)) => {
@@ -95,19 +106,17 @@ impl Service {
                 let message = "The service is removed. Jobs and settings are kept.";
                 report(&ServiceView::default(), message, json)?;
             }
-            (Self::Status, Some(manager)) => {
-                let state = state(manager)?;
-                let message = format!("{}: {state}", manager.name());
-                let view = ServiceView {
-                    installed: true,
-                    manager: Some(manager.name()),
-                    state: Some(state),
-                };
-                report(&view, &message, json)?;
-            }
+            (Self::Status, Some(manager)) => status(manager, json)?,
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+fn status(manager: Manager, json: bool) -> io::Result<()> {
+    let state = state(manager)?;
+    let message = format!("{}: {state}", manager.name());
+    let view = ServiceView { installed: true, manager: Some(manager.name()), state: Some(state) };
+    report(&view, &message, json)
 }
 
 fn report(view: &impl Serialize, message: &str, json: bool) -> io::Result<()> {
@@ -181,7 +190,7 @@ async fn install(
     }
     if manager == Manager::Launchd {
         let _ = manager.run(&["bootout", &target]);
-        manager.run(&["bootstrap", &launchd_domain(), &files[0].0.to_string_lossy()])?;
+        bootstrap(&files[0].0).await?;
     }
     match manager {
         // systemctl waits until the daemon is ready.
@@ -189,6 +198,26 @@ async fn install(
         Manager::Launchd => manager.start()?,
     }
     Ok("The service is installed and started.")
+}
+
+/// `bootout` returns before the old agent has gone, and until then `bootstrap` fails.
+async fn bootstrap(agent: &Path) -> io::Result<()> {
+    let began = Instant::now();
+    loop {
+        match Manager::Launchd.run(&["bootstrap", &launchd_domain(), &agent.to_string_lossy()]) {
+            Err(_) if began.elapsed() < BOOTOUT_WAIT => sleep(Duration::from_millis(200)).await,
+            outcome => return outcome.map(drop),
+        }
+    }
+}
+
+/// Whether the person has enabled the units of the Debian package, which serve the default home.
+pub fn is_packaged(home: &Home) -> bool {
+    let socket = || Manager::Systemd.run(&["show", "--property=UnitFileState", "codexd.socket"]);
+    let is_ours = files::paths(Manager::Systemd).is_ok_and(|paths| paths[0].exists());
+    home.chosen().is_none()
+        && !is_ours
+        && socket().is_ok_and(|it| it.starts_with("UnitFileState=enabled"))
 }
 
 fn uninstall(daemon: &Daemon, manager: Manager) -> io::Result<()> {

@@ -193,6 +193,14 @@ impl Repository {
         all.filter(|(name, _)| *name == key.as_bytes()).last().map(|(_, v)| OsStr::from_bytes(v))
     }
 
+    /// Whether a setting is there, and is true as git reads it.
+    pub(super) fn is_on(&self, key: &str) -> bool {
+        let is_off = |value: &OsStr| {
+            ["false", "no", "off", "0"].iter().any(|it| value.eq_ignore_ascii_case(it))
+        };
+        self.setting(key).is_some_and(|value| !is_off(value))
+    }
+
     /// Returns `None` if the revision names no commit.
     pub async fn commit(&self, revision: &str) -> Result<Option<Oid>> {
         let verify = || self.git.command("rev-parse --verify --quiet --end-of-options");

@@ -64,6 +64,12 @@ impl Shadow {
         if let Some(file) = repository.setting("core.excludesfile").and_then(OsStr::to_str) {
             config += &format!("[core]\nexcludesFile = {}\n", serde_json::Value::from(file));
         }
+        // `git init` sets these from what the file system does, as on a Mac.
+        for key in ["ignorecase", "precomposeunicode"] {
+            if repository.is_on(&format!("core.{key}")) {
+                config += &format!("[core]\n{key} = true\n");
+            }
+        }
         let copy = |name| (name, fs::read(common_dir.join(name)).ok());
         let files = [
             ("config", Some(config.into_bytes())),
