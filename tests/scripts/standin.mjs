@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 // A Codex that misbehaves on request, for the faults that the real one can't be made to show.
 // The last word of the prompt names the fault. With any other word it answers at once.
-import { spawn } from "node:child_process";
+import { spawn, spawnSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { closeSync, readFileSync, writeSync } from "node:fs";
 import { createInterface } from "node:readline";
@@ -42,6 +42,11 @@ function run(turn, threadId, fault) {
     notify("item/started", { item: { type: "commandExecution", command: "sleep" } });
     spawn("unshare", ["--user", "--pid", "--fork", "sleep", "900"], { stdio: "ignore" });
     return setTimeout(() => notify("turn/completed", { turn }), 300);
+  }
+  if (fault === "command") {
+    notify("item/started", { item: { type: "commandExecution", command: "sh" } });
+    const env = { ...process.env, CODEX_THREAD_ID: threadId };
+    spawnSync("sh", [`${env.HOME}/command`], { env, detached: true, stdio: "ignore" });
   }
   notify("item/completed", { item: { type: "agentMessage", text: "ok" } });
   notify("turn/completed", { turn });

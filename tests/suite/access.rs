@@ -229,6 +229,7 @@ fn only_the_owner_moves_a_claim_and_not_during_a_turn() {
     assert_eq!(heir.exec_result(&resumed["result"]["session_id"])["state"], "completed");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_token_sets_the_profile_and_the_workspaces_and_can_be_revoked_on_an_open_connection() {
     let world = world();

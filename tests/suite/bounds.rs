@@ -93,6 +93,7 @@ fn a_low_soft_limit_of_open_files_is_raised_and_a_low_hard_one_is_named() {
     daemon.wait().unwrap();
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn what_notify_starts_is_not_killed_with_a_keeper_and_leaves_no_zombie() {
     let world = world();

@@ -31,6 +31,7 @@ fn fifty_shims_at_once_get_one_daemon_and_fifty_answers() {
     world.keeper();
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_daemon_is_private_and_no_descendant_of_the_editor() {
     let world = world();

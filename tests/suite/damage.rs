@@ -199,6 +199,7 @@ fn output_that_could_not_be_stored_comes_again() {
     assert_says(&stdout(&world.ctl(&["logs", id(&job)])), "all of it");
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_running_job_whose_record_a_salvage_left_out_ends_and_does_not_run_again() {
     let world = world();

@@ -219,3 +219,14 @@ fn objects_that_a_power_cut_has_emptied_are_made_again() {
     world.sh("cd ~/.local/state/codexd/repositories/*/ && rm -r slots && for object in objects/??/*; do rm -f $object && : > $object && chmod 444 $object; done");
     assert_says(&editor.delegate("cp new copy")["diff"], "+uncommitted");
 }
+
+#[test]
+fn a_repository_that_ignores_case_as_on_a_mac_keeps_its_ignored_files_out_of_the_copy() {
+    let world = world();
+    world.sh(
+        "git config core.ignorecase true && echo secret.txt > .gitignore && echo x > SECRET.txt",
+    );
+    world.editor().call("codex_delegate", json!({"task": "<<run ls>>"}));
+    let seen = world.model.requests().pop().unwrap().to_string();
+    assert!(seen.contains("a.txt") && !seen.contains("SECRET.txt"));
+}

@@ -21,7 +21,13 @@ pub fn start_escapers(
     editor: &Editor,
 ) -> (Value, Vec<codexd_harness::processes::Process>) {
     let session = editor.exec(ESCAPERS, json!({"sandbox": "danger-full-access"}));
-    (session, (900..=907).map(|seconds| world.await_process(&format!("sleep {seconds}"))).collect())
+    let children =
+        Vec::from_iter((900..=907).map(|seconds| world.await_process(&format!("sleep {seconds}"))));
+    if crate::IS_PORTABLE {
+        // Nothing shows whose this orphan is. `portable.rs` has what becomes of such a one.
+        children[6].kill();
+    }
+    (session, children)
 }
 
 /// All events, a page at a time.
@@ -60,7 +66,7 @@ fn cleanup_is_confirmed_when_every_child_is_gone_and_not_before() {
     let result = editor.exec_result(&session);
     assert_eq!(
         (&result["state"], &result["cleanup_method"]),
-        (&json!("cancelled"), &json!("keeper"))
+        (&json!("cancelled"), &json!(crate::KEEPER_METHOD))
     );
     assert_eq!(bystander.try_wait().unwrap(), None);
     bystander.kill().and_then(|()| bystander.wait()).unwrap();

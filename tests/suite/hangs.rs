@@ -30,7 +30,7 @@ fn a_killed_codex_fails_the_job_with_its_partial_output_and_the_thread_goes_on()
         (&json!("job_failed"), &json!("Half of it"))
     );
     assert_says(&result["error"]["message"], "signal 9");
-    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], "keeper");
+    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], crate::KEEPER_METHOD);
     let resumed = editor.call("codex_job_reply", json!({"job_id": job, "message": "<<say back>>"}));
     assert_eq!(
         (&resumed["summary"], &resumed["meta"]["session_id"]),
@@ -72,7 +72,7 @@ fn a_turn_that_ignores_its_interrupt_ends_with_its_runtime() {
     let job = editor.start("deaf");
     let keeper = world.keeper();
     assert_eq!(editor.call("codex_job_cancel", json!({"job_id": job}))["status"], "cancelled");
-    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], "keeper");
+    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], crate::KEEPER_METHOD);
     until("the runtime has gone", || !keeper.is_alive());
     assert_eq!(editor.outcome(&job)["partial_output"], "so far");
 }
@@ -101,6 +101,8 @@ fn noise_between_events_is_logged_and_passed_over() {
     );
 }
 
+// Without a subreaper nothing shows that this orphan is ours.
+#[cfg(all(target_os = "linux", not(feature = "portable")))]
 #[test]
 fn a_grandchild_that_holds_the_output_open_holds_up_nothing() {
     let world = world_with_standin();

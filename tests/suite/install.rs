@@ -1,4 +1,4 @@
-//! Installing outside the checkout, as another user.
+//! Installing outside the checkout, as another user, and with npm.
 
 use std::fs;
 use std::os::unix::process::CommandExt;
@@ -6,8 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use codexd_harness::{Model, processes, stdout, tools};
+use serde_json::json;
 
-use crate::{assert_says, programs, script};
+use crate::{Steps, assert_says, programs, script};
 
 const NOBODY: u32 = 65534;
 
@@ -83,4 +84,47 @@ fn the_archive_the_deb_and_a_git_url_each_give_programs_that_answer() {
         assert_says(&format!("{asked:?}"), r#"\"answer\":\"42\""#);
         assert_eq!(processes::within(place), []);
     }
+}
+
+#[test]
+fn npm_installs_with_no_rust_and_an_upgrade_or_a_removal_during_a_job_loses_nothing() {
+    let mut world = crate::world();
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let home = world.home.display().to_string();
+    world.sh(&format!(
+        "mkdir -p ~/stage/bin ~/stage/share/doc/codexd && cd {checkout:?} && cp README.md LICENSE-* ~/stage/share/doc/codexd
+        cp {:?}/codexd {0:?}/codexd-mcp {0:?}/codexctl ~/stage/bin
+        for version in 1.0.0 1.0.1; do packaging/npm/pack ~/stage {}-unknown-linux-gnu $version ~; done",
+        programs(),
+        std::env::consts::ARCH,
+    ));
+    let npm = "npm --global --prefix ~/npm --offline --ignore-scripts";
+    let claude = tools::npm(crate::claude_code::CLAUDE_CODE).join(".bin/claude");
+    world.install("claude", &format!("#!/bin/sh\nexec {claude:?} \"$@\"\n"));
+    world.sh(&format!("! command -v cargo && {npm} install ~/codexd-*1.0.0.tgz"));
+    world.programs = world.home.join("npm/bin");
+    assert!(world.ctl(&["setup", "claude-code"]).status.success());
+    assert_says(
+        &world.sh("cat ~/.claude.json"),
+        &format!("{home}/npm/lib/node_modules/codexd-linux-"),
+    );
+    assert_eq!(world.ctl(&["ask", "hi"]).stdout, b"ok\n");
+
+    let editor = world.editor();
+    let job = editor.start("<<hold upgraded>> <<say kept>>");
+    world.model.await_asked("hold upgraded");
+    assert!(world.running("codexd-mcp").iter().all(|shim| shim.command.contains("codexd-linux-")));
+    let with_new_keeper =
+        || editor.exec_result(&editor.exec("hi", json!({})))["final_message"].take();
+    world.sh(&format!("{npm} install ~/codexd-*1.0.1.tgz"));
+    assert_eq!(with_new_keeper(), "ok");
+    world.daemon().kill();
+    assert_eq!(editor.status(&job)["status"], "running");
+    world.sh(&format!(
+        "{npm} uninstall codexd codexd-linux-x64 codexd-linux-arm64 && ! test -e ~/npm/bin/codexd"
+    ));
+    assert_eq!(with_new_keeper(), "ok");
+    world.model.open("upgraded");
+    assert_eq!(editor.outcome(&job)["summary"], "kept");
+    world.programs = programs().to_owned();
 }

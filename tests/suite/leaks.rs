@@ -12,7 +12,8 @@ use crate::{Steps, assert_says, exec, hangs, items, mcp_server, script, tamper, 
 
 #[test]
 fn the_descendants_of_a_killed_keeper_are_ended_with_or_without_its_daemon() {
-    for (restart_daemon, method) in [(false, "subreaper"), (true, "mark")] {
+    let adopted = if crate::IS_PORTABLE { "mark" } else { "subreaper" };
+    for (restart_daemon, method) in [(false, adopted), (true, "mark")] {
         let world = world();
         let editor = exec::unsandboxed(&world);
         let (session, children) = exec::start_escapers(&world, &editor);
@@ -129,7 +130,7 @@ fn a_stray_in_a_shared_runtime_leaves_the_job_unconfirmed_until_the_runtime_has_
     );
     assert!(stray.is_alive());
     editor.call("codex_job_cancel", json!({"job_id": other}));
-    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], "keeper");
+    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], crate::KEEPER_METHOD);
     assert!(!stray.is_alive());
 }
 

@@ -23,6 +23,7 @@ mod exec;
 mod gates;
 mod hangs;
 mod helpers;
+#[cfg(target_os = "linux")]
 mod install;
 mod jobs;
 mod layers;
@@ -34,6 +35,8 @@ mod managed;
 mod native;
 mod odd_input;
 mod packages;
+#[cfg(any(feature = "portable", not(target_os = "linux")))]
+mod portable;
 mod profiles;
 mod protocol;
 mod released;
@@ -83,6 +86,11 @@ fn editor_with_forms(world: &World) -> Editor {
         json!({"elicitation": {"form": {}}}),
     )
 }
+
+/// Whether processes are tracked as on macOS, with no subreaper.
+const IS_PORTABLE: bool = cfg!(any(feature = "portable", not(target_os = "linux")));
+/// The `cleanup_method` of a keeper that has ended all its processes.
+const KEEPER_METHOD: &str = if IS_PORTABLE { "mark" } else { "keeper" };
 
 fn script(name: &str) -> String {
     format!("{}/tests/scripts/{name}", env!("CARGO_MANIFEST_DIR"))

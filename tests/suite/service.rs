@@ -26,6 +26,7 @@ fn with_programs_in(directory: &str) -> World {
     world
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn the_units_pass_systemds_check_and_the_plist_parses_whatever_the_paths() {
     let world = with_programs_in("100% $bin <&>");
@@ -57,6 +58,7 @@ fn the_units_pass_systemds_check_and_the_plist_parses_whatever_the_paths() {
     assert_eq!(stdout(&parsed), format!("{} True\n", world.programs.join("codexd").display()));
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn an_activated_daemon_says_when_it_is_ready_and_keeps_its_socket_across_a_reload() {
     let world = world();
@@ -151,4 +153,26 @@ fn autostart_defers_to_an_installed_service_unless_its_manager_fails() {
     assert_says(&world.daemon().command, "launcher");
     assert!(world.ctl(&["service", "uninstall"]).status.success());
     assert_eq!(world.sh("ls ~/.config/systemd/user; grep -c 'disable --now' ~/asked"), "1\n");
+}
+
+#[test]
+fn launchd_is_asked_until_the_old_agent_has_gone_and_restarts_only_after_a_crash() {
+    let world = world();
+    let busy_twice =
+        "#!/bin/sh\n[ $1 = bootstrap ] || exit 0\necho >> ~/tries\n[ $(wc -l < ~/tries) -gt 2 ]\n";
+    world.install("launchctl", busy_twice);
+    let installed = world.ctl(&["service", "install", "--manager", "launchd"]);
+    assert_says(&stdout(&installed), "installed and started");
+    let read = "import plistlib, sys; print(plistlib.load(sys.stdin.buffer)['KeepAlive'])";
+    let agent = world.sh(&format!("python3 -c {read:?} < ~/Library/LaunchAgents/codexd.plist"));
+    assert_eq!(agent, "{'Crashed': True}\n");
+}
+
+#[test]
+fn the_units_of_the_debian_package_are_known_and_left_to_systemctl() {
+    let world = world();
+    let shown = "UnitFileState=enabled\\nLoadState=loaded\\nActiveState=active";
+    world.install("systemctl", &format!("#!/bin/sh\nprintf '{shown}'\n"));
+    assert_eq!(stdout(&world.ctl(&["service", "status"])), "systemd: active\n");
+    assert_says(&stderr(&world.ctl(&["service", "uninstall"])), "systemctl --user disable");
 }

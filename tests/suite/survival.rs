@@ -142,6 +142,7 @@ fn installed_world() -> World {
     world
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn a_restart_hands_running_and_queued_work_to_the_new_binary() {
     let world = installed_world();

@@ -370,7 +370,7 @@ fn full_access_has_a_runtime_to_itself_which_ends_with_its_thread() {
 
     editor.app("thread.release", json!({"thread_id": thread, "interrupt_active_turn": true}));
     assert!(!children.iter().any(|child| child.is_alive()));
-    assert_eq!(editor.app("runtimes.inspect", which)["cleanup_method"], "keeper");
+    assert_eq!(editor.app("runtimes.inspect", which)["cleanup_method"], crate::KEEPER_METHOD);
     assert_eq!(editor.app("runtimes.history", json!({}))["runtimes"][0]["id"], own["id"]);
     let shared = items(&runtimes).iter().find(|runtime| *runtime != own).unwrap();
     assert_eq!(

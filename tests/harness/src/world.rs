@@ -35,8 +35,9 @@ impl World {
     pub fn with(programs: &Path, codex: &Path, home: &str) -> Self {
         let root = tempfile::Builder::new().prefix("w").tempdir_in(tools::cache()).unwrap();
         let node = tools::find("node").parent().unwrap().to_owned();
-        let path =
-            [root.path().join("bin"), codex.to_owned(), node, "/usr/bin".into(), "/bin".into()];
+        let mut path = vec![root.path().join("bin"), codex.to_owned(), node];
+        path.extend(env::var_os("TEST_PATH").iter().flat_map(env::split_paths));
+        path.extend(["/usr/bin".into(), "/bin".into()]);
         let world = Self {
             home: root.path().join(home),
             repo: root.path().join("repo"),
