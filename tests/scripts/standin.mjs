@@ -43,10 +43,12 @@ function run(turn, threadId, fault) {
     spawn("unshare", ["--user", "--pid", "--fork", "sleep", "900"], { stdio: "ignore" });
     return setTimeout(() => notify("turn/completed", { turn }), 300);
   }
-  if (fault === "command") {
+  // Runs the script of that name in the home. "shell" is left running once it has made ~/up.
+  if (fault === "command" || fault === "shell") {
     notify("item/started", { item: { type: "commandExecution", command: "sh" } });
     const env = { ...process.env, CODEX_THREAD_ID: threadId };
-    spawnSync("sh", [`${env.HOME}/command`], { env, detached: true, stdio: "ignore" });
+    (fault === "shell" ? spawn : spawnSync)("sh", [`${env.HOME}/${fault}`], { env, detached: true, stdio: "ignore" });
+    if (fault === "shell") spawnSync("sh", ["-c", "until test -e ~/up; do sleep 0.05; done"]);
   }
   notify("item/completed", { item: { type: "agentMessage", text: "ok" } });
   notify("turn/completed", { turn });

@@ -33,7 +33,7 @@ fn the_same_calls_give_results_of_the_same_shape_as_codexs_own_server() {
         let tools = server.tools();
         let names = |name: &str| {
             let schema = &tools.iter().find(|tool| tool["name"] == name).unwrap()["inputSchema"];
-            (schema["properties"].as_object().unwrap().keys().filter(|name| *name != "worktree_lease_id").cloned().collect::<std::collections::BTreeSet<_>>(), schema["required"].clone())
+            (schema["properties"].as_object().unwrap().keys().filter(|name| !["worktree_lease_id", "on_rate_limit"].contains(&name.as_str())).cloned().collect::<std::collections::BTreeSet<_>>(), schema["required"].clone())
         };
         json!([seen, failure, sent, names("codex"), names("codex-reply")]).to_string().replace(thread.as_str().unwrap(), "THREAD")
     });

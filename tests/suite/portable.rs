@@ -68,3 +68,15 @@ fn a_child_that_ignores_term_is_killed_after_its_parent_has_gone_and_its_keeper_
     assert!(!child.is_alive());
     until("the keeper is reaped", || Process::of(keeper.pid).is_none());
 }
+
+#[test]
+fn a_shell_that_hides_its_variables_belongs_to_the_job_that_its_child_names() {
+    let world = hangs::world_with_standin();
+    let editor = world.editor();
+    world.sh(&format!("cp {:?} ~/node", tools::find("node")));
+    let child = "~/node -e 'require(`fs`).writeFileSync(process.env.HOME + `/up`, ``); setInterval(() => {}, 702)'";
+    world.write("shell", &format!("{child}; sleep 703"));
+    let job = editor.start("shell");
+    assert_eq!(editor.await_cleanup(&job)["cleanup_method"], "attribution");
+    assert_eq!([world.running("/shell"), world.running("sleep 703")], [[], []]);
+}

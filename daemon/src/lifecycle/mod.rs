@@ -78,9 +78,7 @@ pub async fn run(home: Home, started_by: StartedBy) -> Result<ExitCode> {
     logs::init(&home);
     process::adopt_orphans().context("becoming a subreaper")?;
     let _ = fs::remove_file(home.outstanding());
-    if process::program::path() != home.spare_program() {
-        let _ = fs::remove_file(home.spare_program());
-    }
+    let _ = fs::remove_file(home.spare_program());
     let (restarts, mut restart_requests) = mpsc::unbounded_channel();
     let is_autostarted = started_by == StartedBy::Launcher || handover.was_autostarted;
     let beginning = Beginning {

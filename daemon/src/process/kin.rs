@@ -1,17 +1,15 @@
-//! Which processes are a keeper's, and which may be.
+//! Which processes are a keeper's.
 //!
 //! With a subreaper they are its descendants. Without one an orphan leaves the family, and is known
 //! by its mark. Where that can't be read, it is known by sharing a session with one that is ours.
 
 use std::collections::HashSet;
-use std::path::Path;
-use std::time::Duration;
 
 use super::SUBREAPING;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use super::{Mark, Process, ProcessTable};
+use super::{Identity, Mark, Process, ProcessTable};
 
 impl ProcessTable {
     /// All that a living keeper answers for.
@@ -27,7 +25,7 @@ impl ProcessTable {
                     || process.session == keeper.pid
                     || mark.is_some_and(|mark| mark.is_on(process)))
         };
-        self.clans(self.all().filter(is_ours), keeper.pid)
+        self.clans(self.all().filter(is_ours), &keeper.identity())
     }
 
     /// The families of `heads`, and without a subreaper also the orphans in their sessions. The
@@ -35,37 +33,27 @@ impl ProcessTable {
     pub fn clans<'a>(
         &'a self,
         heads: impl IntoIterator<Item = &'a Process>,
-        keeper: i32,
+        keeper: &Identity,
     ) -> Vec<Process> {
         let family = self.families(heads);
         if SUBREAPING {
             return family;
         }
-        // A mark can be carried into a stranger's session, whose leader is then none of ours.
+        // A mark can be carried into a stranger's session. That has a leader who is none of ours, or
+        // a member from before the keeper.
         let is_ours = |session: &i32| {
-            *session != keeper
+            *session != keeper.pid
                 && (family.iter().any(|it| it.pid == *session) || self.has_ended(*session))
+                && self.all().all(|it| it.session != *session || it.started >= keeper.started)
         };
-        let sessions: HashSet<_> = family.iter().map(|it| it.session).filter(is_ours).collect();
+        let mut sessions: HashSet<_> = family.iter().map(|it| it.session).collect();
+        sessions.retain(is_ours);
         self.families(family.iter().chain(self.all().filter(|it| sessions.contains(&it.session))))
     }
 
-    /// The orphans that could be ours, though nothing shows it: they hide their environment, are no
-    /// older than `age`, and work in one of the `places`. They are waited for, and never signalled.
-    pub fn suspects(&self, places: &[&Path], age: Duration) -> Vec<Process> {
-        if SUBREAPING {
-            return Vec::new();
-        }
-        let is_in_place =
-            |directory: &Path| places.iter().any(|place| directory.starts_with(place));
-        let is_suspect = |process: &&Process| {
-            !process.dead
-                && self.is_orphan(process)
-                && process.age() <= age
-                && process.directory().is_some_and(|directory| is_in_place(&directory))
-                && process.hides_its_variables()
-        };
-        self.all().filter(is_suspect).cloned().collect()
+    /// The living processes that have lost their parent, where no subreaper takes them in.
+    pub fn orphans(&self) -> impl Iterator<Item = &Process> {
+        self.all().filter(|process| !SUBREAPING && !process.dead && self.is_orphan(process))
     }
 
     /// A process in the session of somebody's living shell does not count.

@@ -3,6 +3,7 @@
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
@@ -24,15 +25,28 @@ pub fn path() -> &'static Path {
 
 /// Another run of `codexd`: the one now installed where this one was started from, or else this one.
 pub fn installed(home: &Home) -> io::Result<Command> {
-    if path().exists() { Ok(Command::new(path())) } else { same(home) }
+    let place = place(home);
+    if place.exists() { Ok(Command::new(place)) } else { same(home) }
+}
+
+/// Where the program is installed. A run of the spare has that as its name.
+fn place(home: &Home) -> PathBuf {
+    let is_spare = home.state.canonicalize().ok().as_deref() == path().parent();
+    let name = std::env::args_os().next().filter(|_| is_spare);
+    name.map_or_else(|| path().to_owned(), PathBuf::from)
 }
 
 /// Another run of this very program. A file that has taken its place may be half written.
 pub fn same(home: &Home) -> io::Result<Command> {
     let (path, Some(file)) = &*THIS else { return Ok(Command::new(path())) };
+    let named = |program: &Path| {
+        let mut command = Command::new(program);
+        command.arg0(place(home));
+        command
+    };
     let ours = file.metadata()?;
     if fs::metadata(path).is_ok_and(|it| (it.dev(), it.ino()) == (ours.dev(), ours.ino())) {
-        return Ok(Command::new(path));
+        return Ok(named(path));
     }
     let spare = home.spare_program();
     let is_ours =
@@ -46,5 +60,5 @@ pub fn same(home: &Home) -> io::Result<Command> {
         draft.as_file().set_modified(ours.modified()?)?;
         draft.into_temp_path().persist(&spare)?;
     }
-    Ok(Command::new(spare))
+    Ok(named(&spare))
 }

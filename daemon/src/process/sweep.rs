@@ -92,13 +92,15 @@ impl Remains {
                 && !keepers.contains(&process.identity())
                 && process.kernel_mark() != Some(Mark::OF_DAEMON)
         };
+        // Its pid can't be a stranger's session for as long as the keeper is in the table.
+        let is_listed = table.all().any(|process| process.identity() == self.keeper);
         let heads = table.all().filter(|process| {
             process.identity() == self.keeper
                 || self.method == CleanupMethod::Subreaper && inherited(process)
+                || is_listed && process.session == self.keeper.pid
                 || self.mark.is_on(process)
         });
-        // The keeper has gone, so its session counts like any other.
-        let left = table.clans(heads, daemon.session);
+        let left = table.clans(heads, &self.keeper);
         let mut unfinished = Vec::new();
         for process in left {
             process.kill();

@@ -28,7 +28,7 @@ pub struct Process {
 pub struct Identity {
     boot: String,
     pub pid: i32,
-    started: u64,
+    pub(super) started: u64,
 }
 
 impl Identity {

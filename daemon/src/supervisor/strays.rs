@@ -1,6 +1,7 @@
 //! Telling one turn's commands from the other processes of a shared runtime.
 
 use std::io;
+use std::path::PathBuf;
 
 use crate::process::{Identity, Process, ProcessTable, SUBREAPING};
 use crate::turns::Turn;
@@ -21,10 +22,26 @@ pub fn find(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     blocking::run(|| search(keeper, turn))
 }
 
-/// The orphans that the turn may have left, where the system does not say whose they are.
+/// The orphans that the turn may have left, where the system does not say whose they are. They are
+/// waited for, and never signalled.
 pub fn suspects(table: &ProcessTable, turn: &Turn) -> Vec<Process> {
-    let places = Vec::from_iter(turn.copy.as_deref().into_iter().chain([&*turn.workspace]));
-    table.suspects(&places, time::between(turn.began_at, time::now()))
+    let is_in_place = |directory: PathBuf| {
+        turn.copy
+            .as_deref()
+            .into_iter()
+            .chain([&*turn.workspace])
+            .any(|it| directory.starts_with(it))
+    };
+    let fits = |process: &Process| match process.variable(THREAD_VARIABLE) {
+        // The user's Codex settings can keep the mark from a command.
+        Some(thread) => turn.concerns(&thread),
+        None => process.hides_its_variables() && process.directory().is_some_and(is_in_place),
+    };
+    table.orphans().filter(|process| is_recent(process, turn) && fits(process)).cloned().collect()
+}
+
+fn is_recent(process: &Process, turn: &Turn) -> bool {
+    process.age() <= time::between(turn.began_at, time::now())
 }
 
 fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
@@ -36,19 +53,18 @@ fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
     let mut ours = Vec::new();
     let mut theirs = Vec::new();
     for process in &descendants {
-        match process.variable(THREAD_VARIABLE) {
-            Some(owner) if turn.concerns(&owner) => ours.push(process),
-            Some(_) => theirs.push(process),
-            None => {}
-        }
+        let Some(owner) = process.variable(THREAD_VARIABLE) else { continue };
+        // The shell that leads a command's session may hide its own variables.
+        let shell = descendants.iter().find(|it| !SUBREAPING && it.pid == process.session);
+        let side = if turn.concerns(&owner) { &mut ours } else { &mut theirs };
+        side.extend(shell.into_iter().chain([process]));
     }
-    let mut commands = table.clans(ours, keeper.pid);
-    let theirs = table.clans(theirs, keeper.pid);
+    let mut commands = table.clans(ours, &keeper.identity());
+    let theirs = table.clans(theirs, &keeper.identity());
     let attributed =
         |process: &Process| commands.iter().chain(&theirs).any(|p| p.pid == process.pid);
     let codex = descendants.first().map(|oldest| oldest.pid);
     let could_be_command = |process: &&Process| {
-        let recent = process.age() <= time::between(turn.began_at, time::now());
         let is_orphan =
             Some(process.pid) != codex && !descendants.iter().any(|it| it.pid == process.parent);
         let fits = if SUBREAPING {
@@ -57,7 +73,7 @@ fn search(keeper: &Identity, turn: &Turn) -> io::Result<Findings> {
         } else {
             is_orphan || process.hides_its_variables()
         };
-        !process.dead && !attributed(process) && recent && fits
+        !process.dead && !attributed(process) && is_recent(process, turn) && fits
     };
     let mut strays: Vec<_> = descendants.iter().filter(could_be_command).cloned().collect();
     let is_kin = |process: &Process| descendants.iter().any(|it| it.pid == process.pid);

@@ -33,7 +33,7 @@ impl Family {
         while self.reap() && self.exit.borrow().is_none() {
             tokio::select! {
                 _ = self.deaths.recv() => {}
-                () = sleep(CENSUS), if !SUBREAPING => drop(self.members()),
+                () = sleep(CENSUS), if !SUBREAPING => drop(self.note(|table, keeper| table.descendants(keeper.pid))),
             }
         }
     }
@@ -76,10 +76,18 @@ impl Family {
     }
 
     fn members(&mut self) -> io::Result<Vec<Process>> {
+        self.note(ProcessTable::kin_of)
+    }
+
+    /// Adds those that `find` gives to the known members, and returns all that are left of them.
+    fn note(
+        &mut self,
+        find: fn(&ProcessTable, &Process) -> Vec<Process>,
+    ) -> io::Result<Vec<Process>> {
         let (table, keeper) = (ProcessTable::read()?, Process::this()?);
-        let kin = table.kin_of(&keeper);
+        let found = find(&table, &keeper);
         let known = table.all().filter(|process| self.known.contains(&process.identity()));
-        let members = table.clans(kin.iter().chain(known), keeper.pid);
+        let members = table.clans(found.iter().chain(known), &keeper.identity());
         self.known = members.iter().map(Process::identity).collect();
         Ok(members)
     }
