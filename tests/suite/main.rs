@@ -1,5 +1,8 @@
 //! The real programs, with the real Codex and a scripted model. Each test is named for a promise.
 
+// Some tests need Linux, and elsewhere leave their imports and helpers behind.
+#![cfg_attr(not(target_os = "linux"), allow(unused_imports, dead_code))]
+
 mod access;
 mod answers;
 mod apply;
