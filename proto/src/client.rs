@@ -316,6 +316,9 @@ const CANCEL: Input = Input { input: Some(input::Input::Cancel(api::Cancel {})) 
 /// The daemon with the pid to `replace` is killed first, which its work survives.
 pub async fn start_daemon(replace: Option<u32>) -> Result<(), Error> {
     let program = program::daemon().map_err(|error| Error::Start(error.to_string()))?;
+    // While an upgrade has taken the program away, a daemon may have left a copy.
+    let spare = Home::locate().ok().map(|home| home.spare_program());
+    let program = spare.filter(|spare| !program.exists() && spare.exists()).unwrap_or(program);
     let mut command = tokio::process::Command::new(&program);
     command.arg("start").args(replace.map(|pid| format!("--replace={pid}")));
     let output = command.stdin(Stdio::null()).process_group(0).output().await;
