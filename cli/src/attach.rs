@@ -1,9 +1,13 @@
 //! `attach`: Codex's own terminal, on a thread that codexd keeps.
 
+use std::time::Duration;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
 
+use tokio::time::timeout;
+use tokio::process::Child;
+use rustix::process::{Pid, Signal, kill_process};
 use codexd_proto::api::output::Output;
 use codexd_proto::client::Call;
 use codexd_proto::replies::{IdKind, TerminalLaunch};
@@ -60,7 +64,7 @@ pub async fn run(daemon: &Daemon, id: Option<String>) -> Result<ExitCode> {
     };
     if failure.is_err() {
         // It would try to reconnect for ever.
-        terminal.kill().await?;
+        end(&mut terminal).await?;
         restore(&modes)?;
     }
     failure?;
@@ -72,6 +76,17 @@ pub async fn run(daemon: &Daemon, id: Option<String>) -> Result<ExitCode> {
     }
     let code = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1);
     Ok(ExitCode::from(code as u8))
+}
+
+/// npm's `codex` is a launcher, which passes TERM on to Codex itself. KILL would leave that running.
+async fn end(terminal: &mut Child) -> io::Result<()> {
+    if let Some(pid) = terminal.id().and_then(|pid| Pid::from_raw(pid as i32)) {
+        kill_process(pid, Signal::TERM)?;
+    }
+    match timeout(Duration::from_secs(5), terminal.wait()).await {
+        Ok(ended) => ended.map(drop),
+        Err(_) => terminal.kill().await,
+    }
 }
 
 /// Undoes what Codex's terminal would have undone as it ends.

@@ -187,4 +187,5 @@ fn the_terminal_tells_of_a_check_keeps_what_is_typed_meanwhile_and_ends_with_the
     terminal.shows("typedtyped");
     world.ctl(&["stop"]);
     terminal.shows("codexd was stopped");
+    assert_eq!(world.running("resume --remote"), []);
 }
