@@ -1,13 +1,10 @@
 //! `attach`: Codex's own terminal, on a thread that codexd keeps.
 
-use std::time::Duration;
 use std::io::{self, IsTerminal};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use tokio::time::timeout;
-use tokio::process::Child;
-use rustix::process::{Pid, Signal, kill_process};
 use codexd_proto::api::output::Output;
 use codexd_proto::client::Call;
 use codexd_proto::replies::{IdKind, TerminalLaunch};
@@ -19,11 +16,13 @@ use crossterm::event::{
 use crossterm::execute;
 use crossterm::style::Print;
 use crossterm::terminal::LeaveAlternateScreen;
+use rustix::process::{Pid, Signal, kill_process};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcsetattr};
 use serde::de::IgnoredAny;
 use serde_json::json;
-use tokio::process::Command;
+use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::timeout;
 
 use crate::daemon::Daemon;
 use crate::failure::{Failure, Result};
