@@ -177,7 +177,5 @@ fn describes(pointer: &[u8], file: &Path) -> bool {
 
 /// The patch, less the files at those paths.
 pub fn without(patch: &[u8], paths: &HashSet<String>) -> Vec<u8> {
-    let kept = patch::sections(patch).into_iter();
-    let kept = kept.filter(|section| !section.paths().any(|path| paths.contains(path)));
-    kept.flat_map(|section| section.bytes).copied().collect()
+    patch::only(patch, |section| !section.paths().any(|path| paths.contains(path)))
 }

@@ -112,6 +112,12 @@ impl<'a> Section<'a> {
     }
 }
 
+/// The patch with just the sections that are wanted.
+pub fn only(patch: &[u8], is_wanted: impl Fn(&Section) -> bool) -> Vec<u8> {
+    let kept = sections(patch).into_iter().filter(is_wanted);
+    kept.flat_map(|section| section.bytes).copied().collect()
+}
+
 pub fn summary<'a>(sections: impl IntoIterator<Item = &'a Section<'a>>) -> DiffSummary {
     let files = by_file(sections);
     DiffSummary {

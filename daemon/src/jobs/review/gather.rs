@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::brief::{Brief, FileChange, Sources};
 use super::parts::{Part, Parts};
+use super::paths::Paths;
 use super::reviewer::Reviewer;
 use super::rounds::{self, Earlier, Round, Since};
 use super::selection::{Scope, Selection, Target};
@@ -79,12 +80,13 @@ impl Gathering<'_> {
         target.paths.iter_mut().for_each(|path| *path = job.workspace.path.join(&path));
         let reader = Reader {
             repository: &self.repository,
-            paths: &paths,
+            paths: &paths.roots(),
             with_untracked: target.takes_untracked(),
             scratch: &call.services.home.scratch(),
             sandboxed: || call.services.sandboxed_git(&call.caller.environment, &self.repository),
         };
-        let changes = reader.changes(&revisions).await?;
+        let mut changes = reader.changes(&revisions).await?;
+        blocking::run(|| paths.narrow(&mut changes, &self.repository.top));
         let files = blocking::run(|| FileChange::all(&changes));
         let digest = ids::digest(
             files.iter().map(|it| it.digest.clone()).chain([json!(changes.omitted).to_string()]),
@@ -195,32 +197,18 @@ impl Gathering<'_> {
         Ok(own.start)
     }
 
-    /// The paths from the top of the repository. None stands for all.
-    async fn locate(&self, named: &[PathBuf], revisions: &Revisions) -> Result<Vec<PathBuf>> {
+    async fn locate(&self, named: &[PathBuf], revisions: &Revisions) -> Result<Paths> {
         let Self { call, job, repository, .. } = self;
         // A subject that is kept to a part of the repository gets that part reviewed.
         let is_confined =
             call.granted(RealPath::resolve(&repository.top, "The repository")?).is_err();
         let whole = is_confined.then(|| PathBuf::from("."));
         let named = if named.is_empty() { whole.as_slice() } else { named };
-        let located =
-            named.iter().map(|path| locate(call, repository, &job.workspace.path.join(path)));
-        let located = located.collect::<Result<Vec<_>>>()?;
-        let paths: Vec<_> = located.iter().flatten().cloned().collect();
-        let mut seen = revisions.seen_among(repository, &paths).await?;
+        let paths = Paths::locate(call, repository, &job.workspace.path, named)?;
+        let mut seen = revisions.seen_among(repository, &paths.roots()).await?;
         // A new file that the last round saw may have been deleted since.
         seen.extend(self.earlier.snapshot.files.keys().map(|path| Path::new(".").join(path)));
-        let is_unseen = |path: &Option<PathBuf>| path.as_ref().is_none_or(|it| !seen.contains(it));
-        if let Some(index) = located.iter().position(is_unseen) {
-            let message = format!(
-                "paths[{index}], {:?}, is nothing that git sees in this repository: it is missing, \
-                 ignored, or in a submodule. Patterns are not expanded, and a revision goes in \
-                 base or commit.",
-                named[index]
-            );
-            return Err(Code::InvalidPaths.error(message).detail("field", "paths"));
-        }
-        Ok(paths)
+        paths.require_seen(&seen).map(|()| paths)
     }
 
     /// The diff to send, and the model to send it to.
@@ -229,7 +217,7 @@ impl Gathering<'_> {
         changes: &Changes,
         files: &[FileChange<'_>],
         revisions: &Revisions,
-        paths: &[PathBuf],
+        paths: &Paths,
         has_dismissed: bool,
     ) -> Result<(Brief, Option<String>)> {
         let Self { call, job, selection, repository, earlier, .. } = self;
@@ -269,18 +257,15 @@ impl Gathering<'_> {
         &self,
         changed: &[&String],
         revisions: &Revisions,
-        paths: &[PathBuf],
+        paths: &Paths,
     ) -> Result<Vec<&String>> {
         let changed = HashSet::<_>::from_iter(changed.iter().copied());
-        let is_meant = |path: &str| {
-            paths.is_empty() || paths.iter().any(|it| Path::new(".").join(path).starts_with(it))
-        };
         let gone = self
             .earlier
             .snapshot
             .files
             .iter()
-            .filter(|(path, _)| !changed.contains(path) && is_meant(path));
+            .filter(|(path, _)| !changed.contains(path) && paths.cover(path));
         let gone =
             Vec::from_iter(gone.filter_map(|(path, versions)| Some((path, versions.first()?))));
         let committed = match &revisions.base {
@@ -299,18 +284,4 @@ impl Gathering<'_> {
         };
         Ok(gone.into_iter().filter(is_withdrawn).map(|(path, _)| path).collect())
     }
-}
-
-/// The path from the top of the repository. `None` if it is outside.
-fn locate(call: &Call, repository: &Repository, path: &Path) -> Result<Option<PathBuf>> {
-    // The last step may be a link that is itself under review.
-    let real = if !path.is_dir() || path.starts_with(&repository.top) && path.is_symlink() {
-        RealPath::resolve_but_last(path, "paths")
-    } else {
-        RealPath::resolve(path, "paths")
-    };
-    let Ok(real) = real else { return Ok(None) };
-    let Ok(inner) = real.strip_prefix(&repository.top) else { return Ok(None) };
-    call.granted(real.clone())?;
-    Ok(Some(Path::new(".").join(inner)))
 }

@@ -8,6 +8,7 @@ mod findings;
 mod gather;
 mod notebook;
 mod parts;
+mod paths;
 mod prompt;
 mod reading;
 mod reviewer;

@@ -48,7 +48,7 @@ pub struct Target {
     /// For commit: a revision, or a range A..B. Default HEAD.
     #[schemars(regex(pattern = "^[^\\x00-\\x1f]{1,1000}$"))]
     pub commit: Option<String>,
-    /// Only these files or directories.
+    /// Only these files, directories or globs.
     #[serde(default)]
     #[schemars(length(max = 10_000))]
     pub paths: Vec<PathBuf>,
