@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::exec::session::SESSIONS;
+use crate::jobs::listing;
 use crate::jobs::record::{JOBS, UNFINISHED};
 use crate::json::members;
 use crate::process::conditions::USUAL_UMASK;
@@ -35,6 +36,7 @@ pub fn run(txn: &Txn) -> Result<()> {
             move_retries(txn, &work, &flat)?;
         }
     }
+    listing::regroup(txn)?;
     forget_arguments_of_consults(txn)
 }
 

@@ -13,8 +13,9 @@ use crate::imports::IMPORTED;
 use crate::jobs::delegate::PATCHES;
 use crate::jobs::delegate::apply::INTENTS;
 use crate::jobs::delegate::lineage::LINEAGES;
+use crate::jobs::listing::{GROUPS, ORDER};
 use crate::jobs::outcome::OUTCOMES;
-use crate::jobs::record::{JOBS, ORDER, UNFINISHED};
+use crate::jobs::record::{JOBS, UNFINISHED};
 use crate::jobs::review::{MATERIALS, SNAPSHOTS};
 use crate::migration::TurnOfAnyFormat;
 use crate::records::expiry::{Due, EXPIRY, Kind};
@@ -35,6 +36,7 @@ pub fn all() -> Vec<AnyTable> {
         JOBS.any(),
         UNFINISHED.any(),
         ORDER.any(),
+        GROUPS.any(),
         OUTCOMES.any(),
         MATERIALS.any(),
         SNAPSHOTS.any(),

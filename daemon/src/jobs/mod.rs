@@ -6,6 +6,7 @@ pub mod conversation;
 pub mod delegate;
 mod filters;
 mod limits;
+pub mod listing;
 pub mod live;
 mod offer;
 pub mod outcome;

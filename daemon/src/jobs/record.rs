@@ -1,16 +1,15 @@
 //! A job as it is stored.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use codexd_proto::ids::{self, Subject, ThreadId, WorkId};
-use codexd_proto::replies::{
-    CheckStatus, CleanupMethod, Code, Isolation, JobKind, JobStatus, Usage,
-};
+use codexd_proto::ids::{self, ThreadId, WorkId};
+use codexd_proto::replies::{CheckStatus, CleanupMethod, Code, Isolation, JobKind, Usage};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::delegate::{Delegation, Delivery, PATCHES, Terms};
+use super::listing;
 use super::outcome::OUTCOMES;
 use super::review::{MATERIALS, SNAPSHOTS};
 use super::state::State;
@@ -21,19 +20,16 @@ use crate::codex::Program;
 use crate::error::{Raise, Result};
 use crate::policy::callers::Viewer;
 use crate::policy::setup::Setup;
-use crate::real_path::RealPath;
 use crate::records::expiry::{Due, Kind as Expiring};
 use crate::records::receipts::{self, RESEND_WINDOW};
 use crate::settings::OnRateLimit;
-use crate::store::{Keys, Read, Table, Txn};
+use crate::store::{Read, Table, Txn};
 use crate::turns::claims::Claimant;
 use crate::turns::events;
 
 pub const JOBS: Table<Job> = Table::new("jobs");
 /// The jobs that have not both ended and been cleaned up, with their prompts.
 pub const UNFINISHED: Table<Unfinished> = Table::new("jobs_unfinished");
-/// The jobs in the order of their creation.
-pub const ORDER: Table<Listing> = Table::new("job_order");
 
 /// How long a used idempotency key is remembered after its job has gone.
 const KEY_MEMORY: Duration = Duration::from_hours(30 * 24);
@@ -91,6 +87,8 @@ pub struct JobOptions {
     pub timeout_seconds: u64,
     #[serde(default)]
     pub on_rate_limit: OnRateLimit,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub developer_instructions: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -127,22 +125,6 @@ impl Unfinished {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Listing {
-    id: WorkId,
-    subject: Subject,
-    workspace: PathBuf,
-    status: JobStatus,
-    result_ok: Option<bool>,
-}
-
-#[derive(Default)]
-pub struct Filter {
-    pub workspace: Option<RealPath>,
-    pub status: Option<JobStatus>,
-    pub result_ok: Option<bool>,
-}
-
 impl Job {
     /// Another subject's job is reported as missing.
     pub fn load(store: &impl Read, viewer: Viewer, id: &WorkId) -> Result<Self> {
@@ -167,14 +149,7 @@ impl Job {
 
     pub fn save(&self, txn: &Txn) -> Result<()> {
         if !self.is_part {
-            let listing = Listing {
-                id: self.id.clone(),
-                subject: self.origin.subject.clone(),
-                workspace: self.workspace.path.to_path_buf(),
-                status: self.state.status(),
-                result_ok: self.state.result_ok(),
-            };
-            txn.put(ORDER, self.position(), &listing)?;
+            listing::enter(txn, self)?;
         }
         txn.put(JOBS, &self.id, self)
     }
@@ -195,59 +170,8 @@ impl Job {
         if let Some(delegation) = &self.delegation {
             delegation.remove_job(txn, &self.id)?;
         }
-        txn.remove(ORDER, self.position())?;
+        listing::remove(txn, self)?;
         txn.remove(JOBS, &self.id)
-    }
-
-    /// Up to `limit` jobs, newest first, and the cursor for the next page if there is one.
-    /// `refine` gives a job's present status from its stored one.
-    pub fn list(
-        store: &impl Read,
-        viewer: Viewer,
-        filter: Filter,
-        refine: impl Fn(&WorkId, JobStatus) -> JobStatus,
-        cursor: Option<String>,
-        limit: usize,
-    ) -> Result<(Vec<Self>, Option<String>)> {
-        let is_wanted = |job: &Listing| {
-            viewer.sees(&job.subject)
-                && filter.result_ok.is_none_or(|wanted| job.result_ok == Some(wanted))
-                && filter.workspace.as_ref().is_none_or(|it| job.workspace.starts_with(it))
-                && filter.status.is_none_or(|wanted| wanted == refine(&job.id, job.status))
-        };
-        let keys = Keys::all().backwards().after(cursor);
-        let listings = store.first(ORDER, keys, limit + 1, is_wanted)?;
-        let jobs: Vec<_> = listings
-            .iter()
-            .take(limit)
-            .filter_map(|listing| store.get(JOBS, &listing.id).ok()?)
-            .collect();
-        let next = jobs.last().filter(|_| listings.len() > limit).map(Self::position);
-        Ok((jobs, next))
-    }
-
-    /// The newest job on a thread.
-    pub fn latest_on(store: &impl Read, viewer: Viewer, thread: &ThreadId) -> Result<Option<Self>> {
-        let job = |listing: &Listing| Self::load(store, viewer, &listing.id).ok();
-        let is_on_it =
-            |listing: &Listing| job(listing).is_some_and(|it| it.thread.as_ref() == Some(thread));
-        Ok(store.first(ORDER, Keys::all().backwards(), 1, is_on_it)?.first().and_then(job))
-    }
-
-    /// A subject's newest job in a directory or below it that `is_wanted`.
-    pub fn latest_in(
-        store: &impl Read,
-        subject: &Subject,
-        directory: &Path,
-        is_wanted: impl Fn(&Self) -> bool,
-    ) -> Result<Option<Self>> {
-        let job = |listing: &Listing| store.get(JOBS, &listing.id).ok()?;
-        let is_it = |it: &Listing| {
-            it.subject == *subject
-                && it.workspace.starts_with(directory)
-                && job(it).is_some_and(|job| is_wanted(&job))
-        };
-        Ok(store.first(ORDER, Keys::all().backwards(), 1, is_it)?.first().and_then(job))
     }
 
     /// Whether the job has no turn of its own, and takes the result of one of its parts.
@@ -275,6 +199,15 @@ impl Job {
         }
     }
 
+    /// The names of the job's tier and of its sandbox.
+    pub fn confinement(&self) -> (&str, &str) {
+        match (&self.setup, self.kind) {
+            (Some(setup), _) => ("direct", setup.policy.name()),
+            (None, JobKind::Delegate) => ("propose", "workspace-write"),
+            (None, _) => ("consult", "read-only"),
+        }
+    }
+
     /// Where Codex works.
     pub fn cwd(&self) -> PathBuf {
         self.delegation.as_ref().map_or_else(|| self.workspace.path.to_path_buf(), Delegation::cwd)
@@ -296,10 +229,6 @@ impl Job {
 
     pub fn deadline(&self) -> Duration {
         Duration::from_secs(self.options.timeout_seconds)
-    }
-
-    fn position(&self) -> String {
-        format!("{:017}-{}", self.created_at.as_microsecond(), self.id)
     }
 
     fn due(&self) -> Option<Due> {

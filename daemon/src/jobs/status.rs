@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{
-    CleanupMethod, FollowUp, JobInBrief, JobList, JobStatus, JobView, NextCall,
+    CleanupMethod, FollowUp, JobInBrief, JobStatus, JobView, NextCall, NextStep,
 };
 use jiff::Timestamp;
 use serde_json::json;
 use tokio::time::timeout;
 
+use super::listing::{self, Filter};
 use super::live::{self, LiveJob, Progress};
-use super::record::{Filter, Job};
+use super::record::Job;
 use super::wait;
 use crate::access::callers::Interruption;
 use crate::calls::Call;
@@ -87,12 +88,18 @@ pub async fn await_marks(call: &Call) {
     let _ = timeout(Duration::from_secs(1), call.services.store.write(|_| Ok(()))).await;
 }
 
-/// Newest first.
-pub fn list(call: &Call, filter: Filter, cursor: Option<String>, limit: usize) -> Result<JobList> {
+/// Newest first, with the cursor for the next page if there is one.
+pub fn newest(
+    call: &Call,
+    filter: Filter,
+    cursor: Option<String>,
+    limit: usize,
+) -> Result<(Vec<JobView>, Option<String>)> {
     let refine = |id: &WorkId, status| refine(call, id, status);
     let snapshot = call.services.store.read()?;
-    let (jobs, next_cursor) = Job::list(&snapshot, call.viewer(), filter, refine, cursor, limit)?;
-    Ok(JobList { jobs: jobs.iter().map(|job| row(call, job)).collect(), next_cursor })
+    let (jobs, next_cursor) =
+        listing::newest(&snapshot, call.viewer(), filter, refine, cursor, limit)?;
+    Ok((jobs.iter().map(|job| row(call, job)).collect(), next_cursor))
 }
 
 /// The jobs whose cleanup is not over, oldest first.
@@ -111,15 +118,24 @@ pub fn view(call: &Call, job: &Job) -> JobView {
     let wait = json!({"job_id": job.id, "wait_seconds": call.client.default_wait});
     // To `codex_job_result`, a job that is still running is an error.
     let tool = if job.state.ended().is_some() { "codex_job_result" } else { "codex_job_status" };
-    let follow_up =
-        FollowUp { call: NextCall::new(tool, wait), command: format!("codexctl wait {}", job.id) };
+    let follow_up = FollowUp {
+        next_step: NextStep::PollJobStatus,
+        call: NextCall::new(tool, wait),
+        command: format!("codexctl wait {}", job.id),
+    };
     JobView { follow_up: Some(follow_up), ..row(call, job) }
 }
 
 fn row(call: &Call, job: &Job) -> JobView {
     let now = time::now();
-    let started_at = job.state.started_at();
     let ended_at = job.state.ended().map(|(at, _)| at);
+    // A job that had nothing to ask the model was done as soon as it began.
+    let is_done = job.state.status() == JobStatus::Done;
+    let started_at = job.state.started_at().or(ended_at.filter(|_| is_done));
+    let kept_for = match ended_at.zip(job.expires_at) {
+        Some((from, to)) => time::millis_between(from, to) / 1000,
+        None => call.services.settings.keep_unread_jobs.as_secs(),
+    };
     let is_live = ended_at.is_none();
     let turn = is_live.then(|| call.services.supervisor.current_turn(&job.id)).flatten();
     let activity = || live::progress(&call.services, &job.id).borrow().activity.text.clone();
@@ -130,14 +146,16 @@ fn row(call: &Call, job: &Job) -> JobView {
         status: refine(call, &job.id, job.state.status()),
         prompt: job.preview.clone(),
         cwd: job.workspace.path.to_path_buf(),
+        workspace: job.workspace.view(),
         created_at: job.created_at,
         started_at,
         elapsed_ms: started_at.map_or(0, |at| time::millis_between(at, ended_at.unwrap_or(now))),
         deadline_seconds: job.options.timeout_seconds,
+        ttl_seconds: kept_for,
         expires_at: job.expires_at,
         resumes_at: resumes_at(call, job),
         poll_after_ms: is_live.then_some(1000),
-        result_available: job.state.status() == JobStatus::Done,
+        result_available: is_done,
         result_ok: job.state.result_ok(),
         unread: !is_live && !job.read,
         applied: job

@@ -16,6 +16,7 @@ use serde_json::{Map, Value};
 use crate::admin::subjects;
 use crate::app::{approvals, runtimes};
 use crate::calls::Call;
+use crate::calls::project::Reach;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::policy::seal::Seal;
@@ -99,9 +100,9 @@ pub async fn snapshot(call: &Call, daemon: &Daemon, limit: usize) -> Result<Diag
         runtimes: runtimes::running(call),
         thread_ownership: subjects::claims(services, viewer, usize::MAX)?,
         pending_approvals: pending.iter().map(Approval::view).collect(),
-        runs: daemon.runs.newest(call, usize::MAX).await?,
-        leases: leases::newest(call, usize::MAX)?,
-        worktrees: managed::newest(call, usize::MAX)?,
+        runs: daemon.runs.newest(call, &Reach::Everywhere, usize::MAX).await?,
+        leases: leases::newest(call, &Reach::Everywhere, usize::MAX)?,
+        worktrees: managed::newest(call, &Reach::Everywhere, usize::MAX)?,
     };
     let has_unbound_history = services.home.state.join("codex.sqlite").exists();
     let mut findings = problems(call, &lists, has_unbound_history);

@@ -7,7 +7,8 @@ use codexd_proto::replies::{JobStatus, Outstanding, OutstandingKind};
 use serde_json::json;
 
 use crate::error::{Context, Result};
-use crate::jobs::record::{Filter, Job};
+use crate::jobs::listing::{self, Filter};
+use crate::jobs::record::Job;
 use crate::policy::callers::Viewer;
 use crate::real_path::RealPath;
 use crate::services::Services;
@@ -38,7 +39,7 @@ pub fn list(services: &Services, within: Option<RealPath>) -> Result<Vec<Outstan
     }
     let filter = Filter { workspace: within, ..Filter::default() };
     let all = || {
-        Job::list(
+        listing::newest(
             &services.store,
             Viewer::Subject(&local),
             filter,

@@ -12,7 +12,7 @@ use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
 use crate::exec::LiveSession;
-use crate::jobs::record::Filter;
+use crate::jobs::listing::Filter;
 use crate::jobs::{live, status};
 use crate::process::{self, Process, ProcessTable, conditions, sweep};
 use crate::services::Services;
@@ -53,7 +53,7 @@ pub async fn stream(call: &Call, daemon: &Daemon) -> Result<()> {
 
 async fn with_details(call: &Call, daemon: &Daemon) -> Result<LiveOverview> {
     let overview = now(call, daemon);
-    let mut recent_jobs = status::list(call, Filter::default(), None, RECENT_JOBS)?.jobs;
+    let (mut recent_jobs, _) = status::newest(call, Filter::default(), None, RECENT_JOBS)?;
     recent_jobs.retain(|job| job.cleanup_method.is_some());
     let mut requests = Vec::new();
     for thread in daemon.services.driver.registry.all::<LoadedThread>() {

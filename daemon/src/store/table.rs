@@ -218,9 +218,21 @@ pub trait Read {
         limit: usize,
         wanted: impl Fn(&T) -> bool,
     ) -> Result<Vec<T>> {
+        let entries = self.first_entries(table, keys, limit, wanted)?;
+        Ok(entries.into_iter().map(|(_, record)| record).collect())
+    }
+
+    /// Like `first`, with the key of each record.
+    fn first_entries<T: DeserializeOwned>(
+        &self,
+        table: Table<T>,
+        keys: Keys,
+        limit: usize,
+        wanted: impl Fn(&T) -> bool,
+    ) -> Result<Vec<(String, T)>> {
         let mut records = Vec::new();
-        self.scan(table, keys, |record| {
-            records.extend(Some(record).filter(&wanted));
+        self.walk(table.name, keys, decode, |key, record| {
+            records.extend(record.ok().filter(&wanted).map(|record| (key.to_owned(), record)));
             if records.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
         Ok(records)

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::jobs::record::Filter;
+use crate::jobs::listing::Filter;
 use crate::jobs::status;
 use crate::operations::{Operation, Risk, Set};
 
@@ -37,13 +37,21 @@ impl Operation for List {
     type Output = JobList;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<JobList> {
-        let mut filter = Filter { workspace: None, status: self.status, result_ok: self.result_ok };
-        if !self.all_workspaces {
-            let workspace = call.workspace(self.workspace_root.as_deref())?;
-            filter.workspace =
-                (workspace.source != WorkspaceSource::None).then_some(workspace.path);
-        }
+        let workspace = call.workspace(self.workspace_root.as_deref())?;
+        let is_narrowed = !self.all_workspaces && workspace.source != WorkspaceSource::None;
+        let filter = Filter {
+            workspace: is_narrowed.then(|| workspace.path.clone()),
+            status: self.status,
+            result_ok: self.result_ok,
+        };
         status::await_marks(call).await;
-        status::list(call, filter, self.cursor, self.limit.unwrap_or(20))
+        let (jobs, next_cursor) =
+            status::newest(call, filter, self.cursor, self.limit.unwrap_or(20))?;
+        Ok(JobList {
+            jobs,
+            workspace: workspace.view(),
+            truncated: next_cursor.is_some(),
+            next_cursor,
+        })
     }
 }
