@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use clap::{Args, ValueEnum};
-use codexd_proto::replies::{JobList, JobStatus, JobView};
+use codexd_proto::replies::{IdKind, JobInBrief, JobList, JobStatus, JobView};
 use serde::Serialize;
 use serde_json::json;
 
@@ -21,6 +21,15 @@ pub struct List {
     status: Option<JobState>,
     #[arg(long, short = 'n', default_value_t = 20)]
     limit: u32,
+}
+
+#[derive(Args)]
+pub struct Remove {
+    #[arg(value_name = "JOB", required = true)]
+    jobs: Vec<String>,
+    /// Also a job whose patch was never applied. The patch is then lost.
+    #[arg(long, short)]
+    force: bool,
 }
 
 /// A job's status for a person, who sees `error` where a job is done but Codex gave an error.
@@ -95,6 +104,26 @@ impl List {
             }
             Ok(())
         })
+    }
+}
+
+impl Remove {
+    pub async fn run(self, daemon: &Daemon, json: bool) -> Result<()> {
+        let mut ids = Vec::new();
+        for prefix in &self.jobs {
+            let id = daemon.complete(IdKind::Job, prefix).await?.id;
+            if !ids.contains(&id) {
+                ids.push(id);
+            }
+        }
+        for id in ids {
+            let arguments = json!({"job_id": id, "force": self.force});
+            let removed = daemon.call::<JobInBrief>("codexd.job.remove", arguments).await?;
+            print::reply(&removed, json, |job| {
+                print::line(&format!("Deleted job {}.", job.job_id))
+            })?;
+        }
+        Ok(())
     }
 }
 

@@ -84,6 +84,8 @@ enum Command {
     Result { job: Option<String> },
     /// Stop a job or an exec session, and its commands. Its work so far is kept.
     Cancel { job: String },
+    /// Delete finished jobs, with their results and patches.
+    Rm(jobs::Remove),
     /// Print what Codex has said and done in a job, an exec session or a loaded thread.
     Logs {
         job: Option<String>,
@@ -205,6 +207,7 @@ async fn run(command: Command, json: bool, others: Others) -> Result<ExitCode> {
         Command::Reply(reply) => return reply.run(&daemon, json).await,
         Command::Diff { job } => patch::diff(&daemon, job, json).await?,
         Command::Apply(apply) => return apply.run(&daemon, json).await,
+        Command::Rm(remove) => remove.run(&daemon, json).await?,
         Command::Jobs(list) => list.run(&daemon, json).await?,
         Command::Wait { jobs } => return follow::wait_for_all(&daemon, jobs, json).await,
         Command::Result { job } => {

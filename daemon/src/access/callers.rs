@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use codexd_proto::ids::{self, ApprovalId, ConnectionId, Subject, ThreadId, WorkId};
-use codexd_proto::replies::{Profile, WorkspaceSource};
+use codexd_proto::replies::{Pages, Profile, WorkspaceSource};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -51,6 +51,14 @@ pub struct Caller {
     pub dismissed: Mutex<Vec<ApprovalId>>,
     /// Those that the next reply is to tell of.
     pub interruptions: Mutex<Vec<Interruption>>,
+    /// The result that the caller is reading page by page.
+    pub open_result: Mutex<Option<OpenResult>>,
+}
+
+pub struct OpenResult {
+    pub job: WorkId,
+    pub has_raw_text: bool,
+    pub pages: Pages,
 }
 
 /// A job whose call the person has interrupted.

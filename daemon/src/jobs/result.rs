@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use codexd_proto::ids::WorkId;
 use codexd_proto::replies::{
-    Code, JobAnswer, JobKind, JobResult, JobStatus, JobView, RawResponse, StillRunning,
+    Code, JobAnswer, JobInBrief, JobKind, JobResult, JobStatus, JobView, Pages, RawResponse,
+    StillRunning,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,8 +13,8 @@ use serde_json::json;
 
 use super::outcome::Outcome;
 use super::record::Job;
-use super::status;
-use super::wait;
+use super::{status, wait};
+use crate::access::callers::OpenResult;
 use crate::calls::Call;
 use crate::calls::tasks::Awaited;
 use crate::error::{Raise, Result};
@@ -22,7 +23,7 @@ use crate::store::Txn;
 use crate::{fault, time};
 
 /// What is left free on a page for the members that are added after the cut.
-const RESERVE_BYTES: usize = 300;
+const RESERVE_BYTES: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -53,13 +54,18 @@ pub(super) fn awaited(id: &WorkId, detail: Option<Detail>) -> Awaited {
     }
 }
 
-/// Returns the result, and deletes the job if the reply carries all that there is of it.
-pub async fn consume(call: &Call, id: &WorkId, detail: Option<Detail>) -> Result<JobResult> {
+/// Returns the page at `cursor`. Deletes the job with its last page, unless that would lose a patch.
+pub async fn consume(
+    call: &Call,
+    id: &WorkId,
+    detail: Option<Detail>,
+    cursor: Option<&str>,
+) -> Result<JobResult> {
     if let Some(reply) = call.earlier_reply()? {
         return Ok(reply);
     }
     let job = status::load(call, id)?;
-    let mut kept = page(call, &job, detail, None)?;
+    let mut kept = page(call, &job, detail, cursor)?;
     kept.meta.reading.consumed = Some(false);
     let is_only_copy = job.has_unapplied_patch() && kept.meta.diff_exact != Some(true);
     if job.state.status() != JobStatus::Done || kept.meta.reading.truncated || is_only_copy {
@@ -71,6 +77,26 @@ pub async fn consume(call: &Call, id: &WorkId, detail: Option<Detail>) -> Result
     let deleted = call.transact(move |txn| delete(txn).map(|()| consumed)).await;
     fault::point("consume committed").await;
     deleted.or_else(|error| if error.code == Code::JobNotFound { Err(error) } else { Ok(kept) })
+}
+
+/// Deletes a job that has ended, whatever its result. A patch that was never taken needs `force`.
+pub async fn remove(call: &Call, id: &WorkId, force: bool) -> Result<JobInBrief> {
+    let id = id.clone();
+    let removed = call.transact(move |txn| {
+        let job = Job::load(txn, Viewer::Owner, &id)?;
+        if job.state.ended().is_none() {
+            return Err(Code::JobRunning.error(format_args!(
+                "Job {id} has not ended. Wait for it, or stop it with `codexctl cancel {id}`."
+            )));
+        }
+        if job.has_unapplied_patch() && !force {
+            return Err(Code::InvalidArguments.error(format_args!(
+                "Job {id} has a patch that was never applied. Apply it, or pass --force to lose it."
+            )));
+        }
+        job.delete(txn).map(|()| JobInBrief { job_id: id, status: job.state.status() })
+    });
+    removed.await
 }
 
 /// A page of the result. Once the last page has been read, the job is kept for less long.
@@ -132,14 +158,26 @@ fn page(call: &Call, job: &Job, detail: Option<Detail>, cursor: Option<&str>) ->
     let snapshot = call.services.store.read()?;
     // Another caller may have consumed the job since it was loaded.
     Job::load(&snapshot, call.viewer(), &job.id)?;
-    let mut result = whole(job.kind, Outcome::load(&snapshot, &job.id)?, detail);
-    result.meta.reading.request_id = Some(call.request.clone());
+    let has_raw_text = detail == Some(Detail::Full);
+    let open = call.caller.open_result.lock().take_if(|open| {
+        cursor.is_some() && open.job == job.id && open.has_raw_text == has_raw_text
+    });
+    let mut pages = match open {
+        Some(open) => open.pages,
+        None => Pages::new(whole(job.kind, Outcome::load(&snapshot, &job.id)?, detail)),
+    };
     let budget = call.services.settings.result_page_bytes.get().saturating_sub(RESERVE_BYTES);
-    result.cut(cursor, budget).map_err(|_| {
+    let mut page = pages.at(cursor, budget).map_err(|_| {
         Code::InvalidArguments
             .error("cursor: pass the next_cursor of the page before, with the same detail.")
     })?;
-    Ok(result)
+    page.meta.reading.request_id = Some(call.request.clone());
+    // Many callers read only the first page, and nothing is held in memory for those.
+    if cursor.is_some() && page.meta.reading.truncated {
+        let open = OpenResult { job: job.id.clone(), has_raw_text, pages };
+        *call.caller.open_result.lock() = Some(open);
+    }
+    Ok(page)
 }
 
 fn whole(tool: JobKind, outcome: Outcome, detail: Option<Detail>) -> JobResult {
@@ -208,9 +246,9 @@ mod tests {
             raw in "\\PC{0,200}", budget in 400..700usize,
         ) {
             let whole = result(&summary, &questions, &raw);
-            let page_at = |cursor: Option<&str>| {
-                let mut page = whole.clone();
-                page.cut(cursor, budget).unwrap();
+            let mut pages = Pages::new(whole.clone());
+            let mut page_at = |cursor: Option<&str>| {
+                let page = pages.at(cursor, budget).unwrap();
                 let mut bare = page.clone();
                 bare.meta.reading = Default::default();
                 assert!(json!(bare).to_string().len() <= budget);
@@ -225,8 +263,8 @@ mod tests {
 
         #[test]
         fn a_made_up_cursor_gives_a_page_or_an_error(cursor in "[0-9:x-]{0,5}") {
-            let mut page = result("語語", &["q".to_owned()], "");
-            if page.cut(Some(&cursor), 1000).is_ok() {
+            let mut pages = Pages::new(result("語語", &["q".to_owned()], ""));
+            if let Ok(page) = pages.at(Some(&cursor), 1000) {
                 prop_assert!("語語".ends_with(&page.answer.unwrap().summary));
             }
         }

@@ -77,6 +77,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
         told_of: Default::default(),
         dismissed: Default::default(),
         interruptions: Default::default(),
+        open_result: Default::default(),
         id: ConnectionId(hello.connection),
         pid: peer.and_then(|peer| peer.pid()),
         refusal,

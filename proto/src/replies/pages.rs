@@ -16,7 +16,9 @@ pub struct InvalidCursor;
 trait Paged: Any {
     /// The length and the bytes of JSON of each character or item from `start` on.
     fn units(&self, start: usize) -> Option<Box<dyn Iterator<Item = (usize, usize)> + '_>>;
-    fn keep(&mut self, range: Range<usize>);
+    fn clear(&mut self);
+    /// Becomes that range of `whole`.
+    fn copy(&mut self, whole: &dyn Any, range: Range<usize>);
     fn append(&mut self, more: &mut dyn Any);
 }
 
@@ -26,8 +28,12 @@ impl Paged for String {
         Some(Box::new(characters.map(|it| (it.len_utf8(), escaped_size(it)))))
     }
 
-    fn keep(&mut self, range: Range<usize>) {
-        *self = self[range].to_owned();
+    fn clear(&mut self) {
+        *self = Self::new();
+    }
+
+    fn copy(&mut self, whole: &dyn Any, range: Range<usize>) {
+        self.extend(whole.downcast_ref::<Self>().map(|whole| &whole[range]));
     }
 
     fn append(&mut self, more: &mut dyn Any) {
@@ -35,14 +41,17 @@ impl Paged for String {
     }
 }
 
-impl<T: Serialize + 'static> Paged for Vec<T> {
+impl<T: Clone + Serialize + 'static> Paged for Vec<T> {
     fn units(&self, start: usize) -> Option<Box<dyn Iterator<Item = (usize, usize)> + '_>> {
         Some(Box::new(self.get(start..)?.iter().map(|item| (1, json_size(item) + 1))))
     }
 
-    fn keep(&mut self, range: Range<usize>) {
-        self.truncate(range.end);
-        self.drain(..range.start);
+    fn clear(&mut self) {
+        *self = Self::new();
+    }
+
+    fn copy(&mut self, whole: &dyn Any, range: Range<usize>) {
+        self.extend_from_slice(whole.downcast_ref::<Self>().map_or(&[], |whole| &whole[range]));
     }
 
     fn append(&mut self, more: &mut dyn Any) {
@@ -50,27 +59,37 @@ impl<T: Serialize + 'static> Paged for Vec<T> {
     }
 }
 
-impl JobResult {
-    /// Shortens the result to the page at `cursor`, and says in `meta` if more follow. A page has
-    /// at most `budget` bytes, but at least one character or item.
-    pub fn cut(&mut self, cursor: Option<&str>, budget: usize) -> Result<(), InvalidCursor> {
+/// A result that is ready to be cut. Each page then costs only its own size.
+pub struct Pages {
+    whole: JobResult,
+    /// What every page has.
+    frame: JobResult,
+}
+
+impl Pages {
+    pub fn new(whole: JobResult) -> Self {
+        let mut frame = whole.clone();
+        frame.paged_members().into_iter().flatten().for_each(Paged::clear);
+        Self { whole, frame }
+    }
+
+    /// The page at `cursor`, which says in `meta` if more follow. A page has at most `budget`
+    /// bytes, but at least one character or item.
+    pub fn at(&mut self, cursor: Option<&str>, budget: usize) -> Result<JobResult, InvalidCursor> {
         let (first, offset) = cursor.map_or(Some((0, 0)), parse_cursor).ok_or(InvalidCursor)?;
-        let mut room = budget.saturating_sub(self.size_without_paged_members());
-        let members = self.paged_members();
-        if cursor.is_some() && members.get(first).is_none_or(Option::is_none) {
+        let sources = self.whole.paged_members();
+        if cursor.is_some() && sources.get(first).is_none_or(Option::is_none) {
             return Err(InvalidCursor);
         }
+        let mut page = self.frame.clone();
+        let mut room = budget.saturating_sub(json_size(&page));
         let mut is_empty = true;
         let mut next_cursor = None;
-        for (index, member) in members.into_iter().enumerate() {
-            let Some(member) = member else { continue };
-            if index < first || next_cursor.is_some() {
-                member.keep(0..0);
-                continue;
-            }
+        for (index, pair) in page.paged_members().into_iter().zip(sources).enumerate().skip(first) {
+            let (Some(member), Some(source)) = pair else { continue };
             let start = if index == first { offset } else { 0 };
             let mut end = start;
-            for (length, bytes) in member.units(start).ok_or(InvalidCursor)? {
+            for (length, bytes) in source.units(start).ok_or(InvalidCursor)? {
                 if bytes > room && !is_empty {
                     next_cursor = Some(format!("{index}:{end}"));
                     break;
@@ -79,13 +98,18 @@ impl JobResult {
                 is_empty = false;
                 end += length;
             }
-            member.keep(start..end);
+            member.copy(source, start..end);
+            if next_cursor.is_some() {
+                break;
+            }
         }
-        self.meta.reading.truncated = next_cursor.is_some();
-        self.meta.reading.next_cursor = next_cursor;
-        Ok(())
+        page.meta.reading.truncated = next_cursor.is_some();
+        page.meta.reading.next_cursor = next_cursor;
+        Ok(page)
     }
+}
 
+impl JobResult {
     /// Adds the next page.
     pub fn join(&mut self, mut page: Self) {
         for (member, more) in self.paged_members().into_iter().zip(page.paged_members()) {
@@ -95,14 +119,6 @@ impl JobResult {
         }
         self.meta.reading.truncated = page.meta.reading.truncated;
         self.meta.reading.next_cursor = page.meta.reading.next_cursor;
-    }
-
-    fn size_without_paged_members(&self) -> usize {
-        let mut bare = self.clone();
-        for member in bare.paged_members().into_iter().flatten() {
-            member.keep(0..0);
-        }
-        json_size(&bare)
     }
 
     /// The members that can be paged, in the order of the pages. A cursor names a place in this

@@ -22,6 +22,7 @@ pub fn entries() -> Vec<Entry> {
         entry::<status::GetStatus>(),
         entry::<result::GetResult>(),
         entry::<result::Consume>(),
+        entry::<result::Remove>(),
         entry::<cancel::Cancel>(),
         entry::<list::List>(),
         entry::<apply::Apply>(),

@@ -1,6 +1,7 @@
 //! Reading a job's result.
 
-use codexd_proto::replies::{ErrorBody, JobResult, Profile};
+use codexd_proto::ids::WorkId;
+use codexd_proto::replies::{ErrorBody, JobInBrief, JobResult, Profile};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -26,12 +27,22 @@ pub struct GetResult {
     wait_seconds: u64,
 }
 
-/// Like codex_job_result, and deletes the job if this reply carries all of it (meta.consumed).
+/// Like codex_job_result, and deletes the job with its last page (meta.consumed).
 #[derive(Deserialize, JsonSchema)]
 pub struct Consume {
     #[serde(flatten)]
     which: Which,
     detail: Option<Detail>,
+    cursor: Option<String>,
+}
+
+/// Delete a job that has ended.
+#[derive(Deserialize, JsonSchema)]
+pub struct Remove {
+    job_id: WorkId,
+    /// Even if its patch was never applied.
+    #[serde(default)]
+    force: bool,
 }
 
 impl Operation for GetResult {
@@ -59,10 +70,21 @@ impl Operation for Consume {
     type Output = JobResult;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<JobResult> {
-        result::consume(call, &self.which.job_id, self.detail).await
+        result::consume(call, &self.which.job_id, self.detail, self.cursor.as_deref()).await
     }
 
     fn failure(reply: &JobResult) -> Option<&ErrorBody> {
         reply.error.as_ref()
+    }
+}
+
+impl Operation for Remove {
+    const NAME: &str = "codexd.job.remove";
+    const SET: Set = Set::Owner;
+    const RISK: Risk = Risk::Record;
+    type Output = JobInBrief;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<JobInBrief> {
+        result::remove(call, &self.job_id, self.force).await
     }
 }
