@@ -110,6 +110,14 @@ impl UserSettings {
         set
     }
 
+    /// The user's own developer instructions, which an override would replace, and then `more`.
+    pub fn instructions_with(&self, more: &str) -> String {
+        match self.config["developer_instructions"].as_str() {
+            Some(own) => format!("{own}\n\n{more}"),
+            None => more.to_owned(),
+        }
+    }
+
     /// The names of the files from which Codex reads a project's instructions.
     pub fn instruction_files(&self) -> Vec<&str> {
         let fallbacks =

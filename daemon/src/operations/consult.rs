@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::job::start::{self, Async, JobArguments, Starter};
+use super::job::start::{self, AdviceArguments, Async, JobArguments, Starter};
 use super::{Entry, Operation, Risk, Set, entry};
 use crate::calls::Call;
 use crate::daemon::Daemon;
@@ -28,7 +28,7 @@ struct Consult {
     /// Material to consider, such as a plan or a log.
     extra_context: Option<String>,
     #[serde(flatten)]
-    arguments: JobArguments,
+    arguments: AdviceArguments,
 }
 
 impl Operation for Consult {
@@ -38,7 +38,7 @@ impl Operation for Consult {
     type Output = JobReply;
 
     async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
-        self.arguments.need(call)
+        self.arguments.common.need(call)
     }
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
@@ -50,7 +50,7 @@ impl Operation for Consult {
         let asked = json!([question, extra_context]).to_string();
         let job = arguments.job(call, JobKind::Consult, &question, &asked)?;
         let offer = async |job| Ok(Offer::new(job, prompt));
-        daemon.jobs.submit(call, job, offer, arguments.wait()).await
+        daemon.jobs.submit(call, job, offer, arguments.common.wait()).await
     }
 
     fn failure(reply: &JobReply) -> Option<&ErrorBody> {
@@ -62,6 +62,6 @@ impl Starter for Consult {
     const ASYNC_NAME: &str = "codex_consult_async";
 
     fn options(&mut self) -> &mut JobArguments {
-        &mut self.arguments
+        &mut self.arguments.common
     }
 }

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::job::start::{Async, JobArguments, Starter};
+use super::job::start::{AdviceArguments, Async, JobArguments, Starter};
 use super::{Entry, Operation, Risk, Set, entry};
 use crate::calls::Call;
 use crate::daemon::Daemon;
@@ -36,7 +36,7 @@ struct Review {
     #[serde(flatten)]
     selection: Selection,
     #[serde(flatten)]
-    arguments: JobArguments,
+    arguments: AdviceArguments,
 }
 
 /// What codex_review_changes would send, with its size and coverage. No model call. With detail
@@ -64,7 +64,7 @@ impl Operation for Review {
     type Output = JobReply;
 
     async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
-        self.arguments.need(call)
+        self.arguments.common.need(call)
     }
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
@@ -79,7 +79,7 @@ impl Operation for Review {
             let gathered = review::gather(call, &job, &selection).await?;
             Ok(Offer::review(job, gathered))
         };
-        daemon.jobs.submit(call, job, offer, arguments.wait()).await
+        daemon.jobs.submit(call, job, offer, arguments.common.wait()).await
     }
 
     fn failure(reply: &JobReply) -> Option<&ErrorBody> {
@@ -91,7 +91,7 @@ impl Starter for Review {
     const ASYNC_NAME: &str = "codex_review_changes_async";
 
     fn options(&mut self) -> &mut JobArguments {
-        &mut self.arguments
+        &mut self.arguments.common
     }
 }
 
@@ -110,7 +110,7 @@ impl Operation for DryRun {
         let part = |(files, prompt): (&Vec<String>, &String)| PartPreview {
             files: files.clone(),
             prompt_bytes: prompt.len(),
-            prompt: arguments.is_full().then(|| prompt.clone()),
+            prompt: arguments.common.is_full().then(|| prompt.clone()),
         };
         Ok(ReviewPreview {
             tool: Self::NAME.to_owned(),

@@ -15,6 +15,7 @@ use codexd_proto::Home;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use super::Opening;
 use super::runtime::Runtime;
 use super::sealing::SealedThread;
 use crate::codex::settings::UserSettings;
@@ -67,7 +68,8 @@ impl Ahead {
             let home = home.clone();
             tokio::spawn(async move {
                 let user = runtime.user_settings(&cwd).await.ok()?;
-                let opening = runtime.open_sealed(&home, user, &cwd, model.as_deref(), None, None);
+                let opening =
+                    runtime.open_sealed(&home, user, Opening::new(&cwd, model.as_deref()));
                 let (thread, fingerprint) = opening.await.ok()?;
                 let taken = match tokio::time::timeout(period, claimed).await {
                     Ok(Ok((wanted, taker))) if wanted == fingerprint => {

@@ -22,6 +22,7 @@ use tokio::time::timeout;
 
 use self::ahead::Ahead;
 use self::runtime::{Hold, Runtime, State};
+pub use self::sealing::Opening;
 use self::sealing::SealedThread;
 use crate::codex::settings::UserSettings;
 use crate::codex::{Program, rpc};
@@ -138,6 +139,11 @@ impl Pool {
         if timeout(SHORT_WAIT, probe).await.is_err() {
             runtime.drain();
         }
+    }
+
+    /// The runtime that the subject shares for this program, if one runs.
+    pub fn shared(&self, subject: &Subject, program: &Program) -> Option<ProcessId> {
+        self.find(&role(subject, program, "")).map(|hold| hold.process.id())
     }
 
     /// The runtime that some work is already on.

@@ -23,6 +23,24 @@ pub struct SealedThread {
     pub is_plain: bool,
 }
 
+/// Which sealed thread to open, and with what.
+#[derive(Clone, Copy)]
+pub struct Opening<'a> {
+    pub cwd: &'a Path,
+    pub model: Option<&'a str>,
+    /// `None` for a new thread.
+    pub resume: Option<&'a ThreadId>,
+    pub writable: Option<&'a Writable>,
+    pub developer_instructions: Option<&'a str>,
+}
+
+impl<'a> Opening<'a> {
+    /// A new read-only thread.
+    pub fn new(cwd: &'a Path, model: Option<&'a str>) -> Self {
+        Self { cwd, model, resume: None, writable: None, developer_instructions: None }
+    }
+}
+
 impl Runtime {
     /// Starts or resumes a sealed thread. Also returns the fingerprint of the settings that Codex
     /// has read for it.
@@ -30,12 +48,13 @@ impl Runtime {
         &self,
         home: &Home,
         mut user: UserSettings,
-        cwd: &Path,
-        model: Option<&str>,
-        resume: Option<&ThreadId>,
-        writable: Option<&Writable>,
+        opening: Opening<'_>,
     ) -> Result<(SealedThread, String)> {
+        let Opening { cwd, model, resume, writable, developer_instructions } = opening;
         let mut params = json!({"cwd": cwd, "model": model});
+        if let Some(more) = developer_instructions {
+            params["developerInstructions"] = user.instructions_with(more).into();
+        }
         if let Some(thread) = resume {
             params["threadId"] = json!(thread);
             params["excludeTurns"] = true.into();

@@ -1,11 +1,11 @@
 //! Jobs that skip the user's Codex settings or rules, which only `codex exec` can do.
 
-use super::prepare::writable;
 use codexd_proto::ids::{self, ProcessId};
 use codexd_proto::replies::Isolation;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
+use super::prepare::writable;
 use crate::codex::exec::Options;
 use crate::codex::{Failure, Program};
 use crate::disk;
@@ -44,6 +44,11 @@ impl PreparedExec {
             skip_git_repo_check: true,
             ..Options::default()
         };
+        if let Some(more) = &job.options.developer_instructions {
+            let is_alone = options.ignore_user_config;
+            let all = if is_alone { more.clone() } else { user.instructions_with(more) };
+            options.config.push(format!("developer_instructions={}", toml::Value::from(all)));
+        }
         let seal = Seal::for_exec(&user, &services.home, &options)?;
         let writable = writable(services, job, &runtime, &user, &program).await;
         let seal = seal.writing(writable.as_ref())?;

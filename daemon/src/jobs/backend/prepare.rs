@@ -14,8 +14,8 @@ use crate::error::Result;
 use crate::jobs::record::Job;
 use crate::jobs::round::Round;
 use crate::policy::seal::{Seal, Writable};
-use crate::pool::readiness;
 use crate::pool::runtime::{Hold, Runtime};
+use crate::pool::{Opening, readiness};
 use crate::services::Services;
 use crate::threads::{ThreadInUse, ThreadRequest, Threads};
 use crate::turns::claims::Claimant;
@@ -155,8 +155,9 @@ impl Prepared {
         }
         let model = job.options.model.as_deref();
         let resume = job.thread.as_ref();
-        let ahead = match (resume, &writable) {
-            (None, None) => services.pool.take_ahead(&runtime, &user, model).await,
+        let developer_instructions = job.options.developer_instructions.as_deref();
+        let ahead = match (resume, &writable, developer_instructions) {
+            (None, None, None) => services.pool.take_ahead(&runtime, &user, model).await,
             _ => None,
         };
         let thread = match ahead {
@@ -165,10 +166,10 @@ impl Prepared {
                 // Only a thread that opens in a trusted project gets its settings and rules. A
                 // delegate's turns then move to the copy.
                 let cwd = if user.has_project_settings { user.cwd.clone() } else { job.cwd() };
-                runtime
-                    .open_sealed(&services.home, user, &cwd, model, resume, writable.as_ref())
-                    .await?
-                    .0
+                let writable = writable.as_ref();
+                let opening =
+                    Opening { cwd: &cwd, model, resume, writable, developer_instructions };
+                runtime.open_sealed(&services.home, user, opening).await?.0
             }
         };
         let kind =

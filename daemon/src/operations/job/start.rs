@@ -49,6 +49,16 @@ pub struct JobArguments {
     idempotency_key: Option<IdempotencyKey>,
 }
 
+/// The arguments of a job that changes nothing: a consult or a review.
+#[derive(Deserialize, JsonSchema)]
+pub struct AdviceArguments {
+    /// A stance or style for Codex to take.
+    #[schemars(length(max = 4096))]
+    developer_instructions: Option<String>,
+    #[serde(flatten)]
+    pub common: JobArguments,
+}
+
 /// An operation that starts a job, and has a twin that doesn't wait.
 pub trait Starter: Operation {
     const ASYNC_NAME: &str;
@@ -120,6 +130,7 @@ impl JobArguments {
             isolation: self.isolation.unwrap_or_default(),
             timeout_seconds: self.timeout_seconds.unwrap_or(usual.timeout_seconds),
             on_rate_limit: self.on_rate_limit.unwrap_or(usual.on_rate_limit),
+            developer_instructions: None,
         };
         let mut job = submit::new_job(call, kind, self.workspace(call)?, options, asked);
         job.images = call.images(&self.images)?;
@@ -131,6 +142,18 @@ impl JobArguments {
             job.id = WorkId::derive(call.subject(), "key", key.as_ref());
             job.keyed = true;
             job.depends_on(&self.timeout_seconds);
+        }
+        Ok(job)
+    }
+}
+
+impl AdviceArguments {
+    pub fn job(&self, call: &Call, kind: JobKind, title: &str, asked: &str) -> Result<Job> {
+        let mut job = self.common.job(call, kind, title, asked)?;
+        let instructions = self.developer_instructions.as_deref().unwrap_or_default().trim();
+        if !instructions.is_empty() {
+            job.depends_on(&instructions);
+            job.options.developer_instructions = Some(instructions.to_owned());
         }
         Ok(job)
     }

@@ -110,7 +110,9 @@ impl Setup {
         json::set(params, "sandboxPolicy", sandbox);
         json::set(params, "permissions", profile);
         json::set(params, "cwd", &self.cwd);
-        json::set(params, "model", self.params.get("model"));
+        for name in ["model", "personality", "serviceTier"] {
+            json::set(params, name, self.params.get(name));
+        }
         json::set(params, "approvalPolicy", &self.approval_policy);
         json::set(params, "approvalsReviewer", &self.reviewer);
     }
