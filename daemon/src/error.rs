@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Deref;
 use std::time::Duration;
 
-use codexd_proto::replies::{Code, ErrorBody, NextCall};
+use codexd_proto::replies::{Code, ErrorBody, NextCall, NextStep, Repair};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -74,6 +74,18 @@ fn is_temporary(code: Code) -> bool {
     )
 }
 
+fn next_step(code: Code) -> NextStep {
+    use Code::*;
+    match code {
+        InvalidArguments | MethodUnavailable => NextStep::CorrectArguments,
+        InputTooLarge | HistoryPageTooLarge | ResponseTooLarge => NextStep::ReduceInput,
+        JobRunning => NextStep::PollJobStatus,
+        JobNotFound => NextStep::ListJobs,
+        JobFailed | JobCancelled | JobTimeout | PatchConflict => NextStep::StartNewJob,
+        _ => NextStep::InspectAndRetry,
+    }
+}
+
 impl Error {
     pub fn internal(cause: impl Display) -> Self {
         Code::InternalError.error(cause)
@@ -118,7 +130,8 @@ impl Error {
     }
 
     pub fn repair(mut self, tool: &str, arguments: Value) -> Self {
-        self.body.repair = Some(NextCall::new(tool, arguments));
+        let call = NextCall::new(tool, arguments);
+        self.body.repair = Some(Repair { next_step: next_step(self.code), call });
         self
     }
 

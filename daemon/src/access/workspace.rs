@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use codexd_proto::replies::{Code, WorkspaceSource};
+use codexd_proto::replies::{Code, WorkspaceSource, WorkspaceView};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Raise, Result};
@@ -18,6 +18,14 @@ pub struct Workspace {
 }
 
 impl Workspace {
+    pub fn view(&self) -> WorkspaceView {
+        WorkspaceView {
+            cwd: self.path.to_path_buf(),
+            workspace_source: self.source,
+            workspace_warning: self.warning().map(str::to_owned),
+        }
+    }
+
     pub fn at(path: &Path, source: WorkspaceSource) -> Result<Self> {
         let name = if source == WorkspaceSource::Param {
             "workspace_root"

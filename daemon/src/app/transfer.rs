@@ -1,7 +1,7 @@
 //! Importing a Claude Code conversation as a Codex thread.
 
 use std::ops::ControlFlow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Code;
@@ -14,9 +14,17 @@ use crate::error::{Raise, Result};
 use crate::json::members;
 use crate::turns::events;
 
+pub struct Imported {
+    pub thread: ThreadId,
+    /// The transcript's real path.
+    pub source: PathBuf,
+    /// An earlier import has made the thread.
+    pub is_repeat: bool,
+}
+
 impl Client {
-    /// Returns the thread, which is then claimed for the subject.
-    pub async fn import_transcript(&self, call: &Call, transcript: &Path) -> Result<ThreadId> {
+    /// Claims the thread for the subject.
+    pub async fn import_transcript(&self, call: &Call, transcript: &Path) -> Result<Imported> {
         let path = self.workspace.join(transcript).canonicalize();
         let path = path.map_err(|error| {
             Code::InvalidArguments.error(format_args!("transcript_path can't be opened: {error}."))
@@ -58,16 +66,18 @@ impl Client {
             .process
             .request("externalAgentConfig/import/readHistories", Value::Null)
             .await?;
-        let imports = members(&result["itemTypeResults"]).chain(members(&history["data"]));
-        let imported = imports
-            .flat_map(|import| members(&import["successes"]))
-            .find(|success| success["source"] == *path);
+        let success_in = |imports| {
+            let mut successes = members(imports).flat_map(|import| members(&import["successes"]));
+            successes.find(|success| success["source"] == *path)
+        };
+        let fresh = success_in(&result["itemTypeResults"]);
+        let imported = fresh.or_else(|| success_in(&history["data"]));
         let thread = imported.and_then(|success| ThreadId::deserialize(&success["target"]).ok());
         let thread = thread.ok_or_else(|| {
             Code::CodexFailed
                 .error("Codex made no thread of that transcript. It may have no messages.")
         })?;
         self.app.threads.claim(self.claimant(), thread.clone()).await?;
-        Ok(thread)
+        Ok(Imported { thread, source: PathBuf::from(&*path), is_repeat: fresh.is_none() })
     }
 }

@@ -125,11 +125,7 @@ impl Outcome {
         // `codex exec` counts for the whole thread.
         let is_exec = turn.is_some_and(|turn| matches!(turn.kind, Kind::ExecJob { .. }));
         let earlier = if is_exec { job.thread_usage } else { Usage::default() };
-        let (tier, sandbox) = match (&job.setup, &job.delegation) {
-            (Some(setup), _) => ("direct", setup.policy.name()),
-            (None, Some(_)) => ("propose", "workspace-write"),
-            (None, None) => ("consult", "read-only"),
-        };
+        let (tier, sandbox) = job.confinement();
         let meta = JobMeta {
             job_id: job.id.clone(),
             session_id,

@@ -1,10 +1,11 @@
 //! Making a job from a call, and answering that call with the job's result or its status.
 
+use std::path::Path;
 use std::slice;
 use std::sync::Arc;
 
 use codexd_proto::ids::{self, WorkId};
-use codexd_proto::replies::{Isolation, JobKind, JobReply, Replayed, Usage};
+use codexd_proto::replies::{CallMeta, Isolation, JobKind, JobReply, Usage, WorkspaceSource};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -13,8 +14,7 @@ use super::offer::Offer;
 use super::record::{Job, JobOptions};
 use super::result::{self, Detail};
 use super::state::State;
-use super::wait;
-use super::{Accepted, Jobs, status};
+use super::{Accepted, Jobs, status, wait};
 use crate::access::workspace::Workspace;
 use crate::calls::Call;
 use crate::error::Result;
@@ -79,6 +79,32 @@ pub fn default_options(call: &Call) -> JobOptions {
         isolation: Isolation::Inherit,
         timeout_seconds,
         on_rate_limit: call.services.settings.on_rate_limit,
+        developer_instructions: None,
+    }
+}
+
+/// The `meta` of an error for which there is no job: where and how a job of that kind would run.
+pub fn meta_of_refusal(
+    call: &Call,
+    kind: JobKind,
+    workspace_root: Option<&Path>,
+) -> Option<CallMeta> {
+    let nowhere = |_| Workspace::at(&call.services.home.empty(), WorkspaceSource::None);
+    let workspace = call.workspace(workspace_root).or_else(nowhere).ok()?;
+    Some(call_meta(&new_job(call, kind, workspace, default_options(call), "")))
+}
+
+fn call_meta(job: &Job) -> CallMeta {
+    let (tier, sandbox) = job.confinement();
+    CallMeta {
+        job_id: None,
+        workspace: job.workspace.view(),
+        tier: tier.to_owned(),
+        sandbox: sandbox.to_owned(),
+        isolation: job.options.isolation,
+        timeout_seconds: job.options.timeout_seconds,
+        elapsed_ms: 0,
+        idempotency_replayed: false,
     }
 }
 
@@ -108,7 +134,9 @@ impl Jobs {
         } else if accepted == Accepted::Again {
             match &mut reply {
                 JobReply::Result(result) => result.meta.reading.idempotency_replayed = true,
-                JobReply::Status(job) => job.meta = Some(Replayed { idempotency_replayed: true }),
+                JobReply::Status(job) => {
+                    job.meta.iter_mut().for_each(|meta| meta.idempotency_replayed = true)
+                }
             }
         }
         Ok(reply)
@@ -123,6 +151,12 @@ pub(super) async fn result_or_status(call: &Call, id: &WorkId, wait: Wait) -> Re
     Ok(if seconds > 0 && job.state.ended().is_some() && call.task.get().is_none() {
         JobReply::Result(result::deliver(call, &job, wait.detail, None)?.into())
     } else {
-        JobReply::Status(status::view(call, &job).into())
+        let mut handle = status::view(call, &job);
+        handle.meta = Some(CallMeta {
+            job_id: Some(job.id.clone()),
+            elapsed_ms: handle.elapsed_ms,
+            ..call_meta(&job)
+        });
+        JobReply::Status(handle.into())
     })
 }

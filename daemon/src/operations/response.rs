@@ -1,6 +1,6 @@
 //! A call's outcome in the form that its caller gets.
 
-use codexd_proto::replies::{Code, ErrorBody, Wrapped};
+use codexd_proto::replies::{CallMeta, Code, ErrorBody, Wrapped};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -50,6 +50,14 @@ impl Response {
             self.texts.push(notice.clone());
         }
         self.json.insert("notice".to_owned(), notice.into());
+    }
+
+    pub fn lacks_meta_of_error(&self) -> bool {
+        self.error.is_some() && !self.json.contains_key("meta")
+    }
+
+    pub fn add_meta(&mut self, meta: Option<CallMeta>) {
+        self.json.extend(meta.map(|meta| ("meta".to_owned(), json!(meta))));
     }
 
     /// Puts `ok` first among the members.

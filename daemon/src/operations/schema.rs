@@ -29,12 +29,6 @@ impl Schema {
         settings.into_generator().into_root_schema_for::<T>().to_value()
     }
 
-    /// The schema of what a type is serialized as.
-    pub fn of_reply<T: JsonSchema>() -> Value {
-        let settings = SchemaSettings::draft2020_12().for_serialize();
-        settings.into_generator().into_root_schema_for::<T>().to_value()
-    }
-
     pub fn of<T: JsonSchema>() -> Self {
         let mut arguments = Self::inline::<T>();
         arguments["properties"] =

@@ -53,6 +53,11 @@ impl Set {
         )
     }
 
+    /// Whether the set's errors come with a `meta`.
+    pub fn has_meta(self) -> bool {
+        matches!(self, Self::Jobs | Self::MoreJobs)
+    }
+
     /// The setting that can switch the set off.
     pub fn provider(self) -> Option<Provider> {
         match self {

@@ -1,16 +1,19 @@
 //! Finding operations by name, and listing them as MCP tools and resources.
 
-use codexd_proto::replies::{ResourceDefinition, ToolDefinition};
+use std::path::PathBuf;
+
+use codexd_proto::replies::{JobKind, ResourceDefinition, ToolDefinition};
 use serde_json::{Value, json};
 
 use super::app::methods;
 use super::app::native::Native;
 use super::response::Response;
-use super::{Entry, REGISTRY, Set};
+use super::{Entry, REGISTRY, Risk, Set, output};
 use crate::access::callers::Caller;
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::{Error, Result};
+use crate::jobs::submit;
 use crate::json;
 
 /// What a name stands for.
@@ -53,10 +56,18 @@ impl Tool {
             Self::Native(native) => native.arguments(arguments),
         };
         let entry = self.entry();
-        match arguments {
-            Ok(arguments) => (entry.run)(entry, arguments, call, daemon).await,
-            Err(error) => self.refuse(error),
+        let arguments = match arguments {
+            Ok(arguments) => arguments,
+            Err(error) => return self.refuse(error),
+        };
+        let root = arguments["workspace_root"].as_str().map(PathBuf::from);
+        let mut response = (entry.run)(entry, arguments, call, daemon).await;
+        if entry.set.has_meta() && response.lacks_meta_of_error() && call.caller.refusal.is_none() {
+            let kind =
+                if entry.risk == Risk::Propose { JobKind::Delegate } else { JobKind::Consult };
+            response.add_meta(submit::meta_of_refusal(call, kind, root.as_deref()));
         }
+        response
     }
 
     /// The response to a call of this tool that fails before or after it has run.
@@ -64,8 +75,10 @@ impl Tool {
         (self.entry().refuse)(error)
     }
 
+    /// Covers the tool's errors too, since some clients check those against it.
     pub(super) fn output_schema(&self) -> Value {
-        (self.entry().output_schema)()
+        let entry = self.entry();
+        output::schema(entry.set, (entry.reply_schema)())
     }
 
     pub fn set(&self) -> Set {
@@ -106,6 +119,7 @@ impl Tool {
             name: if caller.dotted_names { entry.dotted } else { &entry.name }.to_owned(),
             description: entry.schema().description.clone(),
             input_schema: entry.schema().arguments.clone(),
+            output_schema: None,
             annotations: entry.risk.annotations(),
             meta: entry.is_always_loaded.then(|| json!({"anthropic/alwaysLoad": true})),
         }
@@ -123,11 +137,13 @@ pub async fn list(call: &Call) -> Vec<ToolDefinition> {
     let tools =
         Tool::all(call, Set::Native.is_listed_for(&call.caller) && call.caller.refusal.is_none())
             .await;
-    tools
-        .iter()
-        .filter(|tool| tool.set().is_listed_for(&call.caller))
-        .map(|tool| tool.definition(&call.caller))
-        .collect()
+    // Output schemas would make the default list several times as large.
+    let is_default = call.caller.tool_sets.iter().all(|set| set == "jobs");
+    let define = |tool: &Tool| ToolDefinition {
+        output_schema: (!is_default).then(|| tool.output_schema()),
+        ..tool.definition(&call.caller)
+    };
+    tools.iter().filter(|tool| tool.set().is_listed_for(&call.caller)).map(define).collect()
 }
 
 /// The MCP definitions of the resources. Reading one is calling its address.

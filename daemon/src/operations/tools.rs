@@ -58,7 +58,7 @@ impl Operation for Tools {
             return Ok(ToolsReply::One(Box::new(DescribedTool {
                 tool: tool.definition(caller),
                 listed: tool.set().is_listed_for(caller),
-                output_schema: caller.owner.then(|| tool.output_schema()),
+                output_schema: tool.output_schema(),
             })));
         }
         let query = self.query.unwrap_or_default().to_lowercase().replace(['.', '/'], "_");

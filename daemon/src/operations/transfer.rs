@@ -1,6 +1,7 @@
 //! Importing a Claude Code conversation as a Codex thread.
 
 use std::path::PathBuf;
+use std::time::Instant;
 
 use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::Profile;
@@ -27,8 +28,27 @@ struct Transfer {
 
 #[derive(Serialize, JsonSchema)]
 struct ImportedThread {
+    tool: &'static str,
     thread_id: ThreadId,
     resume_command: String,
+    source_path: PathBuf,
+    meta: ImportMeta,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct ImportMeta {
+    codex_home: PathBuf,
+    thread_id_source: ThreadIdSource,
+    elapsed_ms: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum ThreadIdSource {
+    /// This import has made the thread.
+    ImportNotification,
+    /// The thread is in Codex's history of earlier imports.
+    Ledger,
 }
 
 impl Operation for Transfer {
@@ -43,7 +63,23 @@ impl Operation for Transfer {
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<ImportedThread> {
         let client = daemon.app.client(call, self.workspace_root.as_deref(), None)?;
-        let thread_id = client.import_transcript(call, &self.transcript_path).await?;
-        Ok(ImportedThread { resume_command: thread_id.resume_command(), thread_id })
+        let began = Instant::now();
+        let imported = client.import_transcript(call, &self.transcript_path).await?;
+        let meta = ImportMeta {
+            codex_home: client.program.codex_home.clone(),
+            thread_id_source: if imported.is_repeat {
+                ThreadIdSource::Ledger
+            } else {
+                ThreadIdSource::ImportNotification
+            },
+            elapsed_ms: began.elapsed().as_millis() as u64,
+        };
+        Ok(ImportedThread {
+            tool: Self::NAME,
+            resume_command: imported.thread.resume_command(),
+            thread_id: imported.thread,
+            source_path: imported.source,
+            meta,
+        })
     }
 }

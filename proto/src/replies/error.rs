@@ -126,7 +126,29 @@ pub struct ErrorBody {
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub details: Map<String, Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub repair: Option<NextCall>,
+    pub repair: Option<Repair>,
+}
+
+/// The call to make after an error.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Repair {
+    #[serde(default)]
+    pub next_step: NextStep,
+    #[serde(flatten)]
+    pub call: NextCall,
+}
+
+/// What a suggested call is for, as a label that a program can branch on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NextStep {
+    CorrectArguments,
+    ReduceInput,
+    PollJobStatus,
+    ListJobs,
+    StartNewJob,
+    #[default]
+    InspectAndRetry,
 }
 
 /// A tool call, ready to be made.

@@ -12,6 +12,7 @@ use super::error::{ErrorBody, NextCall};
 use super::events::Aside;
 use super::processes::CleanupMethod;
 use super::result::JobResult;
+use super::{Isolation, NextStep, WorkspaceSource};
 use crate::ids::{Oid, Subject, ThreadId, WorkId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -49,12 +50,15 @@ pub struct JobView {
     /// The start of what was asked.
     pub prompt: String,
     pub cwd: PathBuf,
+    pub workspace: WorkspaceView,
     #[schemars(with = "String")]
     pub created_at: Timestamp,
     #[schemars(with = "Option<String>")]
     pub started_at: Option<Timestamp>,
     pub elapsed_ms: u64,
     pub deadline_seconds: u64,
+    /// For how long the job is kept after its end.
+    pub ttl_seconds: u64,
     #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
     /// When a job that is held for a usage limit goes on.
@@ -90,13 +94,15 @@ pub struct JobView {
     /// All the jobs that the caller asked about, if there were several.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobInBrief>,
+    /// Only in the reply of the call that has started the job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub meta: Option<Replayed>,
+    pub meta: Option<CallMeta>,
 }
 
 /// How to wait for a job.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct FollowUp {
+    pub next_step: NextStep,
     #[serde(flatten)]
     pub call: NextCall,
     /// For callers that can wait in a background shell.
@@ -109,9 +115,28 @@ pub struct JobInBrief {
     pub status: JobStatus,
 }
 
-/// Says that an idempotency key has led to a job that was there already.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Replayed {
+pub struct WorkspaceView {
+    pub cwd: PathBuf,
+    pub workspace_source: WorkspaceSource,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace_warning: Option<String>,
+}
+
+/// The `meta` of a job tool's reply that carries no result: of a job's handle, or of an error.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CallMeta {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub job_id: Option<WorkId>,
+    #[serde(flatten)]
+    pub workspace: WorkspaceView,
+    pub tier: String,
+    pub sandbox: String,
+    pub isolation: Isolation,
+    pub timeout_seconds: u64,
+    pub elapsed_ms: u64,
+    /// An idempotency key has led to a job that was there already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub idempotency_replayed: bool,
 }
 
@@ -152,6 +177,10 @@ impl JobReply {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobList {
     pub jobs: Vec<JobView>,
+    /// The caller's workspace.
+    pub workspace: WorkspaceView,
+    /// There are older jobs, which `next_cursor` leads to.
+    pub truncated: bool,
     pub next_cursor: Option<String>,
 }
 

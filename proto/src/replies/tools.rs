@@ -10,6 +10,8 @@ pub struct ToolDefinition {
     pub name: String,
     pub description: String,
     pub input_schema: Value,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output_schema: Option<Value>,
     pub annotations: ToolAnnotations,
     #[serde(rename = "_meta", default, skip_serializing_if = "Option::is_none")]
     pub meta: Option<Value>,
@@ -38,9 +40,7 @@ pub struct ResourceDefinition {
 pub struct DescribedTool {
     pub tool: ToolDefinition,
     pub listed: bool,
-    /// The JSON Schema of the tool's reply. Only `codexctl` gets it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub output_schema: Option<Value>,
+    pub output_schema: Value,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

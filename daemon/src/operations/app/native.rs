@@ -77,6 +77,7 @@ impl Native {
             name: self.name(dotted),
             description: self.description(),
             input_schema: requests.arguments_schema(&requests.by_name[&self.method.name]),
+            output_schema: None,
             annotations: risk.annotations(),
             meta: None,
         }
