@@ -14,6 +14,9 @@ use crate::reply::Reply;
 
 #[derive(Args)]
 pub struct List {
+    /// Only those of this repository.
+    #[arg(long)]
+    here: bool,
     #[arg(long, short = 'n', default_value_t = 100)]
     limit: u32,
 }
@@ -61,7 +64,9 @@ impl List {
         daemon: &Daemon,
         operation: &str,
     ) -> Result<Reply<T>> {
-        daemon.call_wrapped(operation, json!({"limit": self.limit})).await
+        daemon
+            .call_wrapped(operation, json!({"limit": self.limit, "all_workspaces": !self.here}))
+            .await
     }
 }
 

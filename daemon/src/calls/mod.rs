@@ -4,14 +4,15 @@ mod admission;
 pub mod asides;
 mod images;
 pub mod places;
+pub mod project;
 pub mod tasks;
 
-use codexd_proto::api::Start;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use codexd_proto::api::Start;
 use codexd_proto::ids::{self, RequestId, Subject, WorkId};
 use codexd_proto::replies::{Code, PendingCleanup, TaskView};
 use serde::Serialize;

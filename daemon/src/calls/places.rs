@@ -9,7 +9,6 @@ use super::Call;
 use crate::access::workspace::Workspace;
 use crate::coordination::worktree::ManagedWorktree;
 use crate::error::Result;
-use crate::git::Repository;
 use crate::policy::Need;
 use crate::policy::places::{Granted, Places};
 use crate::real_path::RealPath;
@@ -64,8 +63,13 @@ impl Call {
     /// The subject's workspaces, with the managed worktrees that were made for it.
     pub fn all_granted(&self) -> Result<Granted> {
         let Some(workspaces) = self.granted_workspaces() else { return Ok(Granted::Everywhere) };
-        let managed = ManagedWorktree::newest(&self.services.store, self.viewer(), usize::MAX)?;
-        let own = managed.into_iter().filter(ManagedWorktree::is_workspace).map(|tree| tree.path);
+        let managed = ManagedWorktree::newest(
+            &self.services.store,
+            self.viewer(),
+            usize::MAX,
+            ManagedWorktree::is_workspace,
+        )?;
+        let own = managed.into_iter().map(|tree| tree.path);
         Ok(Granted::Only(workspaces.iter().cloned().chain(own).collect()))
     }
 
@@ -86,10 +90,7 @@ impl Call {
         };
         if places.depend_on_worktrees(need.owned()) {
             for root in &places.roots {
-                let listed = async {
-                    Repository::open(&self.caller.environment, root).await?.worktrees().await
-                };
-                places.worktrees.extend(listed.await.unwrap_or_default().iter().filter_map(real));
+                places.worktrees.extend(self.worktrees_of(root).await);
             }
         }
         Ok(places)

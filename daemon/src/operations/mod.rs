@@ -17,6 +17,7 @@ mod exec;
 mod gate;
 mod import;
 mod job;
+mod output;
 mod overview;
 mod response;
 mod review;
@@ -47,6 +48,7 @@ use self::schema::Schema;
 pub use self::set::Set;
 pub use self::tool::{Tool, list, resources};
 use crate::calls::Call;
+use crate::calls::project::Reach;
 use crate::daemon::Daemon;
 use crate::error::{Error, Raise, Result};
 use crate::policy::Need;
@@ -93,13 +95,31 @@ pub trait Operation: DeserializeOwned + JsonSchema + Send + 'static {
     }
 }
 
+/// The arguments of a list of records that belong to a project.
+#[derive(Deserialize, JsonSchema)]
+struct ProjectList {
+    #[serde(flatten)]
+    limit: Limit,
+    /// Default: only those of the workspace's repository.
+    #[serde(default)]
+    all_workspaces: bool,
+}
+
+impl ProjectList {
+    async fn reach(&self, call: &Call) -> Result<Reach> {
+        if self.all_workspaces {
+            return Ok(Reach::Everywhere);
+        }
+        call.reach(self.limit.workspace_root.as_deref()).await
+    }
+}
+
 /// The arguments of a list.
 #[derive(Deserialize, JsonSchema)]
 struct Limit {
     /// Default 100.
     #[schemars(range(min = 1, max = 1000))]
     limit: Option<usize>,
-    #[expect(dead_code, reason = "callers send it with every operation")]
     workspace_root: Option<std::path::PathBuf>,
 }
 
@@ -140,7 +160,7 @@ pub struct Entry {
     risk: Risk,
     describe: fn() -> Schema,
     schema: OnceLock<Schema>,
-    output_schema: fn() -> Value,
+    reply_schema: fn() -> Value,
     run: for<'a> fn(&'static Entry, Value, &'a Call, &'a Daemon) -> BoxFuture<'a, Response>,
     /// The response to a call that fails outside the operation.
     refuse: fn(Error) -> Response,
@@ -182,7 +202,7 @@ fn entry<O: Operation>() -> Entry {
         risk: O::RISK,
         describe: || Schema::of::<O>().with_lease(O::TAKES_LEASE),
         schema: OnceLock::new(),
-        output_schema: Schema::of_reply::<O::Output>,
+        reply_schema: output::of_type::<O::Output>,
         run: |entry, arguments, call, daemon| {
             Box::pin(gate::pass::<O>(call, daemon, move || entry.parse(arguments, call)))
         },
@@ -230,6 +250,14 @@ impl Entry {
     fn is_enabled(&self, providers: &[Provider]) -> bool {
         self.set.provider().is_none_or(|provider| providers.contains(&provider))
     }
+}
+
+/// For the argument with which a caller confirms a step that it has previewed.
+fn require_confirmed(field: &str, is_confirmed: bool) -> Result<()> {
+    if is_confirmed {
+        return Ok(());
+    }
+    Err(Code::InvalidArguments.error(format_args!("{field} must be true.")).detail("field", field))
 }
 
 /// The error for a `run` that lacks what its `needs` resolves. The gate always calls `needs` first.

@@ -35,8 +35,15 @@ pub trait Revised: Serialize + DeserializeOwned {
         found.ok_or_else(|| Self::NOT_FOUND.error(format_args!("There is no such {}.", Self::NOUN)))
     }
 
-    fn newest(store: &impl Read, viewer: Viewer, limit: usize) -> Result<Vec<Self>> {
+    fn newest(
+        store: &impl Read,
+        viewer: Viewer,
+        limit: usize,
+        is_wanted: impl Fn(&Self) -> bool,
+    ) -> Result<Vec<Self>> {
         let keys = Keys::all().backwards();
-        store.first(Self::TABLE, keys, limit, |record| viewer.sees(&record.head().subject))
+        store.first(Self::TABLE, keys, limit, |record| {
+            viewer.sees(&record.head().subject) && is_wanted(record)
+        })
     }
 }

@@ -12,6 +12,7 @@ use super::verify::Verification;
 use super::view::Observed;
 use super::{Runs, tree};
 use crate::calls::Call;
+use crate::calls::project::Reach;
 use crate::error::{Raise, Result};
 use crate::git::Repository;
 use crate::policy::callers::Viewer;
@@ -59,10 +60,12 @@ impl Runs {
     }
 
     /// The newest runs, without their evidence.
-    pub async fn newest(&self, call: &Call, limit: usize) -> Result<Vec<RunView>> {
+    pub async fn newest(&self, call: &Call, reach: &Reach, limit: usize) -> Result<Vec<RunView>> {
         let mut views = Vec::new();
         let mut digests = Digests::new();
-        for run in Run::newest(&self.services.store, call.viewer(), limit)? {
+        for run in Run::newest(&self.services.store, call.viewer(), limit, |it| {
+            reach.covers(&it.workspace)
+        })? {
             let view = run.view(&self.observe(call, &run, &mut digests).await?);
             views.push(RunView { evidence: None, ..view });
         }

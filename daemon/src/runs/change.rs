@@ -2,7 +2,7 @@
 
 use codexd_proto::ids;
 use codexd_proto::replies::{
-    BlockerCode, Code, Criterion, CriterionState, Evidence, EvidenceSource,
+    Blocker, BlockerCode, Code, Criterion, CriterionState, Evidence, EvidenceSource,
 };
 use jiff::Timestamp;
 
@@ -29,6 +29,7 @@ pub enum Change {
     Failure {
         fingerprint: String,
         summary: String,
+        is_external: bool,
     },
     /// Somebody's word on a criterion, or with `verified` evidence the outcome of its check.
     Judged {
@@ -39,7 +40,10 @@ pub enum Change {
         id: String,
         is_open: bool,
     },
-    Blocker(String),
+    Blocker {
+        summary: String,
+        is_external: bool,
+    },
     /// A completed child's evidence.
     Reconciled {
         criterion: String,
@@ -62,7 +66,7 @@ impl Run {
         self.blockers.retain(|blocker| !blocker.code.is_of_acceptance());
         let is_progress = !matches!(
             change,
-            Change::Planning | Change::Failure { .. } | Change::Blocker(_) | Change::Accept(_)
+            Change::Planning | Change::Failure { .. } | Change::Blocker { .. } | Change::Accept(_)
         );
         let ledger = &mut self.ledger;
         match change {
@@ -70,8 +74,9 @@ impl Run {
                 ledger.plannings += 1;
                 if ledger.plannings >= PLANNINGS {
                     self.block(
-                        BlockerCode::PlanningLoop,
-                        "It has planned three times with no change to the repository.",
+                        BlockerCode::PlanningLoop.because(
+                            "It has planned three times with no change to the repository.",
+                        ),
                     );
                 }
             }
@@ -91,7 +96,7 @@ impl Run {
                 self.add(evidence, None);
             }
             Change::CommandCompleted(evidence) => self.add(evidence, None),
-            Change::Failure { fingerprint, summary } => {
+            Change::Failure { fingerprint, summary, is_external } => {
                 if ledger.failures.len() >= MAX_TRACKED {
                     ledger.failures.retain(|_, count| *count > 1);
                 }
@@ -99,7 +104,10 @@ impl Run {
                     ledger.failures.entry(ids::digest([fingerprint])[..16].to_owned()).or_default();
                 *count += 1;
                 if *count >= self.terms.max_repeated_failures {
-                    self.block(BlockerCode::RepeatedFailure, &summary);
+                    self.block(Blocker {
+                        external: is_external,
+                        ..BlockerCode::RepeatedFailure.because(summary)
+                    });
                 }
             }
             Change::Judged { criterion, evidence } => {
@@ -120,7 +128,8 @@ impl Run {
             Change::Approval { id, is_open } => {
                 ledger.approvals.retain(|other| is_open || *other != id)
             }
-            Change::Blocker(summary) => self.block(BlockerCode::Blocker, &summary),
+            Change::Blocker { summary, is_external } => self
+                .block(Blocker { external: is_external, ..BlockerCode::Blocker.because(summary) }),
             Change::Reconciled { criterion, evidence, passes } => {
                 if passes && evidence.iter().all(|evidence| evidence.is_failure) {
                     return Err(
@@ -168,8 +177,7 @@ impl Run {
         }
     }
 
-    fn block(&mut self, obstacle: BlockerCode, summary: &str) {
-        let blocker = obstacle.because(summary);
+    fn block(&mut self, blocker: Blocker) {
         if !self.blockers.contains(&blocker) && self.blockers.len() < MAX_BLOCKERS {
             self.blockers.push(blocker);
         }
@@ -263,8 +271,10 @@ mod tests {
                 (0, _) => Change::Planning,
                 (1, id) => Change::Turn { id, is_open },
                 (2, id) => Change::Approval { id, is_open },
-                (3, fingerprint) => Change::Failure { fingerprint, summary: String::new() },
-                (4, summary) => Change::Blocker(summary),
+                (3, fingerprint) => {
+                    Change::Failure { fingerprint, summary: String::new(), is_external: false }
+                }
+                (4, summary) => Change::Blocker { summary, is_external: false },
                 (5, _) => {
                     if is_open {
                         Change::Pause

@@ -32,6 +32,10 @@ pub struct Run {
     pub blockers: Vec<Blocker>,
     pub last_summary: Option<String>,
     pub next_action: Option<String>,
+    #[serde(default)]
+    pub last_request_id: Option<String>,
+    #[serde(default)]
+    pub last_correlation_id: Option<String>,
     /// What a caller sees only through the state and the budgets.
     pub ledger: Ledger,
 }
@@ -102,6 +106,8 @@ impl Run {
             blockers: Vec::new(),
             last_summary: None,
             next_action: None,
+            last_request_id: None,
+            last_correlation_id: None,
         }
     }
 

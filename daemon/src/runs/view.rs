@@ -48,6 +48,8 @@ impl Run {
             evidence_dropped: self.evidence_dropped,
             blockers,
             last_summary: self.last_summary.clone(),
+            last_request_id: self.last_request_id.clone(),
+            last_correlation_id: self.last_correlation_id.clone(),
             next_action: self.next_action.clone(),
             state: self.state(observed),
             used: self.used(observed.reading, observed.now),

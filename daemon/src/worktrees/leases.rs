@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use codexd_proto::ids::RecordId;
-use codexd_proto::replies::{Code, Head, Holder, LeaseMode, LeaseView};
+use codexd_proto::replies::{Code, Head, Holder, LeaseMode, LeaseState, LeaseView};
 
 use crate::calls::Call;
 use crate::calls::places::user_home;
+use crate::calls::project::{Intent, Reach};
 use crate::coordination::lease::{Event, Lease};
 use crate::error::{Raise, Result};
 use crate::git::Repository;
@@ -49,6 +50,7 @@ pub async fn change(
     workspace_root: Option<&Path>,
     event: Event,
 ) -> Result<LeaseView> {
+    call.require_own(&load(call, id)?.path, workspace_root, Intent::Change).await?;
     let _leases = call.services.leases.lock().await?;
     let lease = load(call, id)?;
     // A child lease whose directory has gone is not bound to it, or nobody could end the lease.
@@ -63,12 +65,29 @@ pub async fn change(
     call.transact(move |txn| lease.save(txn).map(|()| lease.view())).await
 }
 
-pub fn read(call: &Call, id: &RecordId) -> Result<LeaseView> {
-    Ok(call.services.leases.current(load(call, id)?).view())
+pub async fn read(call: &Call, id: &RecordId, workspace_root: Option<&Path>) -> Result<LeaseView> {
+    let lease = load(call, id)?;
+    call.require_own(&lease.path, workspace_root, Intent::Read).await?;
+    Ok(call.services.leases.current(lease).view())
 }
 
-pub fn newest(call: &Call, limit: usize) -> Result<Vec<LeaseView>> {
-    let stored = Lease::newest(&call.services.store, call.viewer(), limit)?;
+/// The leases whose time is up, and whose end is not stored yet.
+pub fn overdue(call: &Call, reach: &Reach) -> Result<Vec<LeaseView>> {
+    let mut stored = Lease::stored_as_active(&call.services.store)?;
+    stored.retain(|it| call.viewer().sees(&it.head.subject) && reach.covers(&it.path));
+    let current = stored.into_iter().map(|lease| call.services.leases.current(lease));
+    Ok(current.filter(|lease| lease.state == LeaseState::Expired).map(Lease::view).collect())
+}
+
+/// Stores the end of the overdue leases, and returns them.
+pub async fn end_overdue(call: &Call, reach: &Reach) -> Result<Vec<LeaseView>> {
+    let overdue = overdue(call, reach)?;
+    call.services.leases.lock().await.map(|_| overdue)
+}
+
+pub fn newest(call: &Call, reach: &Reach, limit: usize) -> Result<Vec<LeaseView>> {
+    let stored =
+        Lease::newest(&call.services.store, call.viewer(), limit, |it| reach.covers(&it.path))?;
     Ok(stored.into_iter().map(|lease| call.services.leases.current(lease).view()).collect())
 }
 

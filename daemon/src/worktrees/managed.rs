@@ -9,6 +9,7 @@ use codexd_proto::replies::{Code, Head, Holder, WorktreeState, WorktreeView};
 use super::git::head_has_moved;
 use super::{leases, steps};
 use crate::calls::Call;
+use crate::calls::project::Reach;
 use crate::coordination::worktree::{Event, ManagedWorktree, PLAN_TIME};
 use crate::error::{Raise, Result};
 use crate::git::Repository;
@@ -35,8 +36,10 @@ pub fn load(call: &Call, id: &RecordId) -> Result<ManagedWorktree> {
     ManagedWorktree::load(&call.services.store, call.viewer(), id)
 }
 
-pub fn newest(call: &Call, limit: usize) -> Result<Vec<WorktreeView>> {
-    let stored = ManagedWorktree::newest(&call.services.store, call.viewer(), limit)?;
+pub fn newest(call: &Call, reach: &Reach, limit: usize) -> Result<Vec<WorktreeView>> {
+    let stored = ManagedWorktree::newest(&call.services.store, call.viewer(), limit, |it| {
+        reach.covers(&it.source)
+    })?;
     Ok(stored.into_iter().map(ManagedWorktree::view).collect())
 }
 

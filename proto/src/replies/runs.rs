@@ -26,6 +26,11 @@ pub struct RunView {
     pub blockers: Vec<Blocker>,
     pub last_summary: Option<String>,
     pub next_action: Option<String>,
+    /// The caller's ids of the last recorded event.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_request_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_correlation_id: Option<String>,
     pub state: RunState,
     pub used: BudgetUsed,
     pub pending_approvals: usize,
@@ -144,6 +149,10 @@ pub struct Evidence {
     pub output_tail: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub child_run_id: Option<RecordId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub correlation_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -158,6 +167,9 @@ pub enum EvidenceSource {
 pub struct Blocker {
     pub code: BlockerCode,
     pub summary: String,
+    /// The caller has said that the cause lies outside the work.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub external: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -199,7 +211,7 @@ impl Criterion {
 
 impl BlockerCode {
     pub fn because(self, summary: impl ToString) -> Blocker {
-        Blocker { code: self, summary: summary.to_string() }
+        Blocker { code: self, summary: summary.to_string(), external: false }
     }
 
     /// Whether the blocker is the answer to one `accept`. Such a blocker means nothing once

@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::Which;
 use crate::calls::Call;
+use crate::calls::project::Intent;
 use crate::calls::tasks::Awaited;
 use crate::daemon::Daemon;
 use crate::error::Result;
@@ -51,7 +52,7 @@ impl Operation for Verify {
     type Output = RunView;
 
     async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
-        let workspace = call.granted(load(call, &self.which.run.run_id)?.workspace)?;
+        let workspace = call.granted(self.which.run.load(call, Intent::Change).await?.workspace)?;
         let need = Need::none().owning("A check", [workspace.clone()]);
         Ok(need.entering(workspace.clone()).writing([workspace]))
     }
@@ -77,7 +78,7 @@ impl Operation for Evaluate {
     type Output = RunView;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
-        daemon.runs.view(call, &self.which.load(call)?).await
+        daemon.runs.view(call, &self.which.load(call, Intent::Read).await?).await
     }
 }
 
@@ -89,6 +90,13 @@ impl Operation for Accept {
     type Output = RunView;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
-        daemon.runs.accept(call, self.which.load(call)?, self.worktree_clean != Some(false)).await
+        daemon
+            .runs
+            .accept(
+                call,
+                self.which.load(call, Intent::Change).await?,
+                self.worktree_clean != Some(false),
+            )
+            .await
     }
 }

@@ -11,8 +11,9 @@ use codexd_proto::replies::{Profile, RunList, RunView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Entry, Limit, Operation, Risk, Set, entry};
+use super::{Entry, Operation, ProjectList, Risk, Set, entry};
 use crate::calls::Call;
+use crate::calls::project::Intent;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::records::revised::Revised;
@@ -33,18 +34,17 @@ pub fn entries() -> Vec<Entry> {
     ]
 }
 
-/// The runs without their evidence, newest first.
+/// This repository's runs without their evidence, newest first.
 #[derive(Deserialize, JsonSchema)]
 struct List {
     #[serde(flatten)]
-    limit: Limit,
+    list: ProjectList,
 }
 
 /// One run as it stands now, with its criteria, evidence, blockers and budgets.
 #[derive(Deserialize, JsonSchema)]
 struct ReadOne {
     run_id: RecordId,
-    #[expect(dead_code, reason = "callers send it with every operation")]
     workspace_root: Option<PathBuf>,
 }
 
@@ -63,7 +63,12 @@ impl Operation for List {
     type Output = RunList;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunList> {
-        Ok(RunList { runs: daemon.runs.newest(call, self.limit.get()).await? })
+        Ok(RunList {
+            runs: daemon
+                .runs
+                .newest(call, &self.list.reach(call).await?, self.list.limit.get())
+                .await?,
+        })
     }
 }
 
@@ -75,13 +80,21 @@ impl Operation for ReadOne {
     type Output = RunView;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
-        daemon.runs.view(call, &load(call, &self.run_id)?).await
+        daemon.runs.view(call, &self.load(call, Intent::Read).await?).await
+    }
+}
+
+impl ReadOne {
+    async fn load(&self, call: &Call, intent: Intent) -> Result<Run> {
+        let run = load(call, &self.run_id)?;
+        call.require_own(&run.workspace, self.workspace_root.as_deref(), intent).await?;
+        Ok(run)
     }
 }
 
 impl Which {
-    fn load(&self, call: &Call) -> Result<Run> {
-        let run = load(call, &self.run.run_id)?;
+    async fn load(&self, call: &Call, intent: Intent) -> Result<Run> {
+        let run = self.run.load(call, intent).await?;
         run.expect_revision(self.expected_revision).map(|()| run)
     }
 }

@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::Which;
 use crate::calls::Call;
+use crate::calls::project::Intent;
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
 use crate::operations::{Operation, Risk, Set};
@@ -48,6 +49,12 @@ pub struct Record {
     evidence_kind: Option<Label>,
     /// For the approval events.
     approval_id: Option<Label>,
+    /// For blocker and failure: the cause lies outside the work, such as an outage.
+    #[serde(default)]
+    external_blocker: bool,
+    /// Your own ids for this event. They are kept with its evidence, and as the run's latest.
+    request_id: Option<Label>,
+    correlation_id: Option<Label>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
@@ -99,7 +106,6 @@ pub struct Reconcile {
     /// Also pass the criterion.
     #[serde(default)]
     accept_criterion: bool,
-    #[expect(dead_code, reason = "callers send it with every operation")]
     workspace_root: Option<PathBuf>,
 }
 
@@ -114,8 +120,10 @@ impl Operation for Record {
         let happened = self.change()?;
         daemon
             .runs
-            .change(call, self.which.load(call)?, happened, move |run| {
+            .change(call, self.which.load(call, Intent::Change).await?, happened, move |run| {
                 run.last_summary = Some(clean(&self.summary));
+                run.last_request_id = self.request_id.map(|id| clean(&id.0));
+                run.last_correlation_id = self.correlation_id.map(|id| clean(&id.0));
                 run.terms.phase = self.phase.or(run.terms.phase.take());
                 run.next_action = self.next_action.as_deref().map(clean).or(run.next_action.take());
             })
@@ -135,6 +143,12 @@ impl Record {
         };
         let label = |field, label: &Option<Label>| need(field, label.as_ref().map(AsRef::as_ref));
         let event = self.event;
+        let is_external = self.external_blocker;
+        if is_external && !matches!(event, Event::Blocker | Event::Failure) {
+            return Err(Code::InvalidArguments
+                .error("external_blocker goes with the events blocker and failure.")
+                .detail("field", "external_blocker"));
+        }
         let summary = clean(&self.summary);
         let evidence = |kind: &str| Evidence {
             kind: self.evidence_kind.as_ref().map_or(kind, AsRef::as_ref).to_owned(),
@@ -143,6 +157,8 @@ impl Record {
             repository_digest: self.repository_digest.clone().map(|digest| digest.0),
             recorded_at: time::now(),
             artifact: self.artifact.as_deref().map(clean),
+            request_id: self.request_id.as_ref().map(|id| clean(&id.0)),
+            correlation_id: self.correlation_id.as_ref().map(|id| clean(&id.0)),
             ..Evidence::default()
         };
         Ok(match event {
@@ -161,6 +177,7 @@ impl Record {
             Event::Failure => Change::Failure {
                 fingerprint: need("failure_fingerprint", self.failure_fingerprint.as_deref())?,
                 summary,
+                is_external,
             },
             Event::AcceptancePassed => Change::Judged {
                 criterion: label("criterion_id", &self.criterion_id)?,
@@ -174,7 +191,7 @@ impl Record {
                 id: label("approval_id", &self.approval_id)?,
                 is_open: event == Event::ApprovalPending,
             },
-            Event::Blocker => Change::Blocker(summary),
+            Event::Blocker => Change::Blocker { summary, is_external },
         })
     }
 }
@@ -195,7 +212,7 @@ impl Operation for Transition {
         let note = move |run: &mut Run| {
             run.last_summary = self.reason.as_deref().map(clean).or(run.last_summary.take())
         };
-        daemon.runs.change(call, self.which.load(call)?, decided, note).await
+        daemon.runs.change(call, self.which.load(call, Intent::Change).await?, decided, note).await
     }
 }
 
@@ -208,6 +225,7 @@ impl Operation for Reconcile {
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let parent = load(call, &self.parent_run_id)?;
+        call.require_own(&parent.workspace, self.workspace_root.as_deref(), Intent::Change).await?;
         let child = load(call, &self.child_run_id)?;
         parent.expect_revision(self.expected_revision)?;
         if child.terms.parent_run_id != Some(self.parent_run_id)

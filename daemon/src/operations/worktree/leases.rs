@@ -11,7 +11,7 @@ use crate::calls::Call;
 use crate::coordination::lease::Event;
 use crate::daemon::Daemon;
 use crate::error::Result;
-use crate::operations::{Entry, Limit, Operation, Risk, Set, entry};
+use crate::operations::{Entry, Operation, ProjectList, Risk, Set, entry, require_confirmed};
 use crate::policy::Need;
 use crate::text;
 use crate::worktrees::leases::{self, LeaseRequest};
@@ -23,6 +23,8 @@ pub fn entries() -> Vec<Entry> {
         entry::<ReadOne>(),
         entry::<Heartbeat>(),
         entry::<Release>(),
+        entry::<PreviewCleanup>(),
+        entry::<PerformCleanup>(),
     ]
 }
 
@@ -39,11 +41,11 @@ struct Acquire {
     workspace_root: Option<PathBuf>,
 }
 
-/// The leases, newest first.
+/// This repository's leases, newest first.
 #[derive(Deserialize, JsonSchema)]
 struct List {
     #[serde(flatten)]
-    limit: Limit,
+    list: ProjectList,
 }
 
 /// One lease, with its state and its revision.
@@ -69,6 +71,19 @@ struct Release {
     which: Which,
     #[schemars(length(min = 1))]
     reason: String,
+}
+
+/// This repository's leases whose time is up, and whose end is not stored yet.
+#[derive(Deserialize, JsonSchema)]
+struct PreviewCleanup {
+    workspace_root: Option<PathBuf>,
+}
+
+/// Store the end of the leases whose time is up. It changes no file.
+#[derive(Deserialize, JsonSchema)]
+struct PerformCleanup {
+    confirm_cleanup: bool,
+    workspace_root: Option<PathBuf>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,7 +122,9 @@ impl Operation for List {
     type Output = LeaseList;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseList> {
-        Ok(LeaseList { leases: leases::newest(call, self.limit.get())? })
+        Ok(LeaseList {
+            leases: leases::newest(call, &self.list.reach(call).await?, self.list.limit.get())?,
+        })
     }
 }
 
@@ -119,7 +136,7 @@ impl Operation for ReadOne {
     type Output = LeaseView;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
-        leases::read(call, &self.lease_id)
+        leases::read(call, &self.lease_id, self.workspace_root.as_deref()).await
     }
 }
 
@@ -144,6 +161,33 @@ impl Operation for Release {
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseView> {
         self.which.change(call, Event::Release { reason: text::preview(&self.reason, 500) }).await
+    }
+}
+
+impl Operation for PreviewCleanup {
+    const NAME: &str = "codex.worktree.leases.cleanup.preview";
+    const SET: Set = Set::Worktrees;
+    const RISK: Risk = Risk::Inspect;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = LeaseList;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseList> {
+        let reach = call.reach(self.workspace_root.as_deref()).await?;
+        Ok(LeaseList { leases: leases::overdue(call, &reach)? })
+    }
+}
+
+impl Operation for PerformCleanup {
+    const NAME: &str = "codex.worktree.leases.cleanup.perform";
+    const SET: Set = Set::Worktrees;
+    const RISK: Risk = Risk::Record;
+    const PROFILE: Profile = Profile::Standard;
+    type Output = LeaseList;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<LeaseList> {
+        require_confirmed("confirm_cleanup", self.confirm_cleanup)?;
+        let reach = call.reach(self.workspace_root.as_deref()).await?;
+        Ok(LeaseList { leases: leases::end_overdue(call, &reach).await? })
     }
 }
 

@@ -11,8 +11,10 @@ use codexd_proto::replies::{Code, Profile, WorktreeList, WorktreeView};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Entry, Limit, Operation, Risk, Set, entry};
+use super::{Entry, Operation, ProjectList, Risk, Set, entry, require_confirmed};
 use crate::calls::Call;
+use crate::calls::project::Intent;
+use crate::coordination::worktree::ManagedWorktree;
 use crate::daemon::Daemon;
 use crate::error::{Raise, Result};
 use crate::worktrees::managed;
@@ -29,18 +31,17 @@ pub fn entries() -> Vec<Entry> {
     leases::entries().into_iter().chain(worktrees).collect()
 }
 
-/// The worktrees that codexd has planned or made, newest first.
+/// The worktrees that codexd has planned or made for this repository, newest first.
 #[derive(Deserialize, JsonSchema)]
 struct List {
     #[serde(flatten)]
-    limit: Limit,
+    list: ProjectList,
 }
 
 /// One managed worktree's record.
 #[derive(Deserialize, JsonSchema)]
 struct ReadOne {
     managed_worktree_id: RecordId,
-    #[expect(dead_code, reason = "callers send it with every operation")]
     workspace_root: Option<PathBuf>,
 }
 
@@ -52,7 +53,9 @@ impl Operation for List {
     type Output = WorktreeList;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeList> {
-        Ok(WorktreeList { worktrees: managed::newest(call, self.limit.get())? })
+        Ok(WorktreeList {
+            worktrees: managed::newest(call, &self.list.reach(call).await?, self.list.limit.get())?,
+        })
     }
 }
 
@@ -64,7 +67,15 @@ impl Operation for ReadOne {
     type Output = WorktreeView;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
-        Ok(managed::load(call, &self.managed_worktree_id)?.view())
+        Ok(self.load(call, Intent::Read).await?.view())
+    }
+}
+
+impl ReadOne {
+    async fn load(&self, call: &Call, intent: Intent) -> Result<ManagedWorktree> {
+        let worktree = managed::load(call, &self.managed_worktree_id)?;
+        call.require_own(&worktree.source, self.workspace_root.as_deref(), intent).await?;
+        Ok(worktree)
     }
 }
 
@@ -74,10 +85,5 @@ fn require_consent(call: &Call, field: &str, is_confirmed: bool) -> Result<()> {
             "codexd makes and removes no worktrees: `host_services` is false in its config.toml.",
         ));
     }
-    if !is_confirmed {
-        return Err(Code::InvalidArguments
-            .error(format_args!("{field} must be true."))
-            .detail("field", field));
-    }
-    Ok(())
+    require_confirmed(field, is_confirmed)
 }

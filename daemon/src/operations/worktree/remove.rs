@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::{ReadOne, require_consent};
 use crate::calls::Call;
+use crate::calls::project::Intent;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::operations::{Operation, Risk, Set};
@@ -37,6 +38,7 @@ impl Operation for Plan {
     type Output = WorktreeView;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
+        self.which.load(call, Intent::Change).await?;
         managed::plan_removal(call, &self.which.managed_worktree_id).await
     }
 }
@@ -53,6 +55,7 @@ impl Operation for Perform {
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<WorktreeView> {
         require_consent(call, "confirm_remove", self.confirm_remove)?;
+        self.which.load(call, Intent::Change).await?;
         managed::remove(call, &self.which.managed_worktree_id, self.expected_revision).await
     }
 }

@@ -1,0 +1,106 @@
+//! The project that a call is about. Leases, runs and managed worktrees belong to one.
+
+use std::path::Path;
+
+use codexd_proto::replies::Code;
+
+use super::Call;
+use super::places::user_home;
+use crate::coordination::worktree::ManagedWorktree;
+use crate::error::{Raise, Result};
+use crate::git::Repository;
+use crate::policy::Need;
+use crate::real_path::RealPath;
+use crate::records::revised::Revised;
+
+/// The directories whose records a call is about.
+pub enum Reach {
+    Everywhere,
+    Only(Vec<RealPath>),
+}
+
+/// What a caller wants to do with a record.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Read,
+    Change,
+}
+
+impl Reach {
+    pub fn covers(&self, place: &RealPath) -> bool {
+        match self {
+            Self::Everywhere => true,
+            Self::Only(directories) => directories.iter().any(|it| it.overlaps(place)),
+        }
+    }
+}
+
+impl Call {
+    /// What a list shows by default. A connection with no workspace is shown everything.
+    pub async fn reach(&self, asked: Option<&Path>) -> Result<Reach> {
+        match self.workspaces(asked)? {
+            none if none.is_empty() => Ok(Reach::Everywhere),
+            workspaces => self.with_worktrees(workspaces).await,
+        }
+    }
+
+    /// Fails if the record at `place` is another project's. The person reaches every project.
+    pub async fn require_own(
+        &self,
+        place: &RealPath,
+        asked: Option<&Path>,
+        intent: Intent,
+    ) -> Result<()> {
+        if self.caller.owner {
+            return Ok(());
+        }
+        let workspaces = self.workspaces(asked)?;
+        if intent == Intent::Change && asked.is_some() {
+            self.authorize(&Need::none().owning("That change", workspaces.clone())).await?;
+        }
+        let is_near = workspaces.iter().any(|workspace| workspace.overlaps(place));
+        if is_near || self.with_worktrees(workspaces).await?.covers(place) {
+            return Ok(());
+        }
+        Err(Code::InvalidWorkspaceRoot.error(format_args!(
+            "That record belongs to another project, at {}. Call from there, or pass that as \
+             workspace_root.",
+            place.display()
+        )))
+    }
+
+    /// The workspace that the call names, or else all of the connection's.
+    fn workspaces(&self, asked: Option<&Path>) -> Result<Vec<RealPath>> {
+        if asked.is_some() {
+            return Ok(vec![self.project(asked)?]);
+        }
+        let roots = self.roots().0;
+        Ok(roots.iter().filter_map(|root| RealPath::directory(root, "A root").ok()).collect())
+    }
+
+    /// Adds every worktree of the workspaces' repositories, and the managed ones that have gone.
+    async fn with_worktrees(&self, workspaces: Vec<RealPath>) -> Result<Reach> {
+        let home = user_home();
+        let mut all = workspaces.clone();
+        for workspace in &workspaces {
+            let trees = self.worktrees_of(workspace).await;
+            // A repository of dotfiles does not make one project of everything in the home.
+            let holds_home = |tree: &RealPath| home.as_ref().is_some_and(|it| it.starts_with(tree));
+            all.extend(trees.into_iter().filter(|tree| !holds_home(tree)));
+        }
+        let is_from_here = |tree: &ManagedWorktree| all.iter().any(|it| it.overlaps(&tree.source));
+        let managed =
+            ManagedWorktree::newest(&self.services.store, self.viewer(), usize::MAX, is_from_here)?;
+        all.extend(managed.into_iter().map(|tree| tree.path));
+        Ok(Reach::Only(all))
+    }
+
+    /// Empty outside a repository.
+    pub(super) async fn worktrees_of(&self, directory: &Path) -> Vec<RealPath> {
+        let listed = async {
+            Repository::open(&self.caller.environment, directory).await?.worktrees().await
+        };
+        let real = |tree| RealPath::directory(tree, "A worktree").ok();
+        listed.await.unwrap_or_default().iter().map(AsRef::as_ref).filter_map(real).collect()
+    }
+}
