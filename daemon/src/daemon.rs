@@ -36,7 +36,7 @@ use crate::store::Store;
 use crate::supervisor::Supervisor;
 use crate::threads::Threads;
 use crate::worktrees::steps::Worktrees;
-use crate::{fault, migration, tables, time};
+use crate::{fault, migration, tables, time, upkeep};
 
 /// A request to hand over, and the way to say why it failed.
 pub type Restart = (Successor, oneshot::Sender<Error>);
@@ -122,6 +122,7 @@ impl Daemon {
             Arc::new(Worktrees(services.clone())),
         ])?;
         tokio::spawn(expiry::run(services.store.clone(), tables::expire));
+        tokio::spawn(upkeep::sweep_daily(services.clone()));
         tokio::spawn(runs.clone().enforce(threads.clone()));
         Ok(Arc::new(Self {
             jobs,

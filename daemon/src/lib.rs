@@ -45,6 +45,7 @@ mod threads;
 mod time;
 mod transport;
 mod turns;
+mod upkeep;
 mod worktrees;
 
 use std::process::ExitCode;

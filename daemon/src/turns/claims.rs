@@ -70,3 +70,14 @@ impl Claimant {
         format!("{thread} {}", self.codex_home.display())
     }
 }
+
+/// Leaves a claim alone that has changed since it was read.
+pub fn remove(txn: &Txn, claim: &Claim) -> Result<()> {
+    let claimant =
+        Claimant { subject: claim.subject.clone(), codex_home: claim.codex_home.clone() };
+    let key = claimant.key(&claim.thread_id);
+    match txn.get(CLAIMS, &key)? {
+        Some(now) if now.claimed_at == claim.claimed_at => txn.remove(CLAIMS, key),
+        Some(_) | None => Ok(()),
+    }
+}

@@ -28,6 +28,6 @@ impl Meter {
     }
 }
 
-fn key(subject: &Subject, thread: &ThreadId) -> String {
+pub fn key(subject: &Subject, thread: &ThreadId) -> String {
     format!("{subject} {thread}")
 }

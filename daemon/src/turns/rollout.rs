@@ -5,8 +5,11 @@ use std::fs::File;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
+use codexd_proto::ids::ThreadId;
 use codexd_proto::replies::{RateLimit, Usage};
 use serde_json::Value;
+use uuid::Uuid;
+use uuid::fmt::Hyphenated;
 use walkdir::WalkDir;
 
 use super::{End, Turn, tokens};
@@ -71,6 +74,24 @@ pub fn complete(turn: &mut Turn) -> Option<RateLimit> {
 pub fn files(codex_home: &Path) -> Vec<PathBuf> {
     let sessions = WalkDir::new(codex_home.join("sessions")).into_iter().flatten();
     sessions.map(walkdir::DirEntry::into_path).collect()
+}
+
+/// The threads that have a history in a Codex home, archived ones included. `None` unless that is
+/// sure: a directory may be unreadable, and a later Codex may keep its history elsewhere.
+pub fn threads(codex_home: &Path) -> Option<HashSet<ThreadId>> {
+    let archive = Some(codex_home.join("archived_sessions")).filter(|it| it.exists());
+    let directories = [codex_home.join("sessions")].into_iter().chain(archive);
+    let mut threads = HashSet::new();
+    for entry in directories.flat_map(|it| WalkDir::new(it).follow_links(true)) {
+        // A file is named `rollout-TIME-ID.jsonl`, and may be compressed.
+        let entry = entry.ok()?;
+        let name = entry.file_name().to_string_lossy();
+        let windows =
+            (0..name.len()).filter_map(|start| name.get(start..start + Hyphenated::LENGTH));
+        let ids = windows.filter(|it| Uuid::try_parse(it).is_ok());
+        threads.extend(ids.map(|id| ThreadId(id.to_owned())));
+    }
+    Some(threads).filter(|all| !all.is_empty())
 }
 
 pub fn file_of<'a>(files: &'a [PathBuf], thread: &str) -> Option<&'a Path> {

@@ -8,6 +8,7 @@ pub mod native;
 mod recent;
 mod release;
 pub mod runtimes;
+mod upkeep;
 
 use super::Entry;
 
@@ -18,6 +19,7 @@ pub fn entries() -> Vec<Entry> {
         recent::entries,
         release::entries,
         runtimes::entries,
+        upkeep::entries,
         approvals::entries,
         methods::entries,
     ];
