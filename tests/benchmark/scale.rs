@@ -186,7 +186,7 @@ fn copy_job(world: &World, id: &str, numbers: std::ops::Range<usize>) {
         redb::Database::open(world.state().join("store.redb")).ok()
     });
     let write = store.begin_write().unwrap();
-    for name in ["jobs", "job_outcomes", "job_order"] {
+    for name in ["jobs", "job_outcomes", "job_order", "job_groups"] {
         let mut table = write.open_table(TableDefinition::<&str, &[u8]>::new(name)).unwrap();
         let read = |(key, value): (redb::AccessGuard<&str>, redb::AccessGuard<&[u8]>)| {
             (key.value().to_owned(), record_of(value.value()).to_string())

@@ -45,6 +45,10 @@ impl ActiveWork for OwnRuntime {
     fn footprint(&self) -> Option<Footprint> {
         None
     }
+
+    fn connection(&self) -> Option<ConnectionId> {
+        Some(self.connection.clone())
+    }
 }
 
 impl Recover for OwnRuntimes {

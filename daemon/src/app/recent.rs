@@ -1,5 +1,7 @@
 //! A bounded look at a thread's latest history.
 
+use std::time::Duration;
+
 use codexd_proto::ids::ThreadId;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,8 +26,12 @@ pub struct Bounds {
     #[schemars(range(min = 1024, max = 1_048_576))]
     max_bytes: usize,
     /// For each text in an item.
-    #[schemars(range(min = 64, max = 262_144))]
+    #[schemars(range(min = 64, max = 1_048_576))]
     max_output_bytes: usize,
+    /// After this long no more items are read, and the cursor leads to the rest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = 60_000))]
+    max_elapsed_milliseconds: Option<u64>,
 }
 
 impl Default for Bounds {
@@ -36,6 +42,7 @@ impl Default for Bounds {
             max_items: 50,
             max_bytes: 32_000,
             max_output_bytes: 4000,
+            max_elapsed_milliseconds: None,
         }
     }
 }
@@ -77,6 +84,8 @@ struct AppliedBounds {
     bounds: Bounds,
     /// Whether any text was cut.
     truncated: bool,
+    /// Whether `max_elapsed_milliseconds` has ended the reading.
+    latency_budget_exhausted: bool,
 }
 
 impl Client {
@@ -96,6 +105,8 @@ impl Client {
         let mut turn_ids = Vec::new();
         let mut bytes = 0;
         let mut truncated = false;
+        let mut is_late = false;
+        let allowed = bounds.max_elapsed_milliseconds.map(Duration::from_millis);
         // Each request asks for one item, so that Codex gives a cursor after whichever is the last.
         while items.len() < bounds.max_items && messages.len() < bounds.max_messages {
             let params = json!({"limit": 1, "sortDirection": "desc", "cursor": cursor});
@@ -117,7 +128,8 @@ impl Client {
                 items.push(entry);
             }
             cursor = page["nextCursor"].as_str().map(str::to_owned);
-            if cursor.is_none() {
+            is_late = cursor.is_some() && allowed.is_some_and(|it| call.began.elapsed() >= it);
+            if cursor.is_none() || is_late {
                 break;
             }
         }
@@ -139,7 +151,7 @@ impl Client {
             recent_turns: turns,
             recent_messages: messages,
             recent_items: items,
-            bounds: AppliedBounds { bounds, truncated },
+            bounds: AppliedBounds { bounds, truncated, latency_budget_exhausted: is_late },
             has_more: cursor.is_some(),
             next_before_cursor: cursor,
         })

@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use super::client::Client;
 use super::runtimes;
 use crate::calls::Call;
+use crate::codex::rpc;
 use crate::error::{Raise, Result};
 use crate::turns::{Phase, Turn};
 
@@ -29,6 +30,9 @@ pub struct Diagnosis {
     pending: Vec<PendingApproval>,
     externally_claimable: bool,
     next_calls: Vec<NextCall>,
+    /// What the caller's `observed_error` means now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<&'static str>,
 }
 
 #[derive(PartialEq, Serialize, JsonSchema)]
@@ -38,6 +42,24 @@ enum ThreadHolder {
     JobOrExecSession,
     AnotherCodex,
     Nobody,
+}
+
+impl ThreadHolder {
+    fn explain(&self, error: &str) -> &'static str {
+        match self {
+            _ if !rpc::is_writer_conflict(error) => {
+                "That error is not Codex's writer conflict, so a release will not help."
+            }
+            Self::Codexd => "That is a writer conflict with codexd. Release the thread.",
+            Self::JobOrExecSession => {
+                "That is a writer conflict with a job or an exec session. Wait for it to end."
+            }
+            Self::AnotherCodex => {
+                "That is a writer conflict with another Codex, which codexd never stops. Close it."
+            }
+            Self::Nobody => "That was a writer conflict, and it is over. Try again.",
+        }
+    }
 }
 
 impl Client {
@@ -102,7 +124,12 @@ impl Client {
         })
     }
 
-    pub fn diagnose(&self, call: &Call, id: &ThreadId) -> Result<Diagnosis> {
+    pub fn diagnose(
+        &self,
+        call: &Call,
+        id: &ThreadId,
+        observed_error: Option<&str>,
+    ) -> Result<Diagnosis> {
         use ThreadHolder::*;
         let turn = self.loaded(id).map(|thread| thread.turn.borrow().clone());
         let turn_active = turn.as_ref().is_some_and(Turn::is_working);
@@ -122,6 +149,7 @@ impl Client {
         Ok(Diagnosis {
             thread_id: id.clone(),
             externally_claimable: holder == Nobody,
+            explanation: observed_error.map(|error| holder.explain(error)),
             holder,
             claimed_by: self.claimant().owner_of(&call.services.store, id)?,
             runtime_id: runtime.map(|process| process.id()),

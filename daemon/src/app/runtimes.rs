@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::calls::Call;
+use crate::codex::Program;
 use crate::error::{Raise, Result};
 use crate::process::ProcessTable;
 use crate::store::Read;
@@ -98,24 +99,47 @@ pub async fn stop(call: &Call, id: &ProcessId) -> Result<StoppedRuntime> {
     Ok(StoppedRuntime { runtime_id, affected_threads, cleanup_confirmed })
 }
 
+/// Stops the runtime that the caller shares, and those that carry work of its connection.
+pub async fn stop_own(call: &Call, program: &Program) -> Result<Vec<StoppedRuntime>> {
+    let shared = call.services.pool.shared(call.subject(), program);
+    let serves_caller = |id: &ProcessId| {
+        Some(id) == shared.as_ref()
+            || turns_on(call, id).iter().any(|(work, _)| is_callers(call, work))
+    };
+    let ids = running_records(call).into_iter().map(|record| record.id);
+    let ids = Vec::from_iter(ids.filter(serves_caller));
+    ids.iter().try_for_each(|id| require_no_other_turn(call, &turns_on(call, id)))?;
+    let mut stopped = Vec::new();
+    for id in &ids {
+        stopped.push(stop(call, id).await?);
+    }
+    Ok(stopped)
+}
+
 /// Stops a runtime, and returns the threads that were on it.
 pub(super) async fn stop_process(call: &Call, process: &Handle) -> Result<Vec<ThreadId>> {
     let services = &call.services;
     let turns = turns_on(call, &process.id());
-    let is_anothers = |(work, turn): &(WorkId, Turn)| {
-        turn.is_working()
-            && services.driver.registry.connection_of(work).as_ref() != Some(&call.caller.id)
-    };
-    if !call.caller.owner && turns.iter().any(is_anothers) {
-        return Err(Code::TurnActive
-            .error("Another connection's turn is running on that runtime. Wait for it to end."));
-    }
+    require_no_other_turn(call, &turns)?;
     if let Some(runtime) = services.pool.hold_of(&process.id()) {
         runtime.drain();
     }
     process.stop();
     call.allow(30, process.gone()).await;
     Ok(threads_of(&turns))
+}
+
+fn require_no_other_turn(call: &Call, turns: &[(WorkId, Turn)]) -> Result<()> {
+    let is_anothers = |(work, turn): &(WorkId, Turn)| turn.is_working() && !is_callers(call, work);
+    if !call.caller.owner && turns.iter().any(is_anothers) {
+        return Err(Code::TurnActive
+            .error("Another connection's turn is running on that runtime. Wait for it to end."));
+    }
+    Ok(())
+}
+
+fn is_callers(call: &Call, work: &WorkId) -> bool {
+    call.services.driver.registry.connection_of(work).as_ref() == Some(&call.caller.id)
 }
 
 fn running_records(call: &Call) -> Vec<ProcessRecord> {

@@ -110,8 +110,13 @@ async fn generate(program: &Program, directory: &Path) -> Result<()> {
 }
 
 impl Catalog {
-    pub fn direction(&self, file: &str) -> Result<MethodSchemas> {
-        MethodSchemas::read(&self.directory, file)
+    /// With `is_experimental`, a stable method has its experimental parameters too.
+    pub fn direction(&self, file: &str, is_experimental: bool) -> Result<MethodSchemas> {
+        let mut all = MethodSchemas::read(&self.directory, file)?;
+        if is_experimental {
+            all.definitions[0] = all.definitions[1].clone();
+        }
+        Ok(all)
     }
 
     pub fn schema(&self, name: &str) -> Result<Value> {

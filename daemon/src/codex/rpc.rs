@@ -56,7 +56,7 @@ impl From<Rejection> for Error {
         } else if message.contains("requirements") || message.contains("not in the allowed set") {
             Code::CodexPolicyRefused
                 .error(format_args!("Your managed Codex policy does not allow this: {message}"))
-        } else if message.contains("already has an active writer") {
+        } else if is_writer_conflict(&message) {
             // Codex gives this refusal no code of its own.
             let advice = "Close the other Codex that has it open, and call again.";
             Code::ThreadBusy.error(format_args!("Codex says: {message}. {advice}"))
@@ -122,4 +122,9 @@ pub fn without_items(turn: &Value) -> Value {
     let members =
         turn.as_object().into_iter().flatten().filter(|(name, _)| !name.starts_with("items"));
     members.map(|(name, member)| (name.clone(), member.clone())).collect()
+}
+
+/// Whether the words are Codex's refusal of a thread that another Codex has open.
+pub fn is_writer_conflict(words: &str) -> bool {
+    words.contains("already has an active writer")
 }

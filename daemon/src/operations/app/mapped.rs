@@ -138,6 +138,8 @@ requests! {
     Reclaim = "thread.reclaim", "thread/resume", FullShell {
         thread_id: ThreadId,
         model: Option<String>,
+        personality: Option<String>,
+        service_tier: Option<String>,
         sandbox: Option<Sandbox>,
         approval_policy: Option<ApprovalPolicy>,
         #[serde(default)]
@@ -148,6 +150,9 @@ requests! {
     Fork = "thread.fork", "thread/fork", FullShell {
         thread_id: ThreadId,
         model: Option<String>,
+        /// Keep no history.
+        ephemeral: Option<bool>,
+        service_tier: Option<String>,
         sandbox: Option<Sandbox>,
         approval_policy: Option<ApprovalPolicy>,
         #[serde(default)]
@@ -208,7 +213,7 @@ requests! {
     }
 
     /// Send a prompt to a thread, loading it if need be. Returns at once; codex_app_turn_wait waits.
-    /// cwd, sandbox and approval_policy stay for later turns.
+    /// cwd, sandbox, approval_policy, personality and service_tier stay for later turns.
     StartTurn = "turn.start", "turn/start", FullShell {
         thread_id: ThreadId,
         #[schemars(length(min = 1))]
@@ -216,6 +221,8 @@ requests! {
         model: Option<String>,
         effort: Option<String>,
         summary: Option<String>,
+        personality: Option<String>,
+        service_tier: Option<String>,
         /// The JSON Schema of the final message.
         #[serde(default)]
         #[schemars(schema_with = "any_object")]
@@ -229,6 +236,8 @@ requests! {
     Steer = "turn.steer", "turn/steer", FullShell {
         thread_id: ThreadId,
         expected_turn_id: String,
+        /// Your own id for the message, which its item in the history then has.
+        client_user_message_id: Option<String>,
         #[schemars(length(min = 1))]
         prompt: String,
     }

@@ -60,8 +60,8 @@ struct CallMethod {
 #[derive(Deserialize, JsonSchema)]
 struct ListProtocol {
     channel: Option<Channel>,
-    #[schemars(extend("enum" = DIRECTIONS.map(|(name, _)| name)))]
-    direction: Option<String>,
+    #[serde(flatten)]
+    direction: Direction,
     #[schemars(regex(pattern = "^[0-9]{1,9}$"))]
     cursor: Option<String>,
     /// Default 100.
@@ -73,6 +73,26 @@ struct ListProtocol {
 #[derive(Deserialize, JsonSchema)]
 struct DescribeProtocol {
     method: String,
+    /// experimental adds the experimental parameters, and stable refuses an experimental method.
+    channel: Option<Channel>,
+    #[serde(flatten)]
+    direction: Direction,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Direction {
+    #[schemars(extend("enum" = Vec::from_iter(DIRECTIONS.iter().flat_map(|it| [it.0, it.1]))))]
+    direction: Option<String>,
+}
+
+impl Direction {
+    /// The directions that are meant, each with the name of its schema.
+    fn meant(&self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        let wanted = self.direction.as_deref();
+        DIRECTIONS
+            .into_iter()
+            .filter(move |(name, file)| wanted.is_none_or(|it| it == *name || it == *file))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -213,12 +233,10 @@ impl Operation for ListProtocol {
     async fn run(self, call: &Call, _: &Daemon) -> Result<ProtocolPage> {
         let catalog = call.catalog().await?;
         let mut rows = Vec::new();
-        for (direction, file) in DIRECTIONS {
-            if self.direction.as_ref().is_none_or(|wanted| wanted == direction) {
-                let row =
-                    |(method, schema)| ProtocolRow { method, direction, channel: channel(&schema) };
-                rows.extend(catalog.direction(file)?.by_name.into_iter().map(row));
-            }
+        for (direction, file) in self.direction.meant() {
+            let row =
+                |(method, schema)| ProtocolRow { method, direction, channel: channel(&schema) };
+            rows.extend(catalog.direction(file, false)?.by_name.into_iter().map(row));
         }
         rows.retain(|row| self.channel.is_none_or(|wanted| wanted == row.channel));
         let start = self.cursor.and_then(|cursor| cursor.parse().ok()).unwrap_or(0).min(rows.len());
@@ -240,9 +258,11 @@ impl Operation for DescribeProtocol {
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<DescribedMessage> {
         let catalog = call.catalog().await?;
-        for (direction, file) in DIRECTIONS {
-            let all = catalog.direction(file)?;
-            if let Some(schema) = all.by_name.get(&self.method) {
+        for (direction, file) in self.direction.meant() {
+            let all = catalog.direction(file, self.channel == Some(Channel::Experimental))?;
+            let is_in_channel =
+                |it: &&MethodSchema| it.stable || self.channel != Some(Channel::Stable);
+            if let Some(schema) = all.by_name.get(&self.method).filter(is_in_channel) {
                 return Ok(DescribedMessage {
                     message: ProtocolRow {
                         method: self.method,

@@ -42,6 +42,8 @@ enum Mode {
 #[derive(Deserialize, JsonSchema)]
 struct Diagnose {
     thread_id: ThreadId,
+    /// An error that you got on opening the thread, to have it explained.
+    observed_error: Option<String>,
     workspace_root: Option<PathBuf>,
 }
 
@@ -80,6 +82,6 @@ impl Operation for Diagnose {
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<Diagnosis> {
         let client =
             daemon.app.client_for(call, self.workspace_root.as_deref(), &self.thread_id).await?;
-        client.diagnose(call, &self.thread_id)
+        client.diagnose(call, &self.thread_id, self.observed_error.as_deref())
     }
 }

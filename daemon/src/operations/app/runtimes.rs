@@ -1,5 +1,7 @@
 //! The Codex processes that carry a subject's threads.
 
+use std::path::PathBuf;
+
 use codexd_proto::ids::ProcessId;
 use codexd_proto::replies::{Profile, RuntimeView};
 use schemars::JsonSchema;
@@ -18,6 +20,7 @@ pub fn entries() -> Vec<Entry> {
         entry::<History>(),
         entry::<Inspect>(),
         entry::<Stop>(),
+        entry::<StopOwn>(),
     ]
 }
 
@@ -43,6 +46,17 @@ struct Inspect {
 #[derive(Deserialize, JsonSchema)]
 struct Stop {
     runtime_id: ProcessId,
+}
+
+/// Stop the runtimes that serve this connection. Refused while another connection's turn runs there.
+#[derive(Deserialize, JsonSchema)]
+struct StopOwn {
+    workspace_root: Option<PathBuf>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct StoppedRuntimes {
+    runtimes: Vec<StoppedRuntime>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -107,5 +121,18 @@ impl Operation for Stop {
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<StoppedRuntime> {
         runtimes::stop(call, &self.runtime_id).await
+    }
+}
+
+impl Operation for StopOwn {
+    const NAME: &str = "codex.app.runtime.stop";
+    const SET: Set = Set::App;
+    const RISK: Risk = Risk::Destructive;
+    const PROFILE: Profile = Profile::ReadOnly;
+    type Output = StoppedRuntimes;
+
+    async fn run(self, call: &Call, _: &Daemon) -> Result<StoppedRuntimes> {
+        let program = call.program(&call.workspace(self.workspace_root.as_deref())?.path)?;
+        Ok(StoppedRuntimes { runtimes: runtimes::stop_own(call, &program).await? })
     }
 }
