@@ -21,8 +21,8 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-node@v4
         with:
-          node-version: 20
-      - run: rustup toolchain install 1.95.0 --profile default && rustup default 1.95.0
+          node-version: 26
+      - run: rustup toolchain install 1.100.1 --profile default && rustup default 1.100.1
       - if: runner.os == 'Linux'
         uses: mamba-org/setup-micromamba@v2
       - if: runner.os == 'Linux'
@@ -50,7 +50,7 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95.0 --profile minimal --target ${{ matrix.target }} && rustup default 1.95.0
+      - run: rustup toolchain install 1.100.1 --profile minimal --target ${{ matrix.target }} && rustup default 1.100.1
       - run: TARGET=${{ matrix.target }} packaging/release
       - uses: actions/upload-artifact@v4
         with:

@@ -209,7 +209,7 @@ async fn attend(
     }
     daemon.call::<JobView>("codex_job_cancel", json!({"job_id": job})).await?;
     if let Err(failure) = follow::wait(daemon, job, json).await {
-        failure.report(json);
+        _ = failure.report(json);
     }
     // A shell leaves its loop only if the signal has ended the command.
     emulate_default_handler(SIGINT)?;

@@ -77,7 +77,7 @@ pub fn check_size(call: &Call, method: &Method, params: &Value, reply: &Value) -
         }
     }
     // This cursor lets a reader skip a single item that fits no page.
-    let beyond = Some(&reply["nextCursor"]).filter(|_| count == 1);
+    let beyond = (count == 1).then(|| &reply["nextCursor"]);
     Err(Code::HistoryPageTooLarge
         .error(format_args!("{over} Ask for less."))
         .detail("cursor_after_page", beyond)

@@ -63,8 +63,7 @@ impl Track {
         if let Some(mut payload) = self.deltas.add(payload) {
             self.note_changes(&payload);
             self.settle(
-                Some(&payload["params"]["item"]["id"])
-                    .filter(|_| payload["method"] == "item/completed"),
+                (payload["method"] == "item/completed").then(|| &payload["params"]["item"]["id"]),
             );
             let truncated = text::cut_strings(&mut payload, TEXT_BYTES + MARGIN_BYTES);
             let redacted = redact::json(&mut payload);

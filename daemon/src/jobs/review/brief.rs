@@ -186,8 +186,7 @@ impl Brief {
                 if !was_only_run {
                     self.parts.add(&section.path, &header, &hunks)?;
                 }
-                now.hunks =
-                    Some(shown.hunks).filter(|_| shown.gap != Some(OmitReason::MaskedLines));
+                now.hunks = (shown.gap != Some(OmitReason::MaskedLines)).then_some(shown.hunks);
                 (now.header, now.gap) = (shown.header, shown.gap);
             }
         } else if rank != Rank::LockFile {

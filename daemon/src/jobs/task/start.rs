@@ -17,6 +17,18 @@ use crate::turns::{Halt, INTERRUPT_GRACE};
 /// A job that brings the daemon down as it starts must not do so for ever.
 const MAX_RELAUNCHES: u32 = 5;
 
+/// Why a job's first turn has not begun.
+enum Unlaunched {
+    Halted(Halt),
+    Failed(Error),
+}
+
+impl From<Error> for Unlaunched {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
 impl JobTask {
     pub(super) async fn wait_in_line(&mut self, round: &Round) -> Event {
         match &self.prompt {
@@ -41,7 +53,11 @@ impl JobTask {
             return hold;
         }
         let Some(Launched { turn, backend }) = &self.launched else {
-            return self.launch(round).await.map_or_else(Event::Concluded, |()| Event::Done);
+            return match self.launch(round).await {
+                Ok(()) => Event::Done,
+                Err(Unlaunched::Halted(halt)) => Event::Concluded(Conclusion::Halted(halt)),
+                Err(Unlaunched::Failed(error)) => Event::Concluded(Conclusion::NotStarted(error)),
+            };
         };
         let environment = self.callers_environment();
         let next =
@@ -116,19 +132,19 @@ impl JobTask {
     }
 
     /// Gets a backend ready, and puts the turn on record.
-    async fn launch(&mut self, round: &Round) -> Result<(), Conclusion> {
-        let prompt = self.prompt_to_send(round).await.map_err(Conclusion::NotStarted)?;
+    async fn launch(&mut self, round: &Round) -> Result<(), Unlaunched> {
+        let prompt = self.prompt_to_send(round).await?;
         self.has_worktree = true;
         let prepared = self.prepare().await?;
         fault::point("thread opened").await;
         let launched = prepared.launch(&self.services, &self.job, round, &prompt).await;
-        self.launched = Some(launched.map_err(Conclusion::NotStarted)?);
+        self.launched = Some(launched?);
         Ok(())
     }
 
-    async fn prepare(&mut self) -> Result<Prepared, Conclusion> {
+    async fn prepare(&mut self) -> Result<Prepared, Unlaunched> {
         let environment = self.environment.clone();
-        let environment = environment.ok_or_else(|| Conclusion::NotStarted(caller_is_gone()))?;
+        let environment = environment.ok_or_else(caller_is_gone)?;
         let mut preparing = tokio::spawn({
             let jobs = self.jobs.clone();
             let job = self.job.clone();
@@ -139,7 +155,7 @@ impl JobTask {
             biased;
             halt = self.services.driver.interruption(self.live.halted()) => halt,
             prepared = &mut preparing => {
-                return prepared.context("starting Codex").flatten().map_err(Conclusion::NotStarted);
+                return prepared.context("starting Codex").flatten().map_err(Unlaunched::Failed);
             }
             // Starting gets as much time as a turn that ignores its interrupt would.
             () = sleep(self.job.deadline() + INTERRUPT_GRACE) => Halt::Deadline,
@@ -152,7 +168,7 @@ impl JobTask {
         {
             self.services.pool.drain_if_silent(&self.job.origin.subject, &program).await;
         }
-        Err(Conclusion::Halted(halt))
+        Err(Unlaunched::Halted(halt))
     }
 }
 
