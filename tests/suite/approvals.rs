@@ -262,4 +262,14 @@ fn what_a_question_can_grant_is_not_read_from_its_id() {
     let request = editor.turn(&thread, "<<tool mine write>>")["pending"][0].take();
     assert_eq!(request["kind"], "user_input");
     editor.refused("codex.app.requests.respond", answer(&request), "permission_denied");
+    assert_ne!(request["reply"], request["decline"]);
+    assert!(world.ctl(&["approve", request["id"].as_str().unwrap()]).status.success());
+    editor.wait(&thread);
+    assert!(world.repo.join("written").exists());
+
+    let command = editor.turn(&thread, &prompt)["pending"][0]["command"].take();
+    let command = command.as_str().unwrap().replace("YOUR ANSWER", "teal");
+    world.sh(&format!("PATH='{}' {command}", world.programs.display()));
+    editor.wait(&thread);
+    assert_says(world.model.tool_outputs().last().unwrap(), "teal");
 }

@@ -80,9 +80,13 @@ impl Approval {
             ApprovalKind::Command | ApprovalKind::FileChange => json!({"decision": "accept"}),
             ApprovalKind::Permissions => json!({"permissions": request["permissions"]}),
             ApprovalKind::UserInput => {
-                let answers =
-                    entries(content).map(|(id, answer)| (id, json!({"answers": [answer]})));
-                json!({"answers": answers.collect::<Value>()})
+                let answer = |question: &Value| {
+                    let id = question["id"].as_str()?;
+                    // Where Codex words an approval as a question, its first option allows it once.
+                    let yes = self.grants_something().then(|| &question["options"][0]["label"]);
+                    Some((id.to_owned(), json!({"answers": [content.get(id).or(yes)?]})))
+                };
+                json!({"answers": members(&request["questions"]).filter_map(answer).collect::<Value>()})
             }
             ApprovalKind::Elicitation => {
                 let content: Value = entries(content).map(|(k, v)| (k, v.clone())).collect();
@@ -134,10 +138,28 @@ impl Approval {
         let reply = |response| NextCall::new(tool, json!({id_name: self.id, "response": response}));
         PendingApproval {
             approval: self.view(),
-            reply: reply(self.consent(&self.details, &Value::Null)),
+            reply: reply(self.suggested_response()),
             decline: reply(self.refusal()),
-            command: format!("codexctl approve {}", self.id),
+            command: self.command(),
         }
+    }
+
+    /// A plain yes. For the model's questions it has a blank for each answer.
+    fn suggested_response(&self) -> Value {
+        let questions = members(&self.details["questions"]).filter(|_| !self.grants_something());
+        let blanks = questions.filter_map(|it| Some((it["id"].as_str()?, "YOUR ANSWER")));
+        self.consent(&self.details, &blanks.collect())
+    }
+
+    /// What a person runs to say yes, or to answer the model's question.
+    pub fn command(&self) -> String {
+        if self.grants_something() {
+            return format!("codexctl approve {}", self.id);
+        }
+        let response = self.suggested_response();
+        let arguments = json!({"request_id": self.id, "response": response}).to_string();
+        let quoted = shlex::try_quote(&arguments).unwrap_or_default();
+        format!("codexctl call codex.app.requests.respond {quoted}")
     }
 
     /// Whether a yes lets something happen, as opposed to only informing the model.

@@ -59,7 +59,7 @@ pub struct PendingApproval {
     pub approval: ApprovalView,
     pub reply: NextCall,
     pub decline: NextCall,
-    /// The command with which a person approves it.
+    /// The command with which a person approves or answers it.
     pub command: String,
 }
 

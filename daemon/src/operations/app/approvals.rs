@@ -198,9 +198,10 @@ impl Operation for Decide {
     async fn run(self, call: &Call, _: &Daemon) -> Result<ApprovalView> {
         let request = approvals::load(call, &self.approval_id)?;
         if self.accept && !request.grants_something() {
-            return Err(Code::InvalidArguments.error(
-                "That is a question, not an approval. Answer it with codex.app.requests.respond.",
-            ));
+            return Err(Code::InvalidArguments.error(format_args!(
+                "That is a question, not an approval. Answer it with `{}`.",
+                request.command()
+            )));
         }
         let response = if self.accept {
             request.consent(&approvals::unredacted(call, &request).await, &Value::Null)
