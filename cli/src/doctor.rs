@@ -193,7 +193,10 @@ fn disk(usage: &DiskUsage) -> Finding {
     if usage.free_bytes < LITTLE_ROOM {
         Err(format!("{found}\nThe disk is nearly full. Make room, or run `codexctl prune --all`."))
     } else if usage.is_over_budget() {
-        Err(format!("{found}\nThat is over `max_snapshot_bytes`. Apply or consume some delegates."))
+        Err(format!(
+            "{found}\nThat is over `max_snapshot_bytes`. Apply some delegates, or delete them \
+             with `codexctl rm`."
+        ))
     } else {
         Ok(found)
     }

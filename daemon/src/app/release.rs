@@ -80,11 +80,15 @@ impl Client {
         }
         self.unload(call, id, interrupt).await?;
         if runtime().is_some() {
-            let message = "This Codex keeps the thread loaded for a minute, and its runtime has \
-                           other work. Wait, or force it.";
+            let forced = json!({"thread_id": id, "mode": FORCED});
+            let message = format!(
+                "This Codex keeps the thread loaded for a minute, and its runtime has other work. \
+                 Wait, or stop the runtime and that work: pass mode {FORCED}, or run \
+                 `codexctl call codex.app.thread.release '{forced}'`."
+            );
             return Err(Code::HandoffStillLoaded
                 .error(message)
-                .repair("codex.app.thread.release", json!({"thread_id": id, "mode": FORCED})));
+                .repair("codex.app.thread.release", forced));
         }
         // A job or a session may be writing the thread.
         let _writer = call.services.writers.acquire_soon(id).await?;
@@ -172,7 +176,10 @@ impl Client {
         }
         if turn.is_working() && !interrupt {
             return Err(Code::TurnActive
-                .error("A turn or a Goal is running. Wait for it, or pass interrupt_active_turn.")
+                .error(
+                    "A turn or a Goal is running. Wait for it, or release the thread with \
+                     interrupt_active_turn (--interrupt in codexctl).",
+                )
                 .repair("codex_app_turn_wait", json!({"thread_id": id})));
         }
         Ok(())

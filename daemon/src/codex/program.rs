@@ -38,14 +38,15 @@ impl Program {
             Code::CodexNotFound.error(format_args!(
                 "Codex was not found: `{}` is not a program in the caller's PATH. Install it with \
                  `npm install -g @openai/codex`, or give its full path as `executable` in \
-                 codexd's config.toml.",
+                 codexd's config.toml and run `codexctl restart`.",
                 name.display()
             ))
         })?;
         if let Some(interpreter) = interpreter(&path).filter(|name| find(name.as_ref()).is_none()) {
             return Err(Code::CodexNotFound.error(format_args!(
                 "{} needs `{interpreter}`, which is not in the caller's PATH. Add the directory of \
-                 `{interpreter}` to PATH in the editor's settings for this MCP server.",
+                 `{interpreter}` to PATH in the terminal, or in the editor's settings for this \
+                 MCP server.",
                 path.display()
             )));
         }

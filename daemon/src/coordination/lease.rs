@@ -124,8 +124,8 @@ impl Lease {
     /// id, because the id lets a caller write.
     pub fn conflict(&self) -> Error {
         let Self { path, holder: Holder { agent_id, .. }, expires_at, .. } = self;
-        let advice = "Its holder passes worktree_lease_id. Anyone else waits, or works in a \
-             worktree of their own.";
+        let advice = "Its holder passes worktree_lease_id (--lease in codexctl). Anyone else \
+             waits, or works in a worktree of their own.";
         Code::LeaseConflict
             .error(format_args!("{} is leased to the agent {agent_id}. {advice}", path.display()))
             .detail("agent_id", agent_id)

@@ -128,7 +128,8 @@ impl Room {
                 return Err(Code::DiskFull.error(
                     "Earlier snapshots, and the copies of running jobs, take more than \
                      `max_snapshot_bytes`. Wait for those jobs, or apply or consume earlier \
-                     delegates. `codexctl status` shows the disk in use.",
+                     delegates, or delete them with `codexctl rm`. `codexctl status` shows the \
+                     disk in use.",
                 ));
             }
             Self { in_budget, .. } if bytes > in_budget => "`max_snapshot_bytes` leaves room for",

@@ -137,9 +137,11 @@ pub(super) fn require_ended(call: &Call, job: &Job) -> Result<()> {
         return Ok(());
     }
     let JobView { messages, status, pending, .. } = status::view(call, job);
-    let mut message = "The job has not ended yet. Answer what is pending, if anything, and call \
-                       again with wait_seconds."
-        .to_owned();
+    let mut message = format!(
+        "The job has not ended yet. Answer what is pending, if anything. Then wait for it: \
+         codex_job_result with wait_seconds, or `codexctl wait {}`.",
+        job.id
+    );
     if !messages.is_empty() {
         message += " Codex has sent messages, which codex_job_reply can answer.";
     }

@@ -101,6 +101,7 @@ impl Operation for Delegate {
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<JobReply> {
         start::check_text(call, "task", &self.task)?;
         let mut job = self.arguments.job(call, JobKind::Delegate, &self.task, &self.task)?;
+        job.workspace.require_known()?;
         if let Some(context) = &self.extra_context {
             call.services.check_prompt(&[&self.task, &**context].concat())?;
             job.depends_on(context);
@@ -148,7 +149,9 @@ impl Operation for DryRun {
     async fn run(self, call: &Call, _: &Daemon) -> Result<DelegatePreview> {
         let Delegate { task, arguments, .. } = &self.delegate;
         start::check_text(call, "task", task)?;
-        let workspace = arguments.workspace(call)?.path;
+        let workspace = arguments.workspace(call)?;
+        workspace.require_known()?;
+        let workspace = workspace.path;
         let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let listing = repository.list(&[]).await?;
         let omitted = blocking::run(|| listing.omitted(&repository.top));

@@ -46,7 +46,8 @@ pub fn refuse(refusal: Refusal) -> Error {
         Refusal::OtherUser => Code::PermissionDenied.error("This codexd belongs to another user."),
         Refusal::Sandboxed => Code::PermissionDenied.error(
             "codexd takes no calls from another PID namespace, such as a sandbox or a container. A \
-             person can set `allow_other_pid_namespaces` in its config.toml.",
+             person can set `allow_other_pid_namespaces` in its config.toml, and run \
+             `codexctl restart` outside the sandbox or container.",
         ),
         Refusal::WrongToken => Code::PermissionDenied.error(
             "CODEXD_TOKEN is not the token of any subject. A person can make one with `codexctl \

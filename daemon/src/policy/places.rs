@@ -46,7 +46,8 @@ impl Granted {
         }
         Err(Code::PermissionDenied.error(
             "That directory is outside this subject's workspaces. A person can grant it with \
-             `codexctl subject add NAME --workspace DIR`.",
+             `codexctl subject remove NAME`, then `codexctl subject add NAME --workspace DIR` and \
+             the new token.",
         ))
     }
 }

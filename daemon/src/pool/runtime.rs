@@ -96,7 +96,8 @@ impl Runtime {
             if !error.is_rejection() {
                 return error;
             }
-            let advice = "Mend your Codex settings, or call with isolation \"ignore-config\".";
+            let advice = "Mend your Codex settings. Over MCP, a consult, a review or a delegate \
+                          can skip them with isolation \"ignore-config\".";
             Code::UserConfigRejected.error(format_args!("{}. {advice}", error.message.trim_end()))
         };
         let (read, required) = tokio::join!(

@@ -76,7 +76,12 @@ fn on_thread(services: &Services, wanted: IdKind, thread: ThreadId) -> Result<(I
     match wanted {
         IdKind::Job => {
             let job = live::current_on(services, Viewer::Owner, &thread)?;
-            let job = job.ok_or_else(|| Code::JobNotFound.error("That thread has no job. `codexctl attach` joins it, and `codexctl logs` shows it."))?;
+            let job = job.ok_or_else(|| {
+                Code::JobNotFound.error(format_args!(
+                    "That thread has no job. `codexctl attach {thread}` joins it, and \
+                     `codexctl logs {thread}` shows it."
+                ))
+            })?;
             Ok((wanted, job.id.0))
         }
         IdKind::Approval => {

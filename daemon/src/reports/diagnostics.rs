@@ -154,7 +154,8 @@ fn problems(call: &Call, lists: &Lists, has_unbound_history: bool) -> Vec<Proble
         severity: Level::Warning,
         code: "approval_pending",
         summary: state_of(&request.id, "pending_approvals", request.state),
-        recovery: "Answer it with codex.app.approvals.respond, or `codexctl approvals`.",
+        recovery: "Answer it with codex.app.approvals.respond, `codexctl approve ID` or \
+                   `codexctl deny ID`.",
     }));
     problems.extend(lists.runs.iter().filter_map(problem_of_run));
     let expired = lists.leases.iter().filter(|lease| lease.state == LeaseState::Expired);

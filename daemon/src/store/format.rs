@@ -55,7 +55,8 @@ pub fn upgrade(database: &mut Database, migrate: Migration) -> Result<()> {
 
 pub fn too_new(format: u32) -> Error {
     Error::internal(format_args!(
-        "the store has format {format}, from a newer codexd than this (format {CURRENT})"
+        "the store has format {format}, from a newer codexd than this (format {CURRENT}). \
+         Upgrade codexd"
     ))
 }
 

@@ -143,7 +143,8 @@ impl Handle {
             None if cause.to_lowercase().contains("version") => {
                 Code::CodexFailed.error(format_args!(
                     "{}. It is started outside your project, so if a version manager pins it only \
-                 there, give its real path as `executable` in ~/.config/codexd/config.toml.",
+                 there, give its real path as `executable` in codexd's config.toml, and run \
+                 `codexctl restart`.",
                     cause.trim_end_matches('.')
                 ))
             }

@@ -47,7 +47,8 @@ impl Attached {
             || job.as_ref().is_some_and(|job| job.options.isolation != Isolation::Inherit)
         {
             return Err(Code::JobNotSteerable.error(
-                "That work runs in `codex exec`, which no terminal can join. `codexctl logs --follow` shows it.",
+                "That work runs in `codex exec`, which no terminal can join. \
+                 `codexctl logs --follow ID` shows it.",
             ));
         }
         let workspace = match job {

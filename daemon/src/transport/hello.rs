@@ -34,7 +34,7 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     if refusal == Some(Refusal::OtherUser) {
         return Err(Status::permission_denied("this codexd belongs to another user"));
     }
-    let mismatch = |older, advice| {
+    let mismatch = |older: &str, advice: &str| {
         let theirs = hello.protocol;
         let versions = format!("the client speaks protocol {theirs} and the daemon {PROTOCOL}");
         Err(Status::failed_precondition(format!("{versions}: the {older} is older. {advice}")))
@@ -42,7 +42,9 @@ pub fn admit(daemon: &Daemon, hello: Hello, peer: Option<UCred>) -> Result<Calle
     match hello.protocol.cmp(&PROTOCOL) {
         Ordering::Less => return mismatch("client", "Restart the editor, or upgrade the client."),
         Ordering::Greater => {
-            return mismatch("daemon", "Send it a HUP to hand over to the new one.");
+            let pid = std::process::id();
+            let advice = format!("Run `kill -HUP {pid}` to hand over to the new one.");
+            return mismatch("daemon", &advice);
         }
         Ordering::Equal => {}
     }

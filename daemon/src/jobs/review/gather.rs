@@ -47,6 +47,7 @@ struct Gathering<'a> {
 }
 
 pub async fn gather(call: &Call, job: &Job, selection: &Selection) -> Result<Gathered> {
+    job.workspace.require_known()?;
     let remarks = selection.remarks();
     selection.target.scope()?;
     call.services

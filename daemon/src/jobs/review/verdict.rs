@@ -71,7 +71,8 @@ fn way_on(reason: OmitReason) -> Option<&'static str> {
     use OmitReason::*;
     match reason {
         TooManyParts => Some(
-            "The change is too large for one review. Name the rest in paths, or raise max_review_parts.",
+            "The change is too large for one review. Name the rest in paths, or raise \
+             `max_review_parts` in codexd's config.toml and run `codexctl restart`.",
         ),
         Filtered => Some(
             "A filtered file is reviewed only as git stores it: stage it, and use the scope staged.",

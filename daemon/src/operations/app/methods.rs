@@ -204,7 +204,7 @@ impl Operation for CallMethod {
         if !(method.stable || self.experimental && call.services.settings.experimental_api) {
             return Err(Code::MethodUnavailable.error(
                 "That method is experimental. It needs experimental: true, and `experimental_api = \
-                 true` in codexd's config.toml.",
+                 true` in codexd's config.toml. Run `codexctl restart` after you set that.",
             ));
         }
         if self.params.is_null() && method.needs_params {
