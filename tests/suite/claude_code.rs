@@ -1,43 +1,25 @@
 //! The real Claude Code as the caller, headless and in a terminal; and Gemini CLI and opencode.
 
-use std::env;
-
 use codexd_harness::caller::{API_KEY, Caller};
-use codexd_harness::{World, stderr, stdout, tools, until};
+use codexd_harness::tools::CLAUDE_CODE;
+use codexd_harness::{World, stdout, until};
 use serde_json::{Value, json};
 
 use crate::terminal::Terminal;
 use crate::{Steps, assert_says, ctl_json, items, world};
 
-pub const CLAUDE_CODE: &str = "@anthropic-ai/claude-code@2.1.358";
 pub const GEMINI: &str = "@google/gemini-cli@0.72.0";
 const OPENCODE: &str = "opencode-ai@1.19.5";
 
 /// A user who has set codexd up in that client.
 pub fn user_of(package: &str, client: &str) -> (World, Caller) {
     let mut world = world();
-    let programs = tools::npm(package).join(".bin");
-    world.path = env::join_paths(env::split_paths(&world.path).chain([programs])).unwrap();
-    let first_run = json!({
-        "hasCompletedOnboarding": true,
-        "customApiKeyResponses": {"approved": [API_KEY[API_KEY.len() - 20..]]},
-        "projects": {world.repo.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
-    });
-    world.write(".claude.json", &first_run.to_string());
-    let done = world.ctl(&["setup", client]);
-    assert!(done.status.success() && !stderr(&done).contains("could not be"), "{done:?}");
+    world.set_up_client(package, client);
     (world, Caller::start())
 }
 
-pub fn claude(caller: &Caller, flags: &str) -> String {
-    format!(
-        "ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY={API_KEY} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 DISABLE_AUTOUPDATER=1 claude {flags} --permission-mode default --allowedTools mcp__codexd EnterWorktree",
-        caller.url
-    )
-}
-
 pub fn window<'a>(world: &'a World, caller: &Caller, flags: &str) -> Terminal<'a> {
-    let terminal = Terminal::open(world, (80, 40), &claude(caller, flags));
+    let terminal = Terminal::open(world, (80, 40), &caller.claude(flags));
     terminal.shows("❯");
     until("it has started the shim", || !world.running("codexd-mcp").is_empty());
     terminal
@@ -66,7 +48,7 @@ fn windows_share_a_runtime_that_has_none_of_their_variables_and_work_follows_int
     let (world, caller) = user_of(CLAUDE_CODE, "claude-code");
     world.sh("echo .claude/ >> .git/info/exclude");
     caller.will_call("mcp__codexd__codex_consult", json!({"question": "<<run env>> <<say fine>>"}));
-    world.sh(&claude(&caller, "-p go"));
+    world.sh(&caller.claude("-p go"));
     assert_says(&caller.knows(), r#"\"summary\":\"fine\""#);
     assert_eq!(caller.requests().len(), 2, "the tool was hidden, or the call did not wait");
     let variables = world.model.tool_outputs().concat();
@@ -76,7 +58,7 @@ fn windows_share_a_runtime_that_has_none_of_their_variables_and_work_follows_int
     caller.will_call("mcp__codexd__codex_delegate", json!({"task": "<<run touch made>>"}));
     caller.will_call("ToolSearch", json!({"query": "select:mcp__codexd__codex_job_apply"}));
     caller.will_call("mcp__codexd__codex_job_apply", json!({"job_id": "$JOB"}));
-    world.sh(&claude(&caller, "-p go"));
+    world.sh(&caller.claude("-p go"));
     assert_eq!(world.sh("find . -name made"), "./.claude/worktrees/side/made\n");
     assert_eq!(items(&world.status()["runtimes"]).len(), 1);
     assert!(!caller.knows().contains("mcp__plugin_"), "a tool is listed twice");
@@ -93,7 +75,7 @@ fn the_plugin_is_valid_and_gives_a_conversation_its_skills_and_the_work_that_wai
     }
     let patch = world.editor().delegate("touch made")["meta"]["job_id"].take();
     world.ctl(&["stop"]);
-    world.sh(&claude(&caller, "-p '/codexd:adversarial-review the locks'"));
+    world.sh(&caller.claude("-p '/codexd:adversarial-review the locks'"));
     for part in [
         "Assume that this change is wrong",
         "the locks",

@@ -5,10 +5,11 @@ use std::io::Write;
 use std::process::Stdio;
 
 use codexd_harness::caller::Caller;
+use codexd_harness::tools::CLAUDE_CODE;
 use codexd_harness::{World, stderr, until};
 use serde_json::{Value, json};
 
-use crate::claude_code::{CLAUDE_CODE, GEMINI, claude, gemini, user_of, window};
+use crate::claude_code::{GEMINI, gemini, user_of, window};
 use crate::review::says;
 use crate::{assert_says, ctl_json, items, world};
 
@@ -51,10 +52,8 @@ fn the_stop_gate_in_claude_code_blocks_is_satisfied_and_gives_up_after_three_rou
         caller.will_pause();
     };
     let run = || {
-        let said = world.sh(&format!(
-            "{} Write",
-            claude(&caller, "-p go --output-format stream-json --verbose")
-        ));
+        let said = world
+            .sh(&format!("{} Write", caller.claude("-p go --output-format stream-json --verbose")));
         (said, world.model.take_requests().len())
     };
     assert_eq!(run().1, 0);

@@ -99,7 +99,7 @@ fn npm_installs_with_no_rust_and_an_upgrade_or_a_removal_during_a_job_loses_noth
         std::env::consts::ARCH,
     ));
     let npm = "npm --global --prefix ~/npm --offline --ignore-scripts";
-    let claude = tools::npm(crate::claude_code::CLAUDE_CODE).join(".bin/claude");
+    let claude = tools::npm(tools::CLAUDE_CODE).join(".bin/claude");
     world.install("claude", &format!("#!/bin/sh\nexec {claude:?} \"$@\"\n"));
     world.sh(&format!("! command -v cargo && {npm} install ~/codexd-*1.0.0.tgz"));
     world.programs = world.home.join("npm/bin");

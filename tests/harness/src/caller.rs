@@ -44,6 +44,14 @@ impl Caller {
         caller
     }
 
+    /// The shell line that starts Claude Code with this model.
+    pub fn claude(&self, flags: &str) -> String {
+        format!(
+            "ANTHROPIC_BASE_URL={} ANTHROPIC_API_KEY={API_KEY} CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC=1 DISABLE_AUTOUPDATER=1 claude {flags} --permission-mode default --allowedTools mcp__codexd EnterWorktree",
+            self.url
+        )
+    }
+
     /// `$JOB` in the arguments stands for the latest job's id in the conversation, and `$TASK` for
     /// Claude Code's own id of its latest task. `$PLAN` is its file for a plan, and `$PLANS` Gemini
     /// CLI's directory for those.

@@ -9,6 +9,8 @@ pub const CODEX: &str = "0.177.4";
 pub const OLD_CODEX: &str = "0.153.4";
 /// An alpha, of which npm has only the package for this platform.
 pub const NEW_CODEX: &str = "0.181.0-alpha.34-linux-x64";
+pub const CLAUDE_CODE: &str = "@anthropic-ai/claude-code@2.1.358";
+pub const CODEX_IN_CLAUDE: &str = "codex-in-claude==0.24.0";
 
 /// Not the system's temporary directory: Codex will not set up its helper programs there.
 pub fn cache() -> PathBuf {

@@ -4,9 +4,10 @@ use std::process::{Command, Output, Stdio};
 use std::{env, fs, thread};
 
 use rustix::process::Signal;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::caller::API_KEY;
 use crate::points::Points;
 use crate::processes::{self, Process};
 use crate::{Editor, MODEL, Model, eventually, tools, until};
@@ -82,6 +83,20 @@ impl World {
     pub fn use_model(&mut self, name: &'static str) {
         self.model_name = name;
         self.codex_settings("");
+    }
+
+    /// Installs a client from its npm package, past its first run, and sets codexd up in it.
+    pub fn set_up_client(&mut self, package: &str, client: &str) {
+        let programs = tools::npm(package).join(".bin");
+        self.path = env::join_paths(env::split_paths(&self.path).chain([programs])).unwrap();
+        let first_run = json!({
+            "hasCompletedOnboarding": true,
+            "customApiKeyResponses": {"approved": [API_KEY[API_KEY.len() - 20..]]},
+            "projects": {self.repo.to_str().unwrap(): {"hasTrustDialogAccepted": true}},
+        });
+        self.write(".claude.json", &first_run.to_string());
+        let done = self.ctl(&["setup", client]);
+        assert!(done.status.success() && !stderr(&done).contains("could not be"), "{done:?}");
     }
 
     /// codexd's own settings, for the next daemon.

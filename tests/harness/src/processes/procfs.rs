@@ -30,6 +30,11 @@ impl Process {
         number(Path::new(&format!("/proc/{}/status", self.pid)), "VmHWM").unwrap()
     }
 
+    /// Its proportional set size in kB, which divides shared pages among those that share them.
+    pub fn proportional_memory(&self) -> u64 {
+        number(Path::new(&format!("/proc/{}/smaps_rollup", self.pid)), "Pss").unwrap_or(0)
+    }
+
     /// Resident memory that is not backed by a file, in kB.
     pub fn own_memory(&self) -> u64 {
         number(Path::new(&format!("/proc/{}/status", self.pid)), "RssAnon").unwrap()
