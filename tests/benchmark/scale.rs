@@ -1,7 +1,6 @@
 //! Large loads, each beside what it is measured against.
 
 use std::path::Path;
-use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::Duration;
@@ -13,7 +12,7 @@ use redb::{ReadableTable, TableDefinition};
 use serde_json::{Value, json};
 
 use crate::peer::Peer;
-use crate::{median, show, timed, typical};
+use crate::{by_turns, median, questions, show, timed, typical};
 
 type Measure = fn(&World);
 
@@ -21,16 +20,14 @@ pub fn print(programs: &Path, only: Option<&str>) {
     println!(
         "| Measure | codexd | Against | Ratio | What it is measured against |\n|---|--:|--:|--:|---|"
     );
-    let all: [(&str, Measure); 10] = [
+    let all: [(&str, Measure); 8] = [
         ("idle", idle),
         ("turns", turns),
-        ("syncs", slow_syncs),
         ("stored", stored),
         ("many", many),
         ("flood", flood),
         ("queue", queue),
         ("files", files),
-        ("dependencies", dependencies),
         ("apply", apply),
     ];
     all.iter()
@@ -40,21 +37,6 @@ pub fn print(programs: &Path, only: Option<&str>) {
 
 fn row(measure: &str, ours: f64, against: f64, what: &str) {
     println!("| {measure} | {} | {} | {:.2} | {what} |", show(ours), show(against), ours / against);
-}
-
-/// The medians of two measures that take turns, so that the machine's moods reach both.
-fn by_turns(
-    rounds: usize,
-    mut ours: impl FnMut() -> f64,
-    mut theirs: impl FnMut() -> f64,
-) -> (f64, f64) {
-    // What one goes on with after its answer is not the other's.
-    let settled = |time| {
-        sleep(Duration::from_millis(300));
-        time
-    };
-    let (ours, theirs) = (0..rounds).map(|_| (settled(ours()), settled(theirs()))).unzip();
-    (median(ours), median(theirs))
 }
 
 fn megabytes(process: &Process) -> f64 {
@@ -107,34 +89,6 @@ fn turns(world: &World) {
         let (ours, theirs) = by_turns(rounds, ask, || timed(|| bare.questions(count)).0);
         row(&format!("{what}, ms"), ours, theirs, "bare Codex");
     }
-}
-
-fn questions(world: &World, shim: &mut Peer, count: usize) -> f64 {
-    let (time, ()) = timed(|| {
-        (0..count).for_each(|_| shim.begin("codex_consult", json!({"question": "hi"})));
-        (0..count).for_each(|_| _ = shim.finish());
-    });
-    until("all is cleaned up", || world.status()["jobs"] == json!([]));
-    time
-}
-
-/// Only the store calls `fdatasync`.
-const SLOW_SYNC: &str = "#include <unistd.h>
-int fdatasync(int file) { usleep(100000); return fsync(file); }";
-
-fn slow_syncs(world: &World) {
-    world.write("slow.c", SLOW_SYNC);
-    world.sh("cc -shared -fPIC -o ~/slow.so ~/slow.c");
-    let mut daemon = world.program("codexd", &[]);
-    daemon.env("LD_PRELOAD", world.home.join("slow.so")).stderr(Stdio::null());
-    let mut daemon = daemon.spawn().unwrap();
-    until("it runs", || world.ctl(&["status"]).status.success());
-    let mut shim = Peer::shim(world);
-    let [one, eight] =
-        [1, 8].map(|count| median((0..7).map(|_| questions(world, &mut shim, count)).collect()));
-    row("8 questions at once, where a sync takes 100 ms, ms", eight, one, "one question");
-    world.ctl(&["stop"]);
-    daemon.wait().unwrap();
 }
 
 fn stored(world: &World) {
@@ -294,49 +248,6 @@ fn queue(world: &World) {
     sleep(Duration::from_secs(2));
     let memory = megabytes(&world.daemon());
     row("The daemon's own memory with 1,000 queued jobs, MB", memory, 10.0, "the idle target");
-}
-
-/// What dependencies add to a delegate, beside `cp -a` of them.
-fn dependencies(world: &World) {
-    // With a manifest, the user's tree is hidden from the delegates without dependencies too.
-    world.sh("echo node_modules > .gitignore && echo {} > package.json");
-    let mut shim = Peer::shim(world);
-    let mut delegate = || {
-        let (time, _) =
-            timed(|| shim.call("codex_delegate", json!({"task": "hi", "wait_seconds": 600})));
-        until("it is cleaned up", || world.status()["jobs"] == json!([]));
-        sleep(Duration::from_secs(2));
-        time
-    };
-    delegate();
-    let without = median((0..7).map(|_| delegate()).collect());
-    for (count, name) in [(5_000, "5,000"), (50_000, "50,000")] {
-        for file in 0..count {
-            let path = format!("node_modules/p{}/d{}/{file}.js", file / 100, file / 10);
-            world.write(world.repo.join(path), &"module.exports = 1;\n".repeat(file % 400));
-        }
-        let mut copies = 0;
-        let mut copy = || {
-            world.sh("sync");
-            copies += 1;
-            timed(|| world.sh(&format!("cp -a node_modules ~/copy-{count}-{copies}"))).0
-        };
-        let mut spares = 0;
-        let first = || {
-            // Other dependencies make for another copy. Deleting the old one would slow the disk.
-            spares += 1;
-            world.sh(&format!("mkdir -p {count}-{spares}/node_modules && touch {count}-{spares}/node_modules/x && sync"));
-            delegate() - without
-        };
-        let (first, plain) = by_turns(3, first, &mut copy);
-        row(&format!("The first copy of {name} dependency files, ms"), first, plain, "`cp -a`");
-        row(
-            "A later one, ms",
-            median((0..7).map(|_| delegate()).collect()) - without,
-            plain,
-            "the same",
-        );
-    }
 }
 
 fn files(world: &World) {

@@ -189,6 +189,12 @@ impl Tour<'_> {
         for name in ["app_methods_describe", "protocol_methods_describe", "app_methods_call"] {
             self.call(name, json!({"method": "model/list"}));
         }
+        self.call("app_runtimes_cleanup_preview", json!({}));
+        self.call("app_runtimes_cleanup_perform", json!({"confirm_cleanup": true}));
+        let plan = self.call("app_ownership_reconcile_preview", json!({}));
+        let confirmed =
+            json!({"expected_plan_digest": plan["plan_digest"], "confirm_reconciliation": true});
+        self.call("app_ownership_reconcile_perform", confirmed);
         let alone = self.prepare("app_thread_start", json!({"sandbox": "danger-full-access"}))["thread"]["id"].take();
         let runtimes = self.prepare("app_runtimes_list", json!({}))["runtimes"].take();
         let runtime = runtimes
@@ -200,6 +206,8 @@ impl Tour<'_> {
         ["app_runtimes_inspect", "app_runtimes_stop"]
             .iter()
             .for_each(|name| _ = self.call(name, json!({"runtime_id": runtime["id"]})));
+        self.call("app_runtime_stop", json!({}));
+        self.prepare("consult", json!({"question": "a new runtime for the next round"}));
     }
 
     fn coordination(&mut self, round: usize) {
@@ -243,7 +251,9 @@ impl Tour<'_> {
             "worktree_remove_perform",
             at(&tree, "managed_worktree_id", json!({"confirm_remove": true})),
         );
+        self.call("worktree_leases_cleanup_perform", json!({"confirm_cleanup": true}));
         for name in [
+            "worktree_leases_cleanup_preview",
             "run_list",
             "worktree_leases_list",
             "worktree_managed_list",
