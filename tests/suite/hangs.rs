@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use codexd_harness::processes::Process;
 use codexd_harness::{Editor, World, until};
 use serde_json::json;
 
@@ -131,6 +132,7 @@ fn a_timeout_binds_a_codex_that_is_frozen_before_or_during_the_turn() {
     let freeze = || {
         let codex = world.running("/codex app-server");
         codex.iter().for_each(|codex| codex.signal(rustix::process::Signal::STOP));
+        codex
     };
     let question = json!({"question": "<<hold never>>", "timeout_seconds": 3});
     let during = editor.call("codex_consult_async", question.clone())["job_id"].take();
@@ -139,9 +141,10 @@ fn a_timeout_binds_a_codex_that_is_frozen_before_or_during_the_turn() {
     assert_eq!(editor.await_cleanup(&during)["status"], "timeout");
 
     editor.ask("hi");
-    freeze();
+    let frozen = freeze();
     editor.refused("codex_consult", question, "job_timeout");
     assert_eq!(editor.ask("hi")["summary"], "ok");
+    until("the frozen Codex has been ended", || !frozen.iter().any(Process::is_alive));
 }
 
 #[test]

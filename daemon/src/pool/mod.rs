@@ -138,6 +138,10 @@ impl Pool {
         let probe = runtime.request("thread/loaded/list", json!({"limit": 1}));
         if timeout(SHORT_WAIT, probe).await.is_err() {
             runtime.drain();
+            // A frozen Codex may hold a lock on its database, which would block the next one.
+            if runtime.process.record.borrow().works.is_empty() {
+                runtime.process.stop();
+            }
         }
     }
 
