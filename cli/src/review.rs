@@ -14,7 +14,7 @@ use crate::{answer, print};
 
 #[derive(Args)]
 pub struct Review {
-    /// Only these files or directories.
+    /// Only these files, directories or globs.
     paths: Vec<String>,
     /// Default: working_tree, which is all that is not committed.
     #[arg(long, group = "what", value_parser = ["working_tree", "staged", "branch", "commit"])]

@@ -65,6 +65,7 @@ pub struct JobView {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
     pub resumes_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub poll_after_ms: Option<u64>,
     pub result_available: bool,
     /// Missing until the job has ended.

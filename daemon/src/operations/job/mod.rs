@@ -33,7 +33,7 @@ pub fn entries() -> Vec<Entry> {
 #[derive(Deserialize, JsonSchema)]
 struct Which {
     job_id: WorkId,
-    /// Not needed: a job id works from any workspace.
+    /// Not needed for a job id.
     #[expect(dead_code, reason = "other bridges need it, so their callers send it")]
     workspace_root: Option<PathBuf>,
 }
