@@ -269,7 +269,7 @@ fn what_a_question_can_grant_is_not_read_from_its_id() {
 
     let command = editor.turn(&thread, &prompt)["pending"][0]["command"].take();
     let command = command.as_str().unwrap().replace("YOUR ANSWER", "teal");
-    world.sh(&format!("PATH='{}' {command}", world.programs.display()));
+    world.sh(&format!("PATH='{}':$PATH {command}", world.programs.display()));
     editor.wait(&thread);
     assert_says(world.model.tool_outputs().last().unwrap(), "teal");
 }

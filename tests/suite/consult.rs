@@ -98,6 +98,26 @@ fn a_megabyte_of_cjk_comes_in_pages_that_rejoin_exactly() {
 }
 
 #[test]
+fn a_result_of_several_pages_is_consumed_with_its_last() {
+    let world = world();
+    let editor = world.editor();
+    let job = editor.ask("<<repeat 30000 word>>")["meta"]["job_id"].take();
+    let (mut whole, mut cursor) = (String::new(), Value::Null);
+    loop {
+        let mut page =
+            editor.call("codex_job_consume_result", json!({"job_id": job, "cursor": cursor}));
+        whole += page["summary"].as_str().unwrap();
+        cursor = page["meta"]["next_cursor"].take();
+        assert_eq!(page["meta"]["consumed"], cursor.is_null());
+        if cursor.is_null() {
+            break;
+        }
+    }
+    assert!(whole == "word".repeat(30_000));
+    editor.refused("codex_job_status", json!({"job_id": job}), "job_not_found");
+}
+
+#[test]
 fn the_workspace_comes_from_the_call_then_the_flag_then_the_editor() {
     let world = world();
     let [flag, project] =

@@ -1,6 +1,6 @@
 //! Following, steering, cancelling and keeping jobs.
 
-use codexd_harness::{eventually, tools, until};
+use codexd_harness::{eventually, stderr, tools, until};
 use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, items, world, world_with_codex};
@@ -287,4 +287,41 @@ fn the_list_pages_from_the_newest_and_keeps_to_the_workspace() {
         editor.call("codex_job_list", json!({"all_workspaces": true}))["jobs"][0]["prompt"],
         "elsewhere"
     );
+}
+
+#[test]
+fn rm_deletes_an_ended_job_and_loses_a_patch_only_by_force() {
+    let world = world();
+    let editor = world.editor();
+    let answered = editor.ask("hi")["meta"]["job_id"].take();
+    let patched = editor.delegate("touch made")["meta"]["job_id"].take();
+    let running = editor.start("<<hold never>>");
+    let rm =
+        |job: &Value, flags: &[&str]| world.ctl(&[&["rm", job.as_str().unwrap()], flags].concat());
+    assert_says(&stderr(&rm(&running, &["--force"])), "has not ended");
+    assert_says(&stderr(&rm(&patched, &[])), "never applied");
+    assert!(rm(&answered, &[]).status.success() && rm(&patched, &["--force"]).status.success());
+    let left = editor.call("codex_job_list", json!({}))["jobs"].take();
+    assert_eq!((items(&left).len(), &left[0]["job_id"]), (1, &running));
+}
+
+#[test]
+fn a_filtered_list_has_just_its_jobs_in_order_whatever_they_have_been_before() {
+    let world = world();
+    let editor = world.editor();
+    for question in ["a", "<<fail 400>>", "b"] {
+        editor.outcome(&editor.start(question));
+    }
+    let held = ["<<hold never>> 1", "<<hold never>> 2"].map(|question| editor.start(question));
+    editor.call("codex_job_cancel", json!({"job_id": held[0]}));
+    until("the other runs", || editor.status(&held[1])["status"] == "running");
+    let listed = |filter| {
+        let jobs = editor.call("codex_job_list", filter)["jobs"].take();
+        Value::from_iter(items(&jobs).iter().map(|job| job["prompt"].clone()))
+    };
+    assert_eq!(listed(json!({"status": "done"})), json!(["b", "<<fail 400>>", "a"]));
+    assert_eq!(listed(json!({"result_ok": true})), json!(["b", "a"]));
+    assert_eq!(listed(json!({"status": "cancelled"})), json!(["<<hold never>> 1"]));
+    assert_eq!(listed(json!({"status": "running"})), json!(["<<hold never>> 2"]));
+    assert_eq!(listed(json!({"status": "queued"})), json!([]));
 }

@@ -223,7 +223,12 @@ fn a_claude_code_transcript_becomes_a_thread() {
     let arguments =
         json!({"transcript_path": world.write(".claude/projects/p/s.jsonl", &transcript)});
     let imported = editor.call("codex_transfer", arguments.clone());
-    assert_eq!(editor.call("codex_transfer", arguments), imported);
+    let again = editor.call("codex_transfer", arguments);
+    assert_eq!(again["thread_id"], imported["thread_id"]);
+    assert_eq!(
+        [&imported, &again].map(|it| &it["meta"]["thread_id_source"]),
+        ["import_notification", "ledger"]
+    );
     editor.turn(&imported["thread_id"], "go on");
     assert_says(world.model.requests().last().unwrap(), "words of the assistant");
     let elsewhere = json!({"transcript_path": world.write("s.jsonl", &transcript)});

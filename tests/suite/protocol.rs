@@ -50,6 +50,7 @@ fn lists_are_small_flat_and_spelled_as_asked() {
             delegate apply acquire heartbeat plan perform create record verify accept transition reconcile";
         let changes = name == "codex"
             || !name.ends_with("dry_run")
+                && !name.ends_with("preview")
                 && name.split(['_', '-']).any(|word| verbs.split(' ').any(|verb| verb == word));
         assert_eq!(tool["annotations"]["readOnlyHint"], !changes, "{name}");
     }

@@ -274,3 +274,20 @@ fn a_review_works_in_another_users_checkout_and_names_what_it_may_not_read() {
         assert!(result["verdict"] == "unknown" && sent(&world).contains("+two"));
     }
 }
+
+#[test]
+fn a_glob_in_paths_means_what_it_does_to_git_and_a_name_that_exists_is_no_glob() {
+    let world = world();
+    world.sh("mkdir -p src/deep app && for f in src/a.rs src/deep/b.rs src/c.md 'app/[id].tsx' app/i.tsx; do echo \"in $f\" > \"$f\"; done");
+    let editor = world.editor();
+    let reviewed = |path: &str| {
+        editor.call(REVIEW, json!({"paths": [path]}));
+        let sent = sent(&world);
+        let all = ["src/a.rs", "src/deep/b.rs", "src/c.md", "app/[id].tsx", "app/i.tsx"];
+        Vec::from_iter(all.into_iter().filter(|file| sent.contains(&format!("+in {file}"))))
+    };
+    assert_eq!(reviewed("*.rs"), ["src/a.rs", "src/deep/b.rs"]);
+    assert_eq!(reviewed("src/d*"), ["src/deep/b.rs"]);
+    assert_eq!(reviewed("app/[id].tsx"), ["app/[id].tsx"]);
+    editor.refused(REVIEW, json!({"paths": ["*.rs", "*.go"]}), "invalid_paths");
+}

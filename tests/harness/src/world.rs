@@ -136,7 +136,7 @@ impl World {
     #[track_caller]
     pub fn sh(&self, line: &str) -> String {
         let output = self.command("sh").args(["-c", line]).output().unwrap();
-        assert!(output.status.success(), "{line}: {}", stderr(&output));
+        assert!(output.status.success(), "{line}: {}{}", stdout(&output), stderr(&output));
         stdout(&output)
     }
 
