@@ -76,6 +76,9 @@ fn a_process_that_will_not_end_closes_its_workspace_until_it_does() {
         assert_says(&stdout(&world.ctl(&["status"])), "undead.py child");
         assert!(world.status()["cleanup_pending"][0]["processes"][0]["age_seconds"].is_u64());
         assert_eq!(world.ctl(&["cleanup"]).status.code(), Some(4));
+        assert_says(&editor.app("runtimes.cleanup.preview", json!({})), "undead.py child");
+        let retried = editor.app("runtimes.cleanup.perform", json!({"confirm_cleanup": true}));
+        assert_says(&retried, "undead.py child");
         let result = editor.exec_result(&session);
         assert_eq!(result["cleanup_confirmed"], false);
         editor.refused("codex_exec_release", which, "codex.exec.cleanup_unconfirmed");

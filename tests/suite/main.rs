@@ -4,6 +4,7 @@
 #![cfg_attr(not(target_os = "linux"), allow(unused_imports, dead_code))]
 
 mod access;
+mod adapter;
 mod answers;
 mod apply;
 mod approvals;
@@ -13,6 +14,7 @@ mod campaign;
 mod checks;
 mod claude_code;
 mod clients;
+mod codex_in_claude;
 mod command_line;
 mod consult;
 mod conversation;

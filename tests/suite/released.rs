@@ -56,13 +56,21 @@ fn assert_holds(now: &Value, then: &Value, place: &str) {
     }
 }
 
+const LISTS_BY_PROJECT: [&str; 3] =
+    ["codex.run.list", "codex.worktree.leases.list", "codex.worktree.managed.list"];
+
 #[test]
 fn every_record_of_format_1_reads_the_same() {
     let world = world();
     let fixture = restore(&world, 1);
     for read in items(&fixture["reads"]) {
         let name = read["name"].as_str().unwrap();
-        let output = world.ctl(&["call", name, &read["arguments"].to_string()]);
+        let mut arguments = read["arguments"].clone();
+        // The records are of a project elsewhere.
+        if LISTS_BY_PROJECT.contains(&name) {
+            arguments["all_workspaces"] = true.into();
+        }
+        let output = world.ctl(&["call", name, &arguments.to_string()]);
         let mut reply: Value = serde_json::from_slice(&output.stdout).unwrap();
         // The runtimes that the crash left have ended since, and so has the thread's.
         let then = &read["reply"];

@@ -152,7 +152,7 @@ impl Project {
 
     fn check_worktree(&self, world: &World, editor: &Editor) -> String {
         let receipt = eventually("the worktree's step has ended", || {
-            let which = json!({"managed_worktree_id": self.id});
+            let which = json!({"managed_worktree_id": self.id, "workspace_root": self.top});
             let receipt = editor.result("codex.worktree.managed.read", which);
             Some(receipt).filter(|it| it["state"] != "provisioning" && it["state"] != "removing")
         });
@@ -168,7 +168,8 @@ impl Project {
 
     fn check_run(&self, editor: &Editor) -> String {
         let run = eventually("the check has ended", || {
-            let run = editor.result("codex.run.read", json!({"run_id": self.id}));
+            let run = editor
+                .result("codex.run.read", json!({"run_id": self.id, "workspace_root": self.top}));
             items(&run["verifying"]).is_empty().then_some(run)
         });
         let runs = fs::read(self.top.join(".check-runs")).unwrap_or_default().len();
