@@ -25,7 +25,8 @@ pub fn take_settled(pending: &mut String) -> String {
             cut = whole.start;
         }
     }
-    let settled = pending.drain(..cut).collect();
+    let rest = pending.split_off(cut);
+    let settled = std::mem::replace(pending, rest);
     if pending.len() > SECRET_BYTES {
         let middle = pending.floor_char_boundary(HOLD_BYTES)
             ..pending.floor_char_boundary(pending.len() - HOLD_BYTES);

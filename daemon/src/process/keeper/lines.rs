@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use bstr::ByteSlice;
 use codexd_proto::keeper::{Oversized, report::Report};
 
 /// Enough of an oversized line to see what it answers.
@@ -22,7 +23,7 @@ impl Lines {
     pub fn feed(&mut self, chunk: &[u8]) -> Vec<Report> {
         let mut reports = Vec::new();
         let mut whole = Vec::new();
-        for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+        for piece in chunk.lines_with_terminator() {
             self.length += piece.len();
             self.line.extend_from_slice(piece);
             let oversized = self.length > self.limit;

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use bytes::Bytes;
 use codexd_proto::ids::{self, ApprovalId, ThreadId, WorkId};
 use codexd_proto::keeper::order::Order;
@@ -176,8 +177,7 @@ impl Listener {
     }
 
     pub fn lines(&mut self, lines: &[u8]) {
-        for line in lines.split(|byte| *byte == b'\n').filter(|line| !line.trim_ascii().is_empty())
-        {
+        for line in ByteSlice::lines(lines).filter(|line| !line.trim_ascii().is_empty()) {
             let understood = match self.record.role {
                 Role::Exec => rpc::parse(line).map(|event| self.event(event)),
                 Role::Runtime { .. } => rpc::parse(line).map(|message| self.message(message)),
