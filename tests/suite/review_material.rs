@@ -290,4 +290,10 @@ fn a_glob_in_paths_means_what_it_does_to_git_and_a_name_that_exists_is_no_glob()
     assert_eq!(reviewed("src/d*"), ["src/deep/b.rs"]);
     assert_eq!(reviewed("app/[id].tsx"), ["app/[id].tsx"]);
     editor.refused(REVIEW, json!({"paths": ["*.rs", "*.go"]}), "invalid_paths");
+
+    world.sh("ln -s src link; mkdir -p web/node_modules/p; echo 'in a package' > web/node_modules/p/i.js");
+    assert_eq!(reviewed("link/*.md"), ["src/c.md"]);
+    assert_eq!(reviewed("src/{a.rs,c.md}"), ["src/a.rs", "src/c.md"]);
+    editor.call(REVIEW, json!({"paths": ["*/node_modules/p/i.js", "src/a.rs"]}));
+    assert_says(&sent(&world), "+in a package");
 }

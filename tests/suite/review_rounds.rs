@@ -231,3 +231,16 @@ fn a_since_that_leads_nowhere_is_an_error_or_a_full_review_that_says_so() {
     assert_says(&stderr(&full), "is not on record, so this is a full review");
     assert_says(&sent(&world), "+two");
 }
+
+#[test]
+fn new_developer_instructions_have_an_unchanged_tree_reviewed_again() {
+    let world = world();
+    let editor = world.editor();
+    world.sh("echo three >> a.txt");
+    let is_sent = |instructions: Option<&str>| {
+        editor.call(REVIEW, json!({"since": "last", "developer_instructions": instructions}));
+        sent(&world).contains("+three")
+    };
+    let rounds = [None, Some("Be strict."), Some("Be strict."), None, Some("Be kind.")];
+    assert_eq!(rounds.map(is_sent), [true, true, false, false, true]);
+}

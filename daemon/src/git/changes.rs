@@ -1,6 +1,7 @@
 //! The differences that a review is about. Reading them writes nothing to the repository.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
@@ -43,6 +44,8 @@ pub struct Reader<'a, S> {
     pub repository: &'a Repository,
     /// All files if it is empty.
     pub paths: &'a [PathBuf],
+    /// The names of directories that the caller means, wherever they are.
+    pub spelled_out: &'a [&'a OsStr],
     pub with_untracked: bool,
     /// For temporary files.
     pub scratch: &'a Path,
@@ -133,6 +136,7 @@ impl<S: Fn() -> Option<Sandboxed>> Reader<'_, S> {
                 named
                     .chain(listing.tracked.iter().map(PathBuf::as_path))
                     .any(|it| it.starts_with(&directory))
+                    || directory.file_name().is_some_and(|name| self.spelled_out.contains(&name))
             };
             if directory.file_name().is_some()
                 && bulk.last().is_none_or(|last| !directory.starts_with(&last.path))

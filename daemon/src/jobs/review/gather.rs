@@ -70,6 +70,12 @@ pub async fn gather(call: &Call, job: &Job, selection: &Selection) -> Result<Gat
 impl Gathering<'_> {
     async fn finish(mut self) -> Result<Gathered> {
         let Self { call, job, selection, .. } = self;
+        // Under new instructions, the model sees all of the changes again.
+        let instructions = job.options.developer_instructions.as_ref().map(|it| ids::digest([it]));
+        if instructions.is_some() && instructions != self.earlier.round.instructions {
+            self.earlier.snapshot.files.clear();
+            self.earlier.round.digest.clear();
+        }
         let mut before = self.earlier.standing.clone();
         let mut has_dismissed = false;
         for dismissal in &selection.dismiss {
@@ -82,6 +88,7 @@ impl Gathering<'_> {
         let reader = Reader {
             repository: &self.repository,
             paths: &paths.roots(),
+            spelled_out: &paths.steps_of_patterns(),
             with_untracked: target.takes_untracked(),
             scratch: &call.services.home.scratch(),
             sandboxed: || call.services.sandboxed_git(&call.caller.environment, &self.repository),
@@ -143,6 +150,7 @@ impl Gathering<'_> {
             head: self.repository.head.clone(),
             branch: self.repository.branch_mark(),
             commits_after: selection.commits_after.into_iter().fold(began_at, Timestamp::min),
+            instructions: instructions.or(self.earlier.round.instructions),
         });
         let prompts = prompt::prompts(&material, &parts, selection.remarks());
         prompts.iter().try_for_each(|prompt| call.services.check_prompt(prompt))?;

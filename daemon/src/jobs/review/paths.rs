@@ -1,6 +1,7 @@
 //! The files, directories and patterns that a review is narrowed to.
 
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use codexd_proto::replies::Code;
@@ -42,6 +43,10 @@ impl Paths {
     /// The paths for git to look at, which hold every file that is meant.
     pub fn roots(&self) -> Vec<PathBuf> {
         self.0.iter().filter_map(|named| named.root.clone()).collect()
+    }
+
+    pub fn steps_of_patterns(&self) -> Vec<&OsStr> {
+        self.0.iter().flat_map(|named| &named.pattern).flat_map(|(written, _)| written).collect()
     }
 
     /// Whether a file is meant, by its path from the top of the repository.
@@ -94,14 +99,15 @@ impl Named {
 /// Splits a path before its first step that is a pattern. A name that exists is none.
 fn split(path: &Path) -> (PathBuf, Option<(PathBuf, GlobMatcher)>) {
     let is_pattern = |step: &&Path| {
-        step.file_name().is_some_and(|name| name.to_string_lossy().contains(['*', '?', '[']))
+        step.file_name().is_some_and(|name| name.to_string_lossy().contains(['*', '?', '[', '{']))
             && step.symlink_metadata().is_err()
     };
     let first_pattern = path.ancestors().filter(is_pattern).last();
     let parts = first_pattern.and_then(Path::parent).and_then(|literal| {
         let rest = path.strip_prefix(literal).ok()?;
         let pattern = Glob::new(rest.to_str()?).ok()?.compile_matcher();
-        Some((literal.to_owned(), Some((rest.to_owned(), pattern))))
+        // The dot has a link to a directory followed.
+        Some((literal.join("."), Some((rest.to_owned(), pattern))))
     });
     parts.unwrap_or_else(|| (path.to_owned(), None))
 }

@@ -34,6 +34,9 @@ pub struct Round {
     pub branch: String,
     /// The rounds have taken in the person's commits from this time on.
     pub commits_after: Timestamp,
+    /// The digest of the last developer instructions under which the changes were reviewed.
+    #[serde(default)]
+    pub instructions: Option<String>,
 }
 
 /// A finished review, as far as the next round needs it.
