@@ -130,10 +130,13 @@ pub(super) async fn stop_process(call: &Call, process: &Handle) -> Result<Vec<Th
 }
 
 fn require_no_other_turn(call: &Call, turns: &[(WorkId, Turn)]) -> Result<()> {
-    let is_anothers = |(work, turn): &(WorkId, Turn)| turn.is_working() && !is_callers(call, work);
+    let registry = &call.services.driver.registry;
+    let is_anothers = |(work, turn): &(WorkId, Turn)| {
+        (turn.is_working() || registry.needs_its_runtime(work)) && !is_callers(call, work)
+    };
     if !call.caller.owner && turns.iter().any(is_anothers) {
         return Err(Code::TurnActive
-            .error("Another connection's turn is running on that runtime. Wait for it to end."));
+            .error("Another connection has a job, a turn or an ephemeral thread on that runtime. Wait for it to end."));
     }
     Ok(())
 }

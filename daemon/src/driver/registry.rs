@@ -19,6 +19,11 @@ pub trait ActiveWork: Any + Send + Sync {
     fn connection(&self) -> Option<ConnectionId> {
         None
     }
+
+    /// Whether stopping the work's runtime would harm it even between its turns.
+    fn needs_its_runtime(&self) -> bool {
+        false
+    }
 }
 
 /// Where a piece of work runs, and where it can write.
@@ -80,6 +85,11 @@ impl Registry {
     pub fn connection_of(&self, id: &WorkId) -> Option<ConnectionId> {
         let work = self.0.lock().get(id)?.clone();
         work.connection()
+    }
+
+    pub fn needs_its_runtime(&self, id: &WorkId) -> bool {
+        let work = self.0.lock().get(id).cloned();
+        work.is_some_and(|work| work.needs_its_runtime())
     }
 
     /// The footprints of all work. Some kinds read the store or the process table to find theirs,

@@ -126,6 +126,11 @@ pub fn queue(services: &Services, viewer: Viewer) -> QueueView {
 }
 
 impl ActiveWork for LiveJob {
+    /// A check, or a further round, may follow a turn.
+    fn needs_its_runtime(&self) -> bool {
+        true
+    }
+
     fn footprint(&self) -> Option<Footprint> {
         let job = self.store.get(JOBS, &self.id).ok()??;
         job.state.ended().is_none().then(|| Footprint {

@@ -60,6 +60,10 @@ impl ActiveWork for LoadedThread {
     fn connection(&self) -> Option<ConnectionId> {
         Some(self.record.borrow().origin.connection.clone())
     }
+
+    fn needs_its_runtime(&self) -> bool {
+        self.record.borrow().setup.is_ephemeral()
+    }
 }
 
 impl LoadedThread {

@@ -42,13 +42,13 @@ struct Inspect {
     runtime_id: ProcessId,
 }
 
-/// Stop a runtime and all its processes. Refused while another connection's turn runs there.
+/// Stop a runtime and all its processes. Refused while another connection works there.
 #[derive(Deserialize, JsonSchema)]
 struct Stop {
     runtime_id: ProcessId,
 }
 
-/// Stop the runtimes that serve this connection. Refused while another connection's turn runs there.
+/// Stop the runtimes that serve this connection. Refused while another connection works there.
 #[derive(Deserialize, JsonSchema)]
 struct StopOwn {
     workspace_root: Option<PathBuf>,
