@@ -44,7 +44,8 @@ pub async fn sweep(services: &Services) -> Result<()> {
         // A run that has not ended counts its budget from its thread's meter.
         let mut needed = HashSet::new();
         for run in Run::watched(txn)? {
-            let Run { head, terms, .. } = run?;
+            // Which meter a damaged run needs is not known.
+            let Ok(Run { head, terms, .. }) = run else { return Ok(()) };
             needed.extend(terms.thread_id.map(|thread| meters::key(&head.subject, &thread)));
         }
         for (key, _) in old.iter().filter(|(key, _)| !needed.contains(key)) {

@@ -12,9 +12,12 @@ fn editor_in(world: &World, directory: &str) -> Editor {
     Editor::open(shim)
 }
 
+fn terms(more: Value) -> Value {
+    with(json!({"objective": "o", "accepted_scope": ["."], "acceptance_criteria": ["c"]}), more)
+}
+
 fn create_run(editor: &Editor) -> Value {
-    let terms = json!({"objective": "o", "accepted_scope": ["."], "acceptance_criteria": ["c"]});
-    editor.result("codex.run.create", terms)["id"].take()
+    editor.result("codex.run.create", terms(json!({})))["id"].take()
 }
 
 #[test]
@@ -53,11 +56,31 @@ fn a_projects_records_are_not_listed_read_or_changed_from_another() {
     ] {
         there.refused(tool, arguments, "invalid_workspace_root");
     }
+    world.sh("git init -q inner");
+    let nested = editor_in(&world, "../repo/inner");
+    nested.refused("codex.worktree.leases.release", release.clone(), "invalid_workspace_root");
+    let child = json!({"agent_id": "c", "parent_lease_id": lease});
+    there.refused("codex.worktree.leases.acquire", child, "invalid_workspace_root");
+    there.refused(
+        "codex.run.create",
+        terms(json!({"parent_run_id": run})),
+        "invalid_workspace_root",
+    );
+    there.refused(
+        "codex.run.create",
+        terms(json!({"workspace_root": world.repo})),
+        "permission_denied",
+    );
+    assert_eq!(there.result("codex.diagnostics.snapshot", json!({}))["runs"], json!([]));
+
     let naming = |arguments| with(arguments, json!({"workspace_root": world.repo}));
     there.result("codex.run.read", naming(json!({"run_id": run})));
     assert_eq!(there.begin("codex.run.transition", naming(cancel.clone())).result()["ok"], false);
     assert_eq!(beside.result("codex.run.transition", cancel)["state"], "cancelled");
     assert_eq!(here.result("codex.worktree.leases.release", release)["state"], "released");
+
+    world.sh("git worktree remove ~/beside");
+    beside.call("codex_job_list", json!({"all_workspaces": true}));
 }
 
 #[test]
@@ -126,7 +149,7 @@ fn old_meters_and_old_claims_on_lost_threads_are_forgotten() {
 }
 
 #[test]
-fn a_connection_stops_its_runtime_but_not_under_anothers_turn() {
+fn a_connection_stops_its_runtime_but_not_under_anothers_work() {
     let world = world();
     let (editor, other) = (world.editor(), world.editor());
     let thread = other.thread(json!({}));
@@ -136,7 +159,21 @@ fn a_connection_stops_its_runtime_but_not_under_anothers_turn() {
     editor.refused("codex.app.runtime.stop", json!({}), "codex.app.turn_active");
     world.model.open("end");
     other.wait(&thread);
-    assert_eq!(editor.app("runtime.stop", json!({}))["runtimes"][0]["cleanup_confirmed"], true);
+
+    let fork = other.app("thread.fork", json!({"thread_id": thread, "ephemeral": true}));
+    editor.refused("codex.app.runtime.stop", json!({}), "codex.app.turn_active");
+    other.app("thread.release", json!({"thread_id": fork["thread"]["id"]}));
+
+    let task = json!({"task": "<<run touch made>>", "check": "sleep 900"});
+    let checked = other.call("codex_delegate_async", task)["job_id"].take();
+    world.await_process("sleep 900");
+    editor.refused("codex.app.runtime.stop", json!({}), "codex.app.turn_active");
+    other.call("codex_job_cancel", json!({"job_id": checked}));
+    other.await_cleanup(&checked);
+
+    until("it is stopped", || {
+        editor.begin("codex.app.runtime.stop", json!({})).result()["ok"] == true
+    });
     until("the runtime has gone", || !keeper.is_alive());
     assert_eq!(other.turn(&thread, "<<say again>>")["final_message"], "again");
 }

@@ -29,12 +29,16 @@ impl Call {
         (within.chain(granted.iter().cloned()).map(|root| root.to_path_buf()).collect(), source)
     }
 
+    pub fn no_workspace(&self) -> Result<Workspace> {
+        Workspace::at(&self.services.home.empty(), WorkspaceSource::None)
+    }
+
     pub fn workspace(&self, asked: Option<&Path>) -> Result<Workspace> {
         let (roots, source) = self.roots();
         let Workspace { path, source, .. } = match (asked, roots.first()) {
             (Some(path), _) => Workspace::at(path, WorkspaceSource::Param),
             (None, Some(first)) => Workspace::at(first, source),
-            (None, None) => Workspace::at(&self.services.home.empty(), WorkspaceSource::None),
+            (None, None) => self.no_workspace(),
         }?;
         // To a person in a terminal, the directory that they are in is no guess.
         let is_guess = match source {

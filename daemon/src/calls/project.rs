@@ -16,7 +16,12 @@ use crate::records::revised::Revised;
 /// The directories whose records a call is about.
 pub enum Reach {
     Everywhere,
-    Only(Vec<RealPath>),
+    Only {
+        /// With all that lies below them.
+        directories: Vec<RealPath>,
+        /// A repository of dotfiles does not make one project of everything in the home.
+        homes: Vec<RealPath>,
+    },
 }
 
 /// What a caller wants to do with a record.
@@ -30,7 +35,9 @@ impl Reach {
     pub fn covers(&self, place: &RealPath) -> bool {
         match self {
             Self::Everywhere => true,
-            Self::Only(directories) => directories.iter().any(|it| it.overlaps(place)),
+            Self::Only { directories, homes } => {
+                directories.iter().any(|it| place.starts_with(it)) || homes.contains(place)
+            }
         }
     }
 }
@@ -58,7 +65,7 @@ impl Call {
         if intent == Intent::Change && asked.is_some() {
             self.authorize(&Need::none().owning("That change", workspaces.clone())).await?;
         }
-        let is_near = workspaces.iter().any(|workspace| workspace.overlaps(place));
+        let is_near = workspaces.iter().any(|workspace| place.starts_with(workspace));
         if is_near || self.with_worktrees(workspaces).await?.covers(place) {
             return Ok(());
         }
@@ -67,6 +74,14 @@ impl Call {
              workspace_root.",
             place.display()
         )))
+    }
+
+    /// Fails if a new record in `workspace` may not have the one at `parent` as its parent.
+    pub async fn require_own_parent(&self, parent: &RealPath, workspace: &RealPath) -> Result<()> {
+        if self.require_own(parent, None, Intent::Read).await.is_ok() {
+            return Ok(());
+        }
+        self.require_own(parent, Some(workspace), Intent::Read).await
     }
 
     /// The workspace that the call names, or else all of the connection's.
@@ -81,18 +96,20 @@ impl Call {
     /// Adds every worktree of the workspaces' repositories, and the managed ones that have gone.
     async fn with_worktrees(&self, workspaces: Vec<RealPath>) -> Result<Reach> {
         let home = user_home();
-        let mut all = workspaces.clone();
+        let (mut directories, mut homes) = (workspaces.clone(), Vec::new());
         for workspace in &workspaces {
-            let trees = self.worktrees_of(workspace).await;
-            // A repository of dotfiles does not make one project of everything in the home.
-            let holds_home = |tree: &RealPath| home.as_ref().is_some_and(|it| it.starts_with(tree));
-            all.extend(trees.into_iter().filter(|tree| !holds_home(tree)));
+            for tree in self.worktrees_of(workspace).await {
+                let holds_home = home.as_ref().is_some_and(|it| it.starts_with(&tree));
+                if holds_home { &mut homes } else { &mut directories }.push(tree);
+            }
         }
-        let is_from_here = |tree: &ManagedWorktree| all.iter().any(|it| it.overlaps(&tree.source));
+        let is_from_here = |tree: &ManagedWorktree| {
+            homes.contains(&tree.source) || directories.iter().any(|it| tree.source.starts_with(it))
+        };
         let managed =
             ManagedWorktree::newest(&self.services.store, self.viewer(), usize::MAX, is_from_here)?;
-        all.extend(managed.into_iter().map(|tree| tree.path));
-        Ok(Reach::Only(all))
+        directories.extend(managed.into_iter().map(|tree| tree.path));
+        Ok(Reach::Only { directories, homes })
     }
 
     /// Empty outside a repository.

@@ -5,7 +5,7 @@ use std::slice;
 use std::sync::Arc;
 
 use codexd_proto::ids::{self, WorkId};
-use codexd_proto::replies::{CallMeta, Isolation, JobKind, JobReply, Usage, WorkspaceSource};
+use codexd_proto::replies::{CallMeta, Isolation, JobKind, JobReply, Usage};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -89,8 +89,7 @@ pub fn meta_of_refusal(
     kind: JobKind,
     workspace_root: Option<&Path>,
 ) -> Option<CallMeta> {
-    let nowhere = |_| Workspace::at(&call.services.home.empty(), WorkspaceSource::None);
-    let workspace = call.workspace(workspace_root).or_else(nowhere).ok()?;
+    let workspace = call.workspace(workspace_root).or_else(|_| call.no_workspace()).ok()?;
     Some(call_meta(&new_job(call, kind, workspace, default_options(call), "")))
 }
 

@@ -4,7 +4,7 @@ use codexd_proto::replies::Profile;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Entry, Limit, Operation, Risk, Set, entry};
+use super::{Entry, Operation, ProjectList, Risk, Set, entry};
 use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
@@ -19,7 +19,7 @@ pub fn entries() -> Vec<Entry> {
 #[derive(Deserialize, JsonSchema)]
 struct Snapshot {
     #[serde(flatten)]
-    limit: Limit,
+    list: ProjectList,
 }
 
 impl Operation for Snapshot {
@@ -30,6 +30,7 @@ impl Operation for Snapshot {
     type Output = Diagnostics;
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<Diagnostics> {
-        diagnostics::snapshot(call, daemon, self.limit.get()).await
+        diagnostics::snapshot(call, daemon, &self.list.reach(call).await?, self.list.limit.get())
+            .await
     }
 }

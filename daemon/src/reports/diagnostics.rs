@@ -92,7 +92,12 @@ struct Configuration {
     inherited: &'static str,
 }
 
-pub async fn snapshot(call: &Call, daemon: &Daemon, limit: usize) -> Result<Diagnostics> {
+pub async fn snapshot(
+    call: &Call,
+    daemon: &Daemon,
+    reach: &Reach,
+    limit: usize,
+) -> Result<Diagnostics> {
     let services = &daemon.services;
     let viewer = call.viewer();
     let pending = approvals::newest(call, |request| request.state == ApprovalState::Pending)?;
@@ -100,9 +105,9 @@ pub async fn snapshot(call: &Call, daemon: &Daemon, limit: usize) -> Result<Diag
         runtimes: runtimes::running(call),
         thread_ownership: subjects::claims(services, viewer, usize::MAX)?,
         pending_approvals: pending.iter().map(Approval::view).collect(),
-        runs: daemon.runs.newest(call, &Reach::Everywhere, usize::MAX).await?,
-        leases: leases::newest(call, &Reach::Everywhere, usize::MAX)?,
-        worktrees: managed::newest(call, &Reach::Everywhere, usize::MAX)?,
+        runs: daemon.runs.newest(call, reach, usize::MAX).await?,
+        leases: leases::newest(call, reach, usize::MAX)?,
+        worktrees: managed::newest(call, reach, usize::MAX)?,
     };
     let has_unbound_history = services.home.state.join("codex.sqlite").exists();
     let mut findings = problems(call, &lists, has_unbound_history);

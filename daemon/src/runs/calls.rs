@@ -38,6 +38,9 @@ impl Runs {
     ) -> Result<RunView> {
         let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
         let parent = terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
+        if let Some(parent) = &parent {
+            call.require_own_parent(&parent.workspace, &workspace).await?;
+        }
         if parent.is_some_and(|parent| parent.ended_at().is_some()) {
             return Err(Code::InvalidTransition.error("The parent run has ended."));
         }

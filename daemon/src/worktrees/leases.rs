@@ -25,6 +25,9 @@ pub struct LeaseRequest {
 }
 
 pub async fn acquire(call: &Call, workspace: RealPath, request: LeaseRequest) -> Result<LeaseView> {
+    if let Some(parent) = &request.parent {
+        call.require_own_parent(&load(call, parent)?.path, &workspace).await?;
+    }
     let path = leasable(call, workspace).await;
     let leases = call.services.leases.lock().await?;
     if let Some(parent) = &request.parent {

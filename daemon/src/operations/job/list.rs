@@ -37,7 +37,11 @@ impl Operation for List {
     type Output = JobList;
 
     async fn run(self, call: &Call, _: &Daemon) -> Result<JobList> {
-        let workspace = call.workspace(self.workspace_root.as_deref())?;
+        let workspace = match call.workspace(self.workspace_root.as_deref()) {
+            // The connection's directory may be gone.
+            Err(_) if self.all_workspaces && self.workspace_root.is_none() => call.no_workspace(),
+            found => found,
+        }?;
         let is_narrowed = !self.all_workspaces && workspace.source != WorkspaceSource::None;
         let filter = Filter {
             workspace: is_narrowed.then(|| workspace.path.clone()),

@@ -10,6 +10,7 @@ use crate::calls::Call;
 use crate::daemon::Daemon;
 use crate::error::Result;
 use crate::operations::{Operation, Risk, Set};
+use crate::policy::Need;
 
 /// Begin a run: an objective with criteria and budgets, which counts as done only when its evidence
 /// says so. Give a criterion a check, and codexd runs that itself.
@@ -44,6 +45,11 @@ impl Operation for Create {
     const RISK: Risk = Risk::Record;
     const PROFILE: Profile = Profile::Standard;
     type Output = RunView;
+
+    async fn needs(&mut self, call: &Call, _: &Daemon) -> Result<Need> {
+        let workspace = call.project(self.workspace_root.as_deref())?;
+        Ok(Need::new(Self::PROFILE, Self::NAME).owning("A run", [workspace]))
+    }
 
     async fn run(self, call: &Call, daemon: &Daemon) -> Result<RunView> {
         let workspace = call.project(self.workspace_root.as_deref())?;
