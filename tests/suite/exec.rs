@@ -277,6 +277,8 @@ fn a_start_that_is_cancelled_at_once_runs_at_most_once() {
     let listed = || editor.call("codex_exec_list", json!({}))["result"]["sessions"].take();
     codexd_harness::until("all are listed", || items(&listed()).len() == 10);
     for session in items(&listed()) {
+        // A start can be over before its cancellation arrives.
+        editor.call("codex_exec_cancel", json!({"session_id": session["session_id"]}));
         assert_eq!(editor.await_exec_cleanup(&session["session_id"])["state"], "cancelled");
         assert_eq!(
             events(&editor, &session["session_id"])
