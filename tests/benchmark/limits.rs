@@ -21,7 +21,7 @@ pub fn print(programs: &Path) {
     println!("| Past the limit | Outcome | ms | Largest process, MB |\n|---|---|--:|--:|");
     let trials: [(&str, Trial); 10] = [
         ("An MCP message of 300 MB", mcp_message),
-        ("A gRPC message of 40 MB", grpc_message),
+        ("40 MB piped to `codexctl ask`", piped_input),
         ("A prompt of 15 MB", |_, editor| {
             let question = json!({"question": "x".repeat(15_000_000)});
             refusal(editor, "codex_consult", question, "input_too_large")
@@ -79,11 +79,11 @@ fn mcp_message(_: &World, editor: &Editor) -> (f64, String) {
     (time, "MCP error -32600".to_owned())
 }
 
-fn grpc_message(world: &World, _: &Editor) -> (f64, String) {
+fn piped_input(world: &World, _: &Editor) -> (f64, String) {
     let file = std::fs::File::open(world.write("large", &"x".repeat(40_000_000))).unwrap();
     let mut ask = world.program("codexctl", &["ask"]);
     let (time, output) = timed(|| ask.stdin(Stdio::from(file)).output().unwrap());
-    assert!(stderr(&output).contains("more than 32 MiB"), "{}", stderr(&output));
+    assert!(stderr(&output).contains("more than 16 MiB"), "{}", stderr(&output));
     (time, "refused by the client".to_owned())
 }
 

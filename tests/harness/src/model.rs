@@ -166,7 +166,7 @@ impl Model {
         let ok = match &schema["properties"] {
             Value::Null => "ok",
             members if members["verdict"].is_null() => r#"{"summary":"ok"}"#,
-            _ => r#"{"summary":"ok","verdict":"pass","confidence":"high"}"#,
+            _ => r#"{"summary":"ok","verdict":"pass","confidence":"high","findings":[]}"#,
         };
         let offered = offered_tools(&request);
         self.0.requests.lock().unwrap().push(request);
