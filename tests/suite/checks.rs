@@ -112,7 +112,7 @@ fn a_check_that_is_missing_endless_loud_or_forking_is_named_and_the_patch_is_kep
             "begun\\nThe check was stopped at the deadline",
             8,
         ),
-        ("test ! -e made || yes", "failed", "stopped after printing 64 MiB", 120),
+        ("test ! -e made || yes $(seq 30)", "failed", "stopped after printing 64 MiB", 120),
         ("setsid sleep 7002 & nohup sleep 7003 & echo forked", "passed", "forked", 60),
     ];
     for (check, status, output, seconds) in cases {
