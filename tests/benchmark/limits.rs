@@ -46,8 +46,9 @@ pub fn print(programs: &Path) {
     for (what, trial) in trials {
         let world = World::new(programs);
         let editor = world.editor();
-        // Codex starts first, and so does not inherit the cap.
+        // Codex starts and describes its protocol first, and so does not inherit the cap.
         editor.call("codex_consult", json!({"question": "hi"}));
+        editor.call("codex_capabilities", json!({}));
         let ours = world.running(programs.to_str().unwrap());
         ours.iter().for_each(cap);
         let (time, outcome) = trial(&world, &editor);
