@@ -16,12 +16,15 @@ use crate::records::revised::Revised;
 /// The directories whose records a call is about.
 pub enum Reach {
     Everywhere,
-    Only {
-        /// With all that lies below them.
-        directories: Vec<RealPath>,
-        /// A repository of dotfiles does not make one project of everything in the home.
-        homes: Vec<RealPath>,
-    },
+    Only(Project),
+}
+
+/// The directories of one project.
+pub struct Project {
+    /// With all that lies below them.
+    directories: Vec<RealPath>,
+    /// A repository of dotfiles does not make one project of everything in the home.
+    homes: Vec<RealPath>,
 }
 
 /// What a caller wants to do with a record.
@@ -35,10 +38,14 @@ impl Reach {
     pub fn covers(&self, place: &RealPath) -> bool {
         match self {
             Self::Everywhere => true,
-            Self::Only { directories, homes } => {
-                directories.iter().any(|it| place.starts_with(it)) || homes.contains(place)
-            }
+            Self::Only(project) => project.covers(place),
         }
+    }
+}
+
+impl Project {
+    fn covers(&self, place: &RealPath) -> bool {
+        self.directories.iter().any(|it| place.starts_with(it)) || self.homes.contains(place)
     }
 }
 
@@ -47,7 +54,7 @@ impl Call {
     pub async fn reach(&self, asked: Option<&Path>) -> Result<Reach> {
         match self.workspaces(asked)? {
             none if none.is_empty() => Ok(Reach::Everywhere),
-            workspaces => self.with_worktrees(workspaces).await,
+            workspaces => self.with_worktrees(workspaces).await.map(Reach::Only),
         }
     }
 
@@ -94,22 +101,20 @@ impl Call {
     }
 
     /// Adds every worktree of the workspaces' repositories, and the managed ones that have gone.
-    async fn with_worktrees(&self, workspaces: Vec<RealPath>) -> Result<Reach> {
+    async fn with_worktrees(&self, workspaces: Vec<RealPath>) -> Result<Project> {
         let home = user_home();
-        let (mut directories, mut homes) = (workspaces.clone(), Vec::new());
+        let mut project = Project { directories: workspaces.clone(), homes: Vec::new() };
         for workspace in &workspaces {
             for tree in self.worktrees_of(workspace).await {
                 let holds_home = home.as_ref().is_some_and(|it| it.starts_with(&tree));
-                if holds_home { &mut homes } else { &mut directories }.push(tree);
+                if holds_home { &mut project.homes } else { &mut project.directories }.push(tree);
             }
         }
-        let is_from_here = |tree: &ManagedWorktree| {
-            homes.contains(&tree.source) || directories.iter().any(|it| tree.source.starts_with(it))
-        };
+        let is_from_here = |tree: &ManagedWorktree| project.covers(&tree.source);
         let managed =
             ManagedWorktree::newest(&self.services.store, self.viewer(), usize::MAX, is_from_here)?;
-        directories.extend(managed.into_iter().map(|tree| tree.path));
-        Ok(Reach::Only { directories, homes })
+        project.directories.extend(managed.into_iter().map(|tree| tree.path));
+        Ok(project)
     }
 
     /// Empty outside a repository.

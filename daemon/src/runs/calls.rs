@@ -37,12 +37,12 @@ impl Runs {
         criteria: Vec<Criterion>,
     ) -> Result<RunView> {
         let repository = Repository::open_for_work(&call.caller.environment, &workspace).await?;
-        let parent = terms.parent_run_id.as_ref().map(|parent| load(call, parent)).transpose()?;
-        if let Some(parent) = &parent {
+        if let Some(parent) = &terms.parent_run_id {
+            let parent = load(call, parent)?;
             call.require_own_parent(&parent.workspace, &workspace).await?;
-        }
-        if parent.is_some_and(|parent| parent.ended_at().is_some()) {
-            return Err(Code::InvalidTransition.error("The parent run has ended."));
+            if parent.ended_at().is_some() {
+                return Err(Code::InvalidTransition.error("The parent run has ended."));
+            }
         }
         if terms.thread_id.as_ref().is_some_and(|thread| !thread.is_canonical()) {
             return Err(Code::InvalidArguments
