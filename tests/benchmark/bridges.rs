@@ -9,8 +9,8 @@ use codexd_harness::processes::Process;
 use codexd_harness::{Editor, MODEL, Pending, World, tools};
 use serde_json::{Value, json};
 
+use crate::paced;
 use crate::peer::Peer;
-use crate::{median, timed};
 
 const EDITORS: usize = 8;
 const JOBS: usize = 16;
@@ -64,8 +64,7 @@ enum Bridge {
     Amicus,
 }
 
-const BRIDGES: [(Bridge, &str); 5] = [
-    (Bridge::Codexd, "codexd"),
+const OTHERS: [(Bridge, &str); 4] = [
     (Bridge::OpenAi, "`codex mcp-server` 0.153.4"),
     (Bridge::CodexMcpServer, "codex-mcp-server 1.4.10"),
     (Bridge::CodexInClaude, "codex-in-claude 0.24.0"),
@@ -77,7 +76,7 @@ pub fn print(programs: &Path, names: &[String]) {
     let is_chosen = |title: &str| names.is_empty() || names.iter().any(|it| title.contains(it));
     let ours = Bridge::Codexd.measure(programs);
     let bare = bare(&World::new(programs));
-    let (titles, others): (Vec<_>, Vec<_>) = BRIDGES[1..]
+    let (titles, others): (Vec<_>, Vec<_>) = OTHERS
         .iter()
         .filter(|(_, title)| is_chosen(title))
         .map(|(bridge, title)| (format!(" {title} |"), bridge.measure(programs)))
@@ -100,15 +99,6 @@ pub fn print(programs: &Path, names: &[String]) {
         let reached = (reached * 1000.0).round() / 1000.0;
         println!("| {title} | {} | {most}{unit} | {stress}{reached}{stress} |", cells.join(" | "));
     }
-}
-
-/// The median time, after one run to warm up.
-fn paced<T>(runs: usize, pause: Duration, mut work: impl FnMut() -> T) -> f64 {
-    let once = |_| {
-        sleep(pause);
-        timed(&mut work).0
-    };
-    median((0..=runs).map(once).skip(1).collect())
 }
 
 fn bare(world: &World) -> Figures {

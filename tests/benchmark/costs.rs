@@ -98,9 +98,7 @@ fn windows(programs: &Path) {
 }
 
 fn hooks(world: &World) {
-    let hook = format!("#!/bin/sh\nexec '{}/codexctl' review --staged\n", world.programs.display());
-    world.write(world.repo.join(".git/hooks/pre-commit"), &hook);
-    world.sh("chmod +x .git/hooks/pre-commit");
+    world.install_review_hook();
     (0..15).for_each(|n| _ = world.sh(&format!("echo {n} >> a.txt && git commit -qam {n}")));
     assert_eq!(world.model.requests().len(), 15);
     row("Runtimes for 15 commits with a review hook", runtimes(world), "1");

@@ -55,9 +55,17 @@ fn median(mut times: Vec<f64>) -> f64 {
     times[times.len() / 2]
 }
 
-/// After one run to warm up.
-fn typical<T>(runs: usize, mut work: impl FnMut() -> T) -> f64 {
-    median((0..=runs).map(|_| timed(&mut work).0).skip(1).collect())
+/// The median time, after one run to warm up. Each run follows a pause.
+fn paced<T>(runs: usize, pause: Duration, mut work: impl FnMut() -> T) -> f64 {
+    let once = |_| {
+        sleep(pause);
+        timed(&mut work).0
+    };
+    median((0..=runs).map(once).skip(1).collect())
+}
+
+fn typical<T>(runs: usize, work: impl FnMut() -> T) -> f64 {
+    paced(runs, Duration::ZERO, work)
 }
 
 fn show(milliseconds: f64) -> String {

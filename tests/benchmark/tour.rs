@@ -120,11 +120,7 @@ impl Tour<'_> {
         self.call("job_cancel", json!({"job_id": held["job_id"]}));
         let thread = self.call("codex", json!({"prompt": "hi"}))["threadId"].take();
         self.call("codex-reply", json!({"threadId": thread, "prompt": "more"}));
-        let line = |role| json!({"type": role, "cwd": self.world.repo, "message": {"role": role, "content": round.to_string()}});
-        let transcript = self.world.write(
-            format!(".claude/projects/p/{round}.jsonl"),
-            &format!("{}\n{}\n", line("user"), line("assistant")),
-        );
+        let transcript = self.world.transcript(&round.to_string(), &format!("round {round}"));
         self.call("transfer", json!({"transcript_path": transcript}));
         self.world.sh("git add -A && git commit -qm round");
     }

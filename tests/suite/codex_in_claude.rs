@@ -98,10 +98,7 @@ impl Server {
         call("codex_consult", json!({"question": "hi", "workspace_root": "relative"}));
         call("codex_review_changes", here(json!({"scope": "branch", "base": "missing"})));
 
-        let line = |role| json!({"type": role, "cwd": world.repo, "message": {"role": role, "content": "hi"}});
-        let transcript = format!("{}\n{}\n", line("user"), line("assistant"));
-        let transcript = world.write(".claude/projects/p/s.jsonl", &transcript);
-        call("codex_transfer", here(json!({"transcript_path": transcript})));
+        call("codex_transfer", here(json!({"transcript_path": world.transcript("s", "words")})));
         replies
     }
 }

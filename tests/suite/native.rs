@@ -217,11 +217,9 @@ fn models_capabilities_and_resources_need_no_model_call() {
 #[test]
 fn a_claude_code_transcript_becomes_a_thread() {
     let world = world();
-    let line = |role| json!({"type": role, "cwd": world.repo, "timestamp": "2027-01-01T00:00:00Z", "message": {"role": role, "content": format!("words of the {role}")}});
-    let transcript = format!("{}\n{}\n", line("user"), line("assistant"));
+    let transcript = world.transcript("s", "words");
     let editor = world.editor();
-    let arguments =
-        json!({"transcript_path": world.write(".claude/projects/p/s.jsonl", &transcript)});
+    let arguments = json!({"transcript_path": transcript});
     let imported = editor.call("codex_transfer", arguments.clone());
     let again = editor.call("codex_transfer", arguments);
     assert_eq!(again["thread_id"], imported["thread_id"]);
@@ -231,7 +229,7 @@ fn a_claude_code_transcript_becomes_a_thread() {
     );
     editor.turn(&imported["thread_id"], "go on");
     assert_says(world.model.requests().last().unwrap(), "words of the assistant");
-    let elsewhere = json!({"transcript_path": world.write("s.jsonl", &transcript)});
+    let elsewhere = json!({"transcript_path": world.write("s.jsonl", &std::fs::read_to_string(transcript).unwrap())});
     assert_says(
         &editor.refused("codex_transfer", elsewhere, "invalid_arguments"),
         "~/.claude/projects",

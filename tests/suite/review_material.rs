@@ -80,9 +80,8 @@ fn a_branch_has_its_own_work_however_stale_or_far_ahead_each_copy_of_its_base_is
 fn a_commit_hook_reviews_just_what_each_kind_of_commit_takes_on_one_runtime() {
     let world = world();
     commit(&world, "b c");
-    let hook = format!("#!/bin/sh\nexec '{}/codexctl' review --staged\n", world.programs.display());
-    world.write(world.repo.join(".git/hooks/pre-commit"), &hook);
-    world.sh("chmod +x .git/hooks/pre-commit; echo A >> a.txt; git add a.txt; echo A2 >> a.txt; echo B >> b; echo C >> c; echo N > new; git add -N new");
+    world.install_review_hook();
+    world.sh("echo A >> a.txt; git add a.txt; echo A2 >> a.txt; echo B >> b; echo C >> c; echo N > new; git add -N new");
     let reviewed = |flags: &str| {
         world.sh(&format!("git commit -qm m {flags} 2>&1"));
         let prompt = sent(&world);

@@ -99,6 +99,24 @@ impl World {
         assert!(done.status.success() && !stderr(&done).contains("could not be"), "{done:?}");
     }
 
+    /// Writes a conversation of Claude Code's, whose messages are "WORDS of the ROLE".
+    pub fn transcript(&self, name: &str, words: &str) -> PathBuf {
+        let line = |role| {
+            let message = json!({"role": role, "content": format!("{words} of the {role}")});
+            json!({"type": role, "cwd": self.repo, "timestamp": "2027-01-01T00:00:00Z", "message": message})
+        };
+        let lines = format!("{}\n{}\n", line("user"), line("assistant"));
+        self.write(format!(".claude/projects/p/{name}.jsonl"), &lines)
+    }
+
+    /// Has git run `codexctl review --staged` before each commit.
+    pub fn install_review_hook(&self) {
+        let hook =
+            format!("#!/bin/sh\nexec '{}/codexctl' review --staged\n", self.programs.display());
+        self.write(self.repo.join(".git/hooks/pre-commit"), &hook);
+        self.sh("chmod +x .git/hooks/pre-commit");
+    }
+
     /// codexd's own settings, for the next daemon.
     pub fn settings(&self, text: &str) {
         self.write(".config/codexd/config.toml", text);
