@@ -278,18 +278,13 @@ impl Campaign {
                 && world.running("codexd keeper").len() == items(&world.status()["runtimes"]).len()
         });
         let requests = world.model.take_requests();
+        let inputs = requests.iter().map(|request| request["input"].to_string());
+        let first_inputs = Vec::from_iter(inputs.filter(|input| !input.contains("_call_output")));
         for work in &record {
-            let is_first = |request: &&Value| {
-                let input = request["input"].to_string();
-                input.contains(&answer(work.number)) && !input.contains("_call_output")
-            };
+            let prompts = first_inputs.iter().filter(|input| input.contains(&answer(work.number)));
             let runs = fs::read_to_string(world.home.join(format!("ran{}", work.number)))
                 .unwrap_or_default();
-            assert!(
-                requests.iter().filter(is_first).count() <= 1 && runs.len() <= 1,
-                "work {} ran twice",
-                work.number
-            );
+            assert!(prompts.count() <= 1 && runs.len() <= 1, "work {} ran twice", work.number);
         }
         fates
     }

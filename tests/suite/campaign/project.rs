@@ -11,7 +11,7 @@ use super::{Kind, Work, is_expected, is_unstarted};
 use crate::{Steps, items, tree};
 
 /// Enough files that a kill at a random moment can fall among them.
-const SETUP: &str = "git init -q -b main && mkdir d && for n in $(seq 60); do seq 30 > d/$n; done \
+const SETUP: &str = "git init -q -b main && mkdir d && seq 30 | tee $(seq -f d/%g 60) \
     && git add . && git commit -qm first && sed -i s/^30$/mine/ d/1? && chmod 600 d/2? && echo u > untracked";
 const TASK: &str = "sed -i s/^1$/codex/ d/*; mv d/21 moved; rm d/22; mkdir new; echo n > new/f";
 
