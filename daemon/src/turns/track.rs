@@ -22,6 +22,10 @@ const TEXT_BYTES: usize = 64 << 10;
 /// The redactor sees this much beyond a cut, so that it knows a secret that straddles it.
 const MARGIN_BYTES: usize = 4 << 10;
 
+/// The most text in a delta's event. The store gives a large row a power of two bytes, so this leaves
+/// room for escapes and the rest of the event below 64 KiB.
+const DELTA_BYTES: usize = 56 << 10;
+
 pub const NOTIFICATION: &str = "notification";
 
 pub struct Track {
@@ -123,7 +127,7 @@ impl Track {
             let mut rest = text.as_str().unwrap_or_default();
             while !rest.is_empty() {
                 let piece;
-                (piece, rest) = rest.split_at(rest.floor_char_boundary(TEXT_BYTES));
+                (piece, rest) = rest.split_at(rest.floor_char_boundary(DELTA_BYTES));
                 notification["params"]["delta"] = piece.into();
                 self.unsaved
                     .push(LogEvent { redacted, ..events::new(NOTIFICATION, &notification) });
