@@ -4,11 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use codexd_proto::replies::Code;
 use redb::{Database, DatabaseError};
 
-use super::format;
-use crate::error::{Context, Raise, Result};
+use super::{damage, format};
+use crate::error::{Context, Result};
 
 const CACHE_BYTES: usize = 4 << 20;
 const LOCK_WAIT: Duration = Duration::from_secs(5);
@@ -16,8 +15,9 @@ const LOCK_WAIT: Duration = Duration::from_secs(5);
 /// Makes an empty store if there is none.
 pub fn prepare(path: &Path) -> Result<()> {
     match fs::metadata(path) {
-        Ok(file) if file.len() == 0 => Err(Code::StoreDamaged
-            .error("something has emptied it, and its records are lost unless you have a backup")),
+        Ok(file) if file.len() == 0 => Err(damage::error(
+            "something has emptied it, and its records are lost unless you have a backup",
+        )),
         Ok(_) => Ok(()),
         Err(_) => install(path, draft(path)?),
     }

@@ -9,12 +9,11 @@
 use std::ops::Bound;
 use std::sync::Arc;
 
-use codexd_proto::replies::Code;
 use redb::{Database, ReadableDatabase, ReadableTable, TableError, TableHandle, WriteTransaction};
 
-use super::row;
 use super::txn::Txn;
-use crate::error::{Context, Error, Raise, Result};
+use super::{damage, row};
+use crate::error::{Context, Error, Result};
 
 /// Raised when a release stores something that earlier ones would misread.
 pub const CURRENT: u32 = 3;
@@ -37,7 +36,7 @@ pub fn upgrade(database: &mut Database, migrate: Migration) -> Result<()> {
         // A checksum must not vouch for damage that is there already.
         Some(WITHOUT_CHECKSUMS) => _ = database.check_integrity()?,
         Some(newer) if newer > CURRENT => return Err(too_new(newer)),
-        Some(0) => return Err(Code::StoreDamaged.error("its format number is missing")),
+        Some(0) => return Err(damage::error("its format number is missing")),
         Some(_) | None => {}
     }
     let write = database.begin_write()?;
@@ -64,7 +63,7 @@ pub fn too_new(format: u32) -> Error {
 pub fn number(meta: &impl ReadableTable<&'static str, &'static [u8]>, key: &str) -> Result<u32> {
     let Some(text) = meta.get(key)? else { return Ok(0) };
     serde_json::from_slice(text.value())
-        .map_err(|_| Code::StoreDamaged.error(format_args!("its {key} number is damaged")))
+        .map_err(|_| damage::error(format_args!("its {key} number is damaged")))
 }
 
 pub fn set_number(write: &WriteTransaction, key: &str, number: u32) -> Result<()> {

@@ -61,9 +61,7 @@ impl Store {
         let open = move || file::open(&opened);
         let bytes = move || measured.metadata().map_or(0, |file| file.blocks() * 512);
         file::prepare(path).and_then(|()| Self::open_with(open, bytes, migrate)).map_err(|error| {
-            let advice = if error.code == Code::StoreDamaged { damage::ADVICE } else { "" };
-            let cause = error.message.trim_end_matches(damage::ADVICE).trim_end_matches(['.', ' ']);
-            error.code.error(format_args!("{} is left as it is: {cause}. {advice}", path.display()))
+            error.code.error(format_args!("{} is left as it is: {error}", path.display()))
         })
     }
 
@@ -168,8 +166,7 @@ impl From<redb::Error> for Error {
             _ => false,
         };
         if is_damage {
-            let message = format!("codexd's store is damaged: {cause}. {}", damage::ADVICE);
-            return Code::StoreDamaged.error(message);
+            return damage::error(format_args!("codexd's store is damaged: {cause}"));
         }
         let advice = "If the disk is full, make room and call again.";
         Code::StoreUnavailable.error(format_args!("codexd's store failed: {cause}. {advice}"))
