@@ -243,4 +243,8 @@ fn new_developer_instructions_have_an_unchanged_tree_reviewed_again() {
     };
     let rounds = [None, Some("Be strict."), Some("Be strict."), None, Some("Be kind.")];
     assert_eq!(rounds.map(is_sent), [true, true, false, false, true]);
+
+    world.sh("git checkout -q a.txt");
+    editor.call(REVIEW, json!({"since": "last", "developer_instructions": "Be brief."}));
+    assert_says(&sent(&world), r#"no longer part of the change:\n\"a.txt\""#);
 }

@@ -43,6 +43,9 @@ struct Gathering<'a> {
     repository: Repository,
     /// A first round goes on from an empty one.
     earlier: Earlier,
+    /// The digest of the developer instructions, if no round has had them. The model then sees all of
+    /// the changes again.
+    new_instructions: Option<String>,
     warnings: Vec<String>,
 }
 
@@ -64,18 +67,17 @@ pub async fn gather(call: &Call, job: &Job, selection: &Selection) -> Result<Gat
         Since::Unset => (Earlier::default(), Vec::new()),
         Since::Lost(why) => (Earlier::default(), vec![format!("{why}, so this is a full review.")]),
     };
-    Gathering { call, job, selection, repository, earlier, warnings }.finish().await
+    let instructions = job.options.developer_instructions.as_ref().map(|it| ids::digest([it]));
+    let new_instructions =
+        instructions.filter(|it| earlier.round.instructions.as_ref() != Some(it));
+    Gathering { call, job, selection, repository, earlier, new_instructions, warnings }
+        .finish()
+        .await
 }
 
 impl Gathering<'_> {
     async fn finish(mut self) -> Result<Gathered> {
         let Self { call, job, selection, .. } = self;
-        // Under new instructions, the model sees all of the changes again.
-        let instructions = job.options.developer_instructions.as_ref().map(|it| ids::digest([it]));
-        if instructions.is_some() && instructions != self.earlier.round.instructions {
-            self.earlier.snapshot.files.clear();
-            self.earlier.round.digest.clear();
-        }
         let mut before = self.earlier.standing.clone();
         let mut has_dismissed = false;
         for dismissal in &selection.dismiss {
@@ -99,8 +101,10 @@ impl Gathering<'_> {
         let digest = ids::digest(
             files.iter().map(|it| it.digest.clone()).chain([json!(changes.omitted).to_string()]),
         );
-        let is_unchanged =
-            digest == self.earlier.round.digest && before.is_conclusive() && !has_dismissed;
+        let is_unchanged = digest == self.earlier.round.digest
+            && self.new_instructions.is_none()
+            && before.is_conclusive()
+            && !has_dismissed;
         let mut material = Material {
             repository: self.repository.top.clone(),
             revisions,
@@ -150,7 +154,7 @@ impl Gathering<'_> {
             head: self.repository.head.clone(),
             branch: self.repository.branch_mark(),
             commits_after: selection.commits_after.into_iter().fold(began_at, Timestamp::min),
-            instructions: instructions.or(self.earlier.round.instructions),
+            instructions: self.new_instructions.or(self.earlier.round.instructions),
         });
         let prompts = prompt::prompts(&material, &parts, selection.remarks());
         prompts.iter().try_for_each(|prompt| call.services.check_prompt(prompt))?;
@@ -233,7 +237,11 @@ impl Gathering<'_> {
         let names = files.iter().flat_map(|file| file.section.paths());
         let names = Vec::from_iter(names.chain(changes.omitted.iter().map(|file| &file.path)));
         let withdrawn = self.withdrawn(&names, revisions, paths).await?;
-        let old = Vec::from_iter(files.iter().filter_map(|file| file.needs_old(&earlier.snapshot)));
+        let seen = match self.new_instructions {
+            Some(_) => &Snapshot::default(),
+            None => &earlier.snapshot,
+        };
+        let old = Vec::from_iter(files.iter().filter_map(|file| file.needs_old(seen)));
         let scratch = call.services.home.scratch();
         let may_ask = has_dismissed || !files.is_empty() || !withdrawn.is_empty();
         let reviewer = async {
@@ -254,7 +262,7 @@ impl Gathering<'_> {
             selection.remarks().context.map_or(0, str::len),
         );
         let parts = Parts::new(size, settings.max_review_parts.get());
-        let sources = Sources { triage: Triage { attributes }, earlier: &earlier.snapshot, blobs };
+        let sources = Sources { triage: Triage { attributes }, earlier: seen, blobs };
         let brief = blocking::run(|| {
             Brief::new(files, &withdrawn, changes.omitted.clone(), parts, &sources)
         });
