@@ -142,9 +142,13 @@ fn print_notes(result: &JobResult) {
     let Some(patch) = &result.patch else { return };
     if patch.diff.is_some() {
         let job = &meta.job_id;
-        print::note(&format!(
-            "Read it with `codexctl diff {job}`, and take it with `codexctl apply {job}`."
-        ));
+        let next = match &result.check {
+            Some(check) if check.status != CheckStatus::Passed => {
+                format!("or ask for more with `codexctl reply {job} TEXT`")
+            }
+            _ => format!("and take it with `codexctl apply {job}`"),
+        };
+        print::note(&format!("Read it with `codexctl diff {job}`, {next}."));
     } else if meta.diff_note.is_none() {
         print::note("Codex changed nothing.");
     }

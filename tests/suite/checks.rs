@@ -2,7 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use codexd_harness::{World, stdout, until};
+use codexd_harness::{World, stderr, stdout, until};
 use serde_json::{Value, json};
 
 use crate::{Steps, assert_says, ctl_json, items, pin_model, run, stored, world};
@@ -84,6 +84,7 @@ fn the_settings_give_the_default_check_and_the_result_says_what_the_patch_did_to
     assert_eq!(output.status.code(), Some(1));
     let report = "Check failed (2 rounds, exit status 7): sh ci.sh\n  3 failures\nIt passes without the patch.\nThe patch changes tests: ";
     assert_says(&stdout(&output), report);
+    assert_says(&stderr(&output), "or ask for more with `codexctl reply");
     let result: Value = serde_json::from_slice(&world.ctl(&["--json", "result"]).stdout).unwrap();
     assert_says(&result["meta"]["compat_warnings"], "in config.toml was not used");
     assert_says(
