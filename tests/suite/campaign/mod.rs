@@ -362,7 +362,8 @@ impl Campaign {
             assert_eq!(ran, kind == Kind::Approved, "the approved command of {number}");
             return if ran { "approval given" } else { "job answered" }.to_owned();
         }
-        let orphaned = !work.began && is_unstarted(&result);
+        let orphaned =
+            !work.began && is_unstarted(&result) && self.world.model.asked(&expected) == 0;
         assert!(
             is_expected(&result["error"]) && (!gentle || orphaned),
             "{kind:?} {number}: {result}"
@@ -412,7 +413,7 @@ impl Campaign {
                 Kind::Question => {
                     let result = call("codex_consult", json!({"question": say}))?;
                     (work.id, work.began, work.result) =
-                        (result["meta"]["job_id"].clone(), true, Some(result));
+                        (result["meta"]["job_id"].clone(), !is_unstarted(&result), Some(result));
                 }
                 Kind::Turn => {
                     let thread =
@@ -450,8 +451,9 @@ impl Campaign {
                         say.clone()
                     };
                     let status = call("codex_consult_async", json!({"question": question}))?;
-                    (work.id, work.began) =
-                        (status["job_id"].clone(), status["status"] != "queued");
+                    work.id = status["job_id"].clone();
+                    // A job can fail within this call, and before Codex has it.
+                    work.began = status["status"] != "queued" && status["status"] != "failed";
                     if kind == Kind::Consumed {
                         call("codex_job_status", json!({"job_id": work.id, "wait_seconds": 50}))?;
                         work.consuming = true;
