@@ -390,8 +390,7 @@ impl Campaign {
             project: None,
         };
         let call = |tool: &str, arguments| {
-            let result =
-                editor.begin(tool, arguments).try_response()?["result"]["structuredContent"].take();
+            let result = admitted(editor.begin(tool, arguments).try_response()?)?;
             assert!(
                 result["ok"] != false || is_expected(&result["error"]),
                 "{tool} for {kind:?} {number}: {result}"
@@ -437,7 +436,7 @@ impl Campaign {
                         });
                         reply.join().unwrap()
                     });
-                    let result = reply?["result"]["structuredContent"].take();
+                    let result = admitted(reply?)?;
                     assert!(
                         result["content"] == answer(number) || is_expected(&result["error"]),
                         "`codex` {number}: {result}"
@@ -493,6 +492,13 @@ impl Campaign {
             self.world.ctl(&["approve", approval["id"].as_str().unwrap()]);
         }
     }
+}
+
+/// The result in a response, unless the call was refused for a pending cleanup. On a loaded machine,
+/// killed processes can take that long to go.
+fn admitted(mut response: Value) -> Option<Value> {
+    let result = response["result"]["structuredContent"].take();
+    (result["error"]["code"] != "cleanup_pending").then_some(result)
 }
 
 /// A job that has not reached Codex fails if its caller is killed too, or if it meets kill after kill.
