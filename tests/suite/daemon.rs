@@ -14,9 +14,16 @@ fn fifty_shims_at_once_get_one_daemon_and_fifty_answers() {
     let world = world();
     let editors: Vec<_> = (0..50).map(|_| world.editor()).collect();
     let ask = |(n, editor): (usize, &Editor)| {
-        editor.begin("codex_consult", json!({"question": format!("<<say {n}>>")}))
+        editor.begin(
+            "codex_consult",
+            json!({"question": format!("<<say {n}>>"), "wait_seconds": 600}),
+        )
     };
     let answers: Vec<_> = editors.iter().enumerate().map(ask).collect();
+    // Any of them can be the last in the queue, so each gets its own time.
+    for count in 1..=50 {
+        until("another question has reached the model", || world.model.asked("<<say") >= count);
+    }
     for (n, answer) in answers.into_iter().enumerate() {
         assert_eq!(answer.ok()["summary"], n.to_string());
     }
