@@ -113,7 +113,7 @@ fn check(report: &CheckReport) -> String {
         lines.extend(report.output.lines().map(|line| format!("  {}", strip_str(line))));
     }
     lines.extend(report.passed_before.map(|passed| {
-        if passed { "It passes without the patch." } else { "It fails without the patch too." }
+        if passed { "It passes without the patch." } else { "It also failed before the patch." }
             .to_owned()
     }));
     if !report.changed_tests.is_empty() {

@@ -18,6 +18,7 @@ use crate::print;
 
 #[derive(Args)]
 pub struct Apply {
+    /// Default: this working tree's latest delegate.
     job: Option<String>,
     /// Take only these files or directories.
     #[arg(long, alias = "path", value_name = "PATH", num_args = 1..)]
@@ -92,7 +93,10 @@ impl Apply {
             "worktree_lease_id": self.lease,
         });
         let applied = match daemon.call::<AppliedPatch>("codex_job_apply", arguments).await {
-            Err(Failure::Operation(reply)) if reply.body.code == Code::PatchConflict && !json => {
+            Err(Failure::Operation(mut reply))
+                if reply.body.code == Code::PatchConflict && !json =>
+            {
+                reply.body.message = with_options(&reply.body.message);
                 let status = Failure::Operation(reply).report(json);
                 print::note(&format!(
                     "For example: codexctl reply {job} --rebase \"Resolve the conflicts.\""
@@ -108,6 +112,15 @@ impl Apply {
         print::reply(&applied, json, describe)?;
         Ok(if applied.body.conflicts.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
+}
+
+/// Spells the tools' arguments in a message as the options that they are here.
+fn with_options(message: &str) -> String {
+    message
+        .replace("`paths`", "`--paths`")
+        .replace("`branch`", "`--branch`")
+        .replace("`on_conflict`", "`--on-conflict markers`")
+        .replace("`rebase`", "`--rebase`")
 }
 
 fn describe(patch: &AppliedPatch) -> io::Result<()> {

@@ -122,6 +122,7 @@ fn markers_show_a_conflict_and_lose_neither_side() {
         take(&editor, &job, json!({"on_conflict": "markers"}))["error"]["details"]["files"],
         json!(["binary"])
     );
+    assert_says(&stderr(&world.ctl(&["apply"])), "write markers with `--on-conflict markers`");
     assert!(tree(&world.repo, true) == before);
     let output =
         world.ctl(&["apply", "--on-conflict", "markers", "--paths", "a.txt", "b.txt", "both"]);

@@ -192,7 +192,7 @@ impl Setup {
         }
         if !left.is_empty() {
             print::note(&format!(
-                "Codex needs {} from this shell. No value is written to the settings, so start the client from such a shell.",
+                "Codex needs {} from this shell. Their values are not saved, so start the client from a shell that sets them.",
                 left.join(", ")
             ));
         }
