@@ -450,7 +450,7 @@ impl Campaign {
                         say.clone()
                     };
                     let status = call("codex_consult_async", json!({"question": question}))?;
-                    work.id = status["job_id"].clone();
+                    work.id = status["job_id"].as_str()?.into();
                     // A job can fail within this call, and before Codex has it.
                     work.began = status["status"] != "queued" && status["status"] != "failed";
                     if kind == Kind::Consumed {
@@ -470,7 +470,7 @@ impl Campaign {
                         "codex_exec_start",
                         json!({"prompt": prompt, "options": {"sandbox": "danger-full-access"}}),
                     )?;
-                    work.id = started["result"]["session_id"].clone();
+                    work.id = started["result"]["session_id"].as_str()?.into();
                     let page = call(
                         "codex_exec_events",
                         json!({"session_id": work.id, "wait_seconds": 5}),
