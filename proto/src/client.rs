@@ -116,7 +116,6 @@ impl Client {
                 ..start
             },
             began: Instant::now(),
-            cancelled: false,
             open: None,
         }
     }
@@ -230,7 +229,6 @@ pub struct Call {
     client: Client,
     start: Start,
     began: Instant,
-    cancelled: bool,
     open: Option<(mpsc::UnboundedSender<Input>, Streaming<Output>)>,
 }
 
@@ -281,9 +279,9 @@ impl Call {
 
     /// Asks the daemon to cancel what this call started. A reply still follows.
     pub fn cancel(&mut self) {
-        self.cancelled = true;
+        self.start.cancelled = true;
         if let Some((inputs, _)) = &self.open {
-            let _ = inputs.send(CANCEL);
+            let _ = inputs.send(Input { input: Some(input::Input::Cancel(api::Cancel {})) });
         }
     }
 
@@ -293,7 +291,7 @@ impl Call {
     {
         let start = &self.start;
         let began = self.began;
-        let cancelled = self.cancelled;
+
         self.client.persist(move |mut link| async move {
             if start.encoded_len() > MAX_MESSAGE_BYTES {
                 let limit = MAX_MESSAGE_BYTES >> 20;
@@ -302,15 +300,11 @@ impl Call {
             let start = Start { elapsed_ms: began.elapsed().as_millis() as u64, ..start.clone() };
             let (inputs, queue) = mpsc::unbounded_channel();
             let _ = inputs.send(Input { input: Some(input::Input::Start(start)) });
-            if cancelled {
-                let _ = inputs.send(CANCEL);
-            }
+
             Ok((inputs, link.call(UnboundedReceiverStream::new(queue)).await?.into_inner()))
         })
     }
 }
-
-const CANCEL: Input = Input { input: Some(input::Input::Cancel(api::Cancel {})) };
 
 /// Runs the `codexd` that lies beside this program, and returns once a daemon listens.
 /// The daemon with the pid to `replace` is killed first, which its work survives.

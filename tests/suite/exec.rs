@@ -266,6 +266,20 @@ fn the_exec_provider_can_be_switched_off() {
 }
 
 #[test]
+fn a_cancellation_that_dies_with_the_daemon_reaches_the_next_one() {
+    let world = world();
+    let (points, editor) = (world.points(), world.editor());
+    let (committed, cancelled) = (points.trap("launch committed"), points.trap("call cancelled"));
+    let start = editor.begin("codex_exec_start", json!({"prompt": "<<hold never>>"}));
+    let _launch = committed.sprung();
+    editor.notify("notifications/cancelled", json!({"requestId": start.id}));
+    let _cancel = cancelled.sprung();
+    world.daemon().kill();
+    let sessions = editor.result("codex_exec_list", json!({}))["sessions"].take();
+    assert_eq!(editor.await_exec_cleanup(&sessions[0]["session_id"])["state"], "cancelled");
+}
+
+#[test]
 fn a_start_that_is_cancelled_at_once_runs_at_most_once() {
     let world = world();
     let editor = world.editor();

@@ -251,8 +251,9 @@ fn a_start_that_is_cancelled_before_its_process_appears_is_still_cleaned_up() {
     let trap = points.trap("keeper spawned");
     let start = editor.begin("codex_exec_start", json!({"prompt": "<<run sleep 900>>"}));
     let held = trap.sprung();
+    let cancelled = points.trap("call cancelled");
     editor.notify("notifications/cancelled", json!({"requestId": start.id}));
-    editor.call("codex_exec_list", json!({}));
+    cancelled.sprung();
     drop(held);
     let session = eventually("the session is listed", || {
         editor.call("codex_exec_list", json!({}))["result"]["sessions"]

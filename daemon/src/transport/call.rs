@@ -55,6 +55,10 @@ pub fn prepare(
         questions: start.can_ask.then_some(questions),
         answers: watch::Sender::new(start.answers.iter().map(read).collect()),
     };
+    if start.cancelled {
+        call.cancelled.cancel();
+        call.abandoned.cancel();
+    }
     (call, asked)
 }
 
@@ -153,6 +157,7 @@ async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
             Some(input::Input::Cancel(_)) => {
                 call.cancelled.cancel();
                 call.note_interruption();
+                fault::point("call cancelled").await;
                 break;
             }
             Some(input::Input::Start(_)) | None => {}
