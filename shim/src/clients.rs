@@ -14,7 +14,9 @@ pub fn start(context: &RequestContext<RoleServer>) -> Start {
     let capabilities = context.client_capabilities().unwrap_or_default();
     let usual = Start {
         can_ask: capabilities.elicitation.as_ref().is_some_and(|it| it.supports_form()),
-        takes_tasks: capabilities.supports_tasks(),
+        // Some clients declare the extension in earlier versions too, where they can't follow a task.
+        takes_tasks: capabilities.supports_tasks()
+            && context.protocol_version().is_some_and(|it| is_stateless(&it)),
         ..Start::default()
     };
     match &*name(context) {

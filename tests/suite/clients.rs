@@ -77,7 +77,8 @@ fn the_strict_inspector_accepts_the_tools_and_gets_an_answer() {
             "--tool-name",
             "codex_consult",
             "--tool-arg",
-            "question=<<say yes>>",
+            // Long enough to become a task.
+            "question=<<sleep 4>> <<say yes>>",
         ];
         assert_eq!(inspect(&call)["structuredContent"]["summary"], "yes");
     }
