@@ -280,6 +280,21 @@ fn a_cancellation_that_dies_with_the_daemon_reaches_the_next_one() {
 }
 
 #[test]
+fn a_session_can_be_cancelled_as_soon_as_it_is_listed() {
+    let world = world();
+    let (points, editor) = (world.points(), world.editor());
+    let committed = points.trap("launch committed");
+    editor.begin("codex_exec_start", json!({"prompt": "<<hold never>>"}));
+    let held = committed.sprung();
+    let listed = || editor.result("codex_exec_list", json!({}))["sessions"][0]["session_id"].take();
+    let cancel = editor.begin("codex_exec_cancel", json!({"session_id": listed()}));
+    let session = listed();
+    drop(held);
+    cancel.ok();
+    assert_eq!(editor.await_exec_cleanup(&session)["state"], "cancelled");
+}
+
+#[test]
 fn a_start_that_is_cancelled_at_once_runs_at_most_once() {
     let world = world();
     let editor = world.editor();

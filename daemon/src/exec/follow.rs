@@ -56,10 +56,10 @@ pub fn list(call: &Call) -> Result<Vec<SessionView>> {
 }
 
 /// The session that the call has started. If the call was cancelled, this cancels the session.
-pub fn started(call: &Call) -> Result<SessionView> {
+pub async fn started(call: &Call) -> Result<SessionView> {
     let (session, turn) = load(call, &call.work_id())?;
     if call.cancelled.is_cancelled() {
-        call.services.supervisor.halt(&session.id, Halt::Cancel);
+        call.services.supervisor.halt_launched(&session.id, Halt::Cancel).await;
     }
     Ok(session.view(&turn))
 }
@@ -105,7 +105,7 @@ pub async fn result(call: &Call, id: &WorkId, seconds: u64) -> Result<SessionRes
 
 pub async fn cancel(call: &Call, id: &WorkId) -> Result<SessionView> {
     let (session, before) = load(call, id)?;
-    call.services.supervisor.halt(id, Halt::Cancel);
+    call.services.supervisor.halt_launched(id, Halt::Cancel).await;
     let (_, turn) = wait_until(call, id, 30, |turn| turn.phase() != Phase::Running).await?;
     // Cancelling twice is no error: the first reply may have been lost.
     if turn.halt.is_none() && turn.end.is_some() {

@@ -157,6 +157,11 @@ impl Supervisor {
         self.shared.processes.borrow().get(id).cloned()
     }
 
+    fn process_of(&self, work: &WorkId) -> Option<Handle> {
+        let id = self.shared.turns.lock().get(work)?.borrow().process.clone();
+        self.process(&id)
+    }
+
     pub fn processes(&self) -> Vec<Handle> {
         self.shared.processes.borrow().values().cloned().collect()
     }
@@ -180,10 +185,17 @@ impl Supervisor {
 
     /// Stops the turn of some work, if that is being followed.
     pub fn halt(&self, work: &WorkId, why: Halt) {
-        let id = self.shared.turns.lock().get(work).map(|turn| turn.borrow().process.clone());
-        if let Some(process) = id.and_then(|id| self.process(&id)) {
+        if let Some(process) = self.process_of(work) {
             process.halt(work, why);
         }
+    }
+
+    /// Like `halt`, for work from `launch_one`, which is on record a moment before it is followed.
+    pub async fn halt_launched(&self, work: &WorkId, why: Halt) {
+        if self.process_of(work).is_none() {
+            drop(self.pause_launching().await);
+        }
+        self.halt(work, why);
     }
 
     /// The turns that are being followed, as they are now.

@@ -149,7 +149,9 @@ fn encode(Response { json, error, texts }: Response) -> Reply {
 
 async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
     // The client keeps its side open for as long as it waits.
-    while let Ok(Some(Input { input })) = inputs.message().await {
+    while !call.cancelled.is_cancelled()
+        && let Ok(Some(Input { input })) = inputs.message().await
+    {
         match input {
             Some(input::Input::Answer(answer)) => {
                 call.answers.send_modify(|answers| answers.extend([read(&answer)]))
@@ -157,13 +159,14 @@ async fn listen<T>(call: &Call, inputs: &mut Streaming<Input>) -> T {
             Some(input::Input::Cancel(_)) => {
                 call.cancelled.cancel();
                 call.note_interruption();
-                fault::point("call cancelled").await;
-                break;
             }
             Some(input::Input::Start(_)) | None => {}
         }
     }
     call.abandoned.cancel();
+    if call.cancelled.is_cancelled() {
+        fault::point("call cancelled").await;
+    }
     std::future::pending().await
 }
 

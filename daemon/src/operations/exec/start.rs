@@ -104,6 +104,6 @@ impl SessionArguments {
         if let Some(session) = self.checked {
             session.start(call).await?;
         }
-        follow::started(call)
+        follow::started(call).await
     }
 }
