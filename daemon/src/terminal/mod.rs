@@ -57,11 +57,13 @@ impl Attached {
         };
         let client = daemon.app.client(call, workspace.as_deref(), Some(&thread))?;
         let runtime = call.services.pool.hold(&client.subject, &client.program).await?;
+        let found = match call.services.supervisor.turns_on(&thread).next() {
+            Some(_) => Ok(()),
+            None => client.thread(call, &thread).await.map(drop),
+        };
+        // A Codex that is slow to start has named its version only by its first reply.
         let version = runtime.process.record.borrow().version.clone();
-        version.as_deref().map_or(Ok(()), readiness::require_version)?;
-        if call.services.supervisor.turns_on(&thread).next().is_none() {
-            client.thread(call, &thread).await?;
-        }
+        version.as_deref().map_or(Ok(()), readiness::require_version).and(found)?;
         let attached = Self { thread, client };
         attached.require_history(call).await.map(|()| attached)
     }
