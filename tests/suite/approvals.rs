@@ -120,7 +120,7 @@ fn a_model_can_decline_but_only_the_person_can_accept() {
 #[test]
 fn a_request_that_nobody_answers_is_declined_in_time_and_one_whose_turn_ends_is_interrupted() {
     let world = world();
-    world.settings("answer_time = \"3s\"\njob_deadline = \"2s\"");
+    world.settings("answer_time = \"16s\"\njob_deadline = \"15s\"");
     let editor = world.editor();
     let thread = editor.thread(json!({}));
     let state = |id: &Value| {

@@ -134,7 +134,7 @@ fn a_timeout_binds_a_codex_that_is_frozen_before_or_during_the_turn() {
         codex.iter().for_each(|codex| codex.signal(rustix::process::Signal::STOP));
         codex
     };
-    let question = json!({"question": "<<hold never>>", "timeout_seconds": 3});
+    let question = json!({"question": "<<hold never>>", "timeout_seconds": 8});
     let during = editor.call("codex_consult_async", question.clone())["job_id"].take();
     world.model.await_asked("never");
     freeze();

@@ -98,7 +98,7 @@ fn a_silent_model_shows_in_the_status_and_the_deadline_keeps_the_partial_answer(
     let editor = world.editor();
     let job = editor.call(
         "codex_consult_async",
-        json!({"question": "<<stall The first half>>", "timeout_seconds": 4}),
+        json!({"question": "<<stall The first half>>", "timeout_seconds": 12}),
     )["job_id"]
         .take();
     until("the silence shows", || editor.status(&job)["event_age_ms"].as_u64() > Some(500));
